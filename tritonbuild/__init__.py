@@ -1,0 +1,79 @@
+"""Turn a model into a Triton repository that is proven to load and to give the model's own answers.
+
+>>> repo = tritonbuild.build(model, "models", examples=[x])
+>>> with tritonbuild.serve(repo) as server:
+...     y = server.client().predict(x)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tritonbuild.errors import (
+    BuildError,
+    InferenceError,
+    InferenceTimeout,
+    ParityError,
+    RequestError,
+    ServeError,
+    TritonBuildError,
+)
+
+if TYPE_CHECKING:
+    from tritonbuild.builder.api import build
+    from tritonbuild.builder.compare import Tolerance
+    from tritonbuild.builder.options import InstanceGroup
+    from tritonbuild.client.aio import AsyncClient
+    from tritonbuild.client.sync import Client
+    from tritonbuild.repository.reader import Repository
+    from tritonbuild.repository.report import Report
+    from tritonbuild.repository.signature import Signature, TensorSpec
+    from tritonbuild.server.api import Server, serve
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncClient",
+    "BuildError",
+    "Client",
+    "InferenceError",
+    "InferenceTimeout",
+    "InstanceGroup",
+    "ParityError",
+    "Report",
+    "Repository",
+    "RequestError",
+    "ServeError",
+    "Server",
+    "Signature",
+    "TensorSpec",
+    "Tolerance",
+    "TritonBuildError",
+    "build",
+    "serve",
+]
+
+# Imported on first use, so that a program which only calls a model never loads the builder.
+_LAZY = {
+    "AsyncClient": "client.aio",
+    "Client": "client.sync",
+    "InstanceGroup": "builder.options",
+    "Report": "repository.report",
+    "Repository": "repository.reader",
+    "Server": "server.api",
+    "Signature": "repository.signature",
+    "TensorSpec": "repository.signature",
+    "Tolerance": "builder.compare",
+    "build": "builder.api",
+    "serve": "server.api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tritonbuild' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"tritonbuild.{_LAZY[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

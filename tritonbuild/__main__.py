@@ -1,0 +1,3 @@
+from tritonbuild.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""Every error that a user can cause. Messages say what was expected, what arrived and what to do."""
+
+
+class TritonBuildError(Exception):
+    """The root of every error that a user can cause."""
+
+
+class BuildError(TritonBuildError):
+    """A build failed. The repository is as it was before."""
+
+
+class ParityError(BuildError):
+    """The built model does not give the source model's answers."""
+
+
+class ServeError(TritonBuildError):
+    """A server could not be started. Nothing of it is left running."""
+
+
+class RuntimeUnavailable(ServeError):
+    """The runtime cannot be had on this machine, whatever the repository holds."""
+
+
+class RequestError(TritonBuildError, ValueError):
+    """A request does not fit the model's signature. Nothing was sent."""
+
+
+class InferenceError(TritonBuildError):
+    """The server could not be reached, or it answered with an error."""
+
+
+class InferenceTimeout(InferenceError, TimeoutError):
+    """No answer came within the call's time limit."""

@@ -1,0 +1,110 @@
+"""File operations that stream, and that leave either the old state or the new one."""
+
+import contextlib
+import ctypes
+import errno
+import hashlib
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock
+
+from tritonbuild.errors import TritonBuildError
+
+
+def sha256_file(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def read_typed_text(path: Path) -> str:
+    """Read a file that a person wrote, with or without a byte-order mark and with any line ending."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise TritonBuildError(f"Cannot read {path}: {error.strerror}.") from error
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise TritonBuildError(f"{path}, line {line}: the text is not UTF-8. Save it as UTF-8.") from error
+
+
+def link_or_copy(source: str | Path, destination: str | Path) -> None:
+    """Give a file a second name. Only for files that are never rewritten in place."""
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy2(source, destination)
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a folder of ours, read-only parts included. A missing folder is fine."""
+    shutil.rmtree(path, ignore_errors=True)
+    if path.is_dir() and not path.is_symlink():
+        for folder, _, _ in os.walk(path):
+            with contextlib.suppress(OSError):
+                Path(folder).chmod(stat.S_IRWXU)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def sync_tree(path: Path) -> None:
+    """Flush a folder's files to disk, so that a rename after it cannot expose empty ones after a crash."""
+    for file in path.rglob("*"):
+        if file.is_file():
+            with file.open("rb") as stream, contextlib.suppress(OSError):
+                os.fsync(stream.fileno())
+
+
+def exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step. Returns False where the system or the file system cannot."""
+    if sys.platform == "win32":
+        return False
+    libc = ctypes.CDLL(None, use_errno=True)
+    one, two = os.fsencode(first.absolute()), os.fsencode(second.absolute())
+    swap, current_folder = 2, -100  # RENAME_EXCHANGE on Linux and RENAME_SWAP on macOS; AT_FDCWD
+    if hasattr(libc, "renameat2"):
+        result = libc.renameat2(current_folder, one, current_folder, two, swap)
+    elif hasattr(libc, "renamex_np"):
+        result = libc.renamex_np(one, two, swap)
+    else:
+        return False
+    if result == 0:
+        return True
+    code = ctypes.get_errno()
+    if code in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV):
+        return False
+    raise OSError(code, os.strerror(code), str(second))
+
+
+@contextlib.contextmanager
+def locked_folder(path: Path) -> Iterator[None]:
+    """Hold an exclusive lock on a folder without putting a file in it. A killed holder releases it."""
+    with contextlib.ExitStack() as stack:
+        try:
+            import fcntl
+
+            descriptor = os.open(path, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        except (ImportError, OSError):  # Windows and NFS cannot lock a folder.
+            key = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+            stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"tritonbuild-{key}.lock")))
+        yield
+
+
+def human_size(size: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"

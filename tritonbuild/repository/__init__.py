@@ -1,0 +1,1 @@
+"""What a model repository holds: signatures, configs, manifests, reports, and facts about Triton releases."""

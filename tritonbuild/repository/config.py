@@ -1,0 +1,132 @@
+"""config.pbtxt: Triton's own protobuf, and the signature that it declares."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from google.protobuf import json_format, text_format
+from tritonclient.grpc import model_config_pb2 as schema
+
+from tritonbuild.errors import TritonBuildError
+from tritonbuild.repository.dtypes import config_name, from_config_name
+from tritonbuild.repository.signature import BATCH, Signature, TensorSpec, is_padded
+
+CONFIG_FILE = "config.pbtxt"
+
+ModelConfig: TypeAlias = Any  # tritonclient's generated classes carry no types.
+
+# What `dims` cannot say goes into a parameter for each tensor, as "kind[label,label]"; see docs/format.md.
+_HINT = re.compile(r"(?P<kind>\w*)\[(?P<labels>[\w,]*)\]")
+_PLATFORMS = {
+    "onnxruntime_onnx": "onnxruntime",
+    "tensorrt_plan": "tensorrt",
+    "pytorch_libtorch": "pytorch",
+    "tensorflow_savedmodel": "tensorflow",
+    "tensorflow_graphdef": "tensorflow",
+    "ensemble": "ensemble",
+}
+
+
+def render(config: ModelConfig) -> str:
+    return text_format.MessageToString(config, as_utf8=True, use_short_repeated_primitives=True)
+
+
+def parse(text: str, origin: str = CONFIG_FILE) -> ModelConfig:
+    try:
+        return text_format.Parse(text, schema.ModelConfig())
+    except text_format.ParseError as error:
+        raise TritonBuildError(f"{origin} is not a valid model config: {_explain(error)}") from error
+
+
+def read(path: Path) -> ModelConfig:
+    return parse(path.read_bytes().decode("utf-8-sig", errors="replace"), str(path))
+
+
+def from_dict(fields: Mapping[str, Any], origin: str) -> ModelConfig:
+    """A config from its JSON form. A value under "parameters" may be given without its wrapper."""
+    fields = dict(fields)
+    if isinstance(fields.get("parameters"), Mapping):
+        fields["parameters"] = {
+            key: value if isinstance(value, Mapping) else {"string_value": _parameter_text(value)}
+            for key, value in fields["parameters"].items()
+        }
+    try:
+        return json_format.ParseDict(fields, schema.ModelConfig())
+    except (json_format.ParseError, TypeError) as error:
+        raise TritonBuildError(f"{origin} is not a valid model config: {_explain(error)}") from error
+
+
+def from_server(fields: Mapping[str, Any]) -> ModelConfig:
+    """A config as a server reports it. A newer server's fields that our schema lacks are dropped."""
+    return json_format.ParseDict(dict(fields), schema.ModelConfig(), ignore_unknown_fields=True)
+
+
+def to_dict(config: ModelConfig) -> dict[str, Any]:
+    return json_format.MessageToDict(config, preserving_proto_field_name=True)
+
+
+def backend_of(config: ModelConfig) -> str:
+    """The backend that a config names, "ensemble", or "" where it leaves that to auto-completion."""
+    return config.backend or _PLATFORMS.get(config.platform, "")
+
+
+def parameter(config: ModelConfig, key: str) -> str | None:
+    return config.parameters[key].string_value if key in config.parameters else None
+
+
+def declare(signature: Signature, config: ModelConfig) -> None:
+    """Write a signature into a config that has no tensors yet."""
+    batched = config.max_batch_size = signature.max_batch_size
+    for side, specs in (("input", signature.inputs), ("output", signature.outputs)):
+        for spec in specs:
+            tensor = getattr(config, side).add(name=spec.name, data_type=config_name(spec.dtype))
+            padded = is_padded(spec, batched)
+            tensor.dims.extend([1] if padded else spec.shape[1:] if batched else spec.shape)
+            if padded and batched:
+                tensor.reshape.SetInParent()
+            if spec.optional:
+                tensor.optional = True
+            if padded or spec.kind or any(spec.labels[1:] if batched else spec.labels):
+                labels = ",".join(label or "_" for label in spec.labels)
+                config.parameters[f"tritonbuild.{side}.{spec.name}"].string_value = (
+                    f"{spec.kind or ''}[{labels}]"
+                )
+
+
+def signature_of(config: ModelConfig) -> Signature:
+    return Signature(
+        tuple(_spec(config, "input", tensor) for tensor in config.input),
+        tuple(_spec(config, "output", tensor) for tensor in config.output),
+        config.max_batch_size,
+    )
+
+
+def _spec(config: ModelConfig, side: str, tensor: Any) -> TensorSpec:
+    batched = config.max_batch_size > 0
+    shape = (-1, *tensor.dims) if batched else tuple(tensor.dims)
+    labels: tuple[str | None, ...] = (BATCH, *[None] * len(tensor.dims)) if batched else ()
+    dtype = from_config_name(schema.DataType.Name(tensor.data_type))
+    kind = None
+    if hint := _HINT.fullmatch(parameter(config, f"tritonbuild.{side}.{tensor.name}") or ""):
+        kind = hint["kind"] or None if dtype == "BYTES" else None
+        hinted = tuple(None if label == "_" else label for label in hint["labels"].split(",") if label)
+        if list(tensor.dims) == [1] and len(hinted) == len(shape) - 1:
+            shape = shape[:-1]
+        if len(hinted) == len(shape):  # Otherwise someone has edited the dims, and those count.
+            labels = hinted
+    return TensorSpec(tensor.name, dtype, shape, kind, labels, getattr(tensor, "optional", False))
+
+
+def _parameter_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _explain(error: Exception) -> str:
+    message = str(error).split("\n Available Fields")[0]
+    if unknown := re.search(r'"inference\.([\w.]+)" has no field named "(\w+)"', message):
+        owner = schema.DESCRIPTOR.pool.FindMessageTypeByName(f"inference.{unknown[1]}")
+        for close in difflib.get_close_matches(unknown[2], list(owner.fields_by_name), 1):
+            message += f" Did you mean '{close}'?"
+    return message

@@ -1,0 +1,120 @@
+"""Reading a model repository, ours or anyone's."""
+
+import os
+from pathlib import Path
+
+from tritonbuild.errors import TritonBuildError
+from tritonbuild.repository import config as configs
+from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
+from tritonbuild.repository.manifest import is_version, read_manifest
+from tritonbuild.repository.report import Report
+from tritonbuild.repository.signature import Signature
+
+
+class Repository:
+    """A Triton model repository on disk. Every method reads the files as they are now.
+
+    Where a method's `name` is left out it means the model that `build` has just written, else the only
+    model that is not a step of another, else the one called "model".
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self._built: str | None = None
+        if not self.path.is_dir():
+            raise TritonBuildError(f"There is no model repository at {self.path}: it is not a folder.")
+        if (self.path / CONFIG_FILE).is_file():
+            raise TritonBuildError(
+                f"{self.path} holds a {CONFIG_FILE}, so it is one model's folder. "
+                f"A repository is the folder above: {self.path.parent}."
+            )
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Repository({str(self.path)!r})"
+
+    @property
+    def models(self) -> list[str]:
+        """The names of the models, sorted. Hidden folders are left out."""
+        return sorted(e.name for e in self.path.iterdir() if e.is_dir() and not e.name.startswith("."))
+
+    def versions(self, name: str | None = None) -> list[int]:
+        """The numbers of a model's version folders, in rising order."""
+        return sorted(int(entry.name) for entry in folder_of(self, name).iterdir() if is_version(entry))
+
+    def config(self, name: str | None = None) -> ModelConfig:
+        """A model's `ModelConfig` message. It is empty where the model has no config.pbtxt."""
+        path = folder_of(self, name) / CONFIG_FILE
+        return configs.read(path) if path.is_file() else configs.parse("")
+
+    def signature(self, name: str | None = None) -> Signature:
+        """The inputs and outputs that a model's config declares."""
+        return configs.signature_of(self.config(name))
+
+    def report(self, name: str | None = None, version: int | None = None) -> Report | None:
+        """What the build proved about a version, by default the latest. None for a foreign model."""
+        folder = folder_of(self, name)
+        manifest = read_manifest(folder)
+        if manifest is None:
+            return None
+        version = max(manifest.versions) if version is None else version
+        if version not in manifest.versions:
+            raise TritonBuildError(
+                f"Model '{folder.name}' has no built version {version}. It has {sorted(manifest.versions)}."
+            )
+        return manifest.versions[version].report
+
+
+def as_repository(value: Repository | str | os.PathLike[str]) -> Repository:
+    return value if isinstance(value, Repository) else Repository(value)
+
+
+def built_repository(path: Path, name: str) -> Repository:
+    """A repository whose default model is the one just built."""
+    repository = Repository(path)
+    repository._built = name
+    return repository
+
+
+def folder_of(repository: Repository, name: str | None) -> Path:
+    return repository.path / choose_model(repository, name)
+
+
+def choose_model(repository: Repository, name: str | None, among: list[str] | None = None) -> str:
+    """The model that a caller means, out of `among` or all."""
+    if name is not None and among is None and name == Path(name).name and (repository.path / name).is_dir():
+        return name  # Without listing the folder, which a pass over many models would do for each.
+    models = repository.models if among is None else among
+    if name is not None:
+        if name not in models:
+            raise TritonBuildError(f"{repository.path} has no model '{name}'. It has: {_listed(models)}.")
+        return name
+    if repository._built in models:
+        return repository._built
+    steps = {step for model in models for step in dependencies(repository.config(model))}
+    outermost = [model for model in models if model not in steps]
+    if len(outermost) == 1:
+        return outermost[0]
+    if "model" in models:
+        return "model"
+    raise TritonBuildError(f"Name the model that you mean. {repository.path} has: {_listed(models)}.")
+
+
+def dependencies(config: ModelConfig) -> list[str]:
+    """The models that a model calls."""
+    return list(dict.fromkeys(step.model_name for step in config.ensemble_scheduling.step))
+
+
+def with_dependencies(repository: Repository, names: list[str]) -> list[str]:
+    """`names` and all the models of the repository that they call, however indirectly."""
+    found = [choose_model(repository, name) for name in dict.fromkeys(names)]
+    for name in found:
+        steps = dependencies(repository.config(name))
+        found += [step for step in steps if step not in found and (repository.path / step).is_dir()]
+    return found
+
+
+def _listed(models: list[str]) -> str:
+    return ", ".join(models) or "no models"

@@ -1,0 +1,89 @@
+"""What a model takes and returns, as its caller sees it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tritonbuild.repository.dtypes import Array
+
+BATCH = "batch"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One input or output.
+
+    Attributes:
+        dtype: Its type as Triton's protocol names it, such as "FP32" or "BYTES".
+        shape: All its axes, the batch axis included. -1 is an axis of any size.
+        kind: What the elements of a BYTES tensor hold, such as "text". None where that is not known.
+        labels: A name or None for each axis. Input axes with the same label must have the same size.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    kind: str | None = None
+    labels: tuple[str | None, ...] = ()
+    optional: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "labels", tuple(self.labels) or (None,) * len(self.shape))
+
+    def fits(self, shape: Sequence[int]) -> bool:
+        return fits(shape, self.shape)
+
+    def __str__(self) -> str:
+        axes = ", ".join(label or str(size) for size, label in zip(self.shape, self.labels, strict=True))
+        return f"{self.name}: {self.kind or self.dtype}[{axes}]{' (optional)' if self.optional else ''}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A model's inputs and outputs.
+
+    Attributes:
+        max_batch_size: The most rows in one request, or 0 for a model that Triton does not batch.
+    """
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    max_batch_size: int = 0
+
+    def __str__(self) -> str:
+        return "\n".join([*(f"input   {s}" for s in self.inputs), *(f"output  {s}" for s in self.outputs)])
+
+
+def fits(shape: Sequence[int], pattern: Sequence[int]) -> bool:
+    if len(shape) != len(pattern):
+        return False
+    for size, wanted in zip(shape, pattern, strict=True):  # noqa: SIM110 - a generator costs every request.
+        if wanted != -1 and wanted != size:
+            return False
+    return True
+
+
+def is_padded(spec: TensorSpec, max_batch_size: int) -> bool:
+    """Whether the tensor travels with a further axis of size 1.
+
+    A config's `dims` leave out the batch axis and cannot be empty, so Triton has no way to declare
+    a scalar or a tensor with one value a row.
+    """
+    return len(spec.shape) == (1 if max_batch_size else 0)
+
+
+def to_wire(array: Array, spec: TensorSpec, max_batch_size: int) -> Array:
+    return array[..., None] if is_padded(spec, max_batch_size) else array
+
+
+def signature_to_json(signature: Signature) -> dict[str, Any]:
+    return asdict(signature)
+
+
+def signature_from_json(data: dict[str, Any]) -> Signature:
+    return Signature(
+        tuple(TensorSpec(**spec) for spec in data["inputs"]),
+        tuple(TensorSpec(**spec) for spec in data["outputs"]),
+        data["max_batch_size"],
+    )

@@ -1,0 +1,99 @@
+"""Facts about Triton releases and their images. They are data, which a user can extend or correct."""
+
+import json
+import logging
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritonbuild.errors import TritonBuildError
+from tritonbuild.host.files import read_typed_text
+
+logger = logging.getLogger(__name__)
+
+WIDEST = "23.12"  # Without a target, a build aims to load in this release and all later ones.
+EMBEDDED = "24.10"
+
+_RELEASE = re.compile(r"r?(\d\d\.\d\d)(?!\d)")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A Triton release, and the image that it was named by, if any.
+
+    Attributes:
+        known: False where the facts are those of the nearest release that the data has.
+    """
+
+    release: str
+    python: str
+    onnxruntime: str
+    max_ir: int
+    max_opset: int
+    stub_accepts_numpy2: bool
+    tensorrt: str | None = None
+    image: str | None = None
+    known: bool = True
+
+
+def load_facts() -> dict[str, Any]:
+    """The shipped data, with the file that TRITONBUILD_IMAGES names merged over it."""
+    facts = json.loads((Path(__file__).parent / "data" / "images.json").read_bytes())
+    if override := os.environ.get("TRITONBUILD_IMAGES"):
+        try:
+            _merge(facts, json.loads(read_typed_text(Path(override))))
+        except (ValueError, AttributeError) as error:
+            raise TritonBuildError(f"{override} (TRITONBUILD_IMAGES) is not a JSON object: {error}") from error
+    return facts
+
+
+def releases() -> list[Target]:
+    """Every release in the data, oldest first. A fact that one lacks is taken from the release before."""
+    found = []
+    inherited: dict[str, Any] = {}
+    for release, facts in sorted(load_facts()["releases"].items()):
+        for key in ("python", "onnxruntime", "max_ir", "max_opset", "stub_accepts_numpy2"):
+            if facts.get(key) is not None:
+                inherited[key] = facts[key]
+        found.append(Target(release, tensorrt=facts.get("tensorrt"), **inherited))
+    return found
+
+
+def resolve_target(target: str) -> Target:
+    """The facts for a release such as "25.09", or for an image whose tag starts with a release."""
+    if not isinstance(target, str):
+        raise TritonBuildError(f"target must be text such as '25.09', not {target!r}.")
+    image = target if ":" in target or "/" in target else None
+    match = _RELEASE.match(target.split("@")[0].rsplit(":", 1)[-1])
+    if match is None and image is None:
+        raise TritonBuildError(
+            f"target must be a Triton release such as '25.09', or an image's name with its tag. Got '{target}'."
+        )
+    release = match[1] if match else WIDEST
+    known = releases()
+    nearest = ([known[0], *(facts for facts in known if facts.release <= release)])[-1]
+    exact = match is not None and nearest.release == release
+    if not exact:
+        logger.warning(
+            "'%s' is not a Triton release that tritonbuild knows, so the facts of %s are used. "
+            "A file named by TRITONBUILD_IMAGES can add it.",
+            target,
+            nearest.release,
+        )
+    changes = {"release": release, "image": image, "known": exact}
+    return Target(**{**vars(nearest), **changes, "tensorrt": nearest.tensorrt if exact else None})
+
+
+def oldest_release_for(ir: int, opset: int) -> str | None:
+    """The first release whose ONNX Runtime reads this IR version and opset."""
+    return next((t.release for t in releases() if t.max_ir >= ir and t.max_opset >= opset), None)
+
+
+def _merge(into: dict[str, Any], update: dict[str, Any]) -> None:
+    for key, value in update.items():
+        if isinstance(value, dict) and isinstance(into.get(key), dict):
+            _merge(into[key], value)
+        else:
+            into[key] = value

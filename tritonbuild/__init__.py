@@ -20,7 +20,7 @@ from tritonbuild.errors import (
 
 if TYPE_CHECKING:
     from tritonbuild.builder.api import build
-    from tritonbuild.builder.compare import Tolerance
+    from tritonbuild.builder.proof.compare import Tolerance
     from tritonbuild.builder.options import InstanceGroup
     from tritonbuild.client.aio import AsyncClient
     from tritonbuild.client.sync import Client
@@ -62,7 +62,7 @@ _LAZY = {
     "Server": "server.api",
     "Signature": "repository.signature",
     "TensorSpec": "repository.signature",
-    "Tolerance": "builder.compare",
+    "Tolerance": "builder.proof.compare",
     "build": "builder.api",
     "serve": "server.api",
 }

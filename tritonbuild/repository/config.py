@@ -14,6 +14,9 @@ from tritonbuild.repository.dtypes import config_name, from_config_name
 from tritonbuild.repository.signature import BATCH, Signature, TensorSpec, is_padded
 
 CONFIG_FILE = "config.pbtxt"
+# A model whose config sets this parameter to "json" gets a request's parameters as one JSON string, under
+# the same key.
+PARAMETERS_KEY = "tritonbuild.parameters"
 
 ModelConfig: TypeAlias = Any  # tritonclient's generated classes carry no types.
 

@@ -1,0 +1,137 @@
+"""The entry point that Triton loads for every model with `backend: "onnxruntime"`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+if TYPE_CHECKING or __package__:
+    from . import bfloat16, onnx_rules
+else:  # Triton imports a backend's files as top-level modules.
+    import bfloat16
+    import onnx_rules
+
+if TYPE_CHECKING:
+    from .onnx_session import Session
+
+
+class TritonPythonModel:
+    @staticmethod
+    def auto_complete_config(partial: Any) -> Any:
+        config = partial.as_dict()
+        if config.get("input") and config.get("output"):
+            return partial
+        version_folder = Path(pb_utils.get_model_dir())
+        completed = onnx_rules.complete(config, _open(version_folder, config, None).graph)
+        for side in ("input", "output"):
+            config[side] = config.get(side) or completed[side]
+        if completed["max_batch_size"] != config.get("max_batch_size", 0):
+            partial.set_max_batch_size(completed["max_batch_size"])
+        if completed["max_batch_size"] > 1 and "sequence_batching" not in config:
+            partial.set_dynamic_batching()
+        return partial
+
+    def initialize(self, args: dict[str, str]) -> None:
+        config = json.loads(args["model_config"])
+        _refuse_unsupported(config)
+        gpu = int(args["model_instance_device_id"]) if args["model_instance_kind"] == "GPU" else None
+        self._session = _open(Path(args["model_repository"], args["model_version"]), config, gpu)
+        graph = self._session.graph
+        faults = list(onnx_rules.faults(config, graph))
+        if faults:
+            raise pb_utils.TritonModelException(f"the config does not fit the graph: {'; '.join(faults)}")
+        self._batching = config["max_batch_size"] > 0
+        self._outputs = [tensor["name"] for tensor in config["output"]]
+        self._scalar_inputs = {name for name, t in {**graph.inputs, **graph.overridable}.items() if not t.shape}
+        self._scalar_outputs = {t["name"]: t["dims"] for t in config["output"] if not graph.outputs[t["name"]].shape}
+        self._bfloat16 = {name for side in graph for name, t in side.items() if t.data_type == "TYPE_BF16"}
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        feeds = [self._read(request) for request in requests]
+        if len(feeds) > 1:
+            try:
+                return self._run_together(feeds)
+            except Exception:  # Run them one by one, so that only the request at fault fails.
+                pass
+        return [self._run_alone(feed) for feed in feeds]
+
+    def _read(self, request: Any) -> dict[str, Any]:
+        feed = {}
+        for tensor in request.inputs():
+            name = tensor.name()
+            array = bfloat16.bits_of(tensor) if name in self._bfloat16 else tensor.as_numpy()
+            feed[name] = array.reshape(()) if name in self._scalar_inputs else array
+        return feed
+
+    def _run_alone(self, feed: dict[str, Any]) -> Any:
+        try:
+            return self._respond(self._run(feed))
+        except Exception as error:
+            return pb_utils.InferenceResponse(error=pb_utils.TritonError(f"ONNX Runtime failed: {error}"))
+
+    def _run_together(self, feeds: list[dict[str, Any]]) -> list[Any]:
+        """One call for the scheduler's batch, whose requests all have rows of the same shape."""
+        results = self._run({name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
+        ends = np.cumsum([_rows(feed) for feed in feeds])[:-1]
+        return [self._respond(parts) for parts in zip(*(np.split(result, ends) for result in results))]
+
+    def _run(self, feed: dict[str, Any]) -> list[Any]:
+        results = self._session.run(feed, self._outputs)
+        if self._batching:
+            for name, result in zip(self._outputs, results):
+                if result.shape[:1] != (_rows(feed),):
+                    raise ValueError(
+                        f"output '{name}' has shape {list(result.shape)} for a batch of {_rows(feed)}. "
+                        "A model whose rows are not independent needs max_batch_size: 0"
+                    )
+        return results
+
+    def _respond(self, results: Any) -> Any:
+        tensors = []
+        for name, array in zip(self._outputs, results):
+            if name in self._scalar_outputs:
+                array = array.reshape(self._scalar_outputs[name])
+            if name in self._bfloat16:
+                tensors.append(bfloat16.tensor_of(pb_utils.Tensor.from_dlpack, name, array))
+            else:
+                tensors.append(pb_utils.Tensor(name, array))
+        return pb_utils.InferenceResponse(tensors)
+
+
+def _rows(feed: dict[str, Any]) -> int:
+    return len(next(iter(feed.values())))
+
+
+def _open(version_folder: Path, config: dict[str, Any], gpu: int | None) -> Session:
+    # Imported late: Triton starts one process just to complete the config, and that seldom needs it.
+    if TYPE_CHECKING or __package__:
+        from . import onnx_session
+    else:
+        import onnx_session
+    try:
+        return onnx_session.Session(onnx_session.model_file(version_folder, config), config, gpu)
+    except Exception as error:
+        raise pb_utils.TritonModelException(str(error)) from None
+
+
+def _refuse_unsupported(config: dict[str, Any]) -> None:
+    """Refuse what NVIDIA's backend can do and this one cannot, rather than answer wrongly."""
+    features = {
+        "batch_input": config.get("batch_input"),
+        "batch_output": config.get("batch_output"),
+        "allow_ragged_batch": any(tensor.get("allow_ragged_batch") for tensor in config["input"]),
+        "sequence state": config.get("sequence_batching", {}).get("state"),
+    }
+    used = [name for name, value in features.items() if value]
+    if used:
+        raise pb_utils.TritonModelException(
+            f"the embedded server's ONNX backend does not support {', '.join(used)}. Serve in a container"
+        )
+    if config.get("model_transaction_policy", {}).get("decoupled"):
+        raise pb_utils.TritonModelException("the ONNX Runtime backend does not support decoupled models")
+    if any(config.get("optimization", {}).get("execution_accelerators", {}).values()):
+        pb_utils.Logger.log_warn(f"{config['name']}: the embedded server ignores execution_accelerators")

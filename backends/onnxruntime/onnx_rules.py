@@ -1,0 +1,118 @@
+"""What NVIDIA's ONNX Runtime backend demands of a config, and how it completes one.
+
+A config is the JSON form of ModelConfig. Needs neither Triton nor ONNX Runtime, so the host applies the
+same rules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+DEFAULT_MAX_BATCH_SIZE = 4
+
+
+class GraphTensor(NamedTuple):
+    """A tensor as the graph declares it. `data_type` is a config's name for it, and -1 is a dynamic axis."""
+
+    data_type: str
+    shape: tuple[int, ...]
+
+
+class Graph(NamedTuple):
+    """A graph's interface. `overridable` are weights that a request may replace."""
+
+    inputs: dict[str, GraphTensor]
+    outputs: dict[str, GraphTensor]
+    overridable: dict[str, GraphTensor]
+
+
+def faults(config: dict[str, Any], graph: Graph) -> Iterator[str]:
+    """Every reason for which NVIDIA's backend refuses to load this graph with this config."""
+    batching = int(config.get("max_batch_size", 0)) > 0
+    inputs = config.get("input", [])
+    supplied = [tensor["name"] for tensor in inputs if not tensor.get("optional")] + _generated_inputs(config)
+    if len(supplied) != len(graph.inputs):
+        yield (
+            f"the config supplies {len(supplied)} required inputs ({', '.join(supplied)}), but the graph "
+            f"takes {len(graph.inputs)} ({', '.join(graph.inputs)})"
+        )
+    for name in _generated_inputs(config):
+        if name not in graph.inputs:
+            yield f"the config has Triton generate the input '{name}', which the graph does not take"
+    for tensor in inputs:
+        if tensor.get("optional") and batching:
+            yield f"input '{tensor['name']}' is optional, which needs max_batch_size: 0"
+        yield from _tensor_faults("input", tensor, {**graph.inputs, **graph.overridable}, batching, True)
+    scattered = [name for rule in config.get("batch_output", []) for name in rule.get("target_name", [])]
+    for tensor in config.get("output", []):
+        yield from _tensor_faults("output", tensor, graph.outputs, batching, tensor["name"] not in scattered)
+
+
+def complete(config: dict[str, Any], graph: Graph) -> dict[str, Any]:
+    """The `max_batch_size`, `input` and `output` that auto-completion gives a partial config."""
+    size = int(config.get("max_batch_size", 0))
+    given = {side: config.get(side, []) for side in ("input", "output")}
+    tensors = {"input": graph.inputs, "output": graph.outputs}
+    can_batch = all(t.shape[:1] == (-1,) for side in tensors.values() for t in side.values())
+    # A tensor whose dims are as many as the graph's shows that the author meant no batch axis.
+    spelled_out = any(
+        t["name"] in tensors[side] and len(t.get("dims", [])) == len(tensors[side][t["name"]].shape)
+        for side in given
+        for t in given[side]
+    )
+    if size == 0 and can_batch and not spelled_out:
+        size = DEFAULT_MAX_BATCH_SIZE
+    completed: dict[str, Any] = {"max_batch_size": size}
+    for side, found in tensors.items():
+        completed[side] = []
+        for name, tensor in found.items():
+            dims = list(tensor.shape[1:] if size else tensor.shape)
+            entry: dict[str, Any] = {"name": name, "data_type": tensor.data_type, "dims": dims or [1]}
+            if size and not dims:
+                entry["reshape"] = {"shape": []}
+            completed[side].append(entry)
+    return completed
+
+
+def _generated_inputs(config: dict[str, Any]) -> list[str]:
+    sequence = config.get("sequence_batching", {})
+    return [
+        *(name for rule in config.get("batch_input", []) for name in rule.get("target_name", [])),
+        *(control["name"] for control in sequence.get("control_input", [])),
+        *(state["input_name"] for state in sequence.get("state", [])),
+    ]
+
+
+def _tensor_faults(
+    side: str, tensor: dict[str, Any], known: dict[str, GraphTensor], batching: bool, compare_shape: bool
+) -> Iterator[str]:
+    subject = f"{side} '{tensor['name']}'"
+    actual = known.get(tensor["name"])
+    if actual is None:
+        yield f"{subject} is not in the graph, whose {side}s are: {', '.join(known)}"
+        return
+    if tensor.get("data_type") != actual.data_type:
+        yield f"{subject} is {tensor.get('data_type')} in the config, but {actual.data_type} in the graph"
+    if not compare_shape:
+        return
+    dims = [int(d) for d in (tensor["reshape"].get("shape", []) if "reshape" in tensor else tensor.get("dims", []))]
+    shape = list(actual.shape)
+    if tensor.get("allow_ragged_batch"):
+        if shape != [-1]:
+            yield f"{subject} is ragged, so the graph must give it shape [-1], not {shape}"
+    elif not shape:
+        if any(size != 1 for size in dims):
+            yield f"{subject} is a scalar in the graph, so its dims must be [1], not {dims}"
+    elif batching and shape[0] != -1:
+        yield (
+            f"{subject} has shape {shape} in the graph, and batching needs a dynamic first axis. "
+            "Set max_batch_size: 0, or export with a dynamic batch axis"
+        )
+    else:
+        wanted = shape[1:] if batching else shape
+        # A config may fix an input's dynamic axis, but it must repeat an output's axes exactly.
+        free = -1 if side == "input" else None
+        if len(dims) != len(wanted) or any(w not in (d, free) for d, w in zip(dims, wanted)):
+            without = " without the batch axis" if batching else ""
+            yield f"{subject} has dims {dims} in the config, but the graph's shape{without} is {wanted}"

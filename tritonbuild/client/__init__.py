@@ -1,0 +1,1 @@
+"""Calling a served model: one codec over several transports. Imports no framework."""

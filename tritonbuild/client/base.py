@@ -1,0 +1,104 @@
+"""What the blocking and the asynchronous client share: where the model is, and its signature."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tritonbuild.client.codec import Call, Codec
+from tritonbuild.client.transport import Address, Deadline, Transport, parse_address
+from tritonbuild.errors import RequestError
+from tritonbuild.repository.signature import Signature
+
+_File = str | os.PathLike[str] | None
+
+
+class BaseClient:
+    def __init__(
+        self,
+        url: str,
+        name: str = "model",
+        *,
+        version: int | None = None,
+        timeout: float | None = 300.0,
+        headers: Mapping[str, str] | None = None,
+        ca_cert: _File = None,
+        client_cert: _File = None,
+        client_key: _File = None,
+        stream_url: str | None = None,
+    ) -> None:
+        """Nothing is sent until the first call.
+
+        Args:
+            url: `http://host:8000`, `https://…`, `grpc://host:8001` or `grpcs://…`. Without a scheme, HTTP.
+            name: The model to call.
+            version: The model's version. By default, the latest that the server has loaded.
+            timeout: The seconds that a call may take unless it says otherwise. None is no limit.
+            headers: Sent with every request; as metadata over gRPC.
+            ca_cert: A PEM file with the authority to trust in place of the system's.
+            client_cert: A PEM file with the certificate for mutual TLS.
+            client_key: A PEM file with that certificate's key.
+            stream_url: The same server's gRPC URL, for `stream` to use while `predict` uses `url`.
+        """
+        self.url = url
+        self.name = name
+        self._version = "" if version is None else str(version)
+        self._timeout = timeout
+        files = [None if file is None else Path(file) for file in (ca_cert, client_cert, client_key)]
+        self._address = parse_address(url, headers or {}, files)
+        self._stream_address = parse_address(stream_url, headers or {}, files) if stream_url else self._address
+        self._transports: dict[str, Transport] = {}
+        self._codec: Codec | None = None
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.url!r}, {self.name!r})"
+
+    @property
+    def signature(self) -> Signature:
+        """The model's inputs and outputs, read from the server once."""
+        return self._describe(self._deadline(None)).signature
+
+    def _deadline(self, timeout: float | None) -> Deadline:
+        return Deadline(self._timeout if timeout is None else timeout)
+
+    def _describe(self, deadline: Deadline) -> Codec:
+        if self._codec is None:  # Two threads may both ask. They get the same answer.
+            self._codec = Codec(self.name, self._transport(self._address).config(self.name, deadline))
+        return self._codec
+
+    def _transport(self, address: Address) -> Transport:
+        with self._lock:
+            if address.url not in self._transports:
+                self._transports[address.url] = self._connect(address)
+            return self._transports[address.url]
+
+    def _connect(self, address: Address) -> Transport:
+        if address.grpc:
+            from tritonbuild.client.grpc import GrpcTransport
+
+            return GrpcTransport(address, self._version)
+        from tritonbuild.client.http import HttpTransport
+
+        return HttpTransport(address, self._version)
+
+    def _close_transports(self) -> None:
+        with self._lock:
+            while self._transports:
+                self._transports.popitem()[1].close()
+
+
+def plain_call(codec: Codec, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
+    if codec.decoupled:
+        raise RequestError(
+            f"Model '{codec.name}' is decoupled: it answers in any number of pieces. Call `stream`, not `predict`."
+        )
+    return codec.encode(inputs, parameters)
+
+
+def streamed_call(codec: Codec, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
+    call = codec.encode(inputs, parameters)
+    if len(call.requests) > 1:
+        raise RequestError(f"One stream of model '{codec.name}' takes at most {codec.signature.max_batch_size} rows.")
+    return call

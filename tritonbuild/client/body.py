@@ -1,0 +1,49 @@
+"""The body of an HTTP request and of its answer: KServe v2 JSON, followed by binary tensors."""
+
+import json
+import struct
+from typing import Any
+
+from tritonclient.http import InferenceServerClient, InferInput
+from tritonclient.utils import InferenceServerException
+
+from tritonbuild.client.codec import Parameters
+from tritonbuild.errors import InferenceError, RequestError
+from tritonbuild.repository.dtypes import Tensors, dtype_name
+
+_KEYWORDS = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
+
+
+def write_body(tensors: Tensors, parameters: Parameters) -> tuple[bytes, int]:
+    """A request's body, and the length of its JSON part."""
+    inputs = [
+        InferInput(name, array.shape, dtype_name(array.dtype)).set_data_from_numpy(array)
+        for name, array in tensors.items()
+    ]
+    options: dict[str, Any] = {}
+    if parameters:
+        options = {key: value for key, value in parameters.items() if key in _KEYWORDS}
+        options["parameters"] = {key: value for key, value in parameters.items() if key not in _KEYWORDS}
+    try:
+        body, json_size = InferenceServerClient.generate_request_body(inputs, **options)
+    except InferenceServerException as error:
+        raise RequestError(str(error)) from error
+    return body, len(body) if json_size is None else json_size
+
+
+def read_body(body: bytes, json_size: int | str | None) -> Tensors:
+    """The outputs in an answer's body, as writable arrays."""
+    try:
+        result = InferenceServerClient.parse_response_body(bytearray(body), header_length=json_size)
+        return {o["name"]: result.as_numpy(o["name"]) for o in result.get_response().get("outputs", ())}
+    except (InferenceServerException, ValueError, KeyError, TypeError, AttributeError, struct.error) as error:
+        raise InferenceError(f"The answer is not in Triton's format ({error}): {body[:200]!r}") from error
+
+
+def error_text(status: int, body: bytes) -> str:
+    """What a server's error answer says. Proxies answer with pages, not with Triton's JSON."""
+    text = body.decode(errors="replace")
+    try:
+        return str(json.loads(text)["error"])
+    except (ValueError, KeyError, TypeError):
+        return f"HTTP {status} {text[:300]}"

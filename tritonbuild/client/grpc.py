@@ -1,0 +1,145 @@
+"""The gRPC transports.
+
+They call tritonclient's generated stub directly, because its own client allows one stream at a time.
+"""
+
+from collections.abc import AsyncGenerator, Generator
+from typing import Any
+
+import grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+from tritonbuild.client.codec import Parameters
+from tritonbuild.client.transport import Address, Deadline, refused
+from tritonbuild.errors import InferenceError
+from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.dtypes import Tensors, dtype_name, from_bytes, to_bytes
+
+_OPTIONS = [("grpc.max_send_message_length", 2**31 - 1), ("grpc.max_receive_message_length", 2**31 - 1)]
+_PARAMETER_FIELDS = {str: "string_param", bool: "bool_param", int: "int64_param", float: "double_param"}
+
+
+class _Grpc:
+    def __init__(self, address: Address, version: str, library: Any) -> None:
+        self._address = address
+        self._version = version
+        self._metadata = tuple((key.lower(), value) for key, value in address.headers.items())
+        options = list(_OPTIONS)
+        if address.authority.rsplit(":", 1)[0] in ("127.0.0.1", "localhost", "[::1]"):
+            options.append(("grpc.enable_http_proxy", 0))
+        if address.secure:
+            files = (address.ca_cert, address.client_key, address.client_cert)
+            credentials = grpc.ssl_channel_credentials(*(path and path.read_bytes() for path in files))
+            self._channel = library.secure_channel(address.authority, credentials, options)
+        else:
+            self._channel = library.insecure_channel(address.authority, options)
+        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+
+    def _call(self, method: Any, request: Any, deadline: Deadline) -> Any:
+        return method(request, metadata=self._metadata, timeout=deadline.remaining())
+
+    def _request(self, model: str, tensors: Tensors, parameters: Parameters) -> Any:
+        request = service_pb2.ModelInferRequest(model_name=model, model_version=self._version)
+        for name, array in tensors.items():
+            request.inputs.add(name=name, datatype=dtype_name(array.dtype), shape=array.shape)
+            request.raw_input_contents.append(to_bytes(array))
+        for key, value in parameters.items():
+            field = next(field for kind, field in _PARAMETER_FIELDS.items() if isinstance(value, kind))
+            setattr(request.parameters[key], field, value)
+        return request
+
+    def _open_stream(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Any:
+        request = self._request(model, tensors, {**parameters, "triton_enable_empty_final_response": True})
+        return self._call(self._stub.ModelStreamInfer, iter([request]), deadline)
+
+    def _explain(self, model: str, error: Any, deadline: Deadline) -> InferenceError:
+        details = error.details() or error.code().name
+        if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return deadline.expired()
+        # Triton uses the same code for a model that is not ready.
+        if error.code() == grpc.StatusCode.UNAVAILABLE and "model" not in details:
+            return self._address.unreachable(details)
+        return refused(model, details)
+
+
+class GrpcTransport(_Grpc):
+    def __init__(self, address: Address, version: str) -> None:
+        super().__init__(address, version, grpc)
+
+    def config(self, model: str, deadline: Deadline) -> ModelConfig:
+        request = service_pb2.ModelConfigRequest(name=model, version=self._version)
+        try:
+            return self._call(self._stub.ModelConfig, request, deadline).config
+        except grpc.RpcError as error:
+            raise self._explain(model, error, deadline) from None
+
+    def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
+        try:
+            return _outputs(self._call(self._stub.ModelInfer, self._request(model, tensors, parameters), deadline))
+        except grpc.RpcError as error:
+            raise self._explain(model, error, deadline) from None
+
+    def stream(
+        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
+    ) -> Generator[Tensors, None, None]:
+        call = self._open_stream(model, tensors, parameters, deadline)
+        try:
+            for message in call:
+                piece, final = _piece(model, message)
+                if piece:
+                    yield piece
+                if final:
+                    return
+        except grpc.RpcError as error:
+            raise self._explain(model, error, deadline) from None
+        finally:
+            call.cancel()  # Tells the model to stop, where the caller left early.
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class AsyncGrpcTransport(_Grpc):
+    def __init__(self, address: Address, version: str) -> None:
+        super().__init__(address, version, grpc.aio)
+
+    async def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
+        request = self._request(model, tensors, parameters)
+        try:
+            return _outputs(await self._call(self._stub.ModelInfer, request, deadline))
+        except grpc.RpcError as error:
+            raise self._explain(model, error, deadline) from None
+
+    async def stream(
+        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
+    ) -> AsyncGenerator[Tensors, None]:
+        call = self._open_stream(model, tensors, parameters, deadline)
+        try:
+            async for message in call:
+                piece, final = _piece(model, message)
+                if piece:
+                    yield piece
+                if final:
+                    return
+        except grpc.RpcError as error:
+            raise self._explain(model, error, deadline) from None
+        finally:
+            call.cancel()
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+
+def _outputs(response: Any) -> Tensors:
+    return {
+        output.name: from_bytes(data, output.datatype, tuple(output.shape))
+        for output, data in zip(response.outputs, response.raw_output_contents, strict=True)
+    }
+
+
+def _piece(model: str, message: Any) -> tuple[Tensors, bool]:
+    """The outputs in one message of a stream, and whether it is the last."""
+    if message.error_message:
+        raise refused(model, message.error_message)
+    response = message.infer_response
+    return _outputs(response), response.parameters["triton_final_response"].bool_param

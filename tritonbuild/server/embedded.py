@@ -1,0 +1,157 @@
+"""The embedded runtime: Triton as a process on this machine."""
+
+import contextlib
+import json
+import logging
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from tritonbuild.errors import RuntimeUnavailable, ServeError
+from tritonbuild.host.cache import cache_root
+from tritonbuild.host.files import remove_tree
+from tritonbuild.host.gpus import find_gpus
+from tritonbuild.host.imports import versions
+from tritonbuild.repository.config import ModelConfig, backend_of
+from tritonbuild.server import supervisor
+from tritonbuild.server.installation import EMBEDDED_BACKENDS, Installation, assemble_embedded, find_installed
+from tritonbuild.server.runtime import STOP_SECONDS, Launch, Ports
+from tritonbuild.server.view import check_gpus, moved_to_cpu, needs_gpu, write_view
+from tritonbuild.server.wheel import unsupported_reason
+
+logger = logging.getLogger(__name__)
+
+
+class EmbeddedTriton:
+    """A Triton process under a supervisor, which cleans up however this process ends."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._lock = threading.Lock()
+        self._owner = os.getpid()
+        if sys.platform != "linux":
+            raise RuntimeUnavailable(unsupported_reason())
+        folder = _run_folder()
+        with contextlib.ExitStack() as undo:
+            undo.callback(remove_tree, folder)
+            self._reserved = [undo.enter_context(_reserve(port)) for port in launch.ports]
+            self.ports = Ports(*(held.getsockname()[1] for held in self._reserved))
+            installation = _prepare(launch, folder)
+            # Without a name on disk, so that it can be read after the supervisor has removed the folder.
+            self._log = undo.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
+            inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONHOME", "PYTHONPATH")}
+            job = {
+                "command": _command(installation, folder, self.ports) + list(launch.args),
+                "parent": self._owner,
+                "folder": str(folder),
+                "shared_memory_prefix": folder.name,
+                "grace": STOP_SECONDS,
+            }
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", supervisor.__file__],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                bufsize=0,
+                cwd=folder,
+                env={**inherited, "TMPDIR": str(folder), **installation.env, **launch.env},
+                start_new_session=True,  # Ctrl-C goes to the user's program, which decides what it means.
+            )
+            self._tell(json.dumps(job))
+            undo.pop_all()
+
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    def logs(self, start: int = 0) -> bytes:
+        return os.pread(self._log.fileno(), max(0, os.fstat(self._log.fileno()).st_size - start), start)
+
+    def stop(self, grace: float) -> None:
+        if self._owner != os.getpid():  # A forked child does not own its parent's server.
+            return
+        with self._lock:
+            assert self._process.stdin is not None
+            if not self._process.stdin.closed:
+                self._tell(str(grace))
+                self._process.stdin.close()
+            self._process.wait()
+            for held in self._reserved:
+                held.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_log"):
+            self._log.close()
+
+    def _tell(self, line: str) -> None:
+        assert self._process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(f"{line}\n".encode())
+
+
+def needed_backends(launch: Launch) -> set[str]:
+    return {backend_of(config) for config in launch.configs.values()} - {"", "ensemble"}
+
+
+def _prepare(launch: Launch, folder: Path) -> Installation:
+    backends = needed_backends(launch)
+    installed = find_installed(backends)
+    if installed is None and (missing := backends - EMBEDDED_BACKENDS):
+        users = [name for name, config in launch.configs.items() if backend_of(config) in missing]
+        raise ServeError(
+            f"Model '{users[0]}' needs the {backend_of(launch.configs[users[0]])} backend, and the embedded "
+            f"server has only {' and '.join(sorted(EMBEDDED_BACKENDS))}. Serve it in a Triton container."
+        )
+    gpus = len(find_gpus())
+    if not launch.on_cpu:
+        check_gpus(launch.configs, gpus, "this machine")
+    changed: dict[str, ModelConfig | None] = {}
+    for name, config in launch.configs.items():
+        on_cpu = launch.on_cpu
+        # Triton would give these to the GPU, where the embedded backend cannot run them.
+        if gpus and not (on_cpu or installed or needs_gpu(config) or versions("onnxruntime-gpu")):
+            on_cpu = backend_of(config) == "onnxruntime"
+            if on_cpu:
+                logger.warning("Model '%s' runs on the CPU. Install onnxruntime-gpu to use the GPU.", name)
+        changed[name] = moved_to_cpu(config) if on_cpu else None
+    write_view(folder / "models", launch.repository.path, changed)
+    return installed or assemble_embedded(folder)
+
+
+def _command(installation: Installation, folder: Path, ports: Ports) -> list[str]:
+    command = [
+        str(installation.binary),
+        f"--model-repository={folder / 'models'}",
+        f"--backend-directory={installation.backends}",
+        f"--backend-config=python,shm-region-prefix-name={folder.name}_",
+    ]
+    for service, port in ports._asdict().items():
+        command += [f"--{service}-address=127.0.0.1", f"--{service}-port={port}"]
+    return command
+
+
+def _run_folder() -> Path:
+    """A private folder for one run, from which a shell can start a stub without quoting its path."""
+    for parent in (tempfile.gettempdir(), "/tmp", "/var/tmp", str(cache_root())):
+        with contextlib.suppress(OSError):
+            if re.fullmatch(r"[\w./-]+", parent) and not os.statvfs(parent).f_flag & os.ST_NOEXEC:
+                return Path(tempfile.mkdtemp(prefix="tritonbuild-", dir=parent))
+    raise RuntimeUnavailable(
+        "The embedded server needs a temporary folder that is writable, lets programs run and has no "
+        "spaces in its path. Set TMPDIR to one."
+    )
+
+
+def _reserve(port: int) -> socket.socket:
+    """Bind a port without listening. Triton can still bind it, but it is no longer given out as free."""
+    held = socket.socket()
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        held.bind(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        held.close()
+        raise ServeError(f"Cannot use port {port}: {error}. Choose another, or leave it out.") from error
+    return held

@@ -1,0 +1,164 @@
+"""The Python that runs inside the embedded server.
+
+The server's stubs need a shared libpython, and they corrupt tensors under NumPy 2. So they get a
+throwaway virtual environment that puts NumPy 1.26 in front of the packages. Those are the user's own,
+unless the user's Python cannot do the job; NumPy 1.26 has no build for 3.13, for one.
+"""
+
+import json
+import logging
+import platform
+import shutil
+import site
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tritonbuild.errors import RuntimeUnavailable, TritonBuildError
+from tritonbuild.host.cache import cached
+from tritonbuild.host.conda import create_environment
+from tritonbuild.host.tools import ToolError, run_tool
+from tritonbuild.host.wheels import install_wheels
+
+logger = logging.getLogger(__name__)
+
+NUMPY = "1.26.4"
+# For each Python that can serve, the SHA-256 of NumPy's wheels for x86-64 and AArch64.
+_NUMPY_WHEELS = {
+    "3.12": (
+        "675d61ffbfa78604709862923189bad94014bef562cc35cf61d3a07bba02a7ed",
+        "9fad7dcb1aac3c7f0584a5a8133e3a43eeb2fe127f47e3632d43d677c66c102b",
+    ),
+    "3.11": (
+        "666dbfb6ec68962c033a450943ded891bed2d54e6755e35e5835d63f4f6931d5",
+        "7ab55401287bfec946ced39700c053796e7cc0e3acbef09993a9ad2adba6ca6e",
+    ),
+    "3.10": (
+        "ffa75af20b44f8dba823498024771d5ac50620e6915abac414251bd971b4529f",
+        "d209d8969599b27ad20994c8e41936ee0964e6da07478d6c35016bc386b66ad4",
+    ),
+}
+_DESCRIBE = (
+    "import json, sys, sysconfig;"
+    "print(json.dumps(['%d.%d' % sys.version_info[:2], sys.executable, sys.base_prefix,"
+    " sysconfig.get_config_var('LIBDIR')]))"
+)
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """A Python that a stub can embed.
+
+    Attributes:
+        sites: Folders of packages, in import order.
+        is_host: Whether it is the user's own Python, with the user's packages.
+    """
+
+    version: str
+    executable: Path
+    libpython: Path
+    sites: tuple[Path, ...] = ()
+    is_host: bool = False
+
+
+def host_interpreter() -> Interpreter | None:
+    """The running Python, if a stub can embed it."""
+    import sysconfig
+
+    version = "{}.{}".format(*sys.version_info)
+    return _usable(version, sys.executable, sys.base_prefix, sysconfig.get_config_var("LIBDIR"))
+
+
+def server_interpreter() -> Interpreter:
+    """The Python for models that bring no environment, with anything that it lacks fetched."""
+    try:
+        if host := host_interpreter():
+            numpy = () if np.__version__.startswith("1.") else (_numpy(host.version),)
+            return replace(host, sites=(*numpy, *_host_sites()), is_host=True)
+        other = _on_path() or _from_conda_forge()
+        return replace(other, sites=(_numpy(other.version), _onnxruntime(other.version)))
+    except TritonBuildError as error:
+        raise RuntimeUnavailable(f"The embedded server's Python could not be set up. {error}") from error
+
+
+def write_environment(folder: Path, python: Interpreter) -> None:
+    """Write the virtual environment. A stub takes it up when its `bin` is first on PATH."""
+    packages = folder / "lib" / f"python{python.version}" / "site-packages"
+    packages.mkdir(parents=True)
+    (folder / "bin").mkdir()
+    (folder / "bin" / "python3").symlink_to(python.executable)
+    # Alone in its folder, so that the libraries beside the real one do not shadow the system's.
+    (folder / "lib" / f"libpython{python.version}.so.1.0").symlink_to(python.libpython)
+    (folder / "pyvenv.cfg").write_text(
+        f"home = {python.executable.parent}\ninclude-system-site-packages = false\n", encoding="utf-8"
+    )
+    # The stub ignores PYTHONPATH and PYTHONDONTWRITEBYTECODE, but it runs the imports of a .pth file.
+    lines = ["import sys; sys.dont_write_bytecode = True"]
+    lines += [f"import site; site.addsitedir({str(path)!a})" for path in python.sites]
+    (packages / "tritonbuild.pth").write_text("\n".join(lines) + "\n", encoding="ascii")
+
+
+def _usable(version: str, executable: str, prefix: str, library_folder: str | None) -> Interpreter | None:
+    if version not in _NUMPY_WHEELS:
+        return None
+    for folder in (Path(prefix, "lib"), Path(library_folder or prefix)):
+        library = folder / f"libpython{version}.so.1.0"
+        if library.is_file():
+            base = Path(prefix, "bin", f"python{version}")
+            return Interpreter(version, (base if base.is_file() else Path(executable)).resolve(), library)
+    return None
+
+
+def _host_sites() -> list[Path]:
+    """Where the user's packages are. The script's own folder is left out, as it will be in production."""
+    known = {*site.getsitepackages(), site.getusersitepackages()}
+    return [Path(entry) for entry in sys.path if entry in known or entry.endswith("-packages")]
+
+
+def _on_path() -> Interpreter | None:
+    for version in _NUMPY_WHEELS:
+        if (program := shutil.which(f"python{version}")) and (found := _describe(Path(program))):
+            return found
+    return None
+
+
+def _describe(program: Path) -> Interpreter | None:
+    try:
+        return _usable(*json.loads(run_tool([program, "-I", "-c", _DESCRIBE], "start Python")))
+    except ToolError:  # A version manager's shim for a version that is not switched on.
+        return None
+
+
+def _from_conda_forge() -> Interpreter:
+    def fill(folder: Path) -> None:
+        logger.info("Fetching Python 3.12 from conda-forge for the server, which cannot embed this one (once)")
+        # Later builds of conda-forge's Python keep the shared library in a package of its own.
+        create_environment(folder / "env", ["python=3.12.10"])
+
+    found = _describe(cached(f"python-3.12-{platform.machine()}", fill) / "env" / "bin" / "python3")
+    if found is None:
+        raise ToolError("conda-forge's Python has no shared library. Install Python 3.12 with one.")
+    return found
+
+
+def _numpy(version: str) -> Path:
+    def fill(folder: Path) -> None:
+        logger.info("Fetching NumPy %s for the server (18 MB, once)", NUMPY)
+        hashes = " ".join(f"--hash=sha256:{digest}" for digest in _NUMPY_WHEELS[version])
+        install_wheels([f"numpy=={NUMPY} {hashes}"], folder, version, pinned=True)
+
+    return cached(f"numpy-{NUMPY}-py{version}-{platform.machine()}", fill)
+
+
+def _onnxruntime(version: str) -> Path:
+    import importlib.metadata
+
+    def fill(folder: Path) -> None:
+        logger.info("Fetching ONNX Runtime for the server's Python %s (once)", version)
+        install_wheels([f"onnxruntime<={wanted}", f"numpy=={NUMPY}"], folder, version)
+
+    # The version that the parity gate runs, or the nearest that this Python has.
+    wanted = importlib.metadata.version(importlib.metadata.packages_distributions()["onnxruntime"][0])
+    return cached(f"onnxruntime-{wanted}-py{version}-{platform.machine()}", fill)

@@ -20,8 +20,8 @@ from tritonbuild.errors import (
 
 if TYPE_CHECKING:
     from tritonbuild.builder.api import build
-    from tritonbuild.builder.proof.compare import Tolerance
     from tritonbuild.builder.options import InstanceGroup
+    from tritonbuild.builder.proof.compare import Tolerance
     from tritonbuild.client.aio import AsyncClient
     from tritonbuild.client.sync import Client
     from tritonbuild.repository.reader import Repository

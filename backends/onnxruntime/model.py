@@ -46,8 +46,12 @@ class TritonPythonModel:
             raise pb_utils.TritonModelException(f"the config does not fit the graph: {'; '.join(faults)}")
         self._batching = config["max_batch_size"] > 0
         self._outputs = [tensor["name"] for tensor in config["output"]]
-        self._scalar_inputs = {name for name, t in {**graph.inputs, **graph.overridable}.items() if not t.shape}
-        self._scalar_outputs = {t["name"]: t["dims"] for t in config["output"] if not graph.outputs[t["name"]].shape}
+        self._scalar_inputs = {
+            name for name, t in {**graph.inputs, **graph.overridable}.items() if not t.shape
+        }
+        self._scalar_outputs = {
+            t["name"]: t["dims"] for t in config["output"] if not graph.outputs[t["name"]].shape
+        }
         self._bfloat16 = {name for side in graph for name, t in side.items() if t.data_type == "TYPE_BF16"}
 
     def execute(self, requests: list[Any]) -> list[Any]:

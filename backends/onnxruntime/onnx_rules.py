@@ -96,7 +96,10 @@ def _tensor_faults(
         yield f"{subject} is {tensor.get('data_type')} in the config, but {actual.data_type} in the graph"
     if not compare_shape:
         return
-    dims = [int(d) for d in (tensor["reshape"].get("shape", []) if "reshape" in tensor else tensor.get("dims", []))]
+    dims = [
+        int(d)
+        for d in (tensor["reshape"].get("shape", []) if "reshape" in tensor else tensor.get("dims", []))
+    ]
     shape = list(actual.shape)
     if tensor.get("allow_ragged_batch"):
         if shape != [-1]:

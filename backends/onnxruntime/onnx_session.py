@@ -22,11 +22,15 @@ _BFLOAT16 = 16  # Its number in ONNX's TensorProto.DataType.
 class Session:
     """Runs a graph on arrays. Strings are `bytes`, and a BF16 tensor is the uint16 array of its bits."""
 
-    def __init__(self, path: Path, config: dict[str, Any], gpu: int | None = None) -> None:
+    def __init__(
+        self, path: Path, config: dict[str, Any], gpu: int | None = None, quiet: bool = False
+    ) -> None:
         providers: list[Any] = ["CPUExecutionProvider"]
         if gpu is not None:
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
-        self._session = ort.InferenceSession(str(path), session_options(config), providers=providers)
+        options = session_options(config)
+        options.log_severity_level = 4 if quiet else 3  # Fatal, or errors too.
+        self._session = ort.InferenceSession(str(path), options, providers=providers)
         if gpu is not None and "CUDAExecutionProvider" not in self._session.get_providers():
             raise ValueError(
                 "this instance is on a GPU, but the installed ONNX Runtime cannot use one. Install "
@@ -69,7 +73,6 @@ def model_file(version_folder: Path, config: dict[str, Any]) -> Path:
 def session_options(config: dict[str, Any]) -> Any:
     parameters = {key: value.get("string_value", "") for key, value in config.get("parameters", {}).items()}
     options = ort.SessionOptions()
-    options.log_severity_level = 3
     options.intra_op_num_threads = _whole_number(parameters, "intra_op_thread_count")
     options.inter_op_num_threads = _whole_number(parameters, "inter_op_thread_count")
     mode = _whole_number(parameters, "execution_mode")
@@ -79,7 +82,9 @@ def session_options(config: dict[str, Any]) -> Any:
     options.enable_cpu_mem_arena = _switch(parameters, "enable_mem_arena")
     options.enable_mem_pattern = _switch(parameters, "enable_mem_pattern")
     level = config.get("optimization", {}).get("graph", {}).get("level", 0)
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS.get(level, "ORT_ENABLE_ALL"))
+    options.graph_optimization_level = getattr(
+        ort.GraphOptimizationLevel, _LEVELS.get(level, "ORT_ENABLE_ALL")
+    )
     # Idle threads would otherwise spin on the cores that Triton needs to send the answer.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     for key, value in parameters.items():

@@ -47,7 +47,9 @@ class BaseClient:
         self._timeout = timeout
         files = [None if file is None else Path(file) for file in (ca_cert, client_cert, client_key)]
         self._address = parse_address(url, headers or {}, files)
-        self._stream_address = parse_address(stream_url, headers or {}, files) if stream_url else self._address
+        self._stream_address = (
+            parse_address(stream_url, headers or {}, files) if stream_url else self._address
+        )
         self._transports: dict[str, Transport] = {}
         self._codec: Codec | None = None
         self._lock = threading.Lock()
@@ -100,5 +102,7 @@ def plain_call(codec: Codec, inputs: Sequence[Any], parameters: Mapping[str, Any
 def streamed_call(codec: Codec, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
     call = codec.encode(inputs, parameters)
     if len(call.requests) > 1:
-        raise RequestError(f"One stream of model '{codec.name}' takes at most {codec.signature.max_batch_size} rows.")
+        raise RequestError(
+            f"One stream of model '{codec.name}' takes at most {codec.signature.max_batch_size} rows."
+        )
     return call

@@ -57,7 +57,9 @@ def _to_integer(array: Array, spec: TensorSpec) -> Array:
         suspects = list(array.flat)
     else:
         flat = array.astype(np.float64).ravel()
-        suspects = [*flat[flat != np.rint(flat)][:1].tolist(), *np.sort(flat)[[0, -1]].tolist()] if flat.size else []
+        suspects = (
+            [*flat[flat != np.rint(flat)][:1].tolist(), *np.sort(flat)[[0, -1]].tolist()] if flat.size else []
+        )
     for value in suspects:
         if not low <= value <= high or value != int(value):
             raise RequestError(

@@ -98,7 +98,9 @@ class Codec:
             return dict(zip(self._inputs, inputs, strict=True))
         if len(inputs) == len(self._required):
             return {spec.name: value for spec, value in zip(self._required, inputs, strict=True)}
-        raise RequestError(f"Got {len(inputs)} inputs. {self._takes()} Pass them in that order, or as a dict.")
+        raise RequestError(
+            f"Got {len(inputs)} inputs. {self._takes()} Pass them in that order, or as a dict."
+        )
 
     def _takes(self) -> str:
         return f"Model '{self.name}' takes {'; '.join(map(str, self.signature.inputs)) or 'no input'}."
@@ -116,7 +118,11 @@ class Codec:
         if one_value_a_row and array.ndim == 0 and fits((1, 1), wanted):
             return array.reshape(1, 1), True
         # Without a label, a missing first axis is a guess when the others could be of any size too.
-        if wanted and fits((1, *shape), wanted) and (spec.labels[0] == BATCH or -1 not in wanted[1:] or wanted[0] == 1):
+        if (
+            wanted
+            and fits((1, *shape), wanted)
+            and (spec.labels[0] == BATCH or -1 not in wanted[1:] or wanted[0] == 1)
+        ):
             return array[None], True
         raise RequestError(f"Input '{spec.name}' has shape {list(shape)}, but the model takes {spec}.")
 
@@ -149,7 +155,9 @@ class Codec:
         return [{name: a[start : start + self._limit] for name, a in tensors.items()} for start in starts]
 
     def _encode_parameters(self, parameters: Mapping[str, Any]) -> Parameters:
-        plain = {key: value.item() if isinstance(value, np.generic) else value for key, value in parameters.items()}
+        plain = {
+            key: value.item() if isinstance(value, np.generic) else value for key, value in parameters.items()
+        }
         if self._takes_json_parameters:
             own = {key: plain.pop(key) for key in list(plain) if key not in _SCHEDULING}
             try:

@@ -75,7 +75,9 @@ class GrpcTransport(_Grpc):
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
         try:
-            return _outputs(self._call(self._stub.ModelInfer, self._request(model, tensors, parameters), deadline))
+            return _outputs(
+                self._call(self._stub.ModelInfer, self._request(model, tensors, parameters), deadline)
+            )
         except grpc.RpcError as error:
             raise self._explain(model, error, deadline) from None
 
@@ -103,7 +105,9 @@ class AsyncGrpcTransport(_Grpc):
     def __init__(self, address: Address, version: str) -> None:
         super().__init__(address, version, grpc.aio)
 
-    async def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
+    async def infer(
+        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
+    ) -> Tensors:
         request = self._request(model, tensors, parameters)
         try:
             return _outputs(await self._call(self._stub.ModelInfer, request, deadline))

@@ -50,7 +50,9 @@ class HttpTransport(_Http):
         try:
             return configs.from_server(json.loads(body))
         except (ValueError, TypeError) as error:
-            raise InferenceError(f"{self._address.url} did not answer as Triton does: {body[:200]!r}") from error
+            raise InferenceError(
+                f"{self._address.url} did not answer as Triton does: {body[:200]!r}"
+            ) from error
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
         body, json_size = write_body(tensors, parameters)
@@ -117,7 +119,9 @@ class AsyncHttpTransport(_Http):
         connector = aiohttp.TCPConnector(ssl=self._tls or True, limit=0)
         self._session = aiohttp.ClientSession(connector=connector, headers=address.headers)
 
-    async def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
+    async def infer(
+        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
+    ) -> Tensors:
         import aiohttp
 
         body, json_size = write_body(tensors, parameters)

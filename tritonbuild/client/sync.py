@@ -32,7 +32,9 @@ class Client(BaseClient):
         codec = self._describe(deadline)
         call = plain_call(codec, inputs, parameters)
         transport = self._transport(self._address)
-        answers = [transport.infer(self.name, tensors, call.parameters, deadline) for tensors in call.requests]
+        answers = [
+            transport.infer(self.name, tensors, call.parameters, deadline) for tensors in call.requests
+        ]
         return codec.decode(call, answers)
 
     def stream(
@@ -48,7 +50,9 @@ class Client(BaseClient):
             yield self.predict(*inputs, parameters=parameters, timeout=timeout)
             return
         call = streamed_call(codec, inputs, parameters)
-        pieces = self._transport(self._stream_address).stream(self.name, call.requests[0], call.parameters, deadline)
+        pieces = self._transport(self._stream_address).stream(
+            self.name, call.requests[0], call.parameters, deadline
+        )
         with contextlib.closing(pieces):
             for piece in pieces:
                 yield codec.decode(call, [piece])

@@ -31,7 +31,9 @@ class Deadline:
         return left
 
     def expired(self) -> InferenceTimeout:
-        return InferenceTimeout(f"No answer came within {self.seconds} s. Pass a larger timeout to wait longer.")
+        return InferenceTimeout(
+            f"No answer came within {self.seconds} s. Pass a larger timeout to wait longer."
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,9 @@ def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path 
     """`certificates` are the CA certificate, the client's certificate and the client's key."""
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        valid = bool(parts.hostname) and parts.port != 0 and parts.scheme in ("http", "https", "grpc", "grpcs")
+        valid = (
+            bool(parts.hostname) and parts.port != 0 and parts.scheme in ("http", "https", "grpc", "grpcs")
+        )
     except ValueError:
         valid = False
     if not valid or "@" in parts.netloc:
@@ -98,7 +102,9 @@ class Transport(Protocol):
 class AsyncTransport(Protocol):
     """Carries requests to one server, from one event loop."""
 
-    async def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors: ...
+    async def infer(
+        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
+    ) -> Tensors: ...
 
     def stream(
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline

@@ -26,17 +26,20 @@ def sha256_file(path: Path) -> str:
 
 
 def read_typed_text(path: Path) -> str:
-    """Read a file that a person wrote, with or without a byte-order mark and with any line ending."""
     try:
-        data = path.read_bytes()
+        return decode_typed_text(path.read_bytes(), str(path))
     except OSError as error:
         raise TritonBuildError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def decode_typed_text(data: bytes, origin: str) -> str:
+    """Decode what a person wrote, with or without a byte-order mark and with any line ending."""
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
         return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise TritonBuildError(f"{path}, line {line}: the text is not UTF-8. Save it as UTF-8.") from error
+        raise TritonBuildError(f"{origin}, line {line}: the text is not UTF-8. Save it as UTF-8.") from error
 
 
 def link_or_copy(source: str | Path, destination: str | Path) -> None:

@@ -93,9 +93,9 @@ def declare(signature: Signature, config: ModelConfig) -> None:
                 tensor.optional = True
             if padded or spec.kind or any(spec.labels[1:] if batched else spec.labels):
                 labels = ",".join(label or "_" for label in spec.labels)
-                config.parameters[f"tritonbuild.{side}.{spec.name}"].string_value = (
-                    f"{spec.kind or ''}[{labels}]"
-                )
+                config.parameters[
+                    f"tritonbuild.{side}.{spec.name}"
+                ].string_value = f"{spec.kind or ''}[{labels}]"
 
 
 def signature_of(config: ModelConfig) -> Signature:

@@ -51,4 +51,6 @@ def _pack(tensors: Tensors) -> dict[str, Any]:
 
 
 def _unpack(packed: dict[str, Any]) -> Tensors:
-    return {name: from_bytes(base64.b64decode(t["base64"]), t["dtype"], t["shape"]) for name, t in packed.items()}
+    return {
+        name: from_bytes(base64.b64decode(t["base64"]), t["dtype"], t["shape"]) for name, t in packed.items()
+    }

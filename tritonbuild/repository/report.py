@@ -15,7 +15,7 @@ class Check:
 
 @dataclass(frozen=True)
 class OutputParity:
-    """The largest difference from the source seen in one output, and the tolerance that applied."""
+    """The largest difference from the source in one output on the examples, and its tolerance there."""
 
     name: str
     max_error: float
@@ -47,7 +47,10 @@ class Report:
         rows = [("source", self.source), ("exporter", self.exporter), ("artifact", self.artifact)]
         rows += [(check.name, f"{check.status}: {check.detail}") for check in self.checks]
         rows += [
-            ("output", f"{o.name}: largest error {o.max_error:.2g} (rtol {o.rtol:.2g}, atol {o.atol:.2g})")
+            (
+                "output",
+                f"{o.name}: off by at most {o.max_error:.2g} on the examples (rtol {o.rtol:.2g}, atol {o.atol:.2g})",
+            )
             for o in self.outputs
         ]
         rows += [("batching", self.batching), *(("note", note) for note in self.notes)]

@@ -45,7 +45,9 @@ def load_facts() -> dict[str, Any]:
         try:
             _merge(facts, json.loads(read_typed_text(Path(override))))
         except (ValueError, AttributeError) as error:
-            raise TritonBuildError(f"{override} (TRITONBUILD_IMAGES) is not a JSON object: {error}") from error
+            raise TritonBuildError(
+                f"{override} (TRITONBUILD_IMAGES) is not a JSON object: {error}"
+            ) from error
     return facts
 
 

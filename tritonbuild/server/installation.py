@@ -35,7 +35,9 @@ def find_installed(backends: set[str]) -> Installation | None:
         return None
     if chosen:
         if not (program := shutil.which(chosen)):
-            raise ServeError(f"TRITONBUILD_TRITON must be 'embedded' or a tritonserver program, not '{chosen}'.")
+            raise ServeError(
+                f"TRITONBUILD_TRITON must be 'embedded' or a tritonserver program, not '{chosen}'."
+            )
         return _beside(program)
     for candidate in ("tritonserver", "/opt/tritonserver/bin/tritonserver"):
         if (program := shutil.which(candidate)) and (found := _beside(program)).has_backends(backends):
@@ -52,7 +54,9 @@ def assemble_embedded(folder: Path) -> Installation:
     # Copies, because Triton refuses a backend whose file is a link out of the backend's folder.
     no_bytecode = shutil.ignore_patterns("__pycache__")
     shutil.copytree(triton / "backends" / "python", backends / "python", ignore=no_bytecode)
-    shutil.copytree(Path(_backends.__file__).parent / "onnxruntime", backends / "onnxruntime", ignore=no_bytecode)
+    shutil.copytree(
+        Path(_backends.__file__).parent / "onnxruntime", backends / "onnxruntime", ignore=no_bytecode
+    )
     launcher = backends / "python" / _STUB
     launcher.write_text(_launcher(triton / "python_backend_stubs"), encoding="utf-8")
     launcher.chmod(0o755)

@@ -133,7 +133,9 @@ def _describe(program: Path) -> Interpreter | None:
 
 def _from_conda_forge() -> Interpreter:
     def fill(folder: Path) -> None:
-        logger.info("Fetching Python 3.12 from conda-forge for the server, which cannot embed this one (once)")
+        logger.info(
+            "Fetching Python 3.12 from conda-forge for the server, which cannot embed this one (once)"
+        )
         # Later builds of conda-forge's Python keep the shared library in a package of its own.
         create_environment(folder / "env", ["python=3.12.10"])
 

@@ -22,7 +22,9 @@ def wait_until_ready(running: Running, timeout: float, path: str = "/v2/health/r
         fresh = running.logs(len(log))
         log += fresh
         # One model's failure dooms the start, so do not wait for the others to load.
-        if code is not None or (fresh and _LOAD_FAILURE.search(log[-len(fresh) - 100 :].decode(errors="replace"))):
+        if code is not None or (
+            fresh and _LOAD_FAILURE.search(log[-len(fresh) - 100 :].decode(errors="replace"))
+        ):
             time.sleep(0.05)  # For the rest of the entry.
             raise ServeError(_failure(running.logs().decode(errors="replace"), code))
         if answers(running.ports.http, path):

@@ -1,0 +1,1 @@
+"""From a source to a published model: export, prove, stage, swap into place."""

@@ -1,0 +1,116 @@
+"""Writing a model's config from its artifact and the build's options."""
+
+from pathlib import Path
+from typing import Any
+
+from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
+
+from tritonbuild._backends.onnxruntime import onnx_rules
+from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.options import Options
+from tritonbuild.errors import BuildError
+from tritonbuild.repository import config as configs
+from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.dtypes import config_name, to_bytes
+from tritonbuild.repository.signature import Signature, TensorSpec, to_wire
+
+WARMUP_FOLDER = "warmup"
+
+_KINDS = {
+    "auto": ModelInstanceGroup.KIND_AUTO,
+    "cpu": ModelInstanceGroup.KIND_CPU,
+    "gpu": ModelInstanceGroup.KIND_GPU,
+}
+
+
+def generate_config(
+    name: str, artifact: Artifact, options: Options, folder: Path, versions: int
+) -> ModelConfig:
+    """The config for a model with this many versions. Warm-up files go into `folder`."""
+    config = configs.parse("")
+    config.MergeFrom(artifact.config)
+    config.name = name
+    configs.declare(artifact.signature, config)
+    if versions > 1:  # By default Triton would load only the latest.
+        config.version_policy.all.SetInParent()
+    if artifact.signature.max_batch_size:
+        config.dynamic_batching.SetInParent()
+    for group in options.groups:
+        if isinstance(group.device, str):
+            config.instance_group.add(count=group.count, kind=_KINDS[group.device])
+        else:
+            config.instance_group.add(count=group.count, kind=ModelInstanceGroup.KIND_GPU, gpus=group.device)
+    if options.warmup is not False and not options.config.model_warmup:
+        _add_warmup(config, artifact, folder)
+    _merge(config, options.config)
+    return config
+
+
+def check_config(config: ModelConfig, name: str, artifact: Artifact, origin: str) -> None:
+    """Refuse a config that contradicts the model. `origin` says where the change came from."""
+    signature = artifact.signature
+    faults = []
+    if config.name not in ("", name):
+        faults.append(f"it names the model '{config.name}', and the folder is '{name}'")
+    if configs.backend_of(config) != configs.backend_of(artifact.config):
+        faults.append(f"the model needs the backend '{configs.backend_of(artifact.config)}'")
+    if config.default_model_filename and not (artifact.folder / config.default_model_filename).exists():
+        faults.append(f"the model has no file '{config.default_model_filename}'")
+    if config.max_batch_size and not signature.max_batch_size:
+        faults.append(f"it turns batching on, which is {artifact.report.batching}")
+    if config.HasField("dynamic_batching") and not config.max_batch_size:
+        faults.append(f"dynamic_batching needs batching, which is {artifact.report.batching}")
+    if any(size > config.max_batch_size for size in config.dynamic_batching.preferred_batch_size):
+        faults.append(f"a preferred_batch_size is over max_batch_size, {config.max_batch_size}")
+    if not faults:
+        faults += onnx_rules.faults(configs.to_dict(config), _as_graph(signature))
+    if faults:
+        raise BuildError(f"{origin} does not fit the model: {'; '.join(faults)}.")
+
+
+def _as_graph(signature: Signature) -> onnx_rules.Graph:
+    def tensors(specs: tuple[TensorSpec, ...]) -> dict[str, onnx_rules.GraphTensor]:
+        return {spec.name: onnx_rules.GraphTensor(config_name(spec.dtype), spec.shape) for spec in specs}
+
+    return onnx_rules.Graph(tensors(signature.inputs), tensors(signature.outputs), {})
+
+
+def _add_warmup(config: ModelConfig, artifact: Artifact, folder: Path) -> None:
+    """Warm up on a real row. Triton's own zeros and random values are often not valid input."""
+    limit = artifact.signature.max_batch_size
+    example = min(artifact.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
+    warmup = config.model_warmup.add(name="example", batch_size=1)
+    (folder / WARMUP_FOLDER).mkdir(exist_ok=True)
+    for index, spec in enumerate(artifact.signature.inputs):
+        array = to_wire(example.inputs[spec.name], spec, limit)
+        row = array[0] if limit else array
+        entry = warmup.inputs[spec.name]
+        entry.data_type = config_name(spec.dtype)
+        entry.dims.extend(row.shape)
+        entry.input_data_file = f"input_{index}"
+        (folder / WARMUP_FOLDER / entry.input_data_file).write_bytes(to_bytes(row))
+
+
+def _merge(config: ModelConfig, extra: ModelConfig) -> None:
+    """Lay the user's fields over ours. A list replaces ours, but a tensor merges into the one of its name."""
+    for field, value in extra.ListFields():
+        if field.name in ("input", "output"):
+            for tensor in value:
+                _merge_tensor(getattr(config, field.name), tensor)
+        elif field.message_type is None and not hasattr(value, "extend"):
+            setattr(config, field.name, value)
+        else:
+            if hasattr(value, "extend") or field.name == "version_policy":
+                config.ClearField(field.name)
+            getattr(config, field.name).MergeFrom(value)
+            if hasattr(value, "SetInParent"):
+                getattr(config, field.name).SetInParent()
+
+
+def _merge_tensor(tensors: Any, extra: Any) -> None:
+    own = next((tensor for tensor in tensors if tensor.name == extra.name), None) or tensors.add()
+    if extra.dims:
+        own.ClearField("dims")
+    if extra.HasField("reshape"):
+        own.ClearField("reshape")
+    own.MergeFrom(extra)

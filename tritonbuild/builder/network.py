@@ -1,0 +1,191 @@
+"""Building a network as ONNX: try its exporters in turn, and keep the first export that passes the gate."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from tritonbuild.builder import onnx_graph
+from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.axes import Axes
+from tritonbuild.builder.onnx_graph import GraphError, ValueBranchError
+from tritonbuild.builder.onnx_runner import OnnxRunner
+from tritonbuild.builder.options import Options
+from tritonbuild.builder.proof.gate import Gate
+from tritonbuild.builder.proof.parity import check_declared_shapes
+from tritonbuild.builder.proof.probes import Case
+from tritonbuild.builder.sources.base import Export, Exporter, ExportJob, Network
+from tritonbuild.errors import BuildError, ParityError
+from tritonbuild.host.files import human_size, remove_tree
+from tritonbuild.host.imports import versions
+from tritonbuild.repository import config as configs
+from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.report import Report
+from tritonbuild.repository.signature import BATCH, Signature
+from tritonbuild.repository.targets import WIDEST, Target, oldest_release_for, resolve_target
+
+logger = logging.getLogger(__name__)
+
+_FIRST_WITH_BF16 = "26.03"
+
+
+def build_network(network: Network, options: Options, workspace: Path) -> Artifact:
+    logger.info("Running %s on the examples", network.description)
+    gate = Gate(network.run, network.examples, options, network.precision, network.declared)
+    if change := gate.randomness():
+        raise BuildError(
+            f"{network.description} gives different answers to the same input, so no export can be proven: "
+            f"{change}. Look for random numbers, dropout that ignores evaluation mode, or state kept between calls."
+        )
+    failures: list[tuple[str, Exception]] = []
+    for exporter, axes in _attempts(network, gate, options, failures):
+        remove_tree(workspace)
+        try:
+            artifact = _attempt(network, exporter, axes, gate, options, workspace)
+        except (GraphError, ParityError) as error:
+            logger.debug("The %s export is not usable: %s", exporter.name, error)
+            failures.append((exporter.name, error))
+            continue
+        if any(isinstance(error, ValueBranchError) for _, error in failures):
+            logger.warning(
+                "%s branches on values, and the export keeps one path. See its report.", network.description
+            )
+        notes = [f"{name} export not used: {error}" for name, error in _distinct(failures)]
+        if axes != gate.axes:
+            notes.append("the batch size is fixed, since no export was right at other sizes")
+        return replace(artifact, report=replace(artifact.report, notes=(*notes, *artifact.report.notes)))
+    raise _failure(network, failures)
+
+
+def _attempts(
+    network: Network, gate: Gate, options: Options, failures: list[tuple[str, Exception]]
+) -> Iterator[tuple[Exporter, Axes]]:
+    """The exports worth trying, given the `failures` so far."""
+    exporters = network.exporters(options.target.max_opset if options.target else None)
+    for exporter in exporters:
+        # A later opset brings more operators. It does not mend a wrong answer.
+        if exporter.opset == exporters[0].opset or not any(isinstance(e, ParityError) for _, e in failures):
+            yield exporter, gate.axes
+    # One batch size mends a loop over rows. It would only hide a frozen branch from the probes.
+    branches = any(isinstance(error, ValueBranchError) for _, error in failures)
+    if network.declared is None and not branches and not options.max_batch_size and gate.has_one_batch_size():
+        yield from ((e, gate.axes.without_batch()) for e in exporters if e.opset == exporters[0].opset)
+
+
+def _attempt(
+    network: Network, exporter: Exporter, axes: Axes, gate: Gate, options: Options, workspace: Path
+) -> Artifact:
+    scratch, folder = workspace / "scratch", workspace / "version"
+    scratch.mkdir(parents=True)
+    folder.mkdir()
+    logger.info(
+        "Writing the ONNX graph" if exporter.name.startswith("none") else f"Exporting with {exporter.name}"
+    )
+    export = exporter.export(ExportJob(_sample(gate, axes), axes, list(gate.examples[0].outputs), scratch))
+    requires = _fit_versions(export, options.target)
+    logger.info("Comparing the export with the source")
+    gate.prober.suspect(export.suspects, values=bool(export.frozen_at))
+    probes = gate.probes(axes)
+    cases = [*gate.examples, *probes]
+    runner = _save(export, cases, axes, folder)
+    try:
+        verdict = gate.prove(runner, axes, probes)
+    except ParityError as error:
+        where = f" (it froze a Python value at {'; '.join(export.frozen_at)})" if export.frozen_at else ""
+        raise ParityError(f"{error}{where}") from error
+    logger.info("Checking that rows are independent")
+    batching = gate.batching(runner, axes, probes)
+    leading = (BATCH,) if batching.max_batch_size else (None,)
+    signature = Signature(
+        tuple(replace(spec, labels=axes.stated_labels(spec.name)) for spec in runner.inputs),
+        tuple(
+            replace(spec, labels=(*leading, *spec.labels[1:])[: len(spec.shape)]) for spec in runner.outputs
+        ),
+        batching.max_batch_size,
+    )
+    check_declared_shapes(signature, cases)
+    size = human_size(sum(file.stat().st_size for file in folder.iterdir()))
+    since = _oldest_release(requires, signature, options.target)
+    report = Report(
+        network.description,
+        exporter.name,
+        f"ONNX, IR {requires['onnx_ir']}, opset {requires['onnx_opset']}, {size}; for Triton {since}",
+        batching.reason,
+        (verdict.parity,),
+        verdict.outputs,
+        (*network.notes, *export.notes, *verdict.notes),
+    )
+    tools = {**network.tools, **versions("onnx", "onnxruntime", "onnxruntime-gpu")}
+    config = configs.parse('backend: "onnxruntime"')
+    return Artifact(folder, signature, config, report, gate.examples, gate.judge, tools, requires)
+
+
+def _sample(gate: Gate, axes: Axes) -> Tensors:
+    """The input to export with. Exporters take an axis of size 1 for a constant, so avoid those."""
+
+    def has_no_ones(case: Case) -> bool:
+        return all(axes.size(case.inputs, label) > 1 for label in axes.names)
+
+    largest = max(gate.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
+    if has_no_ones(largest):
+        return largest.inputs
+    for size in (2, 4):
+        sample = axes.resize(
+            largest.inputs, {n: size for n in axes.names if axes.size(largest.inputs, n) == 1}
+        )
+        if gate.accepts(sample):
+            return sample
+    return next(filter(has_no_ones, gate.probes(axes)), largest).inputs
+
+
+def _fit_versions(export: Export, target: Target | None) -> dict[str, int]:
+    onnx_graph.lower_ir_version(export.model, (target or resolve_target(WIDEST)).max_ir)
+    ir_version, opset = export.model.ir_version, onnx_graph.opset_of(export.model)
+    if target is not None and (opset > target.max_opset or ir_version > target.max_ir):
+        raise GraphError(
+            f"it needs opset {opset} and IR {ir_version}, and release {target.release} reads up to opset "
+            f"{target.max_opset} and IR {target.max_ir}"
+        )
+    return {"onnx_ir": ir_version, "onnx_opset": opset}
+
+
+def _save(export: Export, cases: list[Case], axes: Axes, folder: Path) -> OnnxRunner:
+    batches = [axes.size(case.inputs, BATCH) for case in cases] if BATCH in axes.names else None
+    onnx_graph.declare_outputs(export.model, [case.outputs for case in cases], batches)
+    path = onnx_graph.save(export.model, folder)
+    runner = OnnxRunner(path)
+    inferred = {spec.name: spec.shape for spec in runner.outputs}
+    if inferred != onnx_graph.output_shapes(export.model):
+        onnx_graph.pin_output_shapes(path, inferred)
+        runner = OnnxRunner(path)  # The gate runs the very bytes that ship.
+    return runner
+
+
+def _oldest_release(requires: dict[str, int], signature: Signature, target: Target | None) -> str:
+    release = oldest_release_for(requires["onnx_ir"], requires["onnx_opset"])
+    for spec in (*signature.inputs, *signature.outputs):
+        if spec.dtype == "BF16":
+            if target is not None and target.release < _FIRST_WITH_BF16:
+                raise BuildError(
+                    f"'{spec.name}' is BF16, which Triton's ONNX backend carries from release {_FIRST_WITH_BF16} "
+                    f"on, and the target is {target.release}. Cast it to float32 in the model, or raise the target."
+                )
+            release = release and max(release, _FIRST_WITH_BF16)
+    return f"{release} and later" if release else "releases later than any that tritonbuild knows"
+
+
+def _distinct(failures: list[tuple[str, Exception]]) -> list[tuple[str, Exception]]:
+    """Each exporter's first failure. The later ones come from fallbacks that nobody asked for."""
+    return list({name: (name, error) for name, error in reversed(failures)}.values())[::-1]
+
+
+def _failure(network: Network, failures: list[tuple[str, Exception]]) -> BuildError:
+    reasons = "".join(
+        f"\n  {name}: {error}." for name, error in sorted(_distinct(failures), key=lambda f: f[0])
+    )
+    if any(isinstance(error, ParityError) for _, error in failures):
+        return ParityError(
+            f"No export of {network.description} gives its answers.{reasons}\n{network.advice} If the input cannot "
+            "hold such values, say what it can with `ranges`; if the error is acceptable, set `tolerance`."
+        )
+    return BuildError(f"{network.description} cannot be exported to ONNX.{reasons}\n{network.advice}")

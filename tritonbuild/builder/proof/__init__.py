@@ -1,0 +1,1 @@
+"""The parity gate: evidence that a built model gives the answers of its source."""

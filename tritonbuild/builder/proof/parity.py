@@ -1,0 +1,96 @@
+"""Comparing a built model with its source, case by case."""
+
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from tritonbuild.builder.proof.compare import Comparer, Difference
+from tritonbuild.builder.proof.probes import Case, Run
+from tritonbuild.errors import ParityError
+from tritonbuild.repository.dtypes import Tensors, is_float
+from tritonbuild.repository.report import OutputParity
+from tritonbuild.repository.signature import Signature
+
+_NUDGES = 3
+_NUDGE_STEPS = 4  # Units in the last place.
+_MARGIN = 10
+
+
+class Judge:
+    """Tells a wrong answer from rounding.
+
+    Some models magnify rounding: a sine of a large number, a softmax of large logits, a value cut to an
+    integer. Under default tolerances a difference is therefore excused when the source's own answer moves
+    about as much once its inputs are nudged by a few units in the last place.
+    """
+
+    def __init__(self, comparer: Comparer, source: Run) -> None:
+        self.comparer = comparer
+        self._source = source
+        self.excused: set[str] = set()
+
+    def mismatch(self, case: Case, actual: Tensors, source: Run | None = None) -> Difference | None:
+        """The first output of `actual` that is not the case's answer."""
+        for difference in self.comparer.differences(case.outputs, actual):
+            if difference.outside:
+                if not self._is_rounding(case, difference, source or self._source):
+                    return difference
+                self.excused.add(case.about)
+        return None
+
+    def _is_rounding(self, case: Case, difference: Difference, source: Run) -> bool:
+        name = difference.output
+        floats = [key for key, array in case.inputs.items() if is_float(array)]
+        if not floats or not self.comparer.is_default(name) or not np.isfinite(difference.largest):
+            return False
+        rng = np.random.default_rng(0)
+        try:
+            unmoved = source(case.inputs)[name]
+            for _ in range(_NUDGES):
+                nudged = dict(case.inputs)
+                for key in floats:
+                    array = nudged[key]
+                    step = _NUDGE_STEPS * float(ml_dtypes.finfo(array.dtype).eps)
+                    moved = array.astype(np.float64) * (1 + step * rng.choice((-1, 1), array.shape))
+                    nudged[key] = np.asarray(moved).astype(array.dtype)
+                answer = source(nudged)[name]
+                drift = self.comparer.difference(name, unmoved, answer).largest
+                changed = int(np.sum(answer != unmoved))
+                if difference.largest <= _MARGIN * drift < np.inf and difference.outside <= _MARGIN * changed:
+                    return True
+        except Exception:  # The source takes only the exact values, so it shows no such leeway.
+            return False
+        return False
+
+
+def prove_parity(
+    run: Run, examples: Sequence[Case], probes: Sequence[Case], judge: Judge
+) -> tuple[OutputParity, ...]:
+    """Raise `ParityError` unless `run` gives each case's answer."""
+    largest = dict.fromkeys(examples[0].outputs, 0.0)
+    for index, case in enumerate([*examples, *probes]):
+        try:
+            actual = run(case.inputs)
+        except Exception as error:
+            raise ParityError(f"it fails on {case}, which the source answers: {error}") from error
+        if mismatch := judge.mismatch(case, actual):
+            raise ParityError(f"on {case}, {mismatch.detail}")
+        if index < len(examples):
+            for difference in judge.comparer.differences(case.outputs, actual):
+                largest[difference.output] = max(largest[difference.output], difference.largest)
+    return tuple(
+        OutputParity(
+            name,
+            *(float(f"{x:.2g}") for x in (error, *judge.comparer.bounds(name, examples[0].outputs[name]))),
+        )
+        for name, error in largest.items()
+    )
+
+
+def check_declared_shapes(signature: Signature, cases: Sequence[Case]) -> None:
+    """Triton refuses an answer whose shape the config does not allow."""
+    for case in cases:
+        for spec in signature.outputs:
+            if not spec.fits(shape := case.outputs[spec.name].shape):
+                raise ParityError(f"it declares {spec}, but on {case} the source gives shape {list(shape)}")

@@ -1,0 +1,67 @@
+"""What the builder needs from a network, whichever framework it comes from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+
+from tritonbuild.builder.axes import Axes
+from tritonbuild.builder.proof.probes import Run
+from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.signature import TensorSpec
+
+
+@dataclass(frozen=True)
+class ExportJob:
+    """What to export: a graph that takes inputs like `sample`, with these dynamic axes."""
+
+    sample: Tensors
+    axes: Axes
+    outputs: Sequence[str]
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Export:
+    """A graph with its inputs and outputs named.
+
+    Attributes:
+        suspects: By axis label, sizes outside the range that the exporter assumed.
+        frozen_at: Lines of the source where the exporter took a tensor's value for a constant.
+    """
+
+    model: ir.Model
+    notes: Sequence[str] = ()
+    suspects: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    frozen_at: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Exporter:
+    name: str
+    export: Callable[[ExportJob], Export]
+    opset: int | None = None
+
+
+@dataclass(frozen=True)
+class Network:
+    """A source that can become ONNX.
+
+    Attributes:
+        run: The source itself, which gives the expected answers.
+        exporters: Given the highest opset allowed (None for any), the ways to export it, best first.
+        precision: The coarsest float type that it computes in.
+        declared: Its inputs, where it fixes their shapes itself.
+        advice: What a user can change in the source when no export is right.
+    """
+
+    description: str
+    examples: list[Tensors]
+    run: Run
+    exporters: Callable[[int | None], Sequence[Exporter]]
+    precision: str
+    tools: dict[str, str]
+    advice: str
+    declared: Sequence[TensorSpec] | None = None
+    notes: Sequence[str] = ()

@@ -1,0 +1,134 @@
+"""An ONNX file as a source."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from tritonbuild.builder.calls import match_calls
+from tritonbuild.builder.onnx_graph import GraphError, opset_of
+from tritonbuild.builder.onnx_runner import OnnxRunner
+from tritonbuild.builder.proof.compare import coarsest
+from tritonbuild.builder.sources.base import Export, Exporter, Network
+from tritonbuild.errors import BuildError
+from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES, Tensors
+from tritonbuild.repository.signature import TensorSpec
+from tritonbuild.repository.targets import WIDEST, resolve_target
+
+_WEIGHT_TYPES = {ir.DataType.FLOAT: "FP32", ir.DataType.FLOAT16: "FP16", ir.DataType.BFLOAT16: "BF16"}
+
+
+def open_onnx(path: Path, examples: Any) -> Network:
+    model = _load(path)
+    try:
+        runner = OnnxRunner(path)
+    except GraphError as error:
+        hint = " A scikit-learn classifier needs zipmap=False." if "seq(map" in str(error) else ""
+        raise BuildError(f"{path} cannot be served: {error}.{hint}") from error
+    for value in model.graph.inputs:
+        if value.shape is None and not value.is_initializer():
+            raise BuildError(f"Input '{value.name}' of {path} declares no shape. Export it with one.")
+    calls = match_calls(examples, runner.inputs)
+    notes = [] if calls else ["no examples were given, so the proof rests on made-up inputs"]
+    weights = [
+        value.const_value for value in model.graph.initializers.values() if value.const_value is not None
+    ]
+    precision = coarsest(_WEIGHT_TYPES.get(tensor.dtype) for tensor in weights if tensor.size > 1)
+    opset = opset_of(model)
+
+    def exporters(limit: int | None) -> Sequence[Exporter]:
+        wanted = limit or resolve_target(WIDEST).max_opset
+        as_it_is = Exporter("none", lambda job: Export(_load(path)))
+        lowered = Exporter(f"none; lowered from opset {opset}", lambda job: Export(_load(path, wanted)))
+        return [as_it_is] if opset <= wanted else [lowered] if limit else [lowered, as_it_is]
+
+    advice = "Export the model again with a lower opset, or choose a later target."
+    calls = calls or [_made_up_example(runner, path)]
+    return Network(path.name, calls, runner, exporters, precision, {}, advice, runner.inputs, notes)
+
+
+def _load(path: Path, opset: int | None = None) -> ir.Model:
+    """Read the graph, lowered to `opset` if one is given. Weights in other files stay there."""
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except Exception as error:  # protobuf's DecodeError, mostly.
+        with path.open("rb") as stream:
+            pointer = stream.read(40).startswith(b"version https://git-lfs")
+        cause = "it is a Git LFS pointer; run `git lfs pull`" if pointer else error
+        raise BuildError(f"{path} is not an ONNX model: {cause}.") from error
+    if not proto.graph.output:
+        raise BuildError(f"{path} is not an ONNX model: it holds no graph with outputs.")
+    if opset is not None:
+        proto = _lowered(proto, opset)
+    model = ir.from_proto(proto)
+    _locate_weights(model, path)
+    return passes.RemoveUnusedOpsetsPass()(model).model
+
+
+def _lowered(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    with contextlib.suppress(Exception):
+        return onnx.version_converter.convert_version(proto, opset)
+    # The converter lacks most steps down, though most operators only gained element types on the way up.
+    # Loading and the parity gate show whether that holds for this graph.
+    for entry in (*proto.opset_import, *(entry for f in proto.functions for entry in f.opset_import)):
+        if entry.domain in ("", "ai.onnx"):
+            entry.version = min(entry.version, opset)
+    return proto
+
+
+def _locate_weights(model: ir.Model, path: Path) -> None:
+    """Point external weights at their real files, which must lie beside the model or beside its link's target.
+
+    The second is how the Hugging Face cache stores a model.
+    """
+    attributes = [a for node in model.graph.all_nodes() for a in node.attributes.values()]
+    if any(isinstance(attribute.value, ir.ExternalTensor) for attribute in attributes):
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    homes = (path.parent.resolve(), path.resolve().parent)
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if isinstance(tensor := value.const_value, ir.ExternalTensor):
+                file = (path.parent / tensor.location).resolve()
+                if not any(file.is_relative_to(home) for home in homes) or not file.is_file():
+                    raise BuildError(
+                        f"{path} keeps its weights in '{tensor.location}', which is not a file in its folder. "
+                        "Put that file beside it."
+                    )
+                value.const_value = ir.ExternalTensor(
+                    file, tensor.offset, tensor.length, tensor.dtype, shape=tensor.shape, name=str(value.name)
+                )
+
+
+def _made_up_example(runner: OnnxRunner, path: Path) -> Tensors:
+    """An input that the graph runs on. Convolutions need their dynamic axes to be large enough."""
+    failure = None
+    for length in (8, 64, 224):
+        rng = np.random.default_rng(0)
+        example = {spec.name: _made_up(spec, length, rng) for spec in runner.inputs}
+        try:
+            runner(example)
+        except Exception as error:
+            failure = error
+        else:
+            return example
+    raise BuildError(f"{path} does not run on made-up inputs, so give it examples. It says: {failure}")
+
+
+def _made_up(spec: TensorSpec, length: int, rng: np.random.Generator) -> Any:
+    if spec.shape[:1] == (-1,):
+        spec = replace(spec, shape=(2, *spec.shape[1:]))
+    shape = [length if size == -1 else size for size in spec.shape]
+    if spec.dtype == "BYTES":
+        return np.asarray(
+            np.array([b"one", b"Two words", b"3"], dtype=object)[rng.integers(3, size=shape)], object
+        )
+    if "mask" in spec.name.lower() or not shape:
+        return np.ones(shape, NUMPY_TYPES[spec.dtype])
+    values = rng.random(shape) if spec.dtype in FLOATS else rng.integers(2, size=shape)
+    return values.astype(NUMPY_TYPES[spec.dtype])

@@ -1,0 +1,42 @@
+"""The command line. Each command is a thin call of the API, which it imports only when it runs."""
+
+import sys
+
+import typer
+
+from tritonbuild import __version__
+from tritonbuild.cli import building, calling, inspecting, serving
+from tritonbuild.cli.output import is_verbose, set_verbose, stderr
+from tritonbuild.errors import TritonBuildError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (building.build, serving.serve, calling.predict, inspecting.inspect, inspecting.doctor):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tritonbuild {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+    verbose: bool = typer.Option(False, "--verbose", "-v", callback=set_verbose, help="Show everything."),
+) -> None:
+    """Turn a model into a Triton repository that is proven to load and to give the model's own answers."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="tritonbuild")
+    except TritonBuildError as error:
+        if is_verbose():
+            raise
+        stderr(f"error: {error}")
+        sys.exit(1)

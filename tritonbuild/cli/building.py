@@ -1,0 +1,143 @@
+"""The `build` command, and the options that `serve` shares with it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tritonbuild as tb
+from tritonbuild.cli.inspecting import describe_model, model_as_json
+from tritonbuild.cli.output import Json, Verbose, print_json, progress
+
+Examples = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--examples",
+        "--example",
+        "-e",
+        metavar="FILE",
+        help="An example call: a .json, .npy or .npz file, JSON itself, or file.py:object. Repeatable.",
+    ),
+]
+Dynamic = Annotated[
+    list[str] | None,
+    typer.Option(metavar="INPUT:AXIS[=LABEL]", help="A further dynamic axis, as in ids:1=seq. Repeatable."),
+]
+Instances = Annotated[int | None, typer.Option(min=1, help="How many copies of the model to run.")]
+MaxBatchSize = Annotated[
+    int | None, typer.Option(min=0, help="0 never batches. By default, batch if rows are proven independent.")
+]
+
+
+def build(
+    source: Annotated[str, typer.Argument(help="A .onnx or .pt2 file, or file.py:object.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The model repository.")],
+    name: Annotated[str, typer.Option(help="The model's name.")] = "model",
+    version: Annotated[int | None, typer.Option(min=1, help="By default the latest is replaced.")] = None,
+    examples: Examples = None,
+    dynamic: Dynamic = None,
+    format: Annotated[str | None, typer.Option(help="onnx.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, gpu, or GPU ids such as 0,1.")] = "auto",
+    instances: Instances = None,
+    max_batch_size: MaxBatchSize = None,
+    target: Annotated[str | None, typer.Option(help="A Triton release, such as 25.09, or an image.")] = None,
+    config: Annotated[
+        str | None, typer.Option(help="Further config fields: pbtxt text, or a file of it.")
+    ] = None,
+    rtol: Annotated[float | None, typer.Option(min=0, help="The parity gate's relative tolerance.")] = None,
+    atol: Annotated[float | None, typer.Option(min=0, help="The parity gate's absolute tolerance.")] = None,
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--range", metavar="INPUT=LOW,HIGH", help="The values that an input can hold. Repeatable."
+        ),
+    ] = None,
+    warmup: Annotated[
+        bool | None, typer.Option(help="Run an example before the model is reported ready.")
+    ] = None,
+    load_check: Annotated[bool, typer.Option(help="Load the model in the embedded Triton.")] = True,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Discard edits made to config.pbtxt.")
+    ] = False,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Add a model to a Triton repository, and prove it."""
+    options: dict[str, Any] = {
+        "dynamic": parse_dynamic(dynamic),
+        "device": _parse_device(device),
+        "ranges": _parse_ranges(ranges),
+    }
+    with progress():
+        from tritonbuild.cli.values import read_examples
+
+        repository = tb.build(
+            source,
+            output,
+            name=name,
+            version=version,
+            examples=read_examples(examples or []),
+            format=format,
+            instances=instances,
+            max_batch_size=max_batch_size,
+            target=target,
+            config=_read_config(config),
+            tolerance=None if rtol is None and atol is None else tb.Tolerance(rtol, atol),
+            warmup=warmup,
+            load_check=load_check,
+            overwrite=overwrite,
+            **options,
+        )
+    if json:
+        print_json({"path": str(repository.path), **model_as_json(repository, name, version)})
+    else:
+        print(describe_model(repository, name, version))
+
+
+def parse_dynamic(entries: list[str] | None) -> dict[str, dict[int, str]]:
+    dynamic: dict[str, dict[int, str]] = {}
+    for number, entry in enumerate(entries or []):
+        if not (match := re.fullmatch(r"(.+):(-?\d+)(?:=(\w+))?", entry)):
+            raise typer.BadParameter(
+                f"expected INPUT:AXIS or INPUT:AXIS=LABEL, got '{entry}'", param_hint="--dynamic"
+            )
+        dynamic.setdefault(match[1], {})[int(match[2])] = match[3] or f"size{number}"
+    return dynamic
+
+
+def split_pairs(entries: list[str] | None, separator: str, option: str) -> dict[str, str]:
+    pairs = {}
+    for entry in entries or []:
+        key, found, value = entry.partition(separator)
+        if not found or not key.strip():
+            raise typer.BadParameter(f"expected NAME{separator}VALUE", param_hint=option)
+        pairs[key.strip()] = value.strip()
+    return pairs
+
+
+def _parse_device(text: str) -> str | list[int]:
+    if re.fullmatch(r"\d+(,\d+)*", text):
+        return [int(gpu) for gpu in text.split(",")]
+    if text not in ("auto", "cpu", "gpu"):
+        raise typer.BadParameter(
+            f"expected auto, cpu, gpu or ids such as 0,1, got '{text}'", param_hint="--device"
+        )
+    return text
+
+
+def _parse_ranges(entries: list[str] | None) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    for name, text in split_pairs(entries, "=", "--range").items():
+        try:
+            low, high = map(float, text.split(","))
+        except ValueError:
+            raise typer.BadParameter(f"expected LOW,HIGH, got '{text}'", param_hint="--range") from None
+        ranges[name] = (low, high)
+    return ranges
+
+
+def _read_config(argument: str | None) -> str | None:
+    from tritonbuild.host.files import read_typed_text
+
+    return argument if argument is None or re.search(r"[:{]", argument) else read_typed_text(Path(argument))

@@ -1,0 +1,76 @@
+"""Results go to standard output. Progress, warnings and errors go to standard error."""
+
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+import typer
+
+_logger = logging.getLogger("tritonbuild")
+
+
+def set_verbose(verbose: bool) -> bool:
+    if verbose:
+        _logger.setLevel(logging.DEBUG)
+    return verbose
+
+
+def is_verbose() -> bool:
+    return _logger.level == logging.DEBUG
+
+
+Verbose = Annotated[
+    bool,
+    typer.Option("--verbose", "-v", callback=set_verbose, help="Show the tools' own output and tracebacks."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def stderr(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False), flush=True)
+
+
+class _Progress(logging.Handler):
+    def __init__(self, step: Callable[[str], object], line: Callable[[str], object]) -> None:
+        super().__init__()
+        self._step, self._line = step, line
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            self._line(f"warning: {record.getMessage()}")
+        elif not hasattr(record, "result"):  # A command prints its own result.
+            self._step(self.format(record))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[None]:
+    """Show the library's log as progress. Whatever a model prints meanwhile is kept out of the results."""
+    stream = sys.stderr
+
+    def line(text: str) -> None:
+        print(text, file=stream, flush=True)
+
+    with contextlib.ExitStack() as stack:
+        handler = _Progress(line, line)
+        if stream.isatty() and not is_verbose():
+            from rich.console import Console
+            from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+            columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+            display = stack.enter_context(Progress(*columns, console=Console(file=stream), transient=True))
+            task = display.add_task("Starting")
+            handler = _Progress(lambda text: display.update(task, description=text), display.console.out)
+        if not is_verbose():
+            _logger.setLevel(logging.INFO)
+        _logger.addHandler(handler)
+        _logger.propagate = False
+        stack.callback(_logger.removeHandler, handler)
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        yield

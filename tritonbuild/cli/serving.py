@@ -1,0 +1,103 @@
+"""The `serve` command."""
+
+import contextlib
+import signal
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import tritonbuild as tb
+from tritonbuild.cli.building import Dynamic, Examples, Instances, MaxBatchSize, parse_dynamic, split_pairs
+from tritonbuild.cli.inspecting import describe_model
+from tritonbuild.cli.output import Json, Verbose, print_json, progress, stderr
+
+Port = Annotated[int, typer.Option(min=0, max=65535, show_default=False, help="By default, a free one.")]
+
+
+def serve(
+    what: Annotated[
+        str, typer.Argument(metavar="DIR|SOURCE", help="A repository, or a source to build first.")
+    ],
+    name: Annotated[str | None, typer.Option(help="Serve only this model. For a source, its name.")] = None,
+    device: Annotated[Literal["auto", "cpu"], typer.Option(help="cpu overrides the configs' GPUs.")] = "auto",
+    http_port: Annotated[
+        int,
+        typer.Option(
+            "--http-port", "--port", min=0, max=65535, show_default=False, help="By default, a free one."
+        ),
+    ] = 0,
+    grpc_port: Port = 0,
+    metrics_port: Port = 0,
+    setenv: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="An environment variable for the server. Repeatable."),
+    ] = None,
+    arg: Annotated[
+        list[str] | None, typer.Option(help="A tritonserver flag, as in --arg=--log-verbose=1.")
+    ] = None,
+    timeout: Annotated[float, typer.Option(min=0, help="The seconds that loading may take.")] = 600,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Keep what is built here.")
+    ] = None,
+    examples: Examples = None,
+    dynamic: Dynamic = None,
+    instances: Instances = None,
+    max_batch_size: MaxBatchSize = None,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Serve a repository with Triton until Ctrl-C."""
+    building: dict[str, Any] = {
+        "dynamic": parse_dynamic(dynamic),
+        "instances": instances,
+        "max_batch_size": max_batch_size,
+    }
+    is_repository = Path(what).is_dir()
+    if is_repository and (output or examples or dynamic or instances or max_batch_size is not None):
+        raise typer.BadParameter(f"{what} is already a repository, so build options do not apply")
+    env = split_pairs(setenv, "=", "--setenv")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        with progress():
+            repository: str | tb.Repository = what
+            if not is_repository:
+                from tritonbuild.cli.values import read_examples
+
+                name = name or "model"
+                path = output or Path(stack.enter_context(tempfile.TemporaryDirectory()), "models")
+                repository = tb.build(
+                    what, path, name=name, examples=read_examples(examples or []), **building
+                )
+                stderr(describe_model(repository, name))
+            server = stack.enter_context(
+                tb.serve(
+                    repository,
+                    models=[name] if name else None,
+                    device=device,
+                    http_port=http_port,
+                    grpc_port=grpc_port,
+                    metrics_port=metrics_port,
+                    env=env,
+                    args=arg or (),
+                    timeout=timeout,
+                )
+            )
+        with contextlib.suppress(KeyboardInterrupt):
+            announce(server, json)
+            stderr("Press Ctrl-C to stop.")
+            server.wait()
+        if verbose:
+            stderr(server.logs())
+
+
+def announce(server: "tb.Server", json: bool) -> None:
+    facts = {"url": server.url, "grpc_url": server.grpc_url, "metrics_url": server.metrics_url}
+    if json:
+        print_json({**facts, "models": server.models})
+    else:
+        rows = zip(
+            ("HTTP", "gRPC", "metrics", "models"), (*facts.values(), ", ".join(server.models)), strict=True
+        )
+        print("\n".join(f"{label:<8} {value}" for label, value in rows), flush=True)

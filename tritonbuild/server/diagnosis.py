@@ -1,0 +1,85 @@
+"""What this machine can do, found without downloading or starting anything."""
+
+import os
+import platform
+import shutil
+import sys
+from dataclasses import dataclass
+from typing import Literal
+
+from tritonbuild import __version__
+from tritonbuild.host.cache import cache_root
+from tritonbuild.host.files import human_size
+from tritonbuild.host.gpus import find_gpus
+from tritonbuild.host.imports import versions
+from tritonbuild.repository.targets import EMBEDDED
+from tritonbuild.server.installation import find_installed
+from tritonbuild.server.interpreter import NUMPY, host_interpreter
+from tritonbuild.server.wheel import is_fetched, unsupported_reason
+
+_EXTRAS = {"torch": ("torch", "onnxscript"), "huggingface": ("transformers",)}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An "absent" thing is optional. A "problem" stops the main job."""
+
+    name: str
+    status: Literal["ok", "absent", "problem"]
+    detail: str
+
+
+def diagnose() -> list[Finding]:
+    here = f"{__version__}, Python {platform.python_version()}, {platform.system()} on {platform.machine()}"
+    findings = [
+        Finding("tritonbuild", "ok", here),
+        Finding(
+            "libraries",
+            "ok",
+            _listed(versions("numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "tritonclient")),
+        ),
+    ]
+    for extra, needed in _EXTRAS.items():
+        found = versions(*needed)
+        if len(found) == len(needed):
+            findings.append(Finding(extra, "ok", _listed(found)))
+        else:
+            findings.append(Finding(extra, "absent", f"install tritonbuild with its '{extra}' extra"))
+    gpus = [f"{gpu.index}: {gpu.name}, driver {gpu.driver}" for gpu in find_gpus()]
+    return [
+        *findings,
+        *_server(),
+        Finding("GPUs", "ok" if gpus else "absent", "; ".join(gpus) or "nvidia-smi reports none"),
+        _cache(),
+    ]
+
+
+def _server() -> list[Finding]:
+    if sys.platform == "linux" and (installed := find_installed({"onnxruntime"})):
+        return [Finding("Triton", "ok", f"installed at {installed.binary}")]
+    if reason := unsupported_reason():
+        return [Finding("Triton", "problem", reason)]
+    state = "in the cache" if is_fetched() else "to be fetched on first use (55 MB)"
+    python = (
+        f"this one, with NumPy {NUMPY} in front"
+        if host_interpreter()
+        else "one of its own, since it cannot embed this one"
+    )
+    return [
+        Finding("Triton", "ok", f"embedded, release {EMBEDDED}, {state}"),
+        Finding("server's Python", "ok", python),
+    ]
+
+
+def _cache() -> Finding:
+    root = cache_root()
+    existing = next(folder for folder in (root, *root.parents) if folder.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)) and not is_fetched():
+        return Finding(
+            "cache", "problem", f"{root} is not writable; set TRITONBUILD_CACHE to a folder that is"
+        )
+    return Finding("cache", "ok", f"{root}, {human_size(shutil.disk_usage(existing).free)} free")
+
+
+def _listed(found: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in found.items())

@@ -85,8 +85,6 @@ def session_options(config: dict[str, Any]) -> Any:
     options.graph_optimization_level = getattr(
         ort.GraphOptimizationLevel, _LEVELS.get(level, "ORT_ENABLE_ALL")
     )
-    # Idle threads would otherwise spin on the cores that Triton needs to send the answer.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     for key, value in parameters.items():
         if key.startswith("session."):
             options.add_session_config_entry(key, value)

@@ -31,16 +31,15 @@ def keep_edits(path: Path, previous: str | None, generated: ModelConfig) -> Merg
         edited = configs.read(path)
     except TritonBuildError as error:
         raise BuildError(f"{error} Mend it, {DISCARD}.") from error
-    base = configs.parse(previous)
+    before, after = configs.to_dict(configs.parse(previous)), configs.to_dict(edited)
     conflicts: list[str] = []
-    fields = _merge(*map(configs.to_dict, (base, edited, generated)), "", conflicts)
+    fields = _merge(before, after, configs.to_dict(generated), "", conflicts)
     if conflicts:
         raise BuildError(
             f"{path} has been edited, and this build changes the same fields: {', '.join(conflicts)}. "
             f"Undo those edits or make the arguments agree with them, {DISCARD}."
         )
     merged = configs.from_dict(fields, str(path))
-    before, after = configs.to_dict(base), configs.to_dict(edited)
     changed = ", ".join(key for key in {**before, **after} if before.get(key) != after.get(key))
     note = f"kept the edits to config.pbtxt: {changed or 'comments and layout'}"
     if merged == edited:

@@ -96,7 +96,7 @@ def stage_model(artifact: Artifact, options: Options, destination: Path, folder:
     record = VersionRecord(
         replace(artifact.report, notes=(*artifact.report.notes, *filter(None, [merged.note]))),
         {"tritonbuild": __version__, **artifact.tools},
-        options.target and (options.target.image or options.target.release),
+        (options.target.image or options.target.release) if options.target else None,
         artifact.requires,
         hash_version(version_folder),
     )
@@ -139,5 +139,6 @@ def _check_same_signature(old: Signature, new: Signature, others: list[int]) -> 
         raise BuildError(
             f"The versions of a model share one config, and version {', '.join(map(str, others))} has\n"
             f"{old}\nwith max_batch_size {old.max_batch_size}, while the new one has\n"
-            f"{new}\nwith max_batch_size {new.max_batch_size}. Build it under another name, or remove the other versions."
+            f"{new}\nwith max_batch_size {new.max_batch_size}. "
+            "Build it under another name, or remove the other versions."
         )

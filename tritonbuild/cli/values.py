@@ -45,7 +45,7 @@ def read_input(argument: str) -> Any:
 
 def read_examples(arguments: list[str]) -> list[Any] | None:
     """Each argument is one call, but a JSON list of objects or of strings is several, as a Python list is."""
-    calls = []
+    calls: list[Any] = []
     for argument in arguments:
         if reference := split_reference(argument):
             value = attribute(import_file(reference[0]), reference[1])

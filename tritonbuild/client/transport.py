@@ -1,11 +1,12 @@
 """What a transport does, and what all of them need to know."""
 
+import re
 import time
 from collections.abc import AsyncGenerator, Generator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from tritonbuild.client.codec import Parameters
 from tritonbuild.errors import InferenceError, InferenceTimeout, TritonBuildError
@@ -71,6 +72,13 @@ def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path 
             "A server's URL looks like http://host:8000, https://host, grpc://host:8001 or grpcs://host, "
             f"with credentials in `headers`. Got {url.rpartition('@')[2]!r}."
         )
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(
+            r"[\t -~]*", str(value)
+        ):
+            raise TritonBuildError(
+                f"Header {name!r} needs a name of one word and a value of one line of ASCII."
+            )
     secure = parts.scheme.endswith("s")
     for path in filter(None, certificates):
         if not secure:
@@ -78,7 +86,15 @@ def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path 
         if not path.is_file():
             raise TritonBuildError(f"There is no certificate or key file {path}.")
     grpc = parts.scheme.startswith("grpc")
-    return Address(url, grpc, secure, parts.netloc, parts.path.rstrip("/"), dict(headers), *certificates)
+    return Address(
+        url,
+        grpc,
+        secure,
+        parts.netloc,
+        quote(parts.path.rstrip("/"), safe="/%"),
+        {name: str(value) for name, value in headers.items()},
+        *certificates,
+    )
 
 
 def refused(model: str, message: str) -> InferenceError:

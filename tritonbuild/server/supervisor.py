@@ -6,6 +6,7 @@ of JSON on standard input. The end of that input, or of the parent, stops the se
 
 import contextlib
 import ctypes
+import io
 import json
 import os
 import select
@@ -43,7 +44,7 @@ class _BackendScratch:
 
 
 def main() -> int:
-    job = json.loads(sys.stdin.buffer.raw.readline())  # type: ignore[attr-defined]
+    job = json.loads(io.FileIO(0, closefd=False).readline())  # Unbuffered, to leave the next line unread.
     libc = ctypes.CDLL(None)
     libc.prctl(_SET_CHILD_SUBREAPER, 1)  # Orphaned stubs become our children, so that we can wait for them.
     stopping: list[int] = []

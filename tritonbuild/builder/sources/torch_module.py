@@ -64,7 +64,7 @@ def open_program(program: Any, examples: Any, description: str = "ExportedProgra
         )
 
     def arrange(tensors: Mapping[str, Any]) -> tuple[Any, Any]:
-        flat = [tensors[a.name] if a.name in tensors else a.value for a in arguments]
+        flat = [a.value if hasattr(a, "value") else tensors[a.name] for a in arguments]
         return torch.utils._pytree.tree_unflatten(flat, program.call_spec.in_spec)
 
     with borrowed(program.module()) as working:

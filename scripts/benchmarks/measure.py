@@ -1,0 +1,61 @@
+"""Timing that is fair on a noisy machine: the contenders take turns."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    value: float
+    unit: str
+    detail: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least or 0) <= self.value <= (self.at_most or float("inf"))
+
+    def __str__(self) -> str:
+        goal = ""
+        if self.at_least or self.at_most:
+            bound = f">= {self.at_least:g}" if self.at_least else f"<= {self.at_most:g}"
+            goal = f"{bound} {'met' if self.met else 'MISSED'}"
+        return f"{self.name:<58} {self.value:7.2f} {self.unit:<3} {goal:<15} {self.detail}"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def median_latencies(
+    calls: Sequence[Callable[[], object]], rounds: int, each: int, rest: float = 0
+) -> list[float]:
+    """The median seconds of each call, over `rounds` turns of `each` calls. The first turn only warms up.
+
+    `rest` is a pause between turns, in which the last contender's threads stop spinning.
+    """
+    samples: list[list[float]] = [[] for _ in calls]
+    for turn in range(rounds + 1):
+        for own, call in zip(samples, calls, strict=True):
+            time.sleep(rest)
+            times = [seconds(call) for _ in range(each)]
+            own += times if turn else []
+    return [statistics.median(own) for own in samples]
+
+
+def rate(call: Callable[[], object], clients: int, each: int) -> float:
+    """Calls a second, from `clients` threads that each make `each` calls in a row."""
+
+    def client(_: int) -> None:
+        for _ in range(each):
+            call()
+
+    with ThreadPoolExecutor(clients) as pool:
+        return clients * each / seconds(lambda: list(pool.map(client, range(clients))))

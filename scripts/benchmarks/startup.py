@@ -1,0 +1,31 @@
+"""How long a user waits: importing, --help, and starting and stopping a server."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import tritonbuild as tb
+from benchmarks.measure import Result, median_latencies, seconds
+from benchmarks.models import build_row_maximum
+
+
+def run(scratch: Path) -> Iterator[Result]:
+    commands = (["-c", "pass"], ["-c", "import tritonbuild"], ["-m", "tritonbuild", "--help"])
+    calls = [partial(subprocess.run, [sys.executable, *c], check=True, capture_output=True) for c in commands]
+    bare, imported, helped = median_latencies(calls, rounds=7, each=1)
+    for name, took in (("import tritonbuild", imported), ("tritonbuild --help", helped)):
+        yield Result(name, took, "s", f"{took / bare:.1f}x a bare Python's start", at_most=0.5)
+
+    repository = build_row_maximum(scratch)
+    starts, stops = [], []
+    for _ in range(5):
+        start = time.perf_counter()
+        server = tb.serve(repository)
+        starts.append(time.perf_counter() - start)
+        stops.append(seconds(server.stop))
+    yield Result("warm serve of a small model, until ready", statistics.median(starts), "s", at_most=5)
+    yield Result("stop", statistics.median(stops), "s", at_most=2)

@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings():
+    """The tests run the embedded server whatever the machine has installed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITONBUILD_TRITON", "embedded")
+        if "TRITONBUILD_IMAGES" in os.environ:
+            patch.delenv("TRITONBUILD_IMAGES")
+        yield
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """The path of a repository that does not exist yet."""
+    return tmp_path / "models"

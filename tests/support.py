@@ -1,0 +1,105 @@
+"""Tiny models, and ways to look at files and processes."""
+
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import psutil
+from onnx import TensorProto, helper, numpy_helper
+
+import tritonbuild as tb
+
+ROOT = Path(__file__).parent.parent
+FLOAT = TensorProto.FLOAT
+WEIGHTS = np.arange(12, dtype=np.float32).reshape(4, 3) / 10
+
+
+def build(source, path, **options):
+    """Build without starting Triton, for tests that serve the result themselves or only read it."""
+    return tb.build(source, path, **{"load_check": False, **options})
+
+
+def save_graph(path, nodes, inputs, outputs, weights=None, opset=17, ir=8, **save):
+    """`inputs` and `outputs` map a name to its ONNX type and shape."""
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info(name, *kind) for name, kind in inputs.items()],
+        [helper.make_tensor_value_info(name, *kind) for name, kind in outputs.items()],
+        [numpy_helper.from_array(np.asarray(array), name) for name, array in (weights or {}).items()],
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(
+        helper.make_model(graph, ir_version=ir, opset_imports=[helper.make_opsetid("", opset)]), path, **save
+    )
+    return path
+
+
+def linear(path, scale=1.0, batch="n", width=3, **options):
+    """y = x @ (scale * WEIGHTS)"""
+    weights = {"w": (WEIGHTS[:, :width] * scale).astype(np.float32)}
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    return save_graph(
+        path, nodes, {"x": (FLOAT, [batch, 4])}, {"y": (FLOAT, [batch, width])}, weights, **options
+    )
+
+
+def python_model(repository, name, config, code):
+    """A hand-written model for Triton's Python backend."""
+    folder = repository / name
+    (folder / "1").mkdir(parents=True)
+    (folder / "config.pbtxt").write_text(f'backend: "python"\ninstance_group {{ kind: KIND_CPU }}\n{config}')
+    header = "import json, os, time\nimport numpy as np\nimport triton_python_backend_utils as pb\n"
+    body = textwrap.indent(textwrap.dedent(code), "    ")
+    (folder / "1" / "model.py").write_text(f"{header}class TritonPythonModel:\n{body}")
+    return folder
+
+
+def rows(count, width=4, seed=0):
+    return np.random.default_rng(seed).normal(size=(count, width)).astype(np.float32)
+
+
+def snapshot(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "tritonbuild", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def start_python(code, *arguments, **options):
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT / "tests", **options)
+
+
+def descendants(pid=None):
+    return set(psutil.Process(pid).children(recursive=True))
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def eventually(condition, seconds=60):
+    """Wait for a condition. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+
+
+def statistics(server, name):
+    """Triton's own counts for a model: rows answered, and calls of the backend."""
+    import tritonclient.grpc
+
+    with tritonclient.grpc.InferenceServerClient(server.grpc_url.removeprefix("grpc://")) as client:
+        stats = client.get_inference_statistics(name).model_stats[0]
+    return stats.inference_count, stats.execution_count

@@ -1,0 +1,154 @@
+"""The config that a build writes, read back with Triton's own schema."""
+
+import json
+import logging
+
+import pytest
+from google.protobuf import text_format
+from hypothesis import given
+from hypothesis import strategies as st
+from support import build, linear, rows
+from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
+
+import tritonbuild as tb
+from tritonbuild.repository import config as configs
+from tritonbuild.repository.dtypes import NUMPY_TYPES
+from tritonbuild.repository.signature import signature_from_json, signature_to_json
+from tritonbuild.repository.targets import resolve_target
+
+
+@pytest.fixture
+def source(tmp_path):
+    return linear(tmp_path / "m.onnx")
+
+
+def written(repo):
+    return text_format.Parse((repo / "model" / "config.pbtxt").read_text(), ModelConfig())
+
+
+@st.composite
+def signatures(draw):
+    limit = draw(st.sampled_from([0, 1, 32]))
+
+    def spec(name):
+        dtype = draw(st.sampled_from(list(NUMPY_TYPES)))
+        shape = draw(st.lists(st.sampled_from([-1, 1, 3, 2**33]), max_size=4))
+        labels = [draw(st.sampled_from([None, "seq"])) if size == -1 else None for size in shape]
+        kind = draw(st.sampled_from([None, "text", "bytes"])) if dtype == "BYTES" else None
+        if limit:
+            shape, labels = [-1, *shape], ["batch", *labels]
+        return tb.TensorSpec(name, dtype, shape, kind, labels)
+
+    names = st.lists(st.text(st.characters(codec="utf-8"), min_size=1), min_size=1, max_size=3, unique=True)
+    return tb.Signature(tuple(map(spec, draw(names))), tuple(map(spec, draw(names))), limit)
+
+
+@given(signatures())
+def test_a_signature_survives_the_config_and_the_manifest(signature):
+    config = ModelConfig()
+    configs.declare(signature, config)
+    parsed = text_format.Parse(configs.render(config), ModelConfig())
+    assert all(tensor.dims for tensor in (*parsed.input, *parsed.output))
+    assert configs.signature_of(parsed) == signature
+    assert signature_from_json(json.loads(json.dumps(signature_to_json(signature)))) == signature
+
+
+def test_defaults(source, repo):
+    build(source, repo, examples=rows(2))
+    config = written(repo)
+    assert (config.name, config.backend, config.max_batch_size) == ("model", "onnxruntime", 32)
+    assert [list(tensor.dims) for tensor in (*config.input, *config.output)] == [[4], [3]]
+    assert config.HasField("dynamic_batching")
+    assert [(group.count, group.kind) for group in config.instance_group] == [
+        (1, ModelInstanceGroup.KIND_AUTO)
+    ]
+    file = config.model_warmup[0].inputs["x"].input_data_file
+    assert (repo / "model" / "warmup" / file).read_bytes() == rows(2)[0].tobytes()
+
+
+def test_instance_groups_for_gpus_are_proven_on_the_cpu(source, repo):
+    groups = [tb.InstanceGroup(2, "cpu"), tb.InstanceGroup(3, [0, 2]), tb.InstanceGroup(1)]
+    built = tb.build(source, repo, instances=groups, device="gpu")
+    kinds = [
+        (g.count, ModelInstanceGroup.Kind.Name(g.kind), list(g.gpus)) for g in written(repo).instance_group
+    ]
+    assert kinds == [(2, "KIND_CPU", []), (3, "KIND_GPU", [0, 2]), (1, "KIND_GPU", [])]
+    assert built.report().checks[1].detail.endswith("on the CPU")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {
+            "max_batch_size": 4,
+            "dynamic_batching": {"max_queue_delay_microseconds": 50},
+            "parameters": {"intra_op_thread_count": 1},
+            "instance_group": [{"count": 2, "kind": "KIND_CPU"}],
+            "input": [{"name": "x", "dims": [4]}],
+        },
+        """max_batch_size: 4  dynamic_batching { max_queue_delay_microseconds: 50 }
+        parameters { key: "intra_op_thread_count" value { string_value: "1" } }
+        instance_group { count: 2 kind: KIND_CPU }  input { name: "x" dims: 4 }""",
+    ],
+)
+def test_any_field_through_config(source, repo, extra):
+    built = build(source, repo, config=extra, warmup=False)
+    config = written(repo)
+    assert config.dynamic_batching.max_queue_delay_microseconds == 50
+    assert config.parameters["intra_op_thread_count"].string_value == "1"
+    assert [group.count for group in config.instance_group] == [2]
+    assert [list(tensor.dims) for tensor in config.input] == [[4]]
+    assert config.max_batch_size == 4
+    assert "up to 4 rows" in built.report().batching
+    assert not config.model_warmup
+    assert not (repo / "model" / "warmup").exists()
+
+
+def test_batching_can_be_turned_off_through_config(source, repo):
+    build(source, repo, config="max_batch_size: 0")
+    assert (written(repo).max_batch_size, list(written(repo).input[0].dims)) == (0, [-1, 4])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"config": {"dynamic_bathing": {}}}, "Did you mean 'dynamic_batching'"),
+        ({"config": "input { name: "}, "not a valid model config"),
+        ({"config": {"output": [{"name": "y", "dims": [-1]}]}}, r"output 'y' has dims \[-1\]"),
+        ({"config": {"input": [{"name": "z", "dims": [4]}]}}, "input 'z' is not in the graph"),
+        ({"config": {"name": "other"}}, "names the model 'other'"),
+        ({"config": {"backend": "tensorrt"}}, "needs the backend 'onnxruntime'"),
+        ({"config": {"max_batch_size": 4}, "max_batch_size": 8}, "8 as an argument and 4 in config"),
+        ({"config": {"dynamic_batching": {"preferred_batch_size": [64]}}}, "over max_batch_size"),
+        (
+            {"config": {"dynamic_batching": {"default_priority_level": 3}}, "load_check": True},
+            "priority level",
+        ),
+        ({"config": {"parameters": {"execution_mode": "7"}}, "load_check": True}, "execution_mode must be"),
+        ({"name": "../out"}, "A model's name"),
+        ({"name": "two words"}, "A model's name"),
+        ({"version": 0}, "version must be a whole number, 1 or more"),
+        ({"instances": 0}, "instance count"),
+        ({"device": "cuda"}, "device must be"),
+        ({"max_batch_size": -1}, "max_batch_size must be"),
+        ({"target": "latest"}, "target must be a Triton release"),
+        ({"target": 25.09}, "target must be text"),
+        ({"format": "pickle"}, "format must be"),
+    ],
+)
+def test_bad_settings_are_refused(source, repo, options, message):
+    with pytest.raises(tb.BuildError, match=message):
+        build(source, repo, **options)
+    assert list(repo.parent.iterdir()) == [source]
+
+
+def test_targets(caplog, tmp_path, monkeypatch):
+    image = resolve_target("example.test:5000/tritonserver:24.01-py3")
+    assert (image.release, image.python, image.max_ir, image.max_opset) == ("24.01", "3.10", 9, 19)
+    assert not caplog.records
+    with caplog.at_level(logging.WARNING):
+        assert resolve_target("29.01").max_opset == 25
+    assert "not a Triton release that tritonbuild knows" in caplog.text
+    (tmp_path / "facts.json").write_text('{"releases": {"29.01": {"max_opset": 30}}}')
+    monkeypatch.setenv("TRITONBUILD_IMAGES", str(tmp_path / "facts.json"))
+    assert (resolve_target("29.01").max_opset, resolve_target("29.01").known) == (30, True)

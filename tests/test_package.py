@@ -1,0 +1,118 @@
+"""The package as users get it: its names, its imports, and its wheel on each Python."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import ROOT, WEIGHTS, build, linear
+
+import tritonbuild as tb
+from tritonbuild.host.wheels import install_wheels
+
+PUBLIC = """AsyncClient BuildError Client InferenceError InferenceTimeout InstanceGroup ParityError Report
+Repository RequestError ServeError Server Signature TensorSpec Tolerance TritonBuildError build serve"""
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def find_python(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for candidate in (*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")):
+        if (
+            candidate
+            and subprocess.run([candidate, "-c", "import ensurepip"], capture_output=True).returncode == 0
+        ):
+            return candidate
+    pytest.skip(f"this machine has no Python {version}")
+
+
+def test_the_public_names():
+    assert tb.__all__ == PUBLIC.split()
+    assert all(getattr(tb, name) for name in tb.__all__)
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import tritonbuild, tritonbuild.cli", "numpy grpc onnx"),
+        ("import tritonbuild as tb; tb.Client, tb.AsyncClient, tb.Repository, tb.serve", "onnx onnxruntime"),
+        ("import tritonbuild as tb; tb.build", ""),
+    ],
+)
+def test_importing_loads_no_framework(code, unwanted):
+    loaded = run(sys.executable, "-c", f"{code}; import sys; print(*sys.modules)").split()
+    assert not {"torch", "tensorflow", "transformers", "pandas", "boto3", *unwanted.split()} & set(loaded)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    hidden = shutil.ignore_patterns(".*", "build", "models", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, folder / "source", symlinks=True, ignore=hidden)
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, folder / "source")
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_the_backends_and_the_data(wheel):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    backends = {f"tritonbuild/_{path.relative_to(ROOT)}" for path in ROOT.glob("backends/**/*.py")}
+    assert {"tritonbuild/py.typed", "tritonbuild/repository/data/images.json", *backends} <= names
+    assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"tritonbuild"}
+
+
+@pytest.mark.parametrize(
+    ("version", "numpy"), [("3.10", "numpy<2"), ("3.12", "numpy>=2"), ("3.13", "numpy>=2")]
+)
+def test_the_main_job_from_the_wheel(wheel, tmp_path, version, numpy):
+    run(find_python(version), "-m", "venv", tmp_path / "venv")
+    bin_folder = tmp_path / "venv" / "bin"
+    run(bin_folder / "pip", "install", "--no-compile", wheel, numpy)
+    installed = run(bin_folder / "pip", "freeze")
+    assert "torch" not in installed
+    # With no other Python on PATH, 3.13 must fetch one for the server.
+    (tmp_path / "tools").mkdir()
+    for tool in ("bash", "sh", "env"):
+        (tmp_path / "tools" / tool).symlink_to(shutil.which(tool))
+    options = {"cwd": tmp_path, "env": {**os.environ, "PATH": str(tmp_path / "tools")}}
+    built = run(bin_folder / "tritonbuild", "build", linear(tmp_path / "m.onnx"), "-o", "models", **options)
+    assert "triton    passed" in built
+    answer = run(bin_folder / "tritonbuild", "predict", "models", "[0, 1, 0, 0]", **options)
+    np.testing.assert_allclose(json.loads(answer)["y"], WEIGHTS[1])
+    assert run(bin_folder / "pip", "freeze") == installed
+    (tmp_path / "m.pt2").touch()
+    refused = subprocess.run(
+        [bin_folder / "tritonbuild", "build", "m.pt2", "-o", "models"], stderr=-1, **options
+    )
+    assert b"its 'torch' extra" in refused.stderr
+    shutil.rmtree(tmp_path / "venv")
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="ONNX Runtime 1.16 has no wheel for this Python")
+def test_the_default_export_runs_in_the_onnx_runtime_of_release_23_12(tmp_path, repo):
+    model = torch.nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True).eval()
+    built = build(model, repo, examples=[torch.randn(1, 5, 8), torch.randn(1, 9, 8)])
+    install_wheels(["onnxruntime==1.16.3", "numpy<2"], tmp_path / "old", "{}.{}".format(*sys.version_info))
+    x = torch.randn(2, 7, 8)
+    code = f"""import json, numpy, onnxruntime
+session = onnxruntime.InferenceSession({str(repo / "model" / "1" / "model.onnx")!r})
+y = session.run(None, dict(src=numpy.float32({x.tolist()})))[0]
+print(json.dumps([onnxruntime.__version__, session.get_outputs()[0].shape, y.tolist()]))"""
+    version, shape, y = json.loads(
+        run(sys.executable, "-S", "-c", code, env={"PYTHONPATH": tmp_path / "old"})
+    )
+    assert version == "1.16.3"
+    assert (
+        tuple(size if isinstance(size, int) else -1 for size in shape) == built.signature().outputs[0].shape
+    )
+    np.testing.assert_allclose(y, model(x).detach(), atol=1e-5)

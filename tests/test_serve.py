@@ -1,0 +1,240 @@
+"""The embedded runtime: starting, failing, stopping, and fetching what it needs."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import urllib.request
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from support import (
+    WEIGHTS,
+    build,
+    descendants,
+    eventually,
+    is_alive,
+    linear,
+    python_model,
+    rows,
+    snapshot,
+    start_python,
+)
+
+import tritonbuild as tb
+from tritonbuild.host.gpus import find_gpus
+from tritonbuild.server.installation import assemble_embedded
+from tritonbuild.server.wheel import fetch_triton
+
+TENSORS = (
+    'input { name: "x" data_type: TYPE_FP32 dims: [1] } output { name: "y" data_type: TYPE_FP32 dims: [1] }'
+)
+NEVER_LOADS = "def initialize(self, args): print('loading', flush=True); time.sleep(3600)"
+
+SERVE_AND_WAIT = """
+    import sys, time, tritonbuild as tb
+    server = tb.serve(sys.argv[1])
+    print(server.client().predict([1, 0, 0, 0]).round(1).tolist(), flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serve")
+    return build(linear(folder / "m.onnx"), folder / "models")
+
+
+def leftovers(processes):
+    """The run's folder and shared memory regions, found through Triton's command line."""
+    command = next(p.cmdline() for p in processes if p.name() == "tritonserver")
+    folder = Path(re.search(r"--model-repository=(\S+)/models", " ".join(command))[1])
+    found = [folder, *Path("/dev/shm").glob(f"{folder.name}*")]
+    assert len(found) > 1
+    return found
+
+
+def test_stopping_leaves_nothing_and_can_be_repeated(built):
+    before, files = descendants(), snapshot(built.path)
+    with tb.serve(built) as server:
+        started = descendants() - before
+        made = leftovers(started)
+        listening = [c.laddr for p in started for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+        assert [address.ip.removeprefix("::ffff:") for address in listening] == ["127.0.0.1"] * 3
+        server.client().predict(rows(1))
+        with urllib.request.urlopen(server.metrics_url) as metrics:
+            assert b"nv_inference_request_success" in metrics.read()
+    server.stop()
+    assert not any(map(is_alive, started))
+    assert not any(path.exists() for path in made)
+    assert "successfully loaded 'model'" in server.logs()
+    assert snapshot(built.path) == files
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_no_process_outlives_its_parent(built, number):
+    with start_python(SERVE_AND_WAIT, built.path, stdin=-1, stderr=-3) as parent:
+        assert parent.stdout.readline()
+        started = descendants(parent.pid)
+        made = leftovers(started)
+        parent.send_signal(number)
+        parent.wait()
+    eventually(lambda: not any(map(is_alive, started)))
+    assert not any(path.exists() for path in made)
+
+
+def test_ctrl_c_while_loading(repo):
+    python_model(repo, "model", TENSORS, NEVER_LOADS)
+    with start_python(SERVE_AND_WAIT, repo, stderr=-3) as parent:
+        eventually(
+            lambda: any("stub" in p.name() or "triton_python" in p.name() for p in descendants(parent.pid))
+        )
+        started = descendants(parent.pid)
+        parent.send_signal(signal.SIGINT)
+        parent.wait()
+    assert not any(map(is_alive, started))
+
+
+def test_a_killed_triton_is_noticed(built):
+    before = descendants()
+    with tb.serve(built) as server:
+        started = descendants() - before
+        client = server.client()
+        client.predict(rows(1))
+        next(p for p in started if p.name() == "tritonserver").kill()
+        with pytest.raises(tb.ServeError, match="exited with code 137"):
+            server.wait()
+        assert not any(map(is_alive, started))
+        with pytest.raises(tb.InferenceError, match="Check that the server is running"):
+            client.predict(rows(1))
+
+
+def test_a_load_failure_does_not_wait_for_the_other_models(repo):
+    python_model(repo, "slow", TENSORS, NEVER_LOADS)
+    python_model(
+        repo, "broken", TENSORS, "def initialize(self, args): raise OSError('the weights are \"gone\"')"
+    )
+    before = descendants()
+    with pytest.raises(tb.ServeError, match="failed to load 'broken'.*OSError: the weights are \"gone\""):
+        tb.serve(repo)
+    assert descendants() == before
+
+
+def test_a_syntax_error_comes_with_its_line(repo):
+    python_model(repo, "model", "input [ {", "pass")
+    with pytest.raises(tb.ServeError, match=r"ModelConfig: 3:\d+"):
+        tb.serve(repo)
+
+
+def test_a_timeout_shows_the_log(repo):
+    python_model(repo, "model", TENSORS, NEVER_LOADS)
+    with pytest.raises(tb.ServeError, match="(?s)not ready after 1 s.*Its log ends"):
+        tb.serve(repo, timeout=1)
+
+
+def test_an_unknown_flag(built):
+    with pytest.raises(tb.ServeError, match="(?s)exited with code 1.*no-such-flag"):
+        tb.serve(built, args=["--no-such-flag"])
+
+
+def test_chosen_models_ports_and_variables_under_an_awkward_path(tmp_path):
+    repo = tmp_path / "my models; ü $HOME"
+    answer = "pb.InferenceResponse([pb.Tensor('y', np.float32([os.environ['ANSWER']]))])"
+    python_model(repo, "good", TENSORS, f"def execute(self, requests): return [{answer}]")
+    python_model(repo, "broken", "nonsense", "pass")
+    files = snapshot(repo)
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        taken.listen()
+        port = taken.getsockname()[1]
+        with pytest.raises(tb.ServeError, match=f"Cannot use port {port}"):
+            tb.serve(repo, models=["good"], http_port=port)
+    with tb.serve(repo, models=["good"], http_port=port, env={"ANSWER": "42"}) as server:
+        assert server.url == f"http://127.0.0.1:{port}"
+        assert server.client().predict([0]) == [42]
+    assert snapshot(repo) == files
+
+
+@pytest.mark.skipif(bool(find_gpus()), reason="needs a machine without a GPU")
+def test_a_gpu_repository_on_a_cpu_host(tmp_path, repo):
+    build(linear(tmp_path / "m.onnx"), repo, device=[1])
+    files = snapshot(repo)
+    with pytest.raises(tb.ServeError, match='configured for a GPU.*device="cpu"'):
+        tb.serve(repo)
+    with tb.serve(repo, device="cpu") as server:
+        np.testing.assert_allclose(server.client().predict(rows(1)), rows(1) @ WEIGHTS, rtol=1e-5)
+    assert snapshot(repo) == files
+
+
+def test_paths_that_are_no_repository(built, tmp_path):
+    for path, message in (
+        (tmp_path / "absent", "not a folder"),
+        (tmp_path, "holds no model"),
+        (built.path / "model", "one model's folder"),
+    ):
+        with pytest.raises(tb.TritonBuildError, match=message):
+            tb.serve(path)
+
+
+def test_a_backend_that_the_embedded_server_lacks(repo):
+    (repo / "model" / "1").mkdir(parents=True)
+    (repo / "model" / "config.pbtxt").write_text('platform: "tensorrt_plan"')
+    with pytest.raises(tb.ServeError, match="needs the tensorrt backend"):
+        tb.serve(repo, runtime="embedded")
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "message"),
+    [
+        ("machine", "ppc64le", "this is Linux on ppc64le"),
+        ("libc_ver", ("glibc", "2.31"), "this has glibc 2.31"),
+    ],
+)
+def test_an_unsupported_platform_says_so(built, monkeypatch, attribute, value, message):
+    monkeypatch.setattr(f"platform.{attribute}", lambda: value)
+    with pytest.raises(tb.ServeError, match=message):
+        tb.serve(built, runtime="embedded")
+
+
+def test_an_installed_triton_is_preferred(built, tmp_path, monkeypatch):
+    installed = assemble_embedded(tmp_path / "triton")
+    (tmp_path / "triton" / "bin").mkdir()
+    shutil.copy(installed.binary, tmp_path / "triton" / "bin")
+    monkeypatch.delenv("TRITONBUILD_TRITON")
+    monkeypatch.setenv("PATH", f"{tmp_path / 'triton' / 'bin'}:{installed.env['PATH']}")
+    libraries = {"LD_LIBRARY_PATH": str(fetch_triton().parent.parent / "nvidia_pytriton.libs")}
+    with tb.serve(built, env=libraries) as server:
+        assert str(tmp_path / "triton" / "bin" / "tritonserver") in {p.exe() for p in descendants()}
+        np.testing.assert_allclose(server.client().predict(rows(1)), rows(1) @ WEIGHTS, rtol=1e-5)
+
+
+def no_index(**more):
+    return {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": "", **more}
+
+
+def test_two_first_starts_at_once_and_then_offline(built, tmp_path):
+    env = {**os.environ, "TRITONBUILD_CACHE": str(tmp_path / "a cache")}
+    for batch in ([env, env], [{**env, **no_index()}]):
+        for process in [start_python(SERVE_AND_WAIT, built.path, stdin=-3, env=each) for each in batch]:
+            assert np.allclose(eval(process.communicate()[0]), WEIGHTS[0])
+            assert process.returncode == 0
+    shutil.rmtree(tmp_path / "a cache")
+
+
+def test_a_wheel_with_the_wrong_checksum_is_refused(built, tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "nvidia_pytriton-0.7.0-py3-none-any.whl", "w") as wheel:
+        info = "nvidia_pytriton-0.7.0.dist-info"
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: nvidia-pytriton\nVersion: 0.7.0\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    for name, value in no_index(
+        PIP_FIND_LINKS=str(tmp_path), TRITONBUILD_CACHE=str(tmp_path / "cache")
+    ).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(tb.ServeError, match="(?s)could not be fetched.*DO NOT MATCH THE HASHES"):
+        tb.serve(built, runtime="embedded")
+    assert not [entry for entry in (tmp_path / "cache").iterdir() if entry.is_dir()]

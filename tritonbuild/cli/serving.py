@@ -58,7 +58,8 @@ def serve(
     if is_repository and (output or examples or dynamic or instances or max_batch_size is not None):
         raise typer.BadParameter(f"{what} is already a repository, so build options do not apply")
     env = split_pairs(setenv, "=", "--setenv")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # A shell starts a background job with SIGINT ignored.
+        signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         with progress():
             repository: str | tb.Repository = what

@@ -136,8 +136,7 @@ def _from_conda_forge() -> Interpreter:
         logger.info(
             "Fetching Python 3.12 from conda-forge for the server, which cannot embed this one (once)"
         )
-        # Later builds of conda-forge's Python keep the shared library in a package of its own.
-        create_environment(folder / "env", ["python=3.12.10"])
+        create_environment(folder / "env", ["python=3.12"])
 
     found = _describe(cached(f"python-3.12-{platform.machine()}", fill) / "env" / "bin" / "python3")
     if found is None:

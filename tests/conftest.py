@@ -14,10 +14,11 @@ pytest.register_assert_rewrite("support")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_settings():
-    """The tests run the embedded server whatever the machine has installed."""
+def _own_settings(tmp_path_factory):
+    """The tests run the embedded server whatever the machine has installed, and never use the user's key."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITONBUILD_TRITON", "embedded")
+        patch.setenv("TRITONBUILD_KEY_FILE", str(tmp_path_factory.mktemp("key") / "signing.key"))
         if "TRITONBUILD_IMAGES" in os.environ:
             patch.delenv("TRITONBUILD_IMAGES")
         yield

@@ -121,7 +121,10 @@ def test_batching_can_be_turned_off_through_config(source, repo):
         ({"config": {"max_batch_size": 4}, "max_batch_size": 8}, "8 as an argument and 4 in config"),
         ({"config": {"dynamic_batching": {"preferred_batch_size": [64]}}}, "over max_batch_size"),
         (
-            {"config": {"dynamic_batching": {"default_priority_level": 3}}, "load_check": True},
+            {
+                "config": {"dynamic_batching": {"priority_levels": 2, "default_priority_level": 3}},
+                "load_check": True,
+            },
             "priority level",
         ),
         ({"config": {"parameters": {"execution_mode": "7"}}, "load_check": True}, "execution_mode must be"),

@@ -16,8 +16,9 @@ from support import ROOT, WEIGHTS, build, linear
 import tritonbuild as tb
 from tritonbuild.host.wheels import install_wheels
 
-PUBLIC = """AsyncClient BuildError Client InferenceError InferenceTimeout InstanceGroup ParityError Report
-Repository RequestError ServeError Server Signature TensorSpec Tolerance TritonBuildError build serve"""
+PUBLIC = """AsyncClient BuildError Client InferenceError InferenceSpec InferenceTimeout InstanceGroup
+ParityError Pipeline Report Repository RequestError ServeError Server Signature SignatureError Step TensorSpec
+Tolerance TritonBuildError build load serve sign verify"""
 
 
 def run(*command, **options):

@@ -137,7 +137,7 @@ def test_a_timeout_shows_the_log(repo):
 
 
 def test_an_unknown_flag(built):
-    with pytest.raises(tb.ServeError, match="(?s)exited with code 1.*no-such-flag"):
+    with pytest.raises(tb.ServeError, match="(?s)refused its flags.*no-such-flag"):
         tb.serve(built, args=["--no-such-flag"])
 
 

@@ -15,19 +15,24 @@ from tritonbuild.errors import (
     ParityError,
     RequestError,
     ServeError,
+    SignatureError,
     TritonBuildError,
 )
 
 if TYPE_CHECKING:
     from tritonbuild.builder.api import build
     from tritonbuild.builder.options import InstanceGroup
+    from tritonbuild.builder.pipeline.steps import Pipeline, Step
     from tritonbuild.builder.proof.compare import Tolerance
     from tritonbuild.client.aio import AsyncClient
+    from tritonbuild.client.local import load
     from tritonbuild.client.sync import Client
     from tritonbuild.repository.reader import Repository
     from tritonbuild.repository.report import Report
     from tritonbuild.repository.signature import Signature, TensorSpec
+    from tritonbuild.repository.signing import sign, verify
     from tritonbuild.server.api import Server, serve
+    from tritonbuild.spec import InferenceSpec
 
 __version__ = "0.1.0"
 
@@ -36,35 +41,48 @@ __all__ = [
     "BuildError",
     "Client",
     "InferenceError",
+    "InferenceSpec",
     "InferenceTimeout",
     "InstanceGroup",
     "ParityError",
+    "Pipeline",
     "Report",
     "Repository",
     "RequestError",
     "ServeError",
     "Server",
     "Signature",
+    "SignatureError",
+    "Step",
     "TensorSpec",
     "Tolerance",
     "TritonBuildError",
     "build",
+    "load",
     "serve",
+    "sign",
+    "verify",
 ]
 
 # Imported on first use, so that a program which only calls a model never loads the builder.
 _LAZY = {
     "AsyncClient": "client.aio",
     "Client": "client.sync",
+    "InferenceSpec": "spec",
     "InstanceGroup": "builder.options",
+    "Pipeline": "builder.pipeline.steps",
     "Report": "repository.report",
     "Repository": "repository.reader",
     "Server": "server.api",
     "Signature": "repository.signature",
+    "Step": "builder.pipeline.steps",
     "TensorSpec": "repository.signature",
     "Tolerance": "builder.proof.compare",
     "build": "builder.api",
+    "load": "client.local",
     "serve": "server.api",
+    "sign": "repository.signing",
+    "verify": "repository.signing",
 }
 
 if not TYPE_CHECKING:

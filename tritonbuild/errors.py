@@ -13,12 +13,16 @@ class ParityError(BuildError):
     """The built model does not give the source model's answers."""
 
 
+class SignatureError(TritonBuildError):
+    """A signed model is not what was signed, or there is no key to tell."""
+
+
 class ServeError(TritonBuildError):
     """A server could not be started. Nothing of it is left running."""
 
 
 class RuntimeUnavailable(ServeError):
-    """The runtime cannot be had on this machine, whatever the repository holds."""
+    """This runtime cannot be had here, or cannot run a model that is sound. Another runtime may."""
 
 
 class RequestError(TritonBuildError, ValueError):

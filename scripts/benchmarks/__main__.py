@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-BENCHMARKS = ("startup", "client", "network")
+BENCHMARKS = ("startup", "client", "network", "spec", "environment")
 
 
 def main(names: list[str]) -> int:

@@ -1,22 +1,27 @@
 """`build`."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tritonbuild.builder import options as checked
-from tritonbuild.builder.folder import present_manifest, stage_model
-from tritonbuild.builder.network import build_network
-from tritonbuild.builder.options import Device, InstanceGroup, Options
-from tritonbuild.builder.proof import load_check as triton
+from tritonbuild.builder.folder import StagedModel, present_manifest, stage_model, versions_in
+from tritonbuild.builder.options import Device, InstanceGroup, Options, checked
+from tritonbuild.builder.pipeline.build import build_pipeline
+from tritonbuild.builder.pipeline.steps import Pipeline
 from tritonbuild.builder.proof.compare import Tolerances
-from tritonbuild.builder.sources.resolve import load_reference, open_network
-from tritonbuild.builder.staging import locked_repository, publish, staging_area
+from tritonbuild.builder.proof.load_check import check_in_triton
+from tritonbuild.builder.single import build_single
+from tritonbuild.builder.sources.resolve import load_reference
+from tritonbuild.builder.staging import MODELS_FOLDER, locked_repository, publish, staging_area
 from tritonbuild.errors import BuildError, TritonBuildError
+from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE
-from tritonbuild.repository.reader import Repository, built_repository
+from tritonbuild.repository.manifest import read_manifest
+from tritonbuild.repository.reader import Repository, built_repository, dependencies
 from tritonbuild.repository.targets import resolve_target
 
 logger = logging.getLogger(__name__)
@@ -36,6 +41,8 @@ def build(
     instances: int | Sequence[InstanceGroup] | None = None,
     max_batch_size: int | None = None,
     target: str | None = None,
+    env: Any = None,
+    files: Any = None,
     config: Mapping[str, Any] | str | None = None,
     tolerance: Tolerances = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
@@ -48,24 +55,29 @@ def build(
     A build that fails or is killed leaves the repository as it was.
 
     Args:
-        source: A `torch.nn.Module` or `ExportedProgram`, the path of a .onnx or .pt2 file, or "file.py:object".
+        source: A `torch.nn.Module` or `ExportedProgram`, the path of a .onnx or .pt2 file, an
+            `InferenceSpec` or a function, a `Pipeline`, or "file.py:object" for any of these.
         path: The repository. Its other models, and this model's other versions, are left alone.
         version: By default the latest version is replaced, or 1 is written.
         examples: A list of calls, or one call: an array or tensor, a tuple by position or a dict by name.
             Axis 0 is the batch, and an axis that differs between examples is dynamic.
         dynamic: Further dynamic axes, as in `{"ids": {1: "seq"}}`. A shared label means equal sizes.
-        format: "onnx".
+        format: "onnx", the default for networks, or "python", which runs the model as it is.
         precision: "fp32", which leaves the model's types as they are.
         device: "auto", "cpu", "gpu" or a list of GPU ids.
         instances: How many copies of the model to run, or a list of `InstanceGroup`.
         max_batch_size: None batches if rows are proven independent, and 0 never does. With any other
             number the build fails unless they are.
         target: The Triton release ("25.09") or image that must load it. By default, 23.12 and all later.
+        env: For Python code, the environment to pack: requirements as a list or a file, environment.yml, a
+            conda prefix, a packed .tar.gz, or "auto" to pin what the code imports. With a `target` the
+            default is "auto", and False packs none.
+        files: The files and folders that Python code finds in `model_dir`: a list, or a dict by place.
         config: Any other `ModelConfig` fields, as a dict or as pbtxt text.
         tolerance: A `Tolerance`, or a dict of them by output. By default it suits each output's type.
         ranges: The lowest and highest value that an input can hold, as in `{"pixels": (0, 1)}`, to keep
             the probes within them.
-        warmup: Whether Triton runs an example before it reports the model ready. By default it does.
+        warmup: Whether Triton runs an example before it reports the model ready. By default, for networks.
         load_check: Whether to load the model in the embedded Triton and replay the examples there.
         overwrite: Discard edits made to config.pbtxt since the last build. By default they are kept.
 
@@ -73,30 +85,35 @@ def build(
         ParityError: The built model answers differently from the source.
         BuildError: Anything else stops the build.
     """
-    if format not in (None, "onnx"):
-        raise BuildError(f"format must be 'onnx', not {format!r}.")
     if precision != "fp32":
         raise BuildError(f"precision must be 'fp32', not {precision!r}.")
-    if version is not None:
-        checked.check_whole("version", version, 1)
     repository = Path(path).resolve()
+    if (repository / CONFIG_FILE).exists():
+        raise BuildError(f"{repository} is one model's folder. Build into the repository above it.")
     try:
-        options = Options(
-            name=checked.check_name(name),
-            version=version,
-            examples=examples,
-            dynamic=dynamic or {},
-            groups=checked.instance_groups(instances, device),
-            config=checked.extra_config(config),
-            max_batch_size=checked.batch_limit(max_batch_size, config),
-            target=None if target is None else resolve_target(target),
-            tolerance=tolerance,
-            ranges=ranges or {},
-            warmup=warmup,
-            load_check=load_check,
-            overwrite=overwrite,
-        )
-        _build(source, repository, options)
+        with staging_area(repository) as stage:
+            options = Options(
+                repository=repository,
+                stage=stage,
+                name=name,
+                version=version,
+                examples=examples,
+                dynamic=dynamic or {},
+                format=format,
+                device=device,
+                instances=instances,
+                max_batch_size=max_batch_size,
+                target=None if target is None else resolve_target(target),
+                env=env,
+                files=files,
+                config=config,
+                tolerance=tolerance,
+                ranges=ranges or {},
+                warmup=warmup,
+                load_check=load_check,
+                overwrite=overwrite,
+            )
+            _build(source, checked(options))
     except BuildError:
         raise
     except TritonBuildError as error:
@@ -110,18 +127,44 @@ def build(
     return built
 
 
-def _build(source: Any, repository: Path, options: Options) -> None:
-    destination = repository / options.name
-    if (repository / CONFIG_FILE).exists():
-        raise BuildError(f"{repository} is one model's folder. Build into the repository above it.")
-    with staging_area(repository) as stage:
-        present_manifest(destination)  # Refuse a foreign folder before the slow part.
-        with open_network(*load_reference(source, options.examples)) as network:
-            artifact = build_network(network, options, stage / "work")
-            with locked_repository(repository):
-                staged = stage_model(artifact, options, destination, stage / "models" / options.name)
-                if options.load_check:
-                    staged.record(triton.check_in_triton(staged, options.target))
-                else:
-                    staged.record(triton.skipped("load_check is off"))
-                publish(staged.folder, destination, stage)
+def _build(source: Any, options: Options) -> None:
+    repository, name = options.repository, options.name
+    present_manifest(repository / name, None)  # Refuse a foreign folder before the slow part.
+    source, examples = load_reference(source, options.examples)
+    options = replace(options, examples=examples)
+    with contextlib.ExitStack() as stack:
+        make = build_pipeline if isinstance(source, Pipeline) else build_single
+        artifacts = make(source, options, options.stage / "work", stack)
+        stack.enter_context(locked_repository(repository))
+        version = options.version or max(versions_in(repository / name), default=1)
+        staged = []
+        for artifact in artifacts:
+            own = artifact.options
+            folder = options.stage / MODELS_FOLDER / own.name
+            staged.append(
+                stage_model(
+                    artifact, folder, 1 if own.is_step else version, None if own.name == name else name
+                )
+            )
+        check_in_triton(staged, options)
+        publish([model.folder for model in staged], _stale_parts(options, staged), repository, options.stage)
+
+
+def _stale_parts(options: Options, staged: list[StagedModel]) -> list[str]:
+    """The parts that an earlier build of this model wrote, and that nothing calls any more."""
+    earlier = present_manifest(options.repository / options.name, None)
+    if earlier is None:
+        return []
+    repository = Repository(options.repository)
+    stale = set(dependencies(configs.parse(earlier.generated_config))) & set(repository.models)
+    stale = {
+        part
+        for part in stale
+        if getattr(read_manifest(repository.path / part), "owner", None) == options.name
+    }
+    stale -= {model.folder.name for model in staged}
+    stale -= set(dependencies(Repository(staged[-1].folder.parent).config(options.name)))
+    for other in set(repository.models) - {options.name} if stale else ():
+        with contextlib.suppress(TritonBuildError):
+            stale -= set(dependencies(repository.config(other)))
+    return sorted(stale)

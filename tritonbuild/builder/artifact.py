@@ -1,11 +1,12 @@
 """What every kind of source turns into: the files of one version, and what was proved about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tritonbuild.builder.options import Options
 from tritonbuild.builder.proof.parity import Judge
-from tritonbuild.builder.proof.probes import Case
+from tritonbuild.builder.proof.probes import Case, Run
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import Signature
@@ -16,17 +17,28 @@ class Artifact:
     """One version of one model, proven and waiting in the staging area.
 
     Attributes:
+        options: This model's own, with its name.
         folder: Becomes the version's folder.
         config: The fields that this kind of model needs, apart from its signature.
-        examples: With the source's answers, for Triton to repeat.
+        examples: With the source's answers. They are stored, and Triton must repeat them.
+        source: The source itself.
+        probes: Further cases for Triton, for a model that only Triton can run.
         requires: What a server must offer to load it.
+        shared_files: Files for the model's own folder, which all its versions share, by name.
+        replay: False for a decoupled model, which is called through its plain front instead.
     """
 
+    options: Options
     folder: Path
     signature: Signature
     config: ModelConfig
     report: Report
     examples: list[Case]
     judge: Judge
-    tools: dict[str, str]
-    requires: dict[str, Any]
+    source: Run
+    probes: list[Case] = field(default_factory=list)
+    tools: dict[str, str] = field(default_factory=dict)
+    requires: dict[str, Any] = field(default_factory=dict)
+    shared_files: dict[str, Path] = field(default_factory=dict)
+    signed: bool = False
+    replay: bool = True

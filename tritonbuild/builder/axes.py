@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,12 @@ class Axes:
             n: tuple(None if label == BATCH else label for label in row) for n, row in self.labels.items()
         }
         return Axes(labels, self.stated)
+
+    def spec(self, spec: TensorSpec, example: Tensors) -> TensorSpec:
+        """An input with its shape: the example's, with -1 for each dynamic axis."""
+        sizes = zip(example[spec.name].shape, self.labels[spec.name], strict=True)
+        shape = tuple(-1 if label else size for size, label in sizes)
+        return replace(spec, shape=shape, labels=self.stated_labels(spec.name))
 
     def stated_labels(self, name: str) -> tuple[str | None, ...]:
         return tuple(label if label in self.stated else None for label in self.labels[name])

@@ -35,7 +35,7 @@ def match_calls(examples: Any, specs: Sequence[TensorSpec]) -> list[Tensors]:
         except RequestError as error:
             raise BuildError(f"Example {number} does not fit the model. {error}") from error
         for spec in specs:
-            if isinstance(named[spec.name], str | bytes):  # One row.
+            if isinstance(named[spec.name], str | bytes) and spec.kind != "json":  # One row.
                 tensors[spec.name] = tensors[spec.name].reshape([1] * len(spec.shape))
             if not spec.fits(tensors[spec.name].shape):
                 raise BuildError(
@@ -67,6 +67,14 @@ def check_examples(examples: Sequence[Tensors]) -> None:
                 )
             if array.size == 0:
                 raise BuildError(f"Input '{name}' is empty in example {number}. Give an example with values.")
+
+
+def check_names(names: Sequence[str], side: str) -> None:
+    for name in names:
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise BuildError(f"An {side} is called {name!r}. Give it a name of printable characters.")
+        if names.count(name) > 1:
+            raise BuildError(f"Two {side}s would both be called '{name}'. Rename one of them.")
 
 
 def _kind(array: np.ndarray[Any, Any]) -> str:

@@ -1,19 +1,23 @@
 """Putting together a model's next folder: the new version, and all that stays of the present one."""
 
+import filecmp
 import logging
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tritonbuild import __version__
+from tritonbuild._backends.python.model import walk
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.edits import DISCARD, keep_edits
+from tritonbuild.builder.edits import DISCARD, Merged, keep_edits
 from tritonbuild.builder.model_config import WARMUP_FOLDER, check_config, generate_config
-from tritonbuild.builder.options import Options
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, SignatureError
 from tritonbuild.host.files import link_or_copy
 from tritonbuild.repository import config as configs
+from tritonbuild.repository import signing
 from tritonbuild.repository.config import CONFIG_FILE
+from tritonbuild.repository.environments import ENV_FILE, ENV_KEY
 from tritonbuild.repository.examples import Example, write_examples
 from tritonbuild.repository.manifest import (
     MANIFEST_FILE,
@@ -25,8 +29,7 @@ from tritonbuild.repository.manifest import (
     read_manifest,
     write_manifest,
 )
-from tritonbuild.repository.report import Check
-from tritonbuild.repository.signature import Signature
+from tritonbuild.repository.report import Check, OutputParity
 
 logger = logging.getLogger(__name__)
 
@@ -38,16 +41,24 @@ class StagedModel:
     manifest: Manifest
     artifact: Artifact
 
-    def record(self, check: Check) -> None:
-        """Add a check to the new version's report."""
+    def record(self, check: Check, outputs: Sequence[OutputParity] = ()) -> None:
+        """Add a check to the new version's report, with its `outputs` if the report has none yet."""
         own = self.manifest.versions[self.version]
-        report = replace(own.report, checks=(*own.report.checks, check))
+        report = replace(
+            own.report, checks=(*own.report.checks, check), outputs=own.report.outputs or tuple(outputs)
+        )
         self.manifest.versions[self.version] = replace(own, report=report)
-        write_manifest(self.folder, self.manifest)
+        self.write_manifest()
+
+    def write_manifest(self) -> None:
+        write_manifest(self.folder, self.manifest, signing.signing_key() if self.artifact.signed else None)
 
 
-def present_manifest(destination: Path) -> Manifest | None:
-    """The manifest of the model that a build would replace. Refuses a folder that is not ours."""
+def present_manifest(destination: Path, owner: str | None) -> Manifest | None:
+    """The manifest of the model that a build would replace. Refuses a folder that is not its to replace.
+
+    `owner` is the model being built, where `destination` is to hold one of its parts.
+    """
     if destination.is_symlink():
         raise BuildError(f"{destination} is a link. Build into the repository that it points into.")
     if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
@@ -58,41 +69,55 @@ def present_manifest(destination: Path) -> Manifest | None:
             f"{destination} exists and was not built by tritonbuild (it has no {MANIFEST_FILE}), so it is left "
             "alone. Choose another name, or move it away."
         )
+    if manifest.owner != owner:
+        whose = f"a part of model '{manifest.owner}'" if manifest.owner else "a model of its own"
+        raise BuildError(
+            f"{destination} is {whose}, so it is left alone. Choose another name, or move it away."
+        )
     return manifest
 
 
-def stage_model(artifact: Artifact, options: Options, destination: Path, folder: Path) -> StagedModel:
-    """Make `folder` the model as it should be after this build. `destination` is only read."""
-    name = destination.name
-    present = present_manifest(destination)
-    existing = sorted(int(e.name) for e in destination.iterdir() if is_version(e)) if present else []
-    version = options.version or max(existing, default=1)
-    others = [number for number in existing if number != version]
+def versions_in(folder: Path) -> list[int]:
+    return (
+        sorted(int(entry.name) for entry in folder.iterdir() if is_version(entry)) if folder.is_dir() else []
+    )
+
+
+def stage_model(artifact: Artifact, folder: Path, version: int, owner: str | None) -> StagedModel:
+    """Make `folder` the model as it should be after this build. The repository is only read."""
+    options = artifact.options
+    destination = options.repository / options.name
+    present = present_manifest(destination, owner)
+    others = [number for number in versions_in(destination) if number != version]
     folder.mkdir(parents=True)
     if present is not None:
-        if version in existing and version not in present.versions:
+        if version in versions_in(destination) and version not in present.versions:
             raise BuildError(
                 f"Version {version} of {destination} was not built by tritonbuild, so it is left alone. "
                 "Choose another version, or move it away."
             )
         if others:
-            _check_same_signature(present.signature, artifact.signature, others)
+            _check_shared(present, artifact, destination, others)
         _carry_over(destination, folder, version, present)
+    carried = [path.relative_to(folder).as_posix() for path in walk(folder)]
 
-    generated = generate_config(name, artifact, options, folder, len(others) + 1)
-    check_config(generated, name, artifact, "`config`")
-    previous = None if present is None or options.overwrite else present.generated_config
-    merged = keep_edits(destination / CONFIG_FILE, previous, generated)
-    if merged.note:
-        logger.warning("Model '%s': %s", name, merged.note)
-        try:
-            check_config(merged.config, name, artifact, f"The edited {destination / CONFIG_FILE}")
-        except BuildError as error:
-            raise BuildError(f"{error} Undo that, {DISCARD}.") from None
+    generated = generate_config(artifact, folder, len(others) + 1)
+    check_config(generated, artifact, "`config`")
+    merged = _with_edits(generated, artifact, destination, None if options.overwrite else present)
     (folder / CONFIG_FILE).write_bytes(merged.text)
+    if artifact.signed and present is not None and signing.is_signed(destination):
+        _check_signed(destination, [*carried, *([CONFIG_FILE] if merged.note else [])])
+    for name, file in artifact.shared_files.items():
+        shutil.copyfile(
+            file, folder / name
+        )  # Not a link: an edit in the repository must not reach the cache.
 
     version_folder = artifact.folder.rename(folder / str(version))
-    write_examples(version_folder, (Example(case.inputs, case.outputs) for case in artifact.examples))
+    write_examples(
+        version_folder,
+        (Example(c.inputs, c.outputs) for c in artifact.examples if artifact.replay),
+        artifact.judge.unstable,
+    )
     record = VersionRecord(
         replace(artifact.report, notes=(*artifact.report.notes, *filter(None, [merged.note]))),
         {"tritonbuild": __version__, **artifact.tools},
@@ -102,22 +127,42 @@ def stage_model(artifact: Artifact, options: Options, destination: Path, folder:
     )
     kept = {number: present.versions[number] for number in others if present and number in present.versions}
     manifest = Manifest(
-        artifact.signature, configs.render(generated), {**kept, version: record}, hash_shared_files(folder)
+        artifact.signature,
+        configs.render(generated),
+        {**kept, version: record},
+        hash_shared_files(folder),
+        owner,
     )
-    write_manifest(folder, manifest)
-    return StagedModel(folder, version, manifest, replace(artifact, folder=version_folder))
+    staged = StagedModel(folder, version, manifest, replace(artifact, folder=version_folder))
+    staged.write_manifest()
+    return staged
+
+
+def _with_edits(
+    generated: configs.ModelConfig, artifact: Artifact, destination: Path, present: Manifest | None
+) -> Merged:
+    merged = keep_edits(destination / CONFIG_FILE, present.generated_config if present else None, generated)
+    if merged.note:
+        try:
+            check_config(merged.config, artifact, f"The edited {destination / CONFIG_FILE}")
+        except BuildError as error:
+            raise BuildError(f"{error} Undo that, {DISCARD}.") from None
+        logger.warning("Model '%s': %s", destination.name, merged.note)
+    return merged
 
 
 def _carry_over(destination: Path, folder: Path, version: int, present: Manifest) -> None:
     """Keep the other versions and the user's own files, such as labels. Drop what a build writes anew."""
-    warmups = configs.parse(present.generated_config).model_warmup
-    ours = {CONFIG_FILE, MANIFEST_FILE, str(version)}
-    ours |= {
-        f"{WARMUP_FOLDER}/{i.input_data_file}"
-        for w in warmups
-        if w.name == "example"
-        for i in w.inputs.values()
+    generated = configs.parse(present.generated_config)
+    ours = {
+        CONFIG_FILE,
+        MANIFEST_FILE,
+        str(version),
+        *([ENV_FILE] if ENV_KEY in generated.parameters else []),
     }
+    for warmup in generated.model_warmup:
+        if warmup.name == "example":
+            ours |= {f"{WARMUP_FOLDER}/{entry.input_data_file}" for entry in warmup.inputs.values()}
 
     def dropped(parent: str, names: list[str]) -> list[str]:
         within = Path(parent).relative_to(destination)
@@ -134,11 +179,43 @@ def _carry_over(destination: Path, folder: Path, version: int, present: Manifest
         (folder / WARMUP_FOLDER).rmdir()
 
 
-def _check_same_signature(old: Signature, new: Signature, others: list[int]) -> None:
+def _check_signed(destination: Path, carried: Sequence[str]) -> None:
+    """A rebuild must not sign, unseen, what someone else has put into the model."""
+    if not carried:
+        return
+    fix = "If that is as you want it, run `tritonbuild sign` and build again. Otherwise remove it"
+    try:
+        changed = [c for c in signing.changes(destination, signing.trust()) if c.rsplit(" ", 2)[0] in carried]
+    except SignatureError as error:
+        raise BuildError(f"This build would keep and sign {carried[0]}. {error} {fix}.") from error
+    if changed:
+        raise BuildError(
+            f"This build would keep and sign what is in {destination}, where {', '.join(changed)} since it was "
+            f"last signed. {fix}; overwrite=True (--overwrite) discards edits to the config."
+        )
+
+
+def _check_shared(present: Manifest, artifact: Artifact, destination: Path, others: list[int]) -> None:
+    """The versions of a model share its config and its environment."""
+    old, new = present.signature, artifact.signature
+    before = configs.parse(present.generated_config)
+    fix = "Build it under another name, or remove the other versions."
+    which = f"version {', '.join(map(str, others))}"
     if old != new:
         raise BuildError(
-            f"The versions of a model share one config, and version {', '.join(map(str, others))} has\n"
-            f"{old}\nwith max_batch_size {old.max_batch_size}, while the new one has\n"
-            f"{new}\nwith max_batch_size {new.max_batch_size}. "
-            "Build it under another name, or remove the other versions."
+            f"The versions of a model share one config, and {which} has\n{old}\nwith max_batch_size "
+            f"{old.max_batch_size}, while the new one has\n{new}\nwith max_batch_size {new.max_batch_size}. {fix}"
         )
+    backend = configs.backend_of(artifact.config)
+    if backend == "ensemble":
+        raise BuildError(
+            f"A pipeline's steps are in its config, so it has one version, and there is {which}. {fix}"
+        )
+    streams = [configs.STREAM_KEY in config.parameters for config in (before, artifact.config)]
+    if configs.backend_of(before) != backend or streams[0] != streams[1]:
+        raise BuildError(
+            f"The versions of a model share one config, and {which} is another kind of model. {fix}"
+        )
+    env, had = artifact.shared_files.get(ENV_FILE), ENV_KEY in before.parameters
+    if (env is not None) != had or (env and not filecmp.cmp(env, destination / ENV_FILE, shallow=False)):
+        raise BuildError(f"The versions of a model share one environment, and {which} has another. {fix}")

@@ -7,7 +7,6 @@ from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from tritonbuild._backends.onnxruntime import onnx_rules
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.options import Options
 from tritonbuild.errors import BuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
@@ -23,32 +22,32 @@ _KINDS = {
 }
 
 
-def generate_config(
-    name: str, artifact: Artifact, options: Options, folder: Path, versions: int
-) -> ModelConfig:
+def generate_config(artifact: Artifact, folder: Path, versions: int) -> ModelConfig:
     """The config for a model with this many versions. Warm-up files go into `folder`."""
+    options = artifact.options
     config = configs.parse("")
     config.MergeFrom(artifact.config)
-    config.name = name
+    config.name = options.name
     configs.declare(artifact.signature, config)
     if versions > 1:  # By default Triton would load only the latest.
         config.version_policy.all.SetInParent()
-    if artifact.signature.max_batch_size:
+    scheduled = configs.backend_of(config) != "ensemble"  # An ensemble leaves that to its steps.
+    if scheduled and artifact.signature.max_batch_size:
         config.dynamic_batching.SetInParent()
-    for group in options.groups:
+    for group in options.groups if scheduled else ():
         if isinstance(group.device, str):
             config.instance_group.add(count=group.count, kind=_KINDS[group.device])
         else:
             config.instance_group.add(count=group.count, kind=ModelInstanceGroup.KIND_GPU, gpus=group.device)
-    if options.warmup is not False and not options.config.model_warmup:
+    if options.warmup is not False and not options.extra_config.model_warmup:
         _add_warmup(config, artifact, folder)
-    _merge(config, options.config)
+    _merge(config, options.extra_config)
     return config
 
 
-def check_config(config: ModelConfig, name: str, artifact: Artifact, origin: str) -> None:
+def check_config(config: ModelConfig, artifact: Artifact, origin: str) -> None:
     """Refuse a config that contradicts the model. `origin` says where the change came from."""
-    signature = artifact.signature
+    signature, name = artifact.signature, artifact.options.name
     faults = []
     if config.name not in ("", name):
         faults.append(f"it names the model '{config.name}', and the folder is '{name}'")
@@ -63,7 +62,9 @@ def check_config(config: ModelConfig, name: str, artifact: Artifact, origin: str
     if any(size > config.max_batch_size for size in config.dynamic_batching.preferred_batch_size):
         faults.append(f"a preferred_batch_size is over max_batch_size, {config.max_batch_size}")
     if not faults:
-        faults += onnx_rules.faults(configs.to_dict(config), _as_graph(signature))
+        # The signature stands for the graph, so the ONNX backend's rules hold a spec to its tensors too.
+        rules = onnx_rules.faults(configs.to_dict(config), _as_graph(signature))
+        faults += rules if configs.backend_of(config) != "ensemble" else ()
     if faults:
         raise BuildError(f"{origin} does not fit the model: {'; '.join(faults)}.")
 

@@ -31,11 +31,19 @@ _FIRST_WITH_BF16 = "26.03"
 
 def build_network(network: Network, options: Options, workspace: Path) -> Artifact:
     logger.info("Running %s on the examples", network.description)
-    gate = Gate(network.run, network.examples, options, network.precision, network.declared)
-    if change := gate.randomness():
+    gate = Gate(
+        network.run,
+        network.examples,
+        options,
+        network.precision,
+        network.declared,
+        (network.declared or (), ()),
+    )
+    for change in gate.randomness():
         raise BuildError(
             f"{network.description} gives different answers to the same input, so no export can be proven: "
-            f"{change}. Look for random numbers, dropout that ignores evaluation mode, or state kept between calls."
+            f"{change.detail}. Look for random numbers, dropout that ignores evaluation mode, or state kept "
+            'between calls; or pass format="python".'
         )
     failures: list[tuple[str, Exception]] = []
     for exporter, axes in _attempts(network, gate, options, failures):
@@ -117,7 +125,18 @@ def _attempt(
     )
     tools = {**network.tools, **versions("onnx", "onnxruntime", "onnxruntime-gpu")}
     config = configs.parse('backend: "onnxruntime"')
-    return Artifact(folder, signature, config, report, gate.examples, gate.judge, tools, requires)
+    return Artifact(
+        options,
+        folder,
+        signature,
+        config,
+        report,
+        gate.examples,
+        gate.judge,
+        network.run,
+        tools=tools,
+        requires=requires,
+    )
 
 
 def _sample(gate: Gate, axes: Axes) -> Tensors:

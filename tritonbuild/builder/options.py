@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from tritonbuild.builder.proof.compare import Tolerances
@@ -40,24 +42,69 @@ class InstanceGroup:
 
 @dataclass(frozen=True)
 class Options:
-    """What `build` was asked for, apart from the source and the destination. See `build` for each."""
+    """What `build` was asked for. See `build` for each.
 
+    Attributes:
+        stage: The build's staging area.
+        is_step: Whether this is a step of a pipeline, with the settings of the whole as its defaults.
+    """
+
+    repository: Path
+    stage: Path
     name: str
     version: int | None
     examples: Any
     dynamic: Mapping[str, Any]
-    groups: tuple[InstanceGroup, ...]
+    format: str | None
+    device: Device
+    instances: int | Sequence[InstanceGroup] | None
     max_batch_size: int | None
     target: Target | None
-    config: ModelConfig
+    env: Any
+    files: Any
+    config: Mapping[str, Any] | str | None
     tolerance: Tolerances
     ranges: Mapping[str, tuple[float, float]]
     warmup: bool | None
     load_check: bool
     overwrite: bool
+    is_step: bool = False
+
+    @cached_property
+    def groups(self) -> tuple[InstanceGroup, ...]:
+        return _instance_groups(self.instances, self.device)
+
+    @cached_property
+    def extra_config(self) -> ModelConfig:
+        return _extra_config(self.config)
 
 
-def check_name(name: object) -> str:
+def checked(options: Options) -> Options:
+    """The options, with the batch size to prove taken from `config` if it is set there."""
+    _check_name(options.name)
+    if options.version is not None:
+        check_whole("version", options.version, 1)
+    if options.format not in (None, "onnx", "python"):
+        raise BuildError(f"format must be 'onnx' or 'python', not {options.format!r}.")
+    _instance_groups(options.instances, options.device)
+    _extra_config(options.config)
+    return replace(options, max_batch_size=_batch_limit(options.max_batch_size, options.config))
+
+
+def step_options(pipeline: Options, step: str, own: Mapping[str, Any], first: bool) -> Options:
+    """A step's options. `first` says that it takes the pipeline's inputs, which `dynamic` and `ranges` are about."""
+    about_inputs: dict[str, Any] = {} if first else {"dynamic": {}, "ranges": {}}
+    whole_only = {
+        "config": None,
+        "format": None,
+        "tolerance": None,
+        "max_batch_size": pipeline.max_batch_size or None,
+    }
+    changes: dict[str, Any] = {**about_inputs, **whole_only, **own}
+    return checked(replace(pipeline, name=f"{pipeline.name}_{step}", is_step=True, **changes))
+
+
+def _check_name(name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", name):
         raise BuildError(
             "A model's name is a folder and a part of URLs, so it takes up to 128 letters, digits, '_', "
@@ -71,7 +118,7 @@ def check_whole(what: str, value: object, least: int) -> None:
         raise BuildError(f"{what} must be a whole number, {least} or more. Got {value!r}.")
 
 
-def instance_groups(
+def _instance_groups(
     instances: int | Sequence[InstanceGroup] | None, device: Device
 ) -> tuple[InstanceGroup, ...]:
     if instances is None or isinstance(instances, int):
@@ -86,7 +133,7 @@ def instance_groups(
     return tuple(InstanceGroup(g.count, device) if g.device == "auto" else g for g in groups)
 
 
-def extra_config(config: Mapping[str, Any] | str | None) -> ModelConfig:
+def _extra_config(config: Mapping[str, Any] | str | None) -> ModelConfig:
     if isinstance(config, Mapping):
         return configs.from_dict(config, "`config`")
     if config is None or isinstance(config, str):
@@ -94,14 +141,14 @@ def extra_config(config: Mapping[str, Any] | str | None) -> ModelConfig:
     raise BuildError(f"config must be a dict or pbtxt text, not {type(config).__name__}.")
 
 
-def batch_limit(argument: int | None, config: Mapping[str, Any] | str | None) -> int | None:
+def _batch_limit(argument: int | None, config: Mapping[str, Any] | str | None) -> int | None:
     """The batch size to prove. One that is set through `config` needs the same proof."""
     # A parsed config cannot tell 0 from unset.
     if isinstance(config, str):
         named = re.search(r"^[^#\"'\n]*\bmax_batch_size\b", config, re.MULTILINE) is not None
     else:
         named = config is not None and ("max_batch_size" in config or "maxBatchSize" in config)
-    limit = extra_config(config).max_batch_size if named else argument
+    limit = _extra_config(config).max_batch_size if named else argument
     if argument is not None and limit != argument:
         raise BuildError(f"max_batch_size is {argument} as an argument and {limit} in config. Keep one.")
     if limit is not None:

@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
+import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,6 +17,8 @@ from tritonbuild.host.files import exchange, locked_folder, remove_tree, sync_tr
 
 logger = logging.getLogger(__name__)
 
+MODELS_FOLDER = "models"  # In a staging area, the repository of what is to be published.
+_JOURNAL = "publishing.json"
 _IN_USE = "in-use.lock"
 _SET_ASIDE = "set-aside"
 
@@ -52,23 +55,41 @@ def locked_repository(repository: Path) -> Iterator[None]:
                     folder.rmdir()
 
 
-def publish(staged: Path, destination: Path, stage: Path) -> None:
-    """Put a staged model's folder in place, so that there is always one whole model under its name."""
-    sync_tree(staged)
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    if not destination.exists():
-        staged.rename(destination)
-    elif not exchange(staged, destination):
-        # Two steps. Should we die between them, the next build's `_clear` puts the earlier model back.
-        (stage / _SET_ASIDE).mkdir(exist_ok=True)
-        destination.rename(stage / _SET_ASIDE / destination.name)
-        staged.rename(destination)
+def publish(staged: Sequence[Path], stale: Sequence[str], repository: Path, stage: Path) -> None:
+    """Put staged models in place, in order, and then remove `stale` ones.
+
+    Each model is swapped in one step. Should we die between two, the journal lets the next build undo all.
+    """
+    for folder in staged:
+        sync_tree(folder)
+    (stage / _SET_ASIDE).mkdir()
+    (stage / _JOURNAL).write_text(json.dumps({folder.name: folder.stat().st_ino for folder in staged}))
+    repository.mkdir(parents=True, exist_ok=True)
+    for folder in staged:
+        destination = repository / folder.name
+        if destination.exists() and exchange(folder, destination):
+            continue
+        if destination.exists():
+            destination.rename(stage / _SET_ASIDE / folder.name)
+        folder.rename(destination)
+    (stage / _JOURNAL).unlink()
+    for name in stale:
+        (repository / name).rename(stage / _SET_ASIDE / name)
 
 
 def _clear(stage: Path, repository: Path) -> None:
-    for earlier in (stage / _SET_ASIDE).glob("*"):
-        if not (repository / earlier.name).exists():
-            earlier.rename(repository / earlier.name)
+    """Remove a staging area, after undoing what it had published if that was not all."""
+    try:
+        journal = json.loads((stage / _JOURNAL).read_text())
+    except (OSError, ValueError):
+        journal = {}
+    for name, inode in journal.items():
+        destination = repository / name
+        if destination.exists() and destination.stat().st_ino == inode:
+            destination.rename(stage / f"undone-{name}")
+        for earlier in (stage / _SET_ASIDE / name, stage / MODELS_FOLDER / name):
+            if earlier.exists() and earlier.stat().st_ino != inode and not destination.exists():
+                earlier.rename(destination)
     remove_tree(stage)
 
 

@@ -5,14 +5,22 @@ import sys
 import typer
 
 from tritonbuild import __version__
-from tritonbuild.cli import building, calling, inspecting, serving
+from tritonbuild.cli import building, calling, inspecting, serving, signing
 from tritonbuild.cli.output import is_verbose, set_verbose, stderr
 from tritonbuild.errors import TritonBuildError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (building.build, serving.serve, calling.predict, inspecting.inspect, inspecting.doctor):
+for command in (
+    building.build,
+    serving.serve,
+    calling.predict,
+    inspecting.inspect,
+    signing.sign,
+    signing.verify,
+    inspecting.doctor,
+):
     app.command()(command)
 
 

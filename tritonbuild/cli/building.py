@@ -28,6 +28,16 @@ Instances = Annotated[int | None, typer.Option(min=1, help="How many copies of t
 MaxBatchSize = Annotated[
     int | None, typer.Option(min=0, help="0 never batches. By default, batch if rows are proven independent.")
 ]
+Env = Annotated[
+    str | None,
+    typer.Option(
+        help="For Python code: auto, none, a requirements file, environment.yml, a conda prefix or a .tar.gz."
+    ),
+]
+Files = Annotated[
+    list[Path] | None,
+    typer.Option("--file", "--files", help="A file or folder that Python code needs. Repeatable."),
+]
 
 
 def build(
@@ -37,11 +47,13 @@ def build(
     version: Annotated[int | None, typer.Option(min=1, help="By default the latest is replaced.")] = None,
     examples: Examples = None,
     dynamic: Dynamic = None,
-    format: Annotated[str | None, typer.Option(help="onnx.")] = None,
+    format: Annotated[str | None, typer.Option(help="onnx, or python to run a model as it is.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, gpu, or GPU ids such as 0,1.")] = "auto",
     instances: Instances = None,
     max_batch_size: MaxBatchSize = None,
     target: Annotated[str | None, typer.Option(help="A Triton release, such as 25.09, or an image.")] = None,
+    env: Env = None,
+    files: Files = None,
     config: Annotated[
         str | None, typer.Option(help="Further config fields: pbtxt text, or a file of it.")
     ] = None,
@@ -82,6 +94,8 @@ def build(
             instances=instances,
             max_batch_size=max_batch_size,
             target=target,
+            env=parse_env(env),
+            files=files,
             config=_read_config(config),
             tolerance=None if rtol is None and atol is None else tb.Tolerance(rtol, atol),
             warmup=warmup,
@@ -104,6 +118,10 @@ def parse_dynamic(entries: list[str] | None) -> dict[str, dict[int, str]]:
             )
         dynamic.setdefault(match[1], {})[int(match[2])] = match[3] or f"size{number}"
     return dynamic
+
+
+def parse_env(text: str | None) -> str | bool | None:
+    return False if text == "none" else text
 
 
 def split_pairs(entries: list[str] | None, separator: str, option: str) -> dict[str, str]:

@@ -9,7 +9,17 @@ from typing import Annotated, Any, Literal
 import typer
 
 import tritonbuild as tb
-from tritonbuild.cli.building import Dynamic, Examples, Instances, MaxBatchSize, parse_dynamic, split_pairs
+from tritonbuild.cli.building import (
+    Dynamic,
+    Env,
+    Examples,
+    Files,
+    Instances,
+    MaxBatchSize,
+    parse_dynamic,
+    parse_env,
+    split_pairs,
+)
 from tritonbuild.cli.inspecting import describe_model
 from tritonbuild.cli.output import Json, Verbose, print_json, progress, stderr
 
@@ -43,6 +53,8 @@ def serve(
     ] = None,
     examples: Examples = None,
     dynamic: Dynamic = None,
+    env: Env = None,
+    files: Files = None,
     instances: Instances = None,
     max_batch_size: MaxBatchSize = None,
     json: Json = False,
@@ -51,13 +63,17 @@ def serve(
     """Serve a repository with Triton until Ctrl-C."""
     building: dict[str, Any] = {
         "dynamic": parse_dynamic(dynamic),
+        "env": parse_env(env),
+        "files": files,
         "instances": instances,
         "max_batch_size": max_batch_size,
     }
     is_repository = Path(what).is_dir()
-    if is_repository and (output or examples or dynamic or instances or max_batch_size is not None):
+    if is_repository and (
+        output or examples or dynamic or env or files or instances or max_batch_size is not None
+    ):
         raise typer.BadParameter(f"{what} is already a repository, so build options do not apply")
-    env = split_pairs(setenv, "=", "--setenv")
+    variables = split_pairs(setenv, "=", "--setenv")
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell starts a background job with SIGINT ignored.
         signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
@@ -80,7 +96,7 @@ def serve(
                     http_port=http_port,
                     grpc_port=grpc_port,
                     metrics_port=metrics_port,
-                    env=env,
+                    env=variables,
                     args=arg or (),
                     timeout=timeout,
                 )

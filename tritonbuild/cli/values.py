@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tritonbuild._backends.python import frames, kinds
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.host.files import decode_typed_text, read_typed_text
 from tritonbuild.host.imports import attribute, import_file, split_reference
@@ -76,6 +77,10 @@ def to_json(value: Any) -> Any:
         if dtype_name(value.dtype) in ("FP16", "BF16", "FP32"):  # By their shortest spelling, not a double's.
             value = np.asarray(value).astype(np.float32).astype(str).astype(np.float64)
         return to_json(value.tolist())
+    if frames.is_frame(value):
+        return [json.loads(row) for row in frames.encode(value, frames.schema_of(value))]
+    if kinds.is_image(value):
+        return to_json(kinds.encode(value, "image", 0).item())
     if isinstance(value, dict):
         return {key: to_json(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -106,7 +111,12 @@ def _storable(array: Any) -> Any:
     """In a type that NumPy reads back without pickle or further packages."""
     if dtype_name(array.dtype) == "BF16":
         return array.astype(np.float32)
-    return np.array(array.tolist()) if array.dtype.kind == "O" else array
+    plain = np.array(array.tolist()) if array.dtype.kind == "O" else array
+    if plain.dtype.kind == "O":
+        raise TritonBuildError(
+            "An output holds Python objects, which a NumPy file cannot. Write a .json file."
+        )
+    return plain
 
 
 def _is_file(path: Path) -> bool:

@@ -30,13 +30,13 @@ class AsyncClient(BaseClient):
     ) -> AsyncGenerator[Any, None]:
         """Yield each piece of the model's answer, as `Client.stream` does."""
         deadline = self._deadline(timeout)
-        codec = await self._describe_off_loop(deadline)
+        codec = await asyncio.to_thread(self._describe_stream, deadline)
         if not codec.decoupled:
             yield await self.predict(*inputs, parameters=parameters, timeout=timeout)
             return
         call = streamed_call(codec, inputs, parameters)
         transport = self._async_transport(self._stream_address)
-        pieces = transport.stream(self.name, call.requests[0], call.parameters, deadline)
+        pieces = transport.stream(codec, call, deadline)
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
                 yield codec.decode(call, [piece])
@@ -60,7 +60,7 @@ class AsyncClient(BaseClient):
         return {}
 
     async def _describe_off_loop(self, deadline: Deadline) -> Codec:
-        return self._codec or await asyncio.to_thread(self._describe, deadline)
+        return self._codecs.get(self.name) or await asyncio.to_thread(self._describe, deadline)
 
     def _async_transport(self, address: Address) -> AsyncTransport:
         transports = self._by_loop.setdefault(asyncio.get_running_loop(), {})

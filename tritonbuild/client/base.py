@@ -51,7 +51,7 @@ class BaseClient:
             parse_address(stream_url, headers or {}, files) if stream_url else self._address
         )
         self._transports: dict[str, Transport] = {}
-        self._codec: Codec | None = None
+        self._codecs: dict[str, Codec] = {}
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -65,10 +65,15 @@ class BaseClient:
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._timeout if timeout is None else timeout)
 
-    def _describe(self, deadline: Deadline) -> Codec:
-        if self._codec is None:  # Two threads may both ask. They get the same answer.
-            self._codec = Codec(self.name, self._transport(self._address).config(self.name, deadline))
-        return self._codec
+    def _describe(self, deadline: Deadline, model: str | None = None) -> Codec:
+        model = model or self.name
+        if model not in self._codecs:  # Two threads may both ask. They get the same answer.
+            self._codecs[model] = Codec(model, self._transport(self._address).config(model, deadline))
+        return self._codecs[model]
+
+    def _describe_stream(self, deadline: Deadline) -> Codec:
+        """The codec of the model that `stream` calls, which for a spec that yields is a companion."""
+        return self._describe(deadline, self._describe(deadline).stream_model)
 
     def _transport(self, address: Address) -> Transport:
         with self._lock:

@@ -1,6 +1,5 @@
 """From a caller's values to checked requests, and from the answers back. The same for every transport."""
 
-import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from tritonbuild._backends.python import frames, kinds
+from tritonbuild._backends.python.arrays import Unfit
 from tritonbuild.client.casting import cast
 from tritonbuild.errors import InferenceError, RequestError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Array, Tensors
-from tritonbuild.repository.signature import BATCH, TensorSpec, fits, is_padded
+from tritonbuild.repository.signature import BATCH, PIECES, TensorSpec, fits, is_padded, to_wire
 
 Parameters = dict[str, str | int | float | bool]
 
@@ -29,12 +30,14 @@ class Call:
         requests: One request, or several where the batch is over the model's limit.
         single: The caller left out the batch axis, so the answer loses it too.
         sent_text: The caller passed `str`, which decides the type of BYTES outputs of unknown kind.
+        index: That of the caller's frame. It stays here, and goes back on a frame with the same rows.
     """
 
     requests: list[Tensors]
     parameters: Parameters
     single: bool
     sent_text: bool
+    index: Any = None
 
 
 class Codec:
@@ -45,6 +48,7 @@ class Codec:
         self.config = config
         self.signature = configs.signature_of(config)
         self.decoupled: bool = config.model_transaction_policy.decoupled
+        self.stream_model = configs.parameter(config, configs.STREAM_KEY)
         self._limit = self.signature.max_batch_size
         self._inputs = {spec.name: spec for spec in self.signature.inputs}
         self._required = [spec for spec in self.signature.inputs if not spec.optional]
@@ -55,9 +59,11 @@ class Codec:
     def encode(self, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
         values = self._by_name(inputs)
         tensors: Tensors = {}
-        lacking = []
+        lacking, index = [], None
         for name, value in values.items():
             spec = self._inputs[name]
+            if spec.kind == "frame" and frames.is_frame(value):
+                index, value = value.index if index is None else index, value.reset_index(drop=True)
             array = cast(value, spec)
             if not fits(array.shape, spec.shape):
                 array, added = self._mend_shape(array, spec)
@@ -66,26 +72,22 @@ class Codec:
             tensors[name] = array
         if len(tensors) > 1:
             self._check_together(tensors, lacking)
-        for name, array in tensors.items():
-            if is_padded(self._inputs[name], self._limit):
-                tensors[name] = array[..., None]
         sent_text = self._has_bytes and any(map(_holds_text, values.values()))
         encoded = self._encode_parameters(parameters) if parameters else {}
-        return Call(self._split(tensors), encoded, bool(lacking), sent_text)
+        return Call(self.requests(tensors), encoded, bool(lacking), sent_text, index)
 
     def decode(self, call: Call, answers: Sequence[Tensors]) -> Any:
         """Join the answers to a call's requests: one output as it is, several as a dict."""
-        results = {}
-        for name, spec in self._outputs.items():
-            if name in answers[0]:
-                array = answers[0][name] if len(answers) == 1 else self._join(name, answers)
-                results[name] = self._decode_output(array, spec, call)
+        results = {
+            name: self._decode_output(a, self._outputs[name], call)
+            for name, a in self.outputs(answers).items()
+        }
         if len(self._outputs) == 1 and results:
             return next(iter(results.values()))
         return results
 
     def _by_name(self, inputs: Sequence[Any]) -> Mapping[str, Any]:
-        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping) and not self._is_one_value(inputs[0]):
             named = inputs[0]
             for name in named:
                 if name not in self._inputs:
@@ -102,6 +104,13 @@ class Codec:
             f"Got {len(inputs)} inputs. {self._takes()} Pass them in that order, or as a dict."
         )
 
+    def _is_one_value(self, mapping: Mapping[str, Any]) -> bool:
+        """Whether a dict is the only input's JSON object or record, and not the inputs by name."""
+        only = self.signature.inputs[0] if len(self._inputs) == 1 else None
+        return only is not None and (
+            only.kind == "json" or (only.kind == "frame" and list(mapping) != [only.name])
+        )
+
     def _takes(self) -> str:
         return f"Model '{self.name}' takes {'; '.join(map(str, self.signature.inputs)) or 'no input'}."
 
@@ -112,9 +121,8 @@ class Codec:
             return array[..., 0], False
         # Hand-written configs declare one value a row as `dims: [1]`; a flat list is then a list of rows.
         one_value_a_row = len(wanted) == 2 and wanted[1] == 1
-        if one_value_a_row and array.ndim == 1 and fits((len(array), 1), wanted):  # noqa: SIM102
-            if len(array) != 1 or spec.dtype == "BYTES":
-                return array[:, None], False
+        if one_value_a_row and array.ndim == 1 and fits((len(array), 1), wanted):
+            return array[:, None], False
         if one_value_a_row and array.ndim == 0 and fits((1, 1), wanted):
             return array.reshape(1, 1), True
         # Without a label, a missing first axis is a guess when the others could be of any size too.
@@ -142,7 +150,9 @@ class Codec:
                         f"'{first[0]}' and {size} in '{name}'."
                     )
 
-    def _split(self, tensors: Tensors) -> list[Tensors]:
+    def requests(self, tensors: Tensors) -> list[Tensors]:
+        """Tensors that fit the signature, as Triton takes them."""
+        tensors = {name: to_wire(array, self._inputs[name], self._limit) for name, array in tensors.items()}
         if not self._limit or not tensors:
             return [tensors]
         first = next(iter(tensors))
@@ -153,6 +163,15 @@ class Codec:
             return [tensors]
         starts = range(0, rows, self._limit)
         return [{name: a[start : start + self._limit] for name, a in tensors.items()} for start in starts]
+
+    def outputs(self, answers: Sequence[Tensors]) -> Tensors:
+        """The answers to `requests`, as tensors that fit the signature."""
+        outputs = {}
+        for name, spec in self._outputs.items():
+            if name in answers[0]:
+                array = answers[0][name] if len(answers) == 1 else self._join(name, answers)
+                outputs[name] = array[..., 0] if array.shape[len(spec.shape) :] == (1,) else array
+        return outputs
 
     def _encode_parameters(self, parameters: Mapping[str, Any]) -> Parameters:
         plain = {
@@ -182,15 +201,21 @@ class Codec:
             ) from error
 
     def _decode_output(self, array: Array, spec: TensorSpec, call: Call) -> Any:
-        if array.ndim == len(spec.shape) + 1 and array.shape[-1] == 1:
-            array = array[..., 0]
-        if spec.kind == "text" or (call.sent_text and spec.dtype == "BYTES" and spec.kind is None):
-            with contextlib.suppress(UnicodeDecodeError):
-                texts = [item.decode() for item in array.flat]
-                array = np.array(texts, dtype=object).reshape(array.shape)
-        if call.single and array.shape[:1] == (1,):
-            return array[0]
-        return array.item() if spec.dtype == "BYTES" and array.ndim == 0 else array
+        one_row = call.single and array.shape[:1] == (1,) and spec.labels[:1] != (PIECES,)
+        if spec.dtype != "BYTES":
+            return array[0] if one_row else array
+        if one_row and spec.kind != "frame":
+            array = array.reshape(array.shape[1:])
+        try:
+            value = kinds.decode(array, spec.kind or ("text" if call.sent_text else None), spec.schema)
+        except Unfit as error:
+            if spec.kind is None:
+                return kinds.decode(array, None)
+            raise InferenceError(f"Output '{spec.name}' {error}.") from None
+        same_rows = call.index is not None and spec.kind == "frame" and spec.labels[:1] == (BATCH,)
+        if same_rows and len(value) == len(call.index) and not frames.has_own_index(value):
+            value.index = call.index
+        return value
 
 
 def _holds_text(value: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from tritonbuild.client.codec import Parameters
+from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.transport import Address, Deadline, refused
 from tritonbuild.errors import InferenceError
 from tritonbuild.repository.config import ModelConfig
@@ -81,12 +81,11 @@ class GrpcTransport(_Grpc):
         except grpc.RpcError as error:
             raise self._explain(model, error, deadline) from None
 
-    def stream(
-        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
-    ) -> Generator[Tensors, None, None]:
-        call = self._open_stream(model, tensors, parameters, deadline)
+    def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]:
+        model = codec.name
+        messages = self._open_stream(model, call.requests[0], call.parameters, deadline)
         try:
-            for message in call:
+            for message in messages:
                 piece, final = _piece(model, message)
                 if piece:
                     yield piece
@@ -95,7 +94,7 @@ class GrpcTransport(_Grpc):
         except grpc.RpcError as error:
             raise self._explain(model, error, deadline) from None
         finally:
-            call.cancel()  # Tells the model to stop, where the caller left early.
+            messages.cancel()  # Tells the model to stop, where the caller left early.
 
     def close(self) -> None:
         self._channel.close()
@@ -114,12 +113,11 @@ class AsyncGrpcTransport(_Grpc):
         except grpc.RpcError as error:
             raise self._explain(model, error, deadline) from None
 
-    async def stream(
-        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
-    ) -> AsyncGenerator[Tensors, None]:
-        call = self._open_stream(model, tensors, parameters, deadline)
+    async def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
+        model = codec.name
+        messages = self._open_stream(model, call.requests[0], call.parameters, deadline)
         try:
-            async for message in call:
+            async for message in messages:
                 piece, final = _piece(model, message)
                 if piece:
                     yield piece
@@ -128,7 +126,7 @@ class AsyncGrpcTransport(_Grpc):
         except grpc.RpcError as error:
             raise self._explain(model, error, deadline) from None
         finally:
-            call.cancel()
+            messages.cancel()
 
     async def close(self) -> None:
         await self._channel.close()

@@ -1,22 +1,24 @@
 """The HTTP transports. tritonclient writes and reads the bodies."""
 
 import asyncio
+import contextlib
 import io
 import json
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator
+from typing import Any
 from urllib.parse import quote
 
+from tritonbuild.client import events
 from tritonbuild.client.body import error_text, read_body, write_body
-from tritonbuild.client.codec import Parameters
+from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.connections import ConnectionPool, tls_context
 from tritonbuild.client.transport import Address, Deadline, refused
-from tritonbuild.errors import InferenceError, RequestError
+from tritonbuild.errors import InferenceError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 
 _JSON_SIZE = "Inference-Header-Content-Length"
-_NO_STREAMING = "A stream needs gRPC. Connect to the server's gRPC port, as in grpc://host:8001."
 
 
 class _Http:
@@ -46,10 +48,14 @@ class HttpTransport(_Http):
         body, json_size = write_body(tensors, parameters)
         return read_body(*self._exchange(model, "infer", body, f"{_JSON_SIZE}: {json_size}\r\n", deadline))
 
-    def stream(
-        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
-    ) -> Generator[Tensors, None, None]:
-        raise RequestError(_NO_STREAMING)
+    def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]:
+        body = events.write_request(codec.signature, call.requests[0], call.parameters)
+        with self._pool.request(self._path(codec.name, "generate_stream"), body, "", deadline) as response:
+            if response.status_code != 200:
+                raise refused(codec.name, error_text(response.status_code, response.read()))
+            while line := response.readline(b"\n"):
+                if piece := events.read_event(codec.name, codec.signature, line):
+                    yield piece
 
     def close(self) -> None:
         self._pool.close()
@@ -77,29 +83,42 @@ class AsyncHttpTransport(_Http):
     async def infer(
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
     ) -> Tensors:
+        body, json_size = write_body(tensors, parameters)
+        async with self._post(model, "infer", body, {_JSON_SIZE: str(json_size)}, deadline) as response:
+            return read_body(await response.read(), response.headers.get(_JSON_SIZE))
+
+    async def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
+        body = events.write_request(codec.signature, call.requests[0], call.parameters)
+        async with self._post(codec.name, "generate_stream", body, {}, deadline) as response:
+            held = b""
+            async for (
+                chunk
+            ) in response.content.iter_any():  # aiohttp's own `readline` limits a line's length.
+                *lines, held = (held + chunk).split(b"\n")
+                for line in lines:
+                    if piece := events.read_event(codec.name, codec.signature, line):
+                        yield piece
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    @contextlib.asynccontextmanager
+    async def _post(
+        self, model: str, action: str, body: bytes, headers: dict[str, str], deadline: Deadline
+    ) -> AsyncIterator[Any]:
         import aiohttp
 
-        body, json_size = write_body(tensors, parameters)
         try:
             async with self._session.post(
-                self._origin + self._path(model, "infer"),
+                self._origin + self._path(model, action),
                 data=body if len(body) < 2**20 else io.BytesIO(body),  # Large bytes would block the loop.
-                headers={_JSON_SIZE: str(json_size)},
+                headers=headers,
                 timeout=aiohttp.ClientTimeout(total=deadline.remaining()),
             ) as response:
-                answer = await response.read()
+                if response.status != 200:
+                    raise refused(model, error_text(response.status, await response.read()))
+                yield response
         except asyncio.TimeoutError:
             raise deadline.expired() from None
         except aiohttp.ClientError as error:
             raise self._address.unreachable(error) from error
-        if response.status != 200:
-            raise refused(model, error_text(response.status, answer))
-        return read_body(answer, response.headers.get(_JSON_SIZE))
-
-    def stream(
-        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
-    ) -> AsyncGenerator[Tensors, None]:
-        raise RequestError(_NO_STREAMING)
-
-    async def close(self) -> None:
-        await self._session.close()

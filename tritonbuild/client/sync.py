@@ -5,6 +5,7 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 from tritonbuild.client.base import BaseClient, plain_call, streamed_call
+from tritonbuild.repository.dtypes import Tensors
 
 
 class Client(BaseClient):
@@ -45,14 +46,12 @@ class Client(BaseClient):
         Closing the generator cancels the request. A model that does not stream gives one piece.
         """
         deadline = self._deadline(timeout)
-        codec = self._describe(deadline)
+        codec = self._describe_stream(deadline)
         if not codec.decoupled:
             yield self.predict(*inputs, parameters=parameters, timeout=timeout)
             return
         call = streamed_call(codec, inputs, parameters)
-        pieces = self._transport(self._stream_address).stream(
-            self.name, call.requests[0], call.parameters, deadline
-        )
+        pieces = self._transport(self._stream_address).stream(codec, call, deadline)
         with contextlib.closing(pieces):
             for piece in pieces:
                 yield codec.decode(call, [piece])
@@ -66,3 +65,12 @@ class Client(BaseClient):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def exchange(client: Client, tensors: Tensors) -> Tensors:
+    """Call a model with tensors that already fit its signature, and leave the answer's undecoded."""
+    deadline = client._deadline(None)
+    codec, transport = client._describe(deadline), client._transport(client._address)
+    return codec.outputs(
+        [transport.infer(client.name, part, {}, deadline) for part in codec.requests(tensors)]
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, urlsplit
 
-from tritonbuild.client.codec import Parameters
+from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.errors import InferenceError, InferenceTimeout, TritonBuildError
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
@@ -108,9 +108,7 @@ class Transport(Protocol):
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors: ...
 
-    def stream(
-        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
-    ) -> Generator[Tensors, None, None]: ...
+    def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]: ...
 
     def close(self) -> None: ...
 
@@ -122,8 +120,6 @@ class AsyncTransport(Protocol):
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
     ) -> Tensors: ...
 
-    def stream(
-        self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
-    ) -> AsyncGenerator[Tensors, None]: ...
+    def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]: ...
 
     async def close(self) -> None: ...

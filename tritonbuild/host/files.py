@@ -14,15 +14,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tritonbuild._backends.python.model import sha256_file as sha256_file
 from tritonbuild.errors import TritonBuildError
-
-
-def sha256_file(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while chunk := stream.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def read_typed_text(path: Path) -> str:

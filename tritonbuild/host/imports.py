@@ -14,6 +14,8 @@ from typing import Any
 from tritonbuild.errors import TritonBuildError
 
 _REFERENCE = re.compile(r"(?P<file>.+\.py):(?P<name>[\w.]+)")
+# The modules that the last `import_file` loaded from its file's folder.
+_loaded_before: list[str] = []
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -48,17 +50,19 @@ def import_file(path: Path) -> ModuleType:
         raise TritonBuildError(f"There is no file {path}.")
     path = path.resolve()
     name = path.stem
+    while _loaded_before:  # Another folder's helpers.py, or this one's before an edit.
+        sys.modules.pop(_loaded_before.pop(), None)
     taken = sys.modules.get(name)
-    if taken is not None and not hasattr(taken, "__tritonbuild_file__"):
+    if taken is not None:
         origin = getattr(taken, "__file__", None)
         if origin is None or Path(origin).resolve() != path:
             name = f"{name}_"  # A file called, say, types.py must not replace the module of that name.
     specification = importlib.util.spec_from_file_location(name, path)
     assert specification is not None
     module = importlib.util.module_from_spec(specification)
-    vars(module)["__tritonbuild_file__"] = True
-    if str(path.parent) not in sys.path:
-        sys.path.insert(0, str(path.parent))
+    sys.path[:] = [str(path.parent), *(entry for entry in sys.path if entry != str(path.parent))]
+    importlib.invalidate_caches()
+    before = set(sys.modules)
     sys.modules[name] = module
     try:
         # Compiled afresh: cached bytecode misses an edit made within a second of the last one.
@@ -66,6 +70,15 @@ def import_file(path: Path) -> ModuleType:
     except Exception as error:
         del sys.modules[name]
         raise TritonBuildError(f"Importing {path} failed: {describe(error)}") from error
+    finally:
+        for key in set(sys.modules) - before:
+            file = getattr(sys.modules[key], "__dict__", {}).get("__file__") or ""
+            if (
+                Path(file).is_relative_to(path.parent)
+                and "-packages" not in file
+                and not key.startswith("tritonbuild")
+            ):
+                _loaded_before.append(key)
     return module
 
 

@@ -9,14 +9,13 @@ from typing import Any, TypeAlias
 from google.protobuf import json_format, text_format
 from tritonclient.grpc import model_config_pb2 as schema
 
+from tritonbuild._backends.python.parameters import PARAMETERS_KEY as PARAMETERS_KEY
+from tritonbuild._backends.python.parameters import STREAM_KEY as STREAM_KEY
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository.dtypes import config_name, from_config_name
 from tritonbuild.repository.signature import BATCH, Signature, TensorSpec, is_padded
 
 CONFIG_FILE = "config.pbtxt"
-# A model whose config sets this parameter to "json" gets a request's parameters as one JSON string, under
-# the same key.
-PARAMETERS_KEY = "tritonbuild.parameters"
 
 ModelConfig: TypeAlias = Any  # tritonclient's generated classes carry no types.
 
@@ -87,8 +86,10 @@ def declare(signature: Signature, config: ModelConfig) -> None:
             tensor = getattr(config, side).add(name=spec.name, data_type=config_name(spec.dtype))
             padded = is_padded(spec, batched)
             tensor.dims.extend([1] if padded else spec.shape[1:] if batched else spec.shape)
-            if padded and batched:
+            if padded and batched and config.platform != "ensemble":  # An ensemble passes it on as it came.
                 tensor.reshape.SetInParent()
+            if spec.schema:
+                config.parameters[f"tritonbuild.columns.{side}.{spec.name}"].string_value = spec.schema
             if spec.optional:
                 tensor.optional = True
             if padded or spec.kind or any(spec.labels[1:] if batched else spec.labels):
@@ -119,7 +120,8 @@ def _spec(config: ModelConfig, side: str, tensor: Any) -> TensorSpec:
             shape = shape[:-1]
         if len(hinted) == len(shape):  # Otherwise someone has edited the dims, and those count.
             labels = hinted
-    return TensorSpec(tensor.name, dtype, shape, kind, labels, getattr(tensor, "optional", False))
+    columns = parameter(config, f"tritonbuild.columns.{side}.{tensor.name}")
+    return TensorSpec(tensor.name, dtype, shape, kind, labels, getattr(tensor, "optional", False), columns)
 
 
 def _parameter_text(value: object) -> str:

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,18 +19,22 @@ class Example:
     outputs: Tensors
 
 
-def write_examples(folder: Path, examples: Iterable[Example]) -> None:
-    """Store the examples in a version's folder, leaving out those that would pass the size limit."""
+def write_examples(folder: Path, examples: Iterable[Example], unstable: Container[str] = ()) -> None:
+    """Store the examples in a version's folder, leaving out those that would pass the size limit.
+
+    `unstable` outputs differ from call to call, so they are not stored. The file is always written,
+    since git and S3 would drop an ensemble's version folder if it were empty.
+    """
     lines: list[str] = []
     room = MAX_BYTES
     for example in examples:
         if sum(a.nbytes for a in (*example.inputs.values(), *example.outputs.values())) < room:
-            line = json.dumps({"inputs": _pack(example.inputs), "outputs": _pack(example.outputs)})
+            outputs = {name: array for name, array in example.outputs.items() if name not in unstable}
+            line = json.dumps({"inputs": _pack(example.inputs), "outputs": _pack(outputs)})
             if len(line) <= room:
                 lines.append(line)
                 room -= len(line)
-    if lines:
-        (folder / EXAMPLES_FILE).write_bytes(("[\n" + ",\n".join(lines) + "\n]\n").encode())
+    (folder / EXAMPLES_FILE).write_bytes(("[\n" + ",\n".join(lines) + "\n]\n").encode())
 
 
 def read_examples(folder: Path) -> list[Example]:

@@ -1,18 +1,20 @@
 """tritonbuild.json: the record that marks a model folder as ours. docs/format.md describes it."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tritonbuild._backends.python import model as loader
+from tritonbuild._backends.python.model import MANIFEST_FILE as MANIFEST_FILE
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.host.files import sha256_file
 from tritonbuild.repository.report import Report, report_from_json, report_to_json
 from tritonbuild.repository.signature import Signature, signature_from_json, signature_to_json
 
-MANIFEST_FILE = "tritonbuild.json"
 FORMAT = 1
+_DRAFT_FILE = ".tritonbuild.json.new"
+_EDITED = "its files were edited after the build, so these checks do not cover them"
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,14 @@ class Manifest:
     Attributes:
         generated_config: The config as the last build made it. What differs in config.pbtxt is an edit.
         files: SHA-256 by path, for the files outside the versions' folders.
+        owner: The model whose build wrote this one as a part of itself, such as a pipeline's step.
     """
 
     signature: Signature
     generated_config: str
     versions: dict[int, VersionRecord]
     files: dict[str, str] = field(default_factory=dict)
+    owner: str | None = None
 
 
 def read_manifest(folder: Path) -> Manifest | None:
@@ -65,7 +69,7 @@ def read_manifest(folder: Path) -> Manifest | None:
             for number, v in data["versions"].items()
         }
         signature = signature_from_json(data["signature"])
-        return Manifest(signature, data["generated_config"], versions, data["files"])
+        return Manifest(signature, data["generated_config"], versions, data["files"], data["owner"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise TritonBuildError(
             f"{path} is damaged ({type(error).__name__}: {error}). Restore it, or remove the folder "
@@ -73,9 +77,11 @@ def read_manifest(folder: Path) -> Manifest | None:
         ) from error
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    data = {
+def write_manifest(folder: Path, manifest: Manifest, key: bytes | None = None) -> None:
+    """Replace the manifest in one step, signed if there is a `key`."""
+    data: dict[str, Any] = {
         "format": FORMAT,
+        "owner": manifest.owner,
         "signature": signature_to_json(manifest.signature),
         "generated_config": manifest.generated_config,
         "files": manifest.files,
@@ -90,7 +96,24 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
             for number, record in sorted(manifest.versions.items())
         },
     }
-    (folder / MANIFEST_FILE).write_bytes(json.dumps(data, indent=2).encode() + b"\n")
+    if key is not None:
+        data["hmac"] = loader.signature(data, key)
+    draft = folder / _DRAFT_FILE
+    draft.write_bytes(json.dumps(data, indent=2).encode() + b"\n")
+    draft.replace(folder / MANIFEST_FILE)
+
+
+def rehashed(folder: Path, manifest: Manifest) -> Manifest:
+    """The manifest for the files as they are now. The report of a version that has changed says so."""
+    (folder / _DRAFT_FILE).unlink(missing_ok=True)
+    versions = {}
+    for entry in filter(is_version, folder.iterdir()):
+        record = manifest.versions.get(int(entry.name), manifest.versions[max(manifest.versions)])
+        files, notes = hash_version(entry), record.report.notes
+        if files != record.files and _EDITED not in notes:
+            notes += (_EDITED,)
+        versions[int(entry.name)] = replace(record, files=files, report=replace(record.report, notes=notes))
+    return replace(manifest, versions=versions, files=hash_shared_files(folder))
 
 
 def is_version(path: Path) -> bool:
@@ -98,18 +121,12 @@ def is_version(path: Path) -> bool:
 
 
 def hash_version(folder: Path) -> dict[str, str]:
-    return {path.relative_to(folder).as_posix(): sha256_file(path) for path in _files(folder)}
+    return {path.relative_to(folder).as_posix(): sha256_file(path) for path in loader.walk(folder)}
 
 
 def hash_shared_files(folder: Path) -> dict[str, str]:
     """Hash what a model's folder holds besides its versions and its manifest."""
     entries = [e for e in sorted(folder.iterdir()) if e.name != MANIFEST_FILE and not is_version(e)]
-    return {path.relative_to(folder).as_posix(): sha256_file(path) for e in entries for path in _files(e)}
-
-
-def _files(path: Path) -> Iterator[Path]:
-    if path.is_file():
-        yield path
-    elif path.is_dir() and path.name != "__pycache__":  # Triton writes those while it serves.
-        for entry in sorted(path.iterdir()):
-            yield from _files(entry)
+    return {
+        path.relative_to(folder).as_posix(): sha256_file(path) for e in entries for path in loader.walk(e)
+    }

@@ -104,7 +104,8 @@ def choose_model(repository: Repository, name: str | None, among: list[str] | No
 
 def dependencies(config: ModelConfig) -> list[str]:
     """The models that a model calls."""
-    return list(dict.fromkeys(step.model_name for step in config.ensemble_scheduling.step))
+    steps = [step.model_name for step in config.ensemble_scheduling.step]
+    return list(dict.fromkeys([*steps, *filter(None, [configs.parameter(config, configs.STREAM_KEY)])]))
 
 
 def with_dependencies(repository: Repository, names: list[str]) -> list[str]:

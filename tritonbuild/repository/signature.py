@@ -7,6 +7,7 @@ from typing import Any
 from tritonbuild.repository.dtypes import Array
 
 BATCH = "batch"
+PIECES = "pieces"  # Labels the axis along which a collected stream's pieces lie.
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,10 @@ class TensorSpec:
     Attributes:
         dtype: Its type as Triton's protocol names it, such as "FP32" or "BYTES".
         shape: All its axes, the batch axis included. -1 is an axis of any size.
-        kind: What the elements of a BYTES tensor hold, such as "text". None where that is not known.
+        kind: What the elements of a BYTES tensor hold: "text", "bytes", "json", "image" or "frame".
+            None where that is not known.
         labels: A name or None for each axis. Input axes with the same label must have the same size.
+        schema: For a frame, its columns as JSON.
     """
 
     name: str
@@ -26,6 +29,7 @@ class TensorSpec:
     kind: str | None = None
     labels: tuple[str | None, ...] = ()
     optional: bool = False
+    schema: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))

@@ -11,6 +11,7 @@ from tritonbuild.client.sync import Client
 from tritonbuild.errors import ServeError, TritonBuildError
 from tritonbuild.host.tools import tail
 from tritonbuild.repository import config as configs
+from tritonbuild.repository import signing
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.reader import Repository, as_repository, choose_model, with_dependencies
 from tritonbuild.server.embedded import EmbeddedTriton
@@ -101,6 +102,7 @@ def serve(
 
     Raises:
         ServeError: With Triton's own reason, as soon as a model fails to load.
+        SignatureError: A signed model is not what was signed, so Triton was not started.
     """
     if runtime not in ("auto", "embedded"):
         raise ServeError(f"runtime must be 'auto' or 'embedded', not {runtime!r}.")
@@ -111,12 +113,14 @@ def serve(
     names = repository.models if chosen is None else with_dependencies(repository, list(chosen))
     if not names:
         raise ServeError(f"{repository.path} holds no model. Build one into it first.")
+    trusted = {**signing.trust(), **(env or {})}
+    signed = signing.verify_models([repository.path / name for name in names], trusted)
     launch = Launch(
         repository,
         {name: _readable_config(repository, name) for name in names},
         on_cpu=device == "cpu",
         ports=Ports(http_port, grpc_port, metrics_port),
-        env=env or {},
+        env=trusted if signed else env or {},
         args=[args] if isinstance(args, str) else args,
     )
     running = EmbeddedTriton(launch)

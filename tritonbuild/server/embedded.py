@@ -18,8 +18,10 @@ from tritonbuild.host.files import remove_tree
 from tritonbuild.host.gpus import find_gpus
 from tritonbuild.host.imports import versions
 from tritonbuild.repository.config import ModelConfig, backend_of
+from tritonbuild.repository.manifest import MANIFEST_FILE
 from tritonbuild.server import supervisor
 from tritonbuild.server.installation import EMBEDDED_BACKENDS, Installation, assemble_embedded, find_installed
+from tritonbuild.server.python_models import prepare_python_model
 from tritonbuild.server.runtime import STOP_SECONDS, Launch, Ports
 from tritonbuild.server.view import check_gpus, moved_to_cpu, needs_gpu, write_view
 from tritonbuild.server.wheel import unsupported_reason
@@ -45,7 +47,7 @@ class EmbeddedTriton:
             self._log = undo.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
             inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONHOME", "PYTHONPATH")}
             job = {
-                "command": _command(installation, folder, self.ports) + list(launch.args),
+                "command": _command(installation, folder, self.ports, launch),
                 "parent": self._owner,
                 "folder": str(folder),
                 "shared_memory_prefix": folder.name,
@@ -108,6 +110,7 @@ def _prepare(launch: Launch, folder: Path) -> Installation:
     gpus = len(find_gpus())
     if not launch.on_cpu:
         check_gpus(launch.configs, gpus, "this machine")
+    installation = installed or assemble_embedded(folder)
     changed: dict[str, ModelConfig | None] = {}
     for name, config in launch.configs.items():
         on_cpu = launch.on_cpu
@@ -117,11 +120,17 @@ def _prepare(launch: Launch, folder: Path) -> Installation:
             if on_cpu:
                 logger.warning("Model '%s' runs on the CPU. Install onnxruntime-gpu to use the GPU.", name)
         changed[name] = moved_to_cpu(config) if on_cpu else None
+        if installation.python and backend_of(config) == "python":
+            model, scratch = launch.repository.path / name, folder / "environments" / str(len(changed))
+            changed[name] = (
+                prepare_python_model(model, changed[name] or config, installation.python, scratch)
+                or changed[name]
+            )
     write_view(folder / "models", launch.repository.path, changed)
-    return installed or assemble_embedded(folder)
+    return installation
 
 
-def _command(installation: Installation, folder: Path, ports: Ports) -> list[str]:
+def _command(installation: Installation, folder: Path, ports: Ports, launch: Launch) -> list[str]:
     command = [
         str(installation.binary),
         f"--model-repository={folder / 'models'}",
@@ -130,7 +139,13 @@ def _command(installation: Installation, folder: Path, ports: Ports) -> list[str
     ]
     for service, port in ports._asdict().items():
         command += [f"--{service}-address=127.0.0.1", f"--{service}-port={port}"]
-    return command
+    # Our configs are complete, and finding that out would cost Triton a second for each model.
+    if all(
+        (launch.repository.path / n / MANIFEST_FILE).is_file() and c.input and c.output
+        for n, c in launch.configs.items()
+    ):
+        command.append("--disable-auto-complete-config")
+    return [*command, *launch.args]
 
 
 def _run_folder() -> Path:

@@ -23,6 +23,7 @@ class Installation:
     binary: Path
     backends: Path
     env: dict[str, str] = field(default_factory=dict)
+    python: str | None = None  # The version of an embedded server's Python.
 
     def has_backends(self, names: set[str]) -> bool:
         return all((self.backends / name).is_dir() for name in names)
@@ -61,7 +62,7 @@ def assemble_embedded(folder: Path) -> Installation:
     launcher.write_text(_launcher(triton / "python_backend_stubs"), encoding="utf-8")
     launcher.chmod(0o755)
     path = os.pathsep.join([str(folder / "python" / "bin"), os.environ.get("PATH", os.defpath)])
-    return Installation(triton / "bin" / "tritonserver", backends, {"PATH": path})
+    return Installation(triton / "bin" / "tritonserver", backends, {"PATH": path}, python.version)
 
 
 def _beside(program: str) -> Installation:

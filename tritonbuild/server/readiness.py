@@ -54,6 +54,8 @@ def _failure(log: str, code: int | None) -> str:
     reasons = [error for error in errors if _LOAD_FAILURE.search(error)]
     # protobuf reports a syntax error's line and column on a line of its own.
     reasons += re.findall(r"Error parsing text-format .*", log)
+    if code is not None and "Usage: tritonserver" in log:
+        return f"Triton refused its flags:\n{tail(log.split('Usage: tritonserver')[0], 5)}"
     if reasons:
         return "Triton could not load the repository:\n" + tail("\n".join(dict.fromkeys(reasons)), 40)
     return f"Triton exited with code {code} before it was ready. Its log ends:\n{tail(log, 15)}"

@@ -1,5 +1,6 @@
 """Whether two answers are the same, within what their type's rounding explains."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tritonbuild._backends.python import kinds, nesting
+from tritonbuild._backends.python.arrays import object_array
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import FLOATS, Array, Tensors, dtype_name, is_float
 
@@ -17,14 +20,17 @@ _DEFAULTS = {"BF16": (4e-2, 4e-2), "FP16": (1e-2, 5e-3), "FP32": (1e-4, 5e-5), "
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element passes when `|built - source| <= atol + rtol * |source|`. None keeps a part's default."""
+    """An element passes when `|built - source| <= atol + rtol * |source|`. None keeps a part's default.
+
+    An infinite `atol` leaves an output out of the comparison, even one of text.
+    """
 
     rtol: float | None = None
     atol: float | None = None
 
     def __post_init__(self) -> None:
         for value in (self.rtol, self.atol):
-            if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+            if value is not None and not (isinstance(value, int | float) and value >= 0):
                 raise BuildError(f"A tolerance must be a number, 0 or more. Got {value!r}.")
 
 
@@ -51,7 +57,13 @@ class Difference:
 class Comparer:
     """Compares answers under the user's tolerances, or under defaults that suit each output."""
 
-    def __init__(self, tolerance: Tolerances, answers: Sequence[Tensors], precision: str = "FP64") -> None:
+    def __init__(
+        self,
+        tolerance: Tolerances,
+        answers: Sequence[Tensors],
+        precision: str,
+        kinds: Mapping[str, str | None],
+    ) -> None:
         """`answers` are the source's on the examples; `precision` is the coarsest float that it computes in."""
         names = list(answers[0])
         given = dict.fromkeys(names, tolerance) if isinstance(tolerance, Tolerance) else tolerance or {}
@@ -62,11 +74,15 @@ class Comparer:
         for name in given.keys() - set(names):
             raise BuildError(f"tolerance names the output {name!r}, but the outputs are: {', '.join(names)}.")
         self._given = given
+        self._kinds = kinds
         self._precision = precision
         self._scale = {name: max(_magnitude(answer[name]) for answer in answers) for name in names}
 
     def is_default(self, name: str) -> bool:
         return name not in self._given
+
+    def is_ignored(self, name: str) -> bool:
+        return self._given.get(name, Tolerance()).atol == math.inf
 
     def bounds(self, name: str, expected: Array) -> tuple[float, float]:
         """The rtol and atol for this answer."""
@@ -80,11 +96,10 @@ class Comparer:
     def differences(self, expected: Tensors, actual: Tensors) -> list[Difference]:
         return [self.difference(name, array, actual.get(name)) for name, array in expected.items()]
 
-    def first_mismatch(self, expected: Tensors, actual: Tensors) -> Difference | None:
-        return next((d for d in self.differences(expected, actual) if d.outside), None)
-
     def difference(self, name: str, expected: Array, actual: Array | None) -> Difference:
         subject = f"output '{name}' of shape {list(expected.shape)}"
+        if self.is_ignored(name):
+            return Difference(name, 0.0, 0)
         if actual is None:
             return Difference(name, math.inf, 1, f"{subject} is missing")
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
@@ -113,13 +128,33 @@ class Comparer:
 
     def _text_difference(self, name: str, subject: str, expected: Array, actual: Array) -> Difference:
         wrong = [
-            i for i, (left, right) in enumerate(zip(expected.flat, actual.flat, strict=True)) if left != right
+            i
+            for i, (left, right) in enumerate(zip(expected.flat, actual.flat, strict=True))
+            if not self._same_item(name, left, right)
         ]
         if not wrong:
             return Difference(name, 0.0, 0)
         got, wanted = (repr(array.flat[wrong[0]][:120]) for array in (actual, expected))
         detail = f"{subject} has {got} where {wanted} is expected at {_index(wrong[0], expected)}"
         return Difference(name, math.inf, len(wrong), detail)
+
+    def _same_item(self, name: str, left: bytes, right: bytes) -> bool:
+        """Numbers in JSON may differ by rounding, and two libraries may write one image differently."""
+        kind = self._kinds.get(name)
+        if left == right or kind not in ("json", "frame", "image"):
+            return left == right
+        if kind == "image":
+            one, other = (kinds.decode(object_array([item], ()), kind) for item in (left, right))
+            return (one.mode, one.size) == (other.mode, other.size) and np.allclose(
+                one, other, rtol=0, atol=1
+            )
+        expected, actual = (dict(nesting.leaves(json.loads(item), lambda _: False)) for item in (left, right))
+        floats = [path for path, value in expected.items() if isinstance(value, float)]
+        if expected.keys() != actual.keys() or any(not isinstance(actual[path], float) for path in floats):
+            return False
+        numbers = [np.array([side.pop(path) for path in floats], np.float32) for side in (expected, actual)]
+        rtol, atol = self.bounds(name, numbers[0])
+        return expected == actual and np.allclose(numbers[1], numbers[0], rtol, atol, equal_nan=True)
 
 
 def coarsest(dtypes: Iterable[str | None]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tritonbuild.builder.axes import Axes, find_axes
 from tritonbuild.builder.calls import check_examples
 from tritonbuild.builder.options import Options
-from tritonbuild.builder.proof.compare import Comparer
+from tritonbuild.builder.proof.compare import Comparer, Difference
 from tritonbuild.builder.proof.parity import Judge, prove_parity
 from tritonbuild.builder.proof.probes import Case, Prober, Run
 from tritonbuild.builder.proof.rows import Batching, decide_batching, largest_batch
@@ -39,7 +39,13 @@ class Gate:
         options: Options,
         precision: str,
         declared: Sequence[TensorSpec] | None = None,
+        specs: tuple[Sequence[TensorSpec], Sequence[TensorSpec]] = ((), ()),
+        arbitrary: bool = False,
     ) -> None:
+        """`declared` are the inputs of a source that fixes their shapes itself. `specs` give the kinds of the
+        inputs and of the outputs. `arbitrary` code gets only probes with values like the examples'.
+        """
+        input_kinds, output_kinds = ({spec.name: spec.kind for spec in side} for side in specs)
         check_examples(inputs)
         self._source = source
         self._asked = options.max_batch_size
@@ -50,9 +56,11 @@ class Gate:
                     f"The model returns {', '.join(example.outputs)} for example {number}, but "
                     f"{', '.join(self.examples[0].outputs)} for example 1. Its outputs must always be the same."
                 )
-        self.judge = Judge(Comparer(options.tolerance, [e.outputs for e in self.examples], precision), source)
+        self.judge = Judge(
+            Comparer(options.tolerance, [e.outputs for e in self.examples], precision, output_kinds), source
+        )
         self.axes = find_axes(inputs, options.dynamic, declared)
-        self.prober = Prober(source, self.examples, self.axes, options.ranges)
+        self.prober = Prober(source, self.examples, self.axes, options.ranges, input_kinds, arbitrary)
         if self.has_one_batch_size():
             own = self.axes.size(inputs[0], BATCH)
             if all(self.prober.batch(rows) is None for rows in (2, own + 1, 2 * own) if rows != own):
@@ -65,11 +73,12 @@ class Gate:
     def accepts(self, inputs: Tensors) -> bool:
         return self.prober.answer("a sample", inputs) is not None
 
-    def randomness(self) -> str | None:
-        """How the source's answer changes when it is asked twice, if it does."""
+    def randomness(self) -> list[Difference]:
+        """How the source's answer changes when it is asked twice."""
         first = self.examples[0]
-        mismatch = self.judge.comparer.first_mismatch(first.outputs, self._source(first.inputs))
-        return mismatch.detail if mismatch else None
+        return [
+            d for d in self.judge.comparer.differences(first.outputs, self._source(first.inputs)) if d.outside
+        ]
 
     def probes(self, axes: Axes) -> list[Case]:
         found = self.prober.all(axes, largest_batch(self.prober, self._asked))
@@ -88,12 +97,20 @@ class Gate:
         for label in axes.names:
             if len({axes.size(case.inputs, label) for case in (*self.examples, *probes)}) == 1:
                 notes.append(f"only one size along {label} was proven, since the source took no other")
+        for name in sorted(self.judge.unstable):
+            notes.append(f"output '{name}' differs from call to call, so only its type was compared")
         if self.judge.excused:
             notes.append(
                 f"in {_count(len(self.judge.excused), 'case')} the error passed the tolerance, but the source's "
                 "own answer moves as much when its input is rounded differently"
             )
-        return Verdict(Check("parity", "passed", detail), outputs, notes)
+        return Verdict(
+            Check("parity", "passed", detail)
+            if outputs
+            else Check("parity", "skipped", "no output could be compared"),
+            outputs,
+            notes,
+        )
 
     def batching(self, built: Run, axes: Axes, probes: Sequence[Case]) -> Batching:
         return decide_batching(built, self.prober, axes, self.judge, [*self.examples, *probes], self._asked)

@@ -1,25 +1,20 @@
-"""The last proof: real Triton loads the staged model and repeats the source's answers to the examples."""
+"""The last proof: real Triton loads the staged models and repeats the source's answers."""
 
 import logging
 import re
+from collections.abc import Sequence
+from functools import partial
 
 from tritonbuild.builder.folder import StagedModel
+from tritonbuild.builder.options import Options
+from tritonbuild.builder.proof.parity import prove_parity
 from tritonbuild.builder.proof.probes import Case
-from tritonbuild.client.casting import cast
-from tritonbuild.client.sync import Client
-from tritonbuild.errors import (
-    BuildError,
-    InferenceError,
-    ParityError,
-    RequestError,
-    RuntimeUnavailable,
-    ServeError,
-)
-from tritonbuild.repository.dtypes import Tensors
-from tritonbuild.repository.reader import Repository
+from tritonbuild.client.sync import Client, exchange
+from tritonbuild.errors import BuildError, InferenceError, ParityError, RuntimeUnavailable, ServeError
+from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
 from tritonbuild.repository.report import Check
-from tritonbuild.repository.targets import EMBEDDED, Target
-from tritonbuild.server.api import serve
+from tritonbuild.repository.targets import EMBEDDED
+from tritonbuild.server.api import Server, serve
 from tritonbuild.server.view import needs_gpu
 
 logger = logging.getLogger(__name__)
@@ -27,60 +22,76 @@ logger = logging.getLogger(__name__)
 _NAME = "triton"
 
 
-def skipped(reason: str) -> Check:
-    return Check(_NAME, "skipped", reason)
+def check_in_triton(models: Sequence[StagedModel], options: Options) -> None:
+    """Record in each model's report that it passed, or why the check was skipped. A failure is raised."""
+    started = _start(models, options) if options.load_check else "load_check is off"
+    if isinstance(started, str):
+        for model in models:
+            model.record(Check(_NAME, "skipped", started))
+        return
+    try:
+        for model in models:
+            _replay(started, model)
+    finally:
+        started.stop(0)
 
 
-def check_in_triton(staged: StagedModel, target: Target | None) -> Check:
-    name = staged.folder.name
-    repository = Repository(staged.folder.parent)
-    config = repository.config(name)
+def _start(models: Sequence[StagedModel], options: Options) -> Server | str:
+    """A server on the staged models, or why there can be none."""
+    staged = Repository(models[0].folder.parent)
+    names = staged.models
+    called = [name for model in names for name in dependencies(staged.config(model)) if name not in names]
+    for name in with_dependencies(Repository(options.repository), called):
+        if name not in names:
+            (staged.path / name).symlink_to(options.repository / name)
     logger.info("Loading the model in Triton")
     try:
-        server = serve(repository, runtime="embedded", models=[name], device="cpu")
+        return serve(staged, runtime="embedded", device="cpu")
     except RuntimeUnavailable as error:
         logger.warning("The model was not loaded in Triton. %s", error)
-        return skipped(str(error).splitlines()[0])
+        return str(error).splitlines()[0]
     except ServeError as error:
         unknown = re.search(r'has no field named "(\w+)"', str(error))
-        if unknown and target is not None and target.release > EMBEDDED:
-            return skipped(f"the embedded release, {EMBEDDED}, lacks the field {unknown[1]}")
+        if unknown and options.target is not None and options.target.release > EMBEDDED:
+            return f"the embedded release, {EMBEDDED}, lacks the field {unknown[1]}"
         if "embedded server's ONNX backend does not support" in str(error):
-            return skipped("the config uses a feature that only NVIDIA's ONNX backend has")
-        later = " If a later release has that field, name it as the target." if unknown else ""
-        raise BuildError(f"{error}{later}".replace(f"{repository.path}/", "")) from error
+            return "the config uses a feature that only NVIDIA's ONNX backend has"
+        hint = "\nIf a later release has that field, name it as the target." if unknown else ""
+        if "loading the spec failed" in str(error) and not any(m.artifact.shared_files for m in models):
+            hint = (
+                "\nThe embedded server runs NumPy 1.26. If your packages need NumPy 2, build with env='auto'."
+            )
+        raise BuildError(f"{error}{hint}") from error
+
+
+def _replay(server: Server, model: StagedModel) -> None:
+    artifact, name = model.artifact, model.folder.name
+    config = Repository(model.folder.parent).config(name)
     where = ", on the CPU" if needs_gpu(config) else ""
-    try:
+    with server.client(name, version=model.version) as client:
         # A version policy may keep the new version from loading, and a sequence needs its controls.
-        if config.HasField("sequence_batching") or not _is_loaded(
-            server.client(name, version=staged.version)
+        if not (artifact.replay and artifact.examples and _is_loaded(client)) or config.HasField(
+            "sequence_batching"
         ):
-            return Check(_NAME, "passed", f"Triton loads the config{where}; the examples were not sent")
-        with server.client(name, version=staged.version) as client:
-            for case in staged.artifact.examples:
-                if mismatch := staged.artifact.judge.mismatch(*_ask(client, case)):
-                    raise ParityError(f"Served by Triton, on {case}, {mismatch.detail}.")
-    finally:
-        server.stop(0)
-    return Check(_NAME, "passed", f"Triton loads it and gives the source's answers to the examples{where}")
+            model.record(Check(_NAME, "passed", f"Triton loads it{where}; no example was sent to it"))
+            return
+        offered = [spec.name for spec in client.signature.outputs]
+        examples, probes = (
+            [Case(case.about, case.inputs, {name: case.outputs[name] for name in offered}) for case in cases]
+            for cases in (artifact.examples, artifact.probes)
+        )
+        try:
+            outputs = prove_parity(partial(exchange, client), examples, probes, artifact.judge)
+        except ParityError as error:
+            raise ParityError(f"Served by Triton, model '{name}' is not like its source: {error}") from error
+    cases = f"the examples and {len(probes)} probes" if probes else "the examples"
+    model.record(
+        Check(_NAME, "passed", f"Triton loads it and gives the source's answers to {cases}{where}"), outputs
+    )
 
 
 def _is_loaded(client: Client) -> bool:
-    with client:
-        try:
-            return bool(client.signature)
-        except InferenceError:
-            return False
-
-
-def _ask(client: Client, case: Case) -> tuple[Case, Tensors]:
-    """The case cut down to the outputs that the config offers, and Triton's answer to it."""
-    specs = client.signature.outputs
     try:
-        answer = client.predict(case.inputs)
-    except (InferenceError, RequestError) as error:
-        raise BuildError(f"Served by Triton, the model fails on {case}. {error}") from error
-    named = answer if len(specs) > 1 else {specs[0].name: answer}
-    expected = {spec.name: case.outputs[spec.name] for spec in specs}
-    actual = {spec.name: cast(named[spec.name], spec) for spec in specs}
-    return Case(case.about, case.inputs, expected), actual
+        return bool(client.signature)
+    except InferenceError:
+        return False

@@ -15,6 +15,7 @@ from tritonbuild.repository.signature import Signature
 _NUDGES = 3
 _NUDGE_STEPS = 4  # Units in the last place.
 _MARGIN = 10
+_REPEATS = 8
 
 
 class Judge:
@@ -23,21 +24,40 @@ class Judge:
     Some models magnify rounding: a sine of a large number, a softmax of large logits, a value cut to an
     integer. Under default tolerances a difference is therefore excused when the source's own answer moves
     about as much once its inputs are nudged by a few units in the last place.
+
+    Attributes:
+        allow_random: Whether the source may answer differently each time.
+        unstable: The outputs in which it was seen to. Only their types are compared.
     """
 
     def __init__(self, comparer: Comparer, source: Run) -> None:
         self.comparer = comparer
         self._source = source
         self.excused: set[str] = set()
+        self.allow_random = False
+        self.unstable: set[str] = set()
 
     def mismatch(self, case: Case, actual: Tensors, source: Run | None = None) -> Difference | None:
         """The first output of `actual` that is not the case's answer."""
         for difference in self.comparer.differences(case.outputs, actual):
-            if difference.outside:
+            if difference.outside and (
+                source is not None or not self._is_random(case, difference.output, actual)
+            ):
                 if not self._is_rounding(case, difference, source or self._source):
                     return difference
                 self.excused.add(case.about)
         return None
+
+    def _is_random(self, case: Case, name: str, actual: Tensors) -> bool:
+        expected = case.outputs[name]
+        if not self.allow_random or name not in actual or actual[name].dtype != expected.dtype:
+            return False
+        again = (
+            self.comparer.difference(name, expected, self._source(case.inputs)[name]) for _ in range(_REPEATS)
+        )
+        if name not in self.unstable and any(difference.outside for difference in again):
+            self.unstable.add(name)
+        return name in self.unstable
 
     def _is_rounding(self, case: Case, difference: Difference, source: Run) -> bool:
         name = difference.output
@@ -85,6 +105,7 @@ def prove_parity(
             *(float(f"{x:.2g}") for x in (error, *judge.comparer.bounds(name, examples[0].outputs[name]))),
         )
         for name, error in largest.items()
+        if name not in judge.unstable and not judge.comparer.is_ignored(name)
     )
 
 

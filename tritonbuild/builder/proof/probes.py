@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tritonbuild.builder.axes import Axes
-from tritonbuild.builder.proof.values import EXTREME_STYLES, MIXED_ROWS, SIMILAR, Values
+from tritonbuild.builder.proof.values import DIFFERENT_ROWS, EXTREME_STYLES, MIXED_ROWS, SIMILAR, Values
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import Tensors, is_float
 from tritonbuild.repository.signature import BATCH
@@ -39,8 +39,16 @@ class Prober:
     """
 
     def __init__(
-        self, source: Run, examples: Sequence[Case], axes: Axes, ranges: Mapping[str, tuple[float, float]]
+        self,
+        source: Run,
+        examples: Sequence[Case],
+        axes: Axes,
+        ranges: Mapping[str, tuple[float, float]],
+        kinds: Mapping[str, str | None],
+        gentle: bool,
     ) -> None:
+        """`gentle` keeps to values like the examples', since arbitrary code may do anything with others."""
+        self._gentle = gentle
         inputs = [example.inputs for example in examples]
         _check_ranges(ranges, inputs[0])
         self.axes = axes
@@ -51,7 +59,9 @@ class Prober:
             inputs, key=lambda call: sum(a.size / max(a.shape[:1], default=1) for a in call.values())
         )
         self._values = {
-            name: Values(name, [call[name] for call in inputs], len(inputs[0]) == 1, ranges.get(name))
+            name: Values(
+                name, [call[name] for call in inputs], len(inputs[0]) == 1, ranges.get(name), kinds.get(name)
+            )
             for name in inputs[0]
         }
         self._finite = all(_is_finite(example.outputs) for example in examples)
@@ -65,7 +75,11 @@ class Prober:
 
     def batch(self, rows: int) -> Case | None:
         """A batch of different rows, where the source takes one of that size."""
-        return self._resized(f"a probe with batch {rows}", {BATCH: rows}, (MIXED_ROWS, SIMILAR))
+        return self._resized(
+            f"a probe with batch {rows}",
+            {BATCH: rows},
+            (DIFFERENT_ROWS if self._gentle else MIXED_ROWS, SIMILAR),
+        )
 
     def suspect(self, sizes: Mapping[str, Sequence[int]], values: bool) -> None:
         """Also try these sizes, and extreme values if `values`. What one export made suspect, all must pass."""
@@ -96,6 +110,8 @@ class Prober:
                 yield self._untied(label, *places[-1])
         template = axes.resize(self._template, small)
         yield self._try(f"a probe with {SIMILAR}{suffix}", template, [{}])
+        if self._gentle:
+            return
         floats = [name for name, values in self._values.items() if values.is_float and values.styles]
         # One integer input at a time: an index out of range would otherwise waste the whole probe.
         groups = [[name] for name, values in self._values.items() if values.styles and not values.is_float]
@@ -143,7 +159,7 @@ class Prober:
         """The source's answer, or None where it rejects the inputs."""
         try:
             outputs = self._source(inputs)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             logger.debug("The source rejects %s: %s", about, error)
             return None
         return outputs if not self._finite or _is_finite(outputs) else None

@@ -52,6 +52,8 @@ def decide_batching(
 def _obstacle(run: Run, prober: Prober, axes: Axes, judge: Judge, cases: list[Case], size: int) -> str | None:
     if BATCH not in axes.names:
         return "the first axis has a fixed size"
+    for name in sorted(judge.unstable):
+        return f"output '{name}' differs from call to call, so rows cannot be compared"
     for name, labels in axes.labels.items():
         if labels[:1] != (BATCH,):
             return f"input '{name}' has no batch axis"

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tritonbuild._backends.python.arrays import object_array
+from tritonbuild.builder.proof.variants import variants
 from tritonbuild.repository.dtypes import Array, is_float
 
 SIMILAR = "values like the examples'"
 MIXED_ROWS = "rows of different magnitudes"
+DIFFERENT_ROWS = "different rows"
 FLOAT_STYLES = (
     "negative values",
     "positive values",
@@ -25,12 +28,18 @@ class Values:
     """Makes values for one input."""
 
     def __init__(
-        self, name: str, examples: Sequence[Array], alone: bool, bounds: tuple[float, float] | None
+        self,
+        name: str,
+        examples: Sequence[Array],
+        alone: bool,
+        bounds: tuple[float, float] | None,
+        kind: str | None,
     ) -> None:
         """`alone` says that it is the model's only input; `bounds` are the user's."""
         self._dtype = examples[0].dtype
         self._bounds = bounds
         self._pool = np.concatenate([array.ravel() for array in examples])
+        self._variants = object_array(variants(list(self._pool), kind) if self._dtype.kind == "O" else [], -1)
         self.is_float = is_float(self._pool)
         self._numbers = self._pool.astype(np.float64) if self._dtype.kind != "O" else None
         binary = self._numbers is not None and bool(np.isin(self._numbers, (0, 1)).all())
@@ -48,6 +57,8 @@ class Values:
 
     def plain(self, template: Array, rng: np.random.Generator) -> Array:
         """The examples' own values, which suit inputs with a structure that random ones lack."""
+        if self._numbers is None:
+            return np.resize(self._pool, template.shape)
         return self._padding(template.shape, rng, pad=False) if self._pads else template
 
     def make(self, template: Array, style: str, rng: np.random.Generator) -> Array:
@@ -57,7 +68,7 @@ class Values:
         if self._is_mask:
             return template
         if self._numbers is None:
-            return np.asarray(self._pool[rng.integers(len(self._pool), size=shape)], dtype=object)
+            return np.resize(rng.permutation(np.concatenate([self._pool, self._variants])), shape)
         if self._dtype.kind == "b":
             return np.asarray(rng.random(shape) < 0.5 if shape else ~template)
         values = self._floats(shape, style, rng) if self.is_float else self._integers(shape, style, rng)
@@ -97,7 +108,7 @@ class Values:
             low, high = 0, reach
         elif style == "zeros":
             low, high = 0, 0
-        elif style == MIXED_ROWS and low == high:  # Equal rows would prove nothing.
+        elif style in (MIXED_ROWS, DIFFERENT_ROWS) and low == high:  # Equal rows would prove nothing.
             low, high = (low - 1, low) if low > 0 else (low, low + 1)
         limits = np.iinfo(self._dtype)
         least, most = self._bounds or (limits.min, limits.max)

@@ -16,13 +16,15 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
+from tritonbuild._backends.python import nesting
+from tritonbuild._backends.python.arrays import as_array
 from tritonbuild.builder import onnx_graph
+from tritonbuild.builder.calls import check_names
 from tritonbuild.builder.onnx_graph import GraphError, ValueBranchError
-from tritonbuild.builder.sources import nesting
 from tritonbuild.builder.sources.base import Export, Exporter, ExportJob
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import require
-from tritonbuild.repository.dtypes import NUMPY_TYPES, Array, Tensors, as_array, dtype_name
+from tritonbuild.repository.dtypes import NUMPY_TYPES, Array, Tensors, dtype_name
 
 logger = logging.getLogger(__name__)
 
@@ -69,12 +71,12 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
             dtype_of(tensor := _as_tensor(leaf), f"Output '{name}'")
             names.append(name)
             arrays.append(as_array(tensor).copy())
-        nesting.check_distinct(names, "output")
+        check_names(names, "output")
         if not names:
             raise BuildError("The model returns no tensor.")
         return dict(zip(names, arrays, strict=True))
 
-    def _call(self, tensors: Sequence[Any]) -> list[tuple[nesting.Path, Any]]:
+    def _call(self, tensors: Sequence[Any]) -> list[tuple["nesting.Path", Any]]:
         args, kwargs = self._arrange(dict(zip(self._inputs, tensors, strict=True)))
         return list(nesting.leaves(self.model(*args, **kwargs), torch.is_tensor))
 

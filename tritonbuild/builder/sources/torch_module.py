@@ -6,25 +6,28 @@ import inspect
 import itertools
 import numbers
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from tritonbuild.builder.calls import match_calls, split_calls
+from tritonbuild._backends.python import nesting
+from tritonbuild._backends.python.arrays import as_array
+from tritonbuild.builder.calls import check_names, match_calls, split_calls
 from tritonbuild.builder.proof.compare import coarsest
-from tritonbuild.builder.sources import nesting
 from tritonbuild.builder.sources.base import Network
 from tritonbuild.builder.sources.torch_export import FlatModule, dtype_of, exporters
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import describe, versions
-from tritonbuild.repository.dtypes import NUMPY_TYPES, Tensors, as_array, dtype_name
+from tritonbuild.repository.dtypes import NUMPY_TYPES, Tensors, dtype_name
 from tritonbuild.repository.signature import TensorSpec
 
 _ADVICE = (
     "An export keeps only the path that one input takes through Python code: write a branch on values "
-    "with torch.where or torch.cond, and replace an operator that ONNX lacks."
+    "with torch.where or torch.cond, and replace an operator that ONNX lacks. Or pass "
+    'format="python", which serves the module as it is.'
 )
 
 
@@ -116,7 +119,18 @@ def borrowed(module: Any) -> Iterator[Any]:
 Arrange = Callable[[Mapping[str, Any]], tuple[Any, Any]]
 
 
-def bind_examples(module: Any, calls: list[Any]) -> tuple[list[Tensors], Arrange, list[str]]:
+@dataclass(frozen=True)
+class Layout:
+    """`forward`'s args and kwargs without their tensors, and where in them each input goes."""
+
+    arguments: tuple[Any, Any]
+    paths: dict[str, Any]
+
+    def __call__(self, tensors: Mapping[str, Any]) -> tuple[Any, Any]:
+        return nesting.substitute(self.arguments, {self.paths[name]: t for name, t in tensors.items()})
+
+
+def bind_examples(module: Any, calls: list[Any]) -> tuple[list[Tensors], Layout, list[str]]:
     """The examples as named arrays, how to make `forward`'s arguments of such, and notes for the report."""
     bound = [_bind(module, call, number) for number, call in enumerate(calls, 1)]
     weights = {parameter.dtype for parameter in module.parameters() if parameter.is_floating_point()}
@@ -125,7 +139,7 @@ def bind_examples(module: Any, calls: list[Any]) -> tuple[list[Tensors], Arrange
         dtype_of(torch.empty(0, dtype=next(iter(weights)) if len(weights) == 1 else None), "A weight")
     ]
     examples, notes = [], []
-    paths: dict[str, nesting.Path] = {}
+    paths: dict[str, Any] = {}
     for arguments in bound:
         found = [
             (path, leaf)
@@ -133,7 +147,7 @@ def bind_examples(module: Any, calls: list[Any]) -> tuple[list[Tensors], Arrange
             if _is_array(leaf)
         ]
         names = [_input_name(path, arguments) for path, _ in found]
-        nesting.check_distinct(names, "input")
+        check_names(names, "input")
         paths = paths or dict(zip(names, (path for path, _ in found), strict=True))
         example = {}
         for name, (_, leaf) in zip(names, found, strict=True):
@@ -160,13 +174,23 @@ def bind_examples(module: Any, calls: list[Any]) -> tuple[list[Tensors], Arrange
         for path, leaf in nesting.leaves(dict(template.arguments), _is_array)
         if isinstance(leaf, str)
     ]
+    # Mark each tensor's place by its name, and find the marks again among the args and kwargs.
+    marked = nesting.substitute(dict(template.arguments), {path: {name} for name, path in paths.items()})
+    call = inspect.BoundArguments(template.signature, marked)
+    marks = nesting.leaves((call.args, call.kwargs), lambda value: isinstance(value, set))
+    places = {next(iter(leaf)): path for path, leaf in marks if isinstance(leaf, set)}
+    layout = Layout(nesting.substitute((call.args, call.kwargs), dict.fromkeys(places.values())), places)
+    return examples, layout, list(dict.fromkeys(notes))
 
-    def arrange(tensors: Mapping[str, Any]) -> tuple[Any, Any]:
-        filled = nesting.substitute(dict(template.arguments), {paths[name]: t for name, t in tensors.items()})
-        arguments = inspect.BoundArguments(template.signature, filled)
-        return arguments.args, arguments.kwargs
 
-    return examples, arrange, list(dict.fromkeys(notes))
+def parameter_names(module: Any) -> tuple[list[str], list[str]]:
+    """`forward`'s named parameters: those that it requires, and the others."""
+    named = [
+        p for p in _signature(module).parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    return [p.name for p in named if p.default is p.empty], [
+        p.name for p in named if p.default is not p.empty
+    ]
 
 
 def _network(

@@ -1,0 +1,90 @@
+"""From a model's checked files to its loaded spec."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from .hooks import Hooks
+from .interface import Interface
+from .networks import keras_device
+from .numpy_pickles import accept_numpy2_pickles
+
+FILES_FOLDER = "files"
+VENDORED_FOLDER = "vendored"
+
+
+class Checked(NamedTuple):
+    """A version whose files match its trusted manifest.
+
+    Attributes:
+        code: The bytes that were checked, by path: its Python files, its pickle and its description.
+        importer: The class that imports modules from such bytes.
+    """
+
+    folder: Path
+    signature: dict[str, Any]
+    code: dict[str, bytes]
+    importer: Any
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return json.loads(self.code["spec.json"])
+
+
+class WrongPython(Exception):
+    pass
+
+
+def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
+    description = checked.description
+    running = "{}.{}".format(*sys.version_info)
+    if description["python"] not in (None, running):
+        raise WrongPython(
+            f"the spec's code was pickled by value under Python {description['python']}, and this is Python "
+            f"{running}. Put the class in a file and build it as 'file.py:Class', or build under Python {running}"
+        )
+    for name, owned in ((FILES_FOLDER, set(description["modules"])), (VENDORED_FOLDER, {"cloudpickle"})):
+        sources = {
+            path[len(name) + 1 :]: code for path, code in checked.code.items() if path.startswith(f"{name}/")
+        }
+        sys.meta_path.insert(0, checked.importer(checked.folder / name, sources, owned))
+    sys.modules["tritonbuild"] = _stand_in()
+    accept_numpy2_pickles()
+    data = checked.code.pop("spec.pkl")
+    if description["keras_backend"]:
+        os.environ["KERAS_BACKEND"] = description["keras_backend"]
+        with keras_device(device):  # Its weights stay where they are made.
+            payload = pickle.loads(data)
+    else:
+        payload = pickle.loads(data)
+    del data
+    hooks = Hooks(payload, checked.folder / FILES_FOLDER, device)
+    return hooks, Interface(checked.signature, description["input_form"], description["output_form"])
+
+
+def _stand_in() -> ModuleType:
+    """Enough of tritonbuild for a user's module to be imported where it is not installed."""
+
+    def absent(name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        # A class that takes anything, so that `pipeline = tb.Pipeline(...)` beside a spec is harmless.
+        return type(name, (), {"__init__": refuse if name.islower() else lambda *args, **kwargs: None})
+
+    def refuse(self: object, *args: Any, **kwargs: Any) -> None:
+        raise RuntimeError(
+            f"tritonbuild.{type(self).__name__} was called inside the served model, which imports the spec's "
+            'module. Put that call under `if __name__ == "__main__":`'
+        )
+
+    module = ModuleType("tritonbuild")
+    vars(module).update(
+        InferenceSpec=type("InferenceSpec", (), {"__module__": "tritonbuild"}), __getattr__=absent
+    )
+    return module

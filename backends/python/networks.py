@@ -1,0 +1,64 @@
+"""A torch or Keras model as a spec, running as it is on the instance's device."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from . import nesting
+from .arrays import as_array
+
+
+class TorchSpec:
+    """The payload's "arguments" are forward's args and kwargs, and "paths" say where each input goes in them."""
+
+    def __init__(self, payload: dict[str, Any]) -> None:
+        self._payload = payload
+
+    def load(self, model_dir: str, device: str) -> Any:
+        return self._payload["object"].to(device)
+
+    def invoke(self, inputs: dict[str, Any], model: Any, device: str) -> dict[str, Any]:
+        import torch
+
+        paths = self._payload["paths"]
+        tensors = {paths[name]: torch.tensor(array, device=device) for name, array in inputs.items()}
+        args, kwargs = nesting.substitute(self._payload["arguments"], tensors)
+        with torch.inference_mode():
+            result = model(*args, **kwargs)
+        return _named(result, torch.is_tensor, as_array)
+
+
+class KerasSpec:
+    def __init__(self, payload: dict[str, Any]) -> None:
+        self._payload = payload
+
+    def load(self, model_dir: str) -> Any:
+        return self._payload["object"]
+
+    def invoke(self, inputs: Any, model: Any, device: str) -> dict[str, Any]:
+        import keras
+
+        with keras_device(device):
+            result = model(list(inputs) if isinstance(inputs, tuple) else inputs, training=False)
+        return _named(result, keras.ops.is_tensor, keras.ops.convert_to_numpy)
+
+
+def keras_device(device: str) -> Any:
+    import keras
+
+    return keras.device("cpu:0" if device == "cpu" else device.replace("cuda", "gpu"))
+
+
+def _named(result: Any, is_tensor: Any, to_numpy: Any) -> dict[str, Any]:
+    outputs = {}
+    for path, leaf in nesting.leaves(result, is_tensor):
+        name = nesting.output_name(path)
+        if is_tensor(leaf) or isinstance(leaf, numbers.Real):
+            outputs[name] = to_numpy(leaf) if is_tensor(leaf) else np.asarray(leaf)
+    return outputs
+
+
+ADAPTERS: dict[str, Any] = {"torch": TorchSpec, "keras": KerasSpec}

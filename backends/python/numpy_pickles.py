@@ -1,0 +1,54 @@
+"""Letting NumPy 1 read what NumPy 2 pickled, in the spec and in any file that the spec loads."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+
+_CORE_MODULES = (
+    "multiarray",
+    "_multiarray_umath",
+    "numeric",
+    "numerictypes",
+    "umath",
+    "records",
+    "fromnumeric",
+)
+
+
+def accept_numpy2_pickles() -> None:
+    if not np.__version__.startswith("1."):
+        return
+    # NumPy 2 renamed numpy.core, and 1.26 knows only some of the new names.
+    for name in ("", *(f".{module}" for module in _CORE_MODULES)):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(f"numpy._core{name}")
+        sys.modules.setdefault(f"numpy._core{name}", importlib.import_module(f"numpy.core{name}"))
+    # It also passes these functions a class or an instance, where NumPy 1 passed a name.
+    constructors = vars(importlib.import_module("numpy.random._pickle"))
+    for name, build in (
+        ("__bit_generator_ctor", _bit_generator),
+        ("__generator_ctor", np.random.Generator),
+        ("__randomstate_ctor", np.random.RandomState),
+    ):
+        constructors[name] = _either(constructors[name], build)
+
+
+def _either(old: Any, new: Any) -> Any:
+    def construct(first: Any = "MT19937", *others: Any) -> Any:
+        return old(first, *others) if isinstance(first, str) else new(first)
+
+    # Under the old name, so that what is pickled here refers to the same function.
+    construct.__module__, construct.__qualname__ = old.__module__, old.__qualname__
+    return construct
+
+
+def _bit_generator(kind: Any) -> Any:
+    def set_state(self: Any, state: Any) -> None:
+        self.state = state[0] if isinstance(state, tuple) else state  # NumPy 2 adds the seed sequence.
+
+    return type(kind.__name__, (kind,), {"__setstate__": set_state})()

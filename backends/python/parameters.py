@@ -1,0 +1,19 @@
+"""The config parameters that tell a client how to call a spec, and a request's own parameters."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+# A model whose config sets this to "json" gets a request's parameters as one JSON string, under the same key.
+PARAMETERS_KEY = "tritonbuild.parameters"
+# In the config of a streaming spec's plain front: the name of the decoupled model behind it.
+STREAM_KEY = "tritonbuild.stream"
+
+
+def parse_parameters(sent: Mapping[str, Any]) -> dict[str, Any]:
+    """Our JSON string, over any plain parameters that another client sent."""
+    internal = ("triton_", "binary_data", PARAMETERS_KEY)
+    plain = {key: value for key, value in sent.items() if not key.startswith(internal)}
+    return {**plain, **json.loads(sent.get(PARAMETERS_KEY, "{}"))}

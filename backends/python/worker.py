@@ -1,0 +1,78 @@
+"""A built spec in a process of its own, without Triton: `python model.py`.
+
+It reads calls from standard input and writes answers to standard output, as pickles of plain types,
+since the two sides may have different NumPy versions. Both ends belong to the same user.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from .arrays import Unfit, object_array
+from .hooks import close
+from .loading import Checked, WrongPython, load
+
+
+def main(checked: Checked) -> None:
+    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # The spec may print.
+    before = set(sys.modules)
+    try:
+        hooks, interface = load(checked, "cpu")
+    except BaseException as error:
+        send(answers, "error", _failure(error))
+        return
+    send(answers, "done", None)
+    while calls.peek(1):
+        kind, content = pickle.load(calls)
+        try:
+            if kind == "modules":
+                send(answers, "done", sorted({name.split(".")[0] for name in set(sys.modules) - before}))
+                continue
+            result = hooks(interface.arguments(unpack(content["tensors"])), content["parameters"])
+            for piece in result if isinstance(result, Iterator) else [result]:
+                send(answers, "piece", pack(interface.tensors(piece, content["rows"])))
+                if pickle.load(calls)[0] == "cancel":
+                    close(result)
+                    break
+            send(answers, "done", None)
+        except (Exception, SystemExit) as error:
+            send(answers, "error", _failure(error))
+
+
+def send(stream: IO[bytes], kind: str, content: Any) -> None:
+    pickle.dump((kind, content), stream, protocol=4)
+    stream.flush()
+
+
+def pack(tensors: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: (array.dtype.str, array.shape, list(array.flat) if array.dtype.kind == "O" else array.tobytes())
+        for name, array in tensors.items()
+    }
+
+
+def unpack(packed: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: object_array(data, shape)
+        if isinstance(data, list)
+        else np.frombuffer(bytearray(data), dtype).reshape(shape)
+        for name, (dtype, shape, data) in packed.items()
+    }
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    return {
+        "message": str(error)
+        if isinstance(error, (Unfit, WrongPython))
+        else f"{type(error).__name__}: {error}",
+        "traceback": traceback.format_exc(),
+        "module": error.name if isinstance(error, ModuleNotFoundError) else None,
+    }

@@ -1,0 +1,1 @@
+"""The conda environment that a Python model brings to its server."""

@@ -1,0 +1,1 @@
+"""Building several steps as one Triton ensemble."""

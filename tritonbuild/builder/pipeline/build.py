@@ -1,0 +1,208 @@
+"""Building a pipeline: each step as a model of its own, and an ensemble that wires them."""
+
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.axes import find_axes
+from tritonbuild.builder.calls import check_examples, split_calls
+from tritonbuild.builder.options import Options, step_options
+from tritonbuild.builder.pipeline.members import Member, build_member, check_links, default_name
+from tritonbuild.builder.pipeline.steps import Pipeline
+from tritonbuild.builder.pipeline.wiring import Wire, Wiring, distinctly_named
+from tritonbuild.builder.proof.compare import coarsest
+from tritonbuild.builder.proof.gate import Gate
+from tritonbuild.builder.spec.describe import describe_inputs
+from tritonbuild.errors import BuildError
+from tritonbuild.repository import config as configs
+from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.report import Report
+from tritonbuild.repository.signature import BATCH, Signature, is_padded
+
+logger = logging.getLogger(__name__)
+
+
+def build_pipeline(
+    pipeline: Pipeline, options: Options, workspace: Path, stack: contextlib.ExitStack
+) -> list[Artifact]:
+    """The steps that had to be built, and last the ensemble."""
+    wiring = Wiring()
+    if pipeline.steps[0].inputs is not None:
+        wiring.add(_described_inputs(options))
+    members: list[Member] = []
+    for step, name in zip(pipeline.steps, _step_names(pipeline), strict=True):
+        logger.info("Building step '%s'", name)
+        try:
+            own = step_options(options, name, step.options, first=not wiring.wires)
+            member = build_member(step, name, wiring, own, workspace / name, stack)
+            if not wiring.wires:
+                specs = [spec for spec in member.signature.inputs if spec.name in member.examples[0]]
+                wiring.add(
+                    [Wire(None, spec, [call[spec.name] for call in member.examples]) for spec in specs]
+                )
+                member = replace(member, links={wire.spec.name: wire for wire in wiring.wires})
+            check_links(name, member.links, member.signature)
+        except BuildError as error:
+            raise type(error)(f"In step '{name}': {error}") from error
+        for wire in member.links.values():
+            wire.taken = True
+        wiring.add(
+            [Wire(name, spec, [a[spec.name] for a in member.answers]) for spec in member.signature.outputs]
+        )
+        members.append(member)
+
+    inputs = {wire.spec.name: wire for wire in wiring.wires if wire.step is None}
+    outputs = _outputs(pipeline, wiring, inputs, members)
+    limit, reason = _batching(members, options.max_batch_size)
+    if not limit:  # Its requests then have no limit of rows, so its steps cannot have one either.
+        members = [_unbatched(member) for member in members]
+    _check_padding(members, limit)
+    leading = (BATCH,) if limit else ()
+    taken, given = (
+        tuple(
+            replace(w.spec, name=name, labels=(*leading, *w.spec.labels[len(leading) :]))
+            for name, w in side.items()
+        )
+        for side in (inputs, outputs)
+    )
+    signature = Signature(taken, given, limit)
+
+    def run(call: Tensors) -> Tensors:
+        values = {wire.path: call[name] for name, wire in inputs.items()}
+        for member in members:
+            answer = member.run({name: values[wire.path] for name, wire in member.links.items()})
+            values.update((f"{member.step}.{name}", array) for name, array in answer.items())
+        return {name: values[wire.path] for name, wire in outputs.items()}
+
+    logger.info("Running the whole pipeline in Python")
+    examples = [
+        {name: wire.values[index] for name, wire in inputs.items()}
+        for index in range(len(members[0].examples))
+    ]
+    precision = coarsest(wire.spec.dtype for wire in wiring.wires)
+    sides = (signature.inputs, signature.outputs)
+    gate = Gate(
+        run,
+        examples,
+        replace(options, max_batch_size=0, dynamic={}),
+        precision,
+        signature.inputs,
+        sides,
+        arbitrary=True,
+    )
+    gate.judge.allow_random = True
+    (workspace / "ensemble.version").mkdir(parents=True)
+    steps = ", ".join(member.model for member in members)
+    ensemble = Artifact(
+        options=replace(options, warmup=False),
+        folder=workspace / "ensemble.version",
+        signature=signature,
+        config=_ensemble(members, {wire.path: name for name, wire in outputs.items()}),
+        report=Report("Pipeline", "none", f"an ensemble of {steps}", reason, (), ()),
+        examples=gate.examples,
+        judge=gate.judge,
+        source=run,
+        probes=gate.probes(gate.axes),
+    )
+    return [*(member.artifact for member in members if member.artifact), ensemble]
+
+
+def _step_names(pipeline: Pipeline) -> list[str]:
+    names = [step.name or default_name(step) for step in pipeline.steps]
+    for step in pipeline.steps:
+        if step.name and names.count(step.name) > 1:
+            raise BuildError(f"Two steps are called '{step.name}'.")
+    return [name if names.count(name) == 1 else f"{name}_{number}" for number, name in enumerate(names, 1)]
+
+
+def _described_inputs(options: Options) -> list[Wire]:
+    """The pipeline's inputs from the examples alone, where the first step takes only some of them."""
+    if not (calls := split_calls(options.examples)):
+        raise BuildError("The pipeline is proven by running it, so give it examples.")
+    given = describe_inputs(calls)
+    check_examples(given.examples)
+    axes = find_axes(given.examples, options.dynamic)
+    return [
+        Wire(None, axes.spec(s, given.examples[0]), [e[s.name] for e in given.examples])
+        for s in given.side.specs
+    ]
+
+
+def _outputs(
+    pipeline: Pipeline, wiring: Wiring, inputs: Mapping[str, Wire], members: Sequence[Member]
+) -> dict[str, Wire]:
+    if pipeline.outputs is None:
+        outputs = distinctly_named([w for w in wiring.wires if w.step and not w.taken], list(inputs))
+    else:
+        outputs = wiring.named(pipeline.outputs, "The pipeline's `outputs`")
+    for name, wire in outputs.items():
+        if wire.step is None or name in inputs or list(outputs.values()).count(wire) > 1:
+            raise BuildError(
+                f"Output '{name}' must be a step's output, returned once, under a name that no input has."
+            )
+        wire.taken = True
+    for name, wire in inputs.items():
+        if not wire.taken:
+            raise BuildError(f"No step takes the pipeline's input '{name}'.")
+    for member in members:
+        if not any(wire.taken for wire in wiring.wires if wire.step == member.step):
+            raise BuildError(
+                f"Nothing takes an output of step '{member.step}'. Return one, or drop the step."
+            )
+    return outputs
+
+
+def _batching(members: Sequence[Member], asked: int | None) -> tuple[int, str]:
+    least = min(members, key=lambda member: member.signature.max_batch_size)
+    size = least.signature.max_batch_size
+    if asked and asked > size:
+        raise BuildError(f"max_batch_size is {asked}, but that of step '{least.step}' is {size}.")
+    if asked == 0:
+        return 0, "off, as asked"
+    if size:
+        return asked or size, f"up to {asked or size} rows; every step takes that many"
+    why = least.artifact.report.batching if least.artifact else "off"
+    return 0, f"off, because in step '{least.step}' it is {why}"
+
+
+def _unbatched(member: Member) -> Member:
+    if member.artifact is None or not member.signature.max_batch_size:
+        return member
+    signature = replace(member.signature, max_batch_size=0)
+    report = replace(
+        member.artifact.report, batching="off, because another step of its pipeline cannot batch"
+    )
+    return replace(
+        member, signature=signature, artifact=replace(member.artifact, signature=signature, report=report)
+    )
+
+
+def _check_padding(members: Sequence[Member], limit: int) -> None:
+    for member in members:
+        own = member.signature.max_batch_size
+        for spec in (*member.signature.inputs, *member.signature.outputs):
+            if is_padded(spec, own) != is_padded(spec, limit):
+                raise BuildError(
+                    f"Model '{member.model}' batches, so its tensor '{spec.name}' travels with a further axis, which "
+                    "a pipeline without batching cannot give it. Build that model with max_batch_size=0."
+                )
+
+
+def _ensemble(members: Sequence[Member], returned: Mapping[str, str]) -> ModelConfig:
+    """`returned` is each output's name by its tensor's path."""
+    config = configs.parse('platform: "ensemble"')
+    used = {wire.path for member in members for wire in member.links.values()} | set(returned)
+    for member in members:
+        step = config.ensemble_scheduling.step.add(model_name=member.model, model_version=-1)
+        for name, wire in member.links.items():
+            step.input_map[name] = returned.get(wire.path, wire.path)
+        for spec in member.signature.outputs:
+            if (path := f"{member.step}.{spec.name}") in used:
+                step.output_map[spec.name] = returned.get(path, path)
+    if any(member.takes_parameters for member in members):
+        config.parameters[configs.PARAMETERS_KEY].string_value = "json"
+    return config

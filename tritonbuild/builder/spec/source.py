@@ -1,0 +1,77 @@
+"""What the user gave, as something to pickle and example calls for it."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tritonbuild._backends.python.arrays import as_array
+from tritonbuild.builder.calls import split_calls
+from tritonbuild.errors import BuildError
+from tritonbuild.spec import InferenceSpec
+
+
+@dataclass(frozen=True)
+class Code:
+    """Python code to serve.
+
+    Attributes:
+        payload: What is pickled: the user's "object", and the "form" that says how to call it.
+        is_network: A network takes any numbers, so it can be probed harder than arbitrary code.
+    """
+
+    description: str
+    payload: dict[str, Any]
+    calls: list[Any]
+    is_network: bool = False
+    keras_backend: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def is_code(source: Any) -> bool:
+    return (
+        callable(getattr(source, "invoke", None))
+        or inspect.isroutine(source)
+        or isinstance(source, functools.partial)
+    )
+
+
+@contextlib.contextmanager
+def open_code(source: Any, examples: Any) -> Iterator[Code]:
+    if inspect.isclass(source):
+        raise BuildError(f"Pass an instance, as in {source.__name__}(), not the class.")
+    description = getattr(source, "__name__", type(source).__name__)
+    calls = split_calls(examples)
+    if not calls:
+        raise BuildError(f"The outputs of {description} are learnt by running it, so give it examples.")
+    keras, torch = sys.modules.get("keras"), sys.modules.get("torch")
+    if is_code(source):
+        if getattr(type(source), "invoke", None) is InferenceSpec.invoke:
+            raise BuildError(f"{description} must define invoke(self, input, model).")
+        yield Code(
+            description,
+            {"form": "spec" if hasattr(source, "invoke") else "function", "object": source},
+            calls,
+        )
+    elif keras is not None and isinstance(source, keras.Layer):  # On torch, it is a torch module too.
+        calls = [as_array(call) if isinstance(call, list) else call for call in calls]
+        yield Code(description, {"form": "keras", "object": source}, calls, True, keras.backend.backend())
+    elif torch is not None and isinstance(source, torch.nn.Module):
+        from tritonbuild.builder.sources.torch_module import bind_examples, borrowed
+
+        with borrowed(source) as module:
+            tensors, layout, notes = bind_examples(module, calls)
+            payload = {
+                "form": "torch",
+                "object": module,
+                "arguments": layout.arguments,
+                "paths": layout.paths,
+            }
+            yield Code(description, payload, list(tensors), True, notes=notes)
+    else:
+        raise BuildError(
+            f"format='python' takes a spec, a function, a torch module or a Keras model. Got {type(source).__name__}."
+        )

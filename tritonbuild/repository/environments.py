@@ -1,0 +1,129 @@
+"""A Python model's packed environment: where it is, and what it holds."""
+
+import logging
+import platform
+import re
+import sys
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritonbuild.errors import TritonBuildError
+from tritonbuild.host.cache import cached
+from tritonbuild.host.files import sha256_file
+from tritonbuild.repository import config as configs
+from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.targets import Target
+
+logger = logging.getLogger(__name__)
+
+ENV_KEY = "EXECUTION_ENV_PATH"
+ENV_FILE = "env.tar.gz"
+MODEL_DIRECTORY = "$$TRITON_MODEL_DIRECTORY"
+IMAGE_PLATFORM = "linux-64"
+
+_ELF_MACHINES = {62: "linux-64", 183: "linux-aarch64"}
+
+
+@dataclass(frozen=True)
+class EnvFacts:
+    """What decides whether an environment works under a Triton stub.
+
+    Attributes:
+        glibcxx: The last number of the newest GLIBCXX_3.4.x in its own libstdc++. None where it has none.
+    """
+
+    python: str
+    platform: str
+    numpy: str | None
+    glibcxx: int | None
+
+    @property
+    def has_numpy2(self) -> bool:
+        return self.numpy is not None and not self.numpy.startswith("1.")
+
+
+def host_platform() -> str:
+    """This machine, as conda names it."""
+    system = {"darwin": "osx", "win32": "win"}.get(sys.platform, sys.platform)
+    return f"{system}-{'64' if platform.machine().lower() in ('x86_64', 'amd64') else platform.machine()}"
+
+
+def env_path(folder: Path, config: ModelConfig) -> Path | None:
+    value = configs.parameter(config, ENV_KEY)
+    return Path(value.replace(MODEL_DIRECTORY, str(folder))) if value else None
+
+
+def unpacked(archive: Path, digest: str | None = None) -> Path:
+    """The archive's contents in the cache, so that only the first start waits for them."""
+
+    def fill(folder: Path) -> None:
+        logger.info("Unpacking the environment")
+        try:
+            with tarfile.open(archive, "r|*") as tar:
+                tar.extractall(folder / "env", filter="tar")  # The filter refuses paths out of the folder.
+        except (tarfile.TarError, EOFError) as error:
+            raise TritonBuildError(f"{archive} is not an archive that conda-pack wrote: {error}.") from error
+
+    return cached(f"unpacked/{(digest or sha256_file(archive))[:32]}", fill) / "env"
+
+
+def inspect_env(prefix: Path) -> EnvFacts:
+    """Read an environment's files. Runs nothing in it, so it may be for another platform."""
+    libraries = [
+        path for path in prefix.glob("lib/python3.*") if not path.is_symlink() and (path / "os.py").exists()
+    ]
+    if not libraries or not (prefix / "bin" / "python3").exists():
+        raise TritonBuildError(
+            "The environment holds no Python for Linux. It must be a conda environment with one."
+        )
+    with (prefix / "bin" / "python3").open("rb") as program:
+        header = program.read(20)
+    machine = _ELF_MACHINES.get(header[18]) if header.startswith(b"\x7fELF") else None
+    numpy = [
+        path.name.split("-")[1].removesuffix(".dist")
+        for path in libraries[0].glob("site-packages/numpy-*-info")
+    ]
+    glibcxx = None
+    if (library := prefix / "lib" / "libstdc++.so.6").is_file():
+        glibcxx = max(map(int, re.findall(rb"GLIBCXX_3\.4\.(\d+)", library.read_bytes())), default=0)
+    return EnvFacts(
+        libraries[0].name.removeprefix("python"), machine or "not Linux", max(numpy, default=None), glibcxx
+    )
+
+
+def misfits(env: EnvFacts, target: Target) -> list[str]:
+    """Why an environment would not work in a release's image, each with its fix."""
+    found = []
+    if env.platform != IMAGE_PLATFORM:
+        found.append(
+            f"it is for {env.platform}, and the image is for {IMAGE_PLATFORM}; make it on such a machine"
+        )
+    if env.python != target.python:
+        found.append(
+            f"it has Python {env.python}, and release {target.release} needs {target.python}; make it with that one"
+        )
+    return found + stub_misfits(env, target)
+
+
+def stub_misfits(env: EnvFacts, target: Target) -> list[str]:
+    """What would go wrong even under a stub for the environment's own Python and platform."""
+    found = []
+    if env.numpy is None:
+        found.append("it has no NumPy, which Triton's Python backend imports; add 'numpy<2'")
+    elif env.has_numpy2 and not target.stub_accepts_numpy2:
+        found.append(
+            f"it has NumPy {env.numpy}, under which release {target.release} returns empty or wrong tensors; "
+            "require 'numpy<2', or use an image of release 24.11 or later"
+        )
+    if env.glibcxx is not None and env.glibcxx < needed_glibcxx(target):
+        found.append(
+            f"its libstdc++ ends at GLIBCXX_3.4.{env.glibcxx} and hides the system's, while release {target.release} "
+            f"needs 3.4.{needed_glibcxx(target)}; add 'libstdcxx-ng>=13'"
+        )
+    return found
+
+
+def needed_glibcxx(target: Target) -> int:
+    """Each image's Python tells its Ubuntu, and so the compiler of its stub."""
+    return {"3.8": 28, "3.10": 30}.get(target.python, 32)

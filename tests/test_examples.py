@@ -1,5 +1,6 @@
 """The examples, run as their readers would."""
 
+import re
 import subprocess
 import sys
 
@@ -20,3 +21,22 @@ def test_sentiment(repo):
     assert labels == ["POSITIVE", "NEGATIVE", "POSITIVE", "NEGATIVE"]
     assert "parity    passed" in printed
     assert "triton    passed" in printed
+
+
+def test_scikit_learn_from_a_packed_environment(repo):
+    printed = run_example("wine/main.py", repo)
+    assert "with the modules features, wine_spec; environment of" in printed
+    assert re.search(r"pins joblib==\S+, scikit-learn==[\d.]+\n", printed)
+    assert "NumPy is pinned to 1.26.4" in printed
+    assert "Triton gives scikit-learn's answers for 89 unseen wines" in printed
+
+
+def test_the_image_pipeline(repo):
+    printed = run_example("image_pipeline.py", repo)
+    assert "triton    passed" in printed
+    assert re.search(r"china.jpg: (palace|monastery|stupa|bell cote)", printed)
+
+
+def test_streaming(repo):
+    printed = run_example("streaming.py", repo).splitlines()
+    assert printed == ["THESE ", "COME ", "ONE ", "BY ", "ONE ", "AND! THESE! TOGETHER! "]

@@ -1,4 +1,4 @@
-"""A built spec in a process of its own, without Triton: `python model.py`.
+"""A built spec in a process of its own, without Triton: `python model.py`, with any modules to hide.
 
 It reads calls from standard input and writes answers to standard output, as pickles of plain types,
 since the two sides may have different NumPy versions. Both ends belong to the same user.
@@ -23,7 +23,10 @@ from .loading import Checked, WrongPython, load
 def main(checked: Checked) -> None:
     calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # The spec may print.
-    before = set(sys.modules)
+    absent: Any = None  # Makes an import fail as if the module were not installed.
+    sys.modules.update(dict.fromkeys(sys.argv[1:], absent))
+    before, unpickled = set(sys.modules), set()
+    sys.addaudithook(lambda event, args: unpickled.add(args[0]) if event == "pickle.find_class" else None)
     try:
         hooks, interface = load(checked, "cpu")
     except BaseException as error:
@@ -34,7 +37,8 @@ def main(checked: Checked) -> None:
         kind, content = pickle.load(calls)
         try:
             if kind == "modules":
-                send(answers, "done", sorted({name.split(".")[0] for name in set(sys.modules) - before}))
+                found = (set(sys.modules) - before, unpickled)
+                send(answers, "done", [{name.split(".")[0] for name in names} for names in found])
                 continue
             result = hooks(interface.arguments(unpack(content["tensors"])), content["parameters"])
             for piece in result if isinstance(result, Iterator) else [result]:

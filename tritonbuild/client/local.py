@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +42,16 @@ class SpecFailure(InferenceError):
 class SpecProcess:
     """One version of a signed model, loaded by its own model.py in a clean Python. One call at a time."""
 
-    def __init__(self, version_folder: Path, trust: Mapping[str, str], prefix: Path | None) -> None:
-        """`prefix` is the environment to run in, or None for the user's."""
+    def __init__(
+        self, version_folder: Path, trust: Mapping[str, str], prefix: Path | None, hidden: Iterable[str] = ()
+    ) -> None:
+        """`prefix` is the environment to run in, or None for the user's. It cannot import `hidden`."""
         python = [sys.executable] if prefix is None else [str(prefix / "bin" / "python3"), "-s"]
         with contextlib.ExitStack() as stack:
             self._log = stack.enter_context(tempfile.TemporaryFile())
             self._process = subprocess.Popen(
                 # -I would hide the user's site-packages. `runpy` keeps the model's folder off the path.
-                [*python, "-E", "-B", "-c", _START, str(version_folder / "model.py")],
+                [*python, "-E", "-B", "-c", _START, str(version_folder / "model.py"), *hidden],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -75,8 +77,8 @@ class SpecProcess:
                 raise
             self._send("next")
 
-    def modules(self) -> list[str]:
-        """The top-level modules that the spec has imported so far."""
+    def modules(self) -> tuple[set[str], set[str]]:
+        """The top-level modules that the spec has loaded so far, and those that pickles have referred to."""
         self._send("modules")
         return self._receive(Deadline(None))[1]
 
@@ -116,7 +118,7 @@ class SpecProcess:
         return kind, content
 
 
-_START = "import runpy, sys; del sys.path[0]; runpy.run_path(sys.argv[1], run_name='__main__')"
+_START = "import runpy, sys; del sys.path[0]; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
 
 
 class _LocalTransport:

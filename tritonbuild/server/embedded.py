@@ -21,7 +21,7 @@ from tritonbuild.repository.config import ModelConfig, backend_of
 from tritonbuild.repository.manifest import MANIFEST_FILE
 from tritonbuild.server import supervisor
 from tritonbuild.server.installation import EMBEDDED_BACKENDS, Installation, assemble_embedded, find_installed
-from tritonbuild.server.python_models import prepare_python_model
+from tritonbuild.server.python_models import needed_packages, prepare_python_model
 from tritonbuild.server.runtime import STOP_SECONDS, Launch, Ports
 from tritonbuild.server.view import check_gpus, moved_to_cpu, needs_gpu, write_view
 from tritonbuild.server.wheel import unsupported_reason
@@ -110,7 +110,9 @@ def _prepare(launch: Launch, folder: Path) -> Installation:
     gpus = len(find_gpus())
     if not launch.on_cpu:
         check_gpus(launch.configs, gpus, "this machine")
-    installation = installed or assemble_embedded(folder)
+    installation = installed or assemble_embedded(
+        folder, needed_packages(launch.repository.path / name for name in launch.configs)
+    )
     changed: dict[str, ModelConfig | None] = {}
     for name, config in launch.configs.items():
         on_cpu = launch.on_cpu

@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,10 +47,10 @@ def find_installed(backends: set[str]) -> Installation | None:
     return None
 
 
-def assemble_embedded(folder: Path) -> Installation:
+def assemble_embedded(folder: Path, packages: Iterable[str] = ()) -> Installation:
     """Lay out the embedded server's backends and Python in `folder`, fetching what the cache lacks."""
     triton = fetch_triton()
-    python = server_interpreter()
+    python = server_interpreter(packages)
     write_environment(folder / "python", python)
     backends = folder / "backends"
     # Copies, because Triton refuses a backend whose file is a link out of the backend's folder.

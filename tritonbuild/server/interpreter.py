@@ -11,6 +11,8 @@ import platform
 import shutil
 import site
 import sys
+import sysconfig
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +21,7 @@ import numpy as np
 from tritonbuild.errors import RuntimeUnavailable, TritonBuildError
 from tritonbuild.host.cache import cached
 from tritonbuild.host.conda import create_environment
+from tritonbuild.host.distributions import owners, public_version, requirements, with_requirements
 from tritonbuild.host.tools import ToolError, run_tool
 from tritonbuild.host.wheels import install_wheels
 
@@ -65,17 +68,22 @@ class Interpreter:
 
 def host_interpreter() -> Interpreter | None:
     """The running Python, if a stub can embed it."""
-    import sysconfig
-
     version = "{}.{}".format(*sys.version_info)
     return _usable(version, sys.executable, sys.base_prefix, sysconfig.get_config_var("LIBDIR"))
 
 
-def server_interpreter() -> Interpreter:
-    """The Python for models that bring no environment, with anything that it lacks fetched."""
+def server_interpreter(packages: Iterable[str] = ()) -> Interpreter:
+    """The Python for models that bring no environment, with anything that it lacks fetched.
+
+    `packages` are the distributions that those models need.
+    """
     try:
         if host := host_interpreter():
-            numpy = () if np.__version__.startswith("1.") else (_numpy(host.version),)
+            numpy = (
+                ()
+                if np.__version__.startswith("1.")
+                else (_numpy(host.version), *_for_numpy1(packages, host.version))
+            )
             return replace(host, sites=(*numpy, *_host_sites()), is_host=True)
         other = _on_path() or _from_conda_forge()
         return replace(other, sites=(_numpy(other.version), _onnxruntime(other.version)))
@@ -153,13 +161,26 @@ def _numpy(version: str) -> Path:
     return cached(f"numpy-{NUMPY}-py{version}-{platform.machine()}", fill)
 
 
-def _onnxruntime(version: str) -> Path:
-    import importlib.metadata
+def _for_numpy1(packages: Iterable[str], version: str) -> list[Path]:
+    """A folder with earlier releases of those packages whose installed one needs NumPy 2, if there are any."""
+    needs = {name: requirements(name).get("numpy") for name in sorted(with_requirements(packages))}
+    bounds = [
+        f"{name}<{public_version(name)}"
+        for name, numpy in needs.items()
+        if numpy and NUMPY not in numpy.specifier
+    ]
+    if not bounds:
+        return []
+    logger.warning("The embedded server needs NumPy 1, so it runs %s in place of yours.", ", ".join(bounds))
+    key = f"{'-'.join(bounds).replace('<', '-before-')}-py{version}-{platform.machine()}"
+    return [cached(key, lambda folder: install_wheels([*bounds, f"numpy=={NUMPY}"], folder, version))]
 
+
+def _onnxruntime(version: str) -> Path:
     def fill(folder: Path) -> None:
         logger.info("Fetching ONNX Runtime for the server's Python %s (once)", version)
         install_wheels([f"onnxruntime<={wanted}", f"numpy=={NUMPY}"], folder, version)
 
     # The version that the parity gate runs, or the nearest that this Python has.
-    wanted = importlib.metadata.version(importlib.metadata.packages_distributions()["onnxruntime"][0])
+    wanted = public_version(min(owners(["onnxruntime"])["onnxruntime"]))
     return cached(f"onnxruntime-{wanted}-py{version}-{platform.machine()}", fill)

@@ -1,6 +1,8 @@
 """Getting Python models ready for the embedded server: their environments, and the Python they need."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from tritonbuild.errors import RuntimeUnavailable, ServeError, TritonBuildError
 from tritonbuild.repository.config import ModelConfig
@@ -53,10 +55,19 @@ def prepare_python_model(model: Path, config: ModelConfig, python: str, scratch:
     return changed
 
 
-def _check_pickles(model: Path, python: str, owner: str) -> None:
+def needed_packages(models: Iterable[Path]) -> set[str]:
+    """The distributions that specs without an environment expect the server to have."""
+    return {name for model in models for needs in _requirements(model) for name in needs.get("packages", ())}
+
+
+def _requirements(model: Path) -> list[dict[str, Any]]:
     manifest = read_manifest(model)
-    for record in manifest.versions.values() if manifest else ():
-        if (needed := record.requires.get("python")) not in (None, python):
+    return [record.requires for record in manifest.versions.values()] if manifest else []
+
+
+def _check_pickles(model: Path, python: str, owner: str) -> None:
+    for needs in _requirements(model):
+        if (needed := needs.get("python")) not in (None, python):
             raise RuntimeUnavailable(
                 f"The code of model '{model.name}' was pickled by value under Python {needed}, and {owner} has "
                 f"Python {python}. Put the class in a file and build it as 'file.py:Class', or build and serve "

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tritonbuild.builder.env.imports import pin_imports
 from tritonbuild.builder.env.packing import Packed, pack_prefix, pack_recipe
 from tritonbuild.builder.env.recipe import Recipe, from_environment_file, from_requirements
 from tritonbuild.builder.options import Options
 from tritonbuild.errors import BuildError
+from tritonbuild.host.distributions import public_version
 from tritonbuild.host.files import sha256_file
 from tritonbuild.host.tools import ToolError
 from tritonbuild.repository.environments import (
@@ -55,16 +55,31 @@ def wants_auto(options: Options, tied: bool) -> bool:
     return options.target is not None or (sys.platform == "linux" and host_interpreter() is None and not tied)
 
 
-def auto_env(named: Iterable[str], loaded: Iterable[str], target: Target | None) -> Env:
-    pins = pin_imports(named, loaded)
+def auto_env(distributions: Iterable[str], target: Target | None) -> Env:
+    """This machine's versions, or the nearest earlier ones where the server's Python or NumPy rules those out.
+
+    What they require in turn is left to the resolver.
+    """
+    pins = [f"{name}=={public_version(name)}" for name in sorted(distributions)]
     try:
         env = _from_recipe(Recipe(pip=tuple(pins)), target)
+        return replace(env, notes=(f"the environment pins {', '.join(pins) or 'only NumPy'}", *env.notes))
+    except ToolError as error:
+        if not re.search("ResolutionImpossible|No matching distribution", str(error)):
+            raise
+    try:
+        env = _from_recipe(Recipe(pip=tuple(pin.replace("==", "<=") for pin in pins)), target)
     except ToolError as error:
         raise BuildError(
             f"{error}\nThese are this machine's versions of what the spec imports: {', '.join(pins)}. Choose a "
             "target whose Python they support, or list other versions in `env`."
         ) from error
-    return replace(env, notes=(f"the environment pins {', '.join(pins) or 'only NumPy'}", *env.notes))
+    note = (
+        f"{', '.join(pins)} do not all exist for Python {env.facts.python} with NumPy {env.facts.numpy}, so the "
+        "environment has the nearest earlier versions"
+    )
+    logger.warning("%s.", note)
+    return replace(env, notes=(note, *env.notes))
 
 
 def explicit_env(env: Any, target: Target | None) -> Env | None:

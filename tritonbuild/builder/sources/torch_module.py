@@ -252,7 +252,7 @@ def _signature(module: Any) -> inspect.Signature:
     )
 
 
-def _input_name(path: nesting.Path, arguments: inspect.BoundArguments) -> str:
+def _input_name(path: "nesting.Path", arguments: inspect.BoundArguments) -> str:
     parameter = arguments.signature.parameters[str(path[0])]
     value = arguments.arguments[parameter.name]
     if parameter.kind == parameter.VAR_POSITIONAL:

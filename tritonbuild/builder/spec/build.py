@@ -21,6 +21,7 @@ from tritonbuild.builder.proof.probes import Case
 from tritonbuild.builder.proof.rows import Batching
 from tritonbuild.builder.spec.files import copy_user_files, write_runtime
 from tritonbuild.builder.spec.modules import is_local
+from tritonbuild.builder.spec.needs import named_distributions, needed_distributions
 from tritonbuild.builder.spec.observed import Observed
 from tritonbuild.builder.spec.pickling import Pickle, write_pickle
 from tritonbuild.builder.spec.signatures import collected_signature, observed_signature
@@ -71,6 +72,7 @@ def build_code(code: Code, options: Options, workspace: Path) -> list[Artifact]:
         Trial(folder, description, signature, observed, gate, probes), pickles, options
     )
 
+    packages = [] if env else sorted(named_distributions(passed, signature))
     notes = [*observed.notes, *passed.verdict.notes, *(env.notes if env else ())]
     python = env.facts.python if env else pickle.python
     if (
@@ -84,7 +86,7 @@ def build_code(code: Code, options: Options, workspace: Path) -> list[Artifact]:
     report = Report(
         code.description,
         f"pickle, with code by value, tied to Python {pickle.python}" if pickle.python else "pickle",
-        _summary(folder, passed, env),
+        _summary(folder, passed, env, packages),
         batching.reason,
         (passed.verdict.parity,),
         passed.verdict.outputs,
@@ -100,7 +102,7 @@ def build_code(code: Code, options: Options, workspace: Path) -> list[Artifact]:
         judge=gate.judge,
         source=observed,
         tools=versions("cloudpickle", "numpy"),
-        requires={"python": pickle.python, "env": vars(env.facts) if env else None},
+        requires={"python": pickle.python, "env": vars(env.facts) if env else None, "packages": packages},
         shared_files={ENV_FILE: env.archive} if env else {},
         signed=True,
     )
@@ -151,7 +153,8 @@ def _package(trial: Trial, pickles: list[Pickle], options: Options) -> tuple[Pas
     try:
         if wants_auto(options, tied=pickle.python is not None):
             passed = trial.run(pickle, None)
-            env = auto_env(passed.modules.installed, passed.imported, options.target)
+            named = named_distributions(passed, trial.signature)
+            env = auto_env(needed_distributions(named, passed.loaded, trial.works_without), options.target)
         else:
             env = explicit_env(options.env, options.target)
         _check_python(pickle, env.facts.python if env else None, "the environment")
@@ -190,12 +193,12 @@ def _config(env: Env | None, decoupled: bool) -> ModelConfig:
     return configs.from_dict(fields, "the config")
 
 
-def _summary(folder: Path, passed: Passed, env: Env | None) -> str:
+def _summary(folder: Path, passed: Passed, env: Env | None, packages: list[str]) -> str:
     parts = [f"signed, {human_size(sum(f.stat().st_size for f in folder.rglob('*') if f.is_file()))}"]
     if names := passed.modules.local_names:
         parts.append(f"with the modules {', '.join(names)}")
     if env is None:
-        return "; ".join([*parts, "uses the server's own packages"])
+        return "; ".join([*parts, f"needs {', '.join(['numpy', *packages])} in the server"])
     size = human_size(env.archive.stat().st_size)
     return "; ".join(
         [*parts, f"environment of {size} with Python {env.facts.python} and NumPy {env.facts.numpy}"]

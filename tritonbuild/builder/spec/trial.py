@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,11 +29,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Passed:
-    """`imported` are the top-level modules that the spec loaded while it answered."""
+    """`loaded` are the top-level modules that the spec loaded, and `unpickled` those that its pickles named."""
 
     verdict: Verdict
     modules: Modules
-    imported: list[str]
+    loaded: set[str]
+    unpickled: set[str]
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,14 @@ class Trial:
                     raise
                 wanted.add(failure.module)
 
+    def works_without(self, hidden: Iterable[str]) -> bool:
+        """Whether what the last `run` wrote still gives the spec's answers with these modules hidden."""
+        try:
+            self._compare(Modules({}, set()), None, hidden)
+        except (SpecFailure, ParityError):
+            return False
+        return True
+
     def _write(self, pickle: Pickle, modules: Modules) -> None:
         for name in (loader.RUNTIME, VENDORED_FOLDER):
             remove_tree(self.folder / name)
@@ -72,7 +82,7 @@ class Trial:
             json.dumps(description, indent=2).encode() + b"\n"
         )
 
-    def _compare(self, modules: Modules, prefix: Path | None) -> Passed:
+    def _compare(self, modules: Modules, prefix: Path | None, hidden: Iterable[str] = ()) -> Passed:
         manifest = {
             "signature": signature_to_json(self.signature),
             "files": {},
@@ -81,7 +91,7 @@ class Trial:
         (self.folder.parent / MANIFEST_FILE).write_text(json.dumps(manifest), encoding="utf-8")
         logger.info("Loading the spec in a clean process")
         with contextlib.closing(
-            SpecProcess(self.folder, {loader.DIGESTS_VARIABLE: loader.digest(manifest)}, prefix)
+            SpecProcess(self.folder, {loader.DIGESTS_VARIABLE: loader.digest(manifest)}, prefix, hidden)
         ) as process:
 
             def built(inputs: Tensors) -> Tensors:
@@ -94,4 +104,4 @@ class Trial:
                 if isinstance(error.__cause__, SpecFailure):
                     raise error.__cause__ from None
                 raise
-            return Passed(verdict, modules, process.modules())
+            return Passed(verdict, modules, *process.modules())

@@ -1,0 +1,152 @@
+"""Specs for the tests. They are in a module of their own, since a spec's module travels with it."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+import tritonbuild as tb
+
+
+class Double(tb.InferenceSpec):
+    def invoke(self, x, model):
+        return x * 2
+
+
+class Hooked:
+    """Every hook, without the base class."""
+
+    def load(self, model_dir, device):
+        return {"offset": float((model_dir / "data" / "offset.txt").read_text()), "device": device}
+
+    def preprocess(self, x):
+        return x + 1
+
+    def invoke(self, x, model, parameters):
+        return x * sum(parameters.get("factors", [1])) + model["offset"], model["device"]
+
+    def postprocess(self, result):
+        values, device = result
+        return {"values": values, "device": [device] * len(values)}
+
+
+class Recorded:
+    """Writes down each call's shape, where a parameter names a file for that."""
+
+    def invoke(self, x, model, parameters):
+        if "log" in parameters:
+            with Path(parameters["log"]).open("a") as log:
+                print(*x.shape, file=log)
+        if (x == 13).any():
+            raise ValueError("thirteen is unlucky")
+        return x.sum(axis=1)
+
+
+class Misbehaving:
+    def invoke(self, x, model, parameters):
+        return {
+            None: {"small": np.ones((len(x), 2), np.uint8)},
+            "wide": {"small": np.full((len(x), 2), 255)},
+            "wraps": {"small": np.full((len(x), 2), 257)},
+            "fraction": {"small": np.full((len(x), 2), 1.5)},
+            "shape": {"small": np.ones((len(x), 3), np.uint8)},
+            "rows": {"small": np.ones((len(x) + 1, 2), np.uint8)},
+            "name": {"other": np.ones((len(x), 2), np.uint8)},
+            "none": None,
+        }[parameters.get("how")]
+
+
+def text_and_bytes(inputs):
+    return {
+        "shout": [text.upper() for text in inputs["text"]],
+        "reversed": [data[::-1] for data in inputs["data"]],
+    }
+
+
+def order_total(order):
+    return {
+        "customer": order["customer"],
+        "total": sum(item["price"] for item in order["items"]),
+        "note": None,
+    }
+
+
+def word_counts(records):
+    return [{"id": record["id"], "words": record["text"].split()} for record in records]
+
+
+def with_area(frame):
+    return frame.assign(area=frame["width"] * frame["height"])
+
+
+def mirrored(image):
+    return image.transpose(0)
+
+
+def centred(x):
+    return x - x.mean(axis=0)
+
+
+def noisy(x):
+    return {"exact": x + 1, "noise": np.random.default_rng().random(x.shape)}
+
+
+def positives(x, parameters):
+    return x[:, : parameters.get("keep", 2)]
+
+
+class Words:
+    def invoke(self, texts, model, parameters):
+        word = None
+        try:
+            for word in texts[0].split():
+                if word == "boom":
+                    raise RuntimeError("it went boom")
+                yield word
+                # Each piece after the first waits until the test lets it go on.
+                while "gate" in parameters and not Path(parameters["gate"]).exists():
+                    time.sleep(0.01)
+                time.sleep(parameters.get("pause", 0))
+        finally:
+            if "done" in parameters:
+                Path(parameters["done"]).write_text(word)
+
+    def postprocess(self, word):
+        return f"<{word}>"
+
+
+def count_up(x):
+    for step in range(3):
+        yield x + step
+
+
+def chunks(files):
+    for byte in files[0]:
+        yield bytes([byte])
+
+
+def endless(x):
+    while True:
+        yield "again"
+
+
+class Tripwire:
+    """Leaves a file when it is unpickled, if the environment names one."""
+
+    def __init__(self):
+        self.factor = 3
+
+    def __setstate__(self, state):
+        if "TRIPWIRE" in os.environ:
+            Path(os.environ["TRIPWIRE"]).touch()
+        vars(self).update(state)
+
+    def invoke(self, x, model):
+        return x * self.factor
+
+
+def where_am_i(x, parameters):
+    import sys
+
+    return {"answer": parameters.get("ask") and eval(parameters["ask"], {"sys": sys, "np": np})}

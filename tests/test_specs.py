@@ -403,7 +403,7 @@ def test_files_keep_their_structure(tmp_path, monkeypatch):
         (["."], ["a/deep/y", "a/x", "b/x", "secret"]),
     ):
         built = build(specs.Double(), "models", examples=ONE, files=files)
-        assert sorted(snapshot(built.path / "model" / "1" / "files")) == expected
+        assert sorted(snapshot(built.path / "model" / "1" / "files")) == [*expected, "specs.py"]
 
 
 def test_code_by_value_is_refused_for_another_python(repo):

@@ -58,7 +58,7 @@ def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
     accept_numpy2_pickles()
     data = checked.code.pop("spec.pkl")
     if description["keras_backend"]:
-        os.environ["KERAS_BACKEND"] = description["keras_backend"]
+        os.environ.update(KERAS_BACKEND=description["keras_backend"], KERAS_TORCH_DEVICE=device)
         with keras_device(device):  # Its weights stay where they are made.
             payload = pickle.loads(data)
     else:

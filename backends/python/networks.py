@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 from typing import Any
 
@@ -49,6 +50,8 @@ class KerasSpec:
 def keras_device(device: str) -> Any:
     import keras
 
+    if keras.backend.backend() == "torch":  # There this scope breaks Dropout, and KERAS_TORCH_DEVICE serves.
+        return contextlib.nullcontext()
     return keras.device("cpu:0" if device == "cpu" else device.replace("cuda", "gpu"))
 
 

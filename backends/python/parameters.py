@@ -14,6 +14,6 @@ STREAM_KEY = "tritonbuild.stream"
 
 def parse_parameters(sent: Mapping[str, Any]) -> dict[str, Any]:
     """Our JSON string, over any plain parameters that another client sent."""
-    internal = ("triton_", "binary_data", PARAMETERS_KEY)
+    internal = ("triton_", "binary_data", "tritonbuild.")
     plain = {key: value for key, value in sent.items() if not key.startswith(internal)}
     return {**plain, **json.loads(sent.get(PARAMETERS_KEY, "{}"))}

@@ -16,6 +16,7 @@ from .interface import collect
 from .loading import Checked, WrongPython, load
 from .parameters import STREAM_KEY, parse_parameters
 
+_HOLD_KEY = "tritonbuild.hold"
 _FAILURES = (Exception, SystemExit)
 
 
@@ -109,13 +110,21 @@ class _Streaming(_Served):
     def _stream(self, request: Any, sender: Any) -> None:
         result = self._call(self._read(request), self._parameters(request))
         pieces = result if isinstance(result, Iterator) else iter([result])
+        # Triton drops an error that follows a piece on its way to another model, so the front gets all at the end.
+        hold, held = _HOLD_KEY in json.loads(_raw_parameters(request)), []
         try:
             for piece in pieces:
-                sender.send(_response(self._interface.tensors(piece), copy=False))
+                response = _response(self._interface.tensors(piece), copy=hold)
+                if hold:
+                    held.append(response)
+                else:
+                    sender.send(response)
                 if _is_cancelled(sender):
                     break
         finally:
             hooks.close(pieces)
+        for response in held:
+            sender.send(response)
 
 
 class _Collector:
@@ -131,12 +140,11 @@ class _Collector:
 
     def _answer(self, request: Any) -> Any:
         try:
-            parameters = json.loads(_raw_parameters(request))
             call = pb_utils.InferenceRequest(
                 inputs=request.inputs(),
                 requested_output_names=[spec["name"] for spec in self._outputs],
                 **self._target,
-                **({"parameters": parameters} if parameters else {}),
+                parameters={**json.loads(_raw_parameters(request)), _HOLD_KEY: True},
             )
             pieces = []
             stream = call.exec(decoupled=True)

@@ -134,7 +134,7 @@ def test_an_existing_prefix(tmp_path, repo, monkeypatch):
     shutil.copytree(tmp_path / "numpy", packages, dirs_exist_ok=True)
     monkeypatch.setenv("TRITONBUILD_CACHE", str(tmp_path / "cache"))
     (packages / "editable.pth").write_text(str(tmp_path))
-    with pytest.raises(tb.BuildError, match="(?s)conda-pack.*editable"):
+    with pytest.raises(tb.BuildError, match="editable installs.*editable.pth"):
         build(specs.where_am_i, repo, examples=ANY, env=tmp_path / "prefix")
     (packages / "editable.pth").unlink()
     (packages / "mine.py").write_text("VALUE = 7")

@@ -1,6 +1,7 @@
 """Runs the benchmarks named on the command line, or all. docs/benchmarks.md gives the method."""
 
 import importlib
+import logging
 import os
 import platform
 import sys
@@ -15,9 +16,11 @@ def main(names: list[str]) -> int:
         print(f"Unknown: {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}.", file=sys.stderr)
         return 2
     print(f"{_processor()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
+    logging.getLogger("tritonbuild").setLevel(logging.ERROR)
     missed = 0
     for name in names or BENCHMARKS:
         with tempfile.TemporaryDirectory() as scratch:
+            os.environ["TRITONBUILD_KEY_FILE"] = f"{scratch}/signing.key"
             for result in importlib.import_module(f"benchmarks.{name}").run(Path(scratch)):
                 print(result, flush=True)
                 missed += not result.met

@@ -35,7 +35,7 @@ def create_environment(
     env = {**os.environ, "PYTHONNOUSERSITE": "True"}
     if tool.name.startswith("micromamba"):  # Otherwise it makes a folder of its own in the user's home.
         env.setdefault("MAMBA_ROOT_PREFIX", str(cache_root() / "mamba"))
-    command = [str(tool), "create", "--yes", "--quiet", "--prefix", str(prefix), "--override-channels"]
+    command = [str(tool), "create", "--yes", "--prefix", str(prefix), "--override-channels"]
     for channel in channels:
         command += ["--channel", channel]
     run_tool([*command, *packages], f"create a conda environment with {', '.join(packages)}", env)

@@ -55,7 +55,10 @@ def env_path(folder: Path, config: ModelConfig) -> Path | None:
 
 
 def unpacked(archive: Path, digest: str | None = None) -> Path:
-    """The archive's contents in the cache, so that only the first start waits for them."""
+    """The archive's contents in the cache, so that only the first start waits for them.
+
+    `digest` is the archive's SHA-256, where the caller has just checked it.
+    """
 
     def fill(folder: Path) -> None:
         logger.info("Unpacking the environment")

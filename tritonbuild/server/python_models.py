@@ -15,6 +15,7 @@ from tritonbuild.repository.environments import (
     unpacked,
 )
 from tritonbuild.repository.manifest import read_manifest
+from tritonbuild.repository.signing import is_signed
 from tritonbuild.repository.targets import EMBEDDED, resolve_target
 
 
@@ -31,7 +32,7 @@ def prepare_python_model(model: Path, config: ModelConfig, python: str, scratch:
     try:
         if not path.exists():
             raise ServeError(f"its {ENV_KEY} names {path}, which does not exist.")
-        prefix = path if path.is_dir() else unpacked(path)
+        prefix = path if path.is_dir() else unpacked(path, _verified_digest(model, path))
         facts = inspect_env(prefix)
     except TritonBuildError as error:
         raise ServeError(f"Model '{model.name}' cannot be served: {error}") from error
@@ -58,6 +59,12 @@ def prepare_python_model(model: Path, config: ModelConfig, python: str, scratch:
 def needed_packages(models: Iterable[Path]) -> set[str]:
     """The distributions that specs without an environment expect the server to have."""
     return {name for model in models for needs in _requirements(model) for name in needs.get("packages", ())}
+
+
+def _verified_digest(model: Path, archive: Path) -> str | None:
+    """`serve` has just hashed every file of a signed model."""
+    manifest = read_manifest(model) if is_signed(model) and archive.parent == model else None
+    return manifest.files.get(archive.name) if manifest else None
 
 
 def _requirements(model: Path) -> list[dict[str, Any]]:

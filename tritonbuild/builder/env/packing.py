@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritonbuild.builder.env.recipe import Recipe
+from tritonbuild.errors import BuildError
 from tritonbuild.host.cache import cached
 from tritonbuild.host.conda import create_environment
 from tritonbuild.host.files import human_size, remove_tree, sha256_file
@@ -53,12 +54,26 @@ def pack_recipe(recipe: Recipe) -> Packed:
 
 def pack_prefix(prefix: Path) -> Packed:
     """Pack the user's own environment, again whenever any file in it has changed."""
+    if editable := _editable_installs(prefix):
+        raise BuildError(
+            f"{prefix} has editable installs, which point at this machine and cannot be packed: "
+            f"{', '.join(editable)}. Install them without -e, or uninstall them."
+        )
     state = hashlib.sha256()
     for file in sorted(prefix.rglob("*")):
         if "__pycache__" not in file.parts and not file.is_dir():
             status = file.lstat()
             state.update(f"{file} {status.st_size} {status.st_mtime_ns}\n".encode(errors="surrogateescape"))
     return _read(cached(f"packed/prefix-{state.hexdigest()[:32]}", lambda folder: _pack(prefix, folder)))
+
+
+def _editable_installs(prefix: Path) -> list[str]:
+    found = set()
+    for file in prefix.glob("lib/python3.*/site-packages/*.pth"):
+        paths = [Path(line) for line in file.read_text(errors="replace").splitlines() if line.startswith("/")]
+        if file.name.startswith("__editable__") or not all(path.is_relative_to(prefix) for path in paths):
+            found.add(file.name)
+    return sorted(found)
 
 
 def _pack(prefix: Path, folder: Path) -> None:

@@ -1,0 +1,32 @@
+"""The docs' complete programs run. A block marked `python` is one; a block marked `py` is a fragment."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PROGRAMS = {
+    f"{page.name}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_runs(name, tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAMS[name])
+    result = subprocess.run([sys.executable, "program.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / file if file else page).read_text()
+        headings = [
+            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.M)
+        ]
+        assert not anchor or anchor in headings, f"{file}#{anchor}"

@@ -19,6 +19,7 @@ def _own_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITONBUILD_TRITON", "embedded")
         patch.setenv("TRITONBUILD_KEY_FILE", str(tmp_path_factory.mktemp("key") / "signing.key"))
+        patch.setenv("TRITONBUILD_PULL", "never")
         if "TRITONBUILD_IMAGES" in os.environ:
             patch.delenv("TRITONBUILD_IMAGES")
         yield

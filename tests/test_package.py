@@ -16,7 +16,7 @@ from support import ROOT, WEIGHTS, build, linear
 import tritonbuild as tb
 from tritonbuild.host.wheels import install_wheels
 
-PUBLIC = """AsyncClient BuildError Client InferenceError InferenceSpec InferenceTimeout InstanceGroup
+PUBLIC = """AsyncClient BuildError Client DeployError InferenceError InferenceSpec InferenceTimeout InstanceGroup
 ParityError Pipeline Report Repository RequestError ServeError Server Signature SignatureError Step TensorSpec
 Tolerance TritonBuildError build load serve sign verify"""
 

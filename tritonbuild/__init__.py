@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from tritonbuild.errors import (
     BuildError,
+    DeployError,
     InferenceError,
     InferenceTimeout,
     ParityError,
@@ -40,6 +41,7 @@ __all__ = [
     "AsyncClient",
     "BuildError",
     "Client",
+    "DeployError",
     "InferenceError",
     "InferenceSpec",
     "InferenceTimeout",

@@ -25,6 +25,10 @@ class RuntimeUnavailable(ServeError):
     """This runtime cannot be had here, or cannot run a model that is sound. Another runtime may."""
 
 
+class DeployError(TritonBuildError):
+    """Packaging or deploying failed. An endpoint that was serving still serves its earlier version."""
+
+
 class RequestError(TritonBuildError, ValueError):
     """A request does not fit the model's signature. Nothing was sent."""
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tritonbuild.builder import onnx_graph
 from tritonbuild.builder.artifact import Artifact
@@ -114,6 +115,8 @@ def _attempt(
     check_declared_shapes(signature, cases)
     size = human_size(sum(file.stat().st_size for file in folder.iterdir()))
     since = _oldest_release(requires, signature, options.target)
+    if any(spec.dtype == "BF16" for spec in (*signature.inputs, *signature.outputs)):
+        requires["release"] = _FIRST_WITH_BF16
     report = Report(
         network.description,
         exporter.name,
@@ -157,7 +160,7 @@ def _sample(gate: Gate, axes: Axes) -> Tensors:
     return next(filter(has_no_ones, gate.probes(axes)), largest).inputs
 
 
-def _fit_versions(export: Export, target: Target | None) -> dict[str, int]:
+def _fit_versions(export: Export, target: Target | None) -> dict[str, Any]:
     onnx_graph.lower_ir_version(export.model, (target or resolve_target(WIDEST)).max_ir)
     ir_version, opset = export.model.ir_version, onnx_graph.opset_of(export.model)
     if target is not None and (opset > target.max_opset or ir_version > target.max_ir):
@@ -180,7 +183,7 @@ def _save(export: Export, cases: list[Case], axes: Axes, folder: Path) -> OnnxRu
     return runner
 
 
-def _oldest_release(requires: dict[str, int], signature: Signature, target: Target | None) -> str:
+def _oldest_release(requires: dict[str, Any], signature: Signature, target: Target | None) -> str:
     release = oldest_release_for(requires["onnx_ir"], requires["onnx_opset"])
     for spec in (*signature.inputs, *signature.outputs):
         if spec.dtype == "BF16":

@@ -5,26 +5,35 @@ import os
 import platform
 import shutil
 import sys
-import tarfile
-import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
 from tritonbuild.host.cache import cache_root, cached
-from tritonbuild.host.files import sha256_file
-from tritonbuild.host.tools import ToolError, run_tool
+from tritonbuild.host.files import remove_tree
+from tritonbuild.host.tools import run_tool
+from tritonbuild.host.wheels import install_wheels
 
 logger = logging.getLogger(__name__)
 
-_MICROMAMBA = "micromamba-2.9.0-0"
-_MICROMAMBA_BUILDS = {
-    ("linux", "x86_64"): ("linux-64", "8761c382127e6363bd9e0a2451aa3ef90d071a79133f736e2f759a3bf13040dd"),
-    ("linux", "aarch64"): (
-        "linux-aarch64",
-        "e705ffeed90ce0659eb546e4b1e1028c9eaf0bc9cc854867b19ac5ce0ba5852f",
-    ),
-}
-_CHANNEL_HOME = ""
+_RATTLER = "py-rattler==0.30.0"
+# conda's own client library finds the package for this platform, and checks it against the channel's SHA-256.
+_INSTALL_MICROMAMBA = """
+import asyncio, sys
+library, channel, folder = sys.argv[1:]
+sys.path.insert(0, library)
+import rattler
+
+async def main():
+    cache = folder + "/downloads"
+    found = await rattler.solve(
+        [channel], ["micromamba>=2"], rattler.Gateway(cache), virtual_packages=rattler.VirtualPackage.detect()
+    )
+    if not all(package.sha256 for package in found):
+        sys.exit("The channel lists no SHA-256 for micromamba.")
+    await rattler.install(found, folder + "/env", cache_dir=cache, show_progress=False)
+
+asyncio.run(main())
+"""
 
 
 def create_environment(
@@ -51,37 +60,15 @@ def find_conda() -> Path | None:
 
 
 def _fetch_micromamba() -> Path:
-    build = _MICROMAMBA_BUILDS.get((sys.platform, platform.machine()))
-    if build is None:
-        raise ToolError(
-            f"No conda, mamba or micromamba is on PATH, and none can be fetched for {sys.platform} "
-            f"on {platform.machine()}. Install one of them."
-        )
-    subdir, expected = build
-    home = os.environ.get("CONDA_CHANNEL_ALIAS", _CHANNEL_HOME).rstrip("/")
-    url = f"{home}/conda-forge/{subdir}/{_MICROMAMBA}.tar.bz2"
-
     def fill(folder: Path) -> None:
-        logger.info("Fetching micromamba from conda-forge (7 MB, once)")
-        archive = folder / "download.tar.bz2"
-        try:
-            with urllib.request.urlopen(url, timeout=120) as response, archive.open("wb") as stream:
-                shutil.copyfileobj(response, stream)
-        except OSError as error:
-            raise ToolError(
-                f"Failed to fetch micromamba from conda-forge: {error}. Install conda, mamba or "
-                "micromamba, or set CONDA_CHANNEL_ALIAS to a mirror."
-            ) from error
-        if (actual := sha256_file(archive)) != expected:
-            raise ToolError(
-                f"The micromamba download has SHA-256 {actual}, not {expected}, so it was not run. "
-                "Try again, or install conda, mamba or micromamba."
-            )
-        with tarfile.open(archive) as tar, (folder / "micromamba").open("wb") as program:
-            member = tar.extractfile("bin/micromamba")
-            assert member is not None  # The checksum fixes the archive's contents.
-            shutil.copyfileobj(member, program)
-        (folder / "micromamba").chmod(0o755)
-        archive.unlink()
+        logger.info("Fetching micromamba from conda-forge (once)")
+        mirror = os.environ.get("CONDA_CHANNEL_ALIAS", "").rstrip("/")
+        install_wheels([_RATTLER], folder / "library", "{}.{}".format(*sys.version_info))
+        command = [sys.executable, "-I", "-c", _INSTALL_MICROMAMBA, str(folder / "library")]
+        run_tool(
+            [*command, f"{mirror}/conda-forge".lstrip("/"), str(folder)], "fetch micromamba from conda-forge"
+        )
+        for scratch in ("library", "downloads"):
+            remove_tree(folder / scratch)
 
-    return cached(f"{_MICROMAMBA}-{subdir}", fill) / "micromamba"
+    return cached(f"micromamba-{platform.machine()}", fill) / "env" / "bin" / "micromamba"

@@ -93,13 +93,18 @@ def choose_model(repository: Repository, name: str | None, among: list[str] | No
         return name
     if repository._built in models:
         return repository._built
-    steps = {step for model in models for step in dependencies(repository.config(model))}
-    outermost = [model for model in models if model not in steps]
-    if len(outermost) == 1:
-        return outermost[0]
+    if len(found := outermost(repository, models)) == 1:
+        return found[0]
     if "model" in models:
         return "model"
     raise TritonBuildError(f"Name the model that you mean. {repository.path} has: {_listed(models)}.")
+
+
+def outermost(repository: Repository, among: list[str] | None = None) -> list[str]:
+    """The models that no other calls."""
+    models = repository.models if among is None else among
+    called = {name for model in models for name in dependencies(repository.config(model))}
+    return [model for model in models if model not in called]
 
 
 def dependencies(config: ModelConfig) -> list[str]:

@@ -63,20 +63,26 @@ def releases() -> list[Target]:
     return found
 
 
+def release_in(text: str) -> str | None:
+    """The release that a text is, or that an image's tag starts with."""
+    match = _RELEASE.match(text.split("@")[0].rsplit(":", 1)[-1])
+    return match[1] if match else None
+
+
 def resolve_target(target: str) -> Target:
     """The facts for a release such as "25.09", or for an image whose tag starts with a release."""
     if not isinstance(target, str):
         raise TritonBuildError(f"target must be text such as '25.09', not {target!r}.")
     image = target if ":" in target or "/" in target else None
-    match = _RELEASE.match(target.split("@")[0].rsplit(":", 1)[-1])
-    if match is None and image is None:
+    named = release_in(target)
+    if named is None and image is None:
         raise TritonBuildError(
             f"target must be a Triton release such as '25.09', or an image's name with its tag. Got '{target}'."
         )
-    release = match[1] if match else WIDEST
+    release = named or WIDEST
     known = releases()
     nearest = ([known[0], *(facts for facts in known if facts.release <= release)])[-1]
-    exact = match is not None and nearest.release == release
+    exact = nearest.release == named
     if not exact:
         logger.warning(
             "'%s' is not a Triton release that tritonbuild knows, so the facts of %s are used. "

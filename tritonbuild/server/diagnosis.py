@@ -1,5 +1,6 @@
 """What this machine can do, found without downloading or starting anything."""
 
+import contextlib
 import os
 import platform
 import shutil
@@ -8,16 +9,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tritonbuild import __version__
+from tritonbuild.errors import RuntimeUnavailable
 from tritonbuild.host.cache import cache_root
 from tritonbuild.host.files import human_size
 from tritonbuild.host.gpus import find_gpus
 from tritonbuild.host.imports import versions
 from tritonbuild.repository.targets import EMBEDDED
+from tritonbuild.server.container.engine import connect, engine_gpus
 from tritonbuild.server.installation import find_installed
 from tritonbuild.server.interpreter import NUMPY, host_interpreter
 from tritonbuild.server.wheel import is_fetched, unsupported_reason
 
-_EXTRAS = {"torch": ("torch", "onnxscript"), "huggingface": ("transformers",)}
+_EXTRAS = {"torch": ("torch", "onnxscript"), "huggingface": ("transformers",), "sagemaker": ("boto3",)}
 
 
 @dataclass(frozen=True)
@@ -45,20 +48,32 @@ def diagnose() -> list[Finding]:
             findings.append(Finding(extra, "ok", _listed(found)))
         else:
             findings.append(Finding(extra, "absent", f"install tritonbuild with its '{extra}' extra"))
+    docker = _docker()
     gpus = [f"{gpu.index}: {gpu.name}, driver {gpu.driver}" for gpu in find_gpus()]
     return [
         *findings,
-        *_server(),
+        *_server(docker.status == "ok"),
+        docker,
         Finding("GPUs", "ok" if gpus else "absent", "; ".join(gpus) or "nvidia-smi reports none"),
         _cache(),
     ]
 
 
-def _server() -> list[Finding]:
+def _docker() -> Finding:
+    try:
+        with contextlib.closing(connect()) as engine:
+            return Finding(
+                "Docker", "ok", f"engine {engine.version()['Version']}, with {len(engine_gpus(engine))} GPUs"
+            )
+    except RuntimeUnavailable as error:
+        return Finding("Docker", "absent", str(error))
+
+
+def _server(has_docker: bool) -> list[Finding]:
     if sys.platform == "linux" and (installed := find_installed({"onnxruntime"})):
         return [Finding("Triton", "ok", f"installed at {installed.binary}")]
     if reason := unsupported_reason():
-        return [Finding("Triton", "problem", reason)]
+        return [Finding("Triton", "absent" if has_docker else "problem", reason)]
     state = "in the cache" if is_fetched() else "to be fetched on first use (55 MB)"
     python = (
         f"this one, with NumPy {NUMPY} in front"

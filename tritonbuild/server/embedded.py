@@ -17,13 +17,14 @@ from tritonbuild.host.cache import cache_root
 from tritonbuild.host.files import remove_tree
 from tritonbuild.host.gpus import find_gpus
 from tritonbuild.host.imports import versions
+from tritonbuild.repository import signing
 from tritonbuild.repository.config import ModelConfig, backend_of
 from tritonbuild.repository.manifest import MANIFEST_FILE
 from tritonbuild.server import supervisor
 from tritonbuild.server.installation import EMBEDDED_BACKENDS, Installation, assemble_embedded, find_installed
 from tritonbuild.server.python_models import needed_packages, prepare_python_model
 from tritonbuild.server.runtime import STOP_SECONDS, Launch, Ports
-from tritonbuild.server.view import check_gpus, moved_to_cpu, needs_gpu, write_view
+from tritonbuild.server.view import choose_gpus, moved_to_cpu, needs_gpu, write_view
 from tritonbuild.server.wheel import unsupported_reason
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 class EmbeddedTriton:
     """A Triton process under a supervisor, which cleans up however this process ends."""
+
+    id: str | None = None
 
     def __init__(self, launch: Launch) -> None:
         self._lock = threading.Lock()
@@ -60,7 +63,7 @@ class EmbeddedTriton:
                 stderr=self._log,
                 bufsize=0,
                 cwd=folder,
-                env={**inherited, "TMPDIR": str(folder), **installation.env, **launch.env},
+                env={**inherited, "TMPDIR": str(folder), **installation.env, **_variables(launch)},
                 start_new_session=True,  # Ctrl-C goes to the user's program, which decides what it means.
             )
             self._tell(json.dumps(job))
@@ -84,6 +87,9 @@ class EmbeddedTriton:
             for held in self._reserved:
                 held.close()
 
+    def release(self) -> None:
+        raise NotImplementedError("only a container can be detached")
+
     def __del__(self) -> None:
         if hasattr(self, "_log"):
             self._log.close()
@@ -98,29 +104,41 @@ def needed_backends(launch: Launch) -> set[str]:
     return {backend_of(config) for config in launch.configs.values()} - {"", "ensemble"}
 
 
+def _variables(launch: Launch) -> dict[str, str]:
+    variables = signing.trust() if launch.digests else {}
+    if launch.device not in ("auto", "gpu"):
+        chosen = () if launch.device == "cpu" else launch.device
+        # The order in which nvidia-smi numbers them.
+        variables.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=",".join(map(str, chosen)))
+    return {**variables, **launch.env}
+
+
 def _prepare(launch: Launch, folder: Path) -> Installation:
     backends = needed_backends(launch)
     installed = find_installed(backends)
     if installed is None and (missing := backends - EMBEDDED_BACKENDS):
         users = [name for name, config in launch.configs.items() if backend_of(config) in missing]
-        raise ServeError(
+        raise RuntimeUnavailable(
             f"Model '{users[0]}' needs the {backend_of(launch.configs[users[0]])} backend, and the embedded "
             f"server has only {' and '.join(sorted(EMBEDDED_BACKENDS))}. Serve it in a Triton container."
         )
-    gpus = len(find_gpus())
-    if not launch.on_cpu:
-        check_gpus(launch.configs, gpus, "this machine")
+    gpus = choose_gpus(launch, find_gpus(), "this machine")
     installation = installed or assemble_embedded(
         folder, needed_packages(launch.repository.path / name for name in launch.configs)
     )
     changed: dict[str, ModelConfig | None] = {}
     for name, config in launch.configs.items():
-        on_cpu = launch.on_cpu
+        on_cpu = launch.device == "cpu"
         # Triton would give these to the GPU, where the embedded backend cannot run them.
-        if gpus and not (on_cpu or installed or needs_gpu(config) or versions("onnxruntime-gpu")):
-            on_cpu = backend_of(config) == "onnxruntime"
-            if on_cpu:
-                logger.warning("Model '%s' runs on the CPU. Install onnxruntime-gpu to use the GPU.", name)
+        if gpus and backend_of(config) == "onnxruntime" and not (installed or versions("onnxruntime-gpu")):
+            if needs_gpu(config) or launch.device != "auto":
+                raise RuntimeUnavailable(
+                    f"The embedded server needs onnxruntime-gpu to run model '{name}' on a GPU."
+                )
+            on_cpu = True
+            logger.warning(
+                "Model '%s' runs on the CPU. For the GPU, install onnxruntime-gpu or use a container.", name
+            )
         changed[name] = moved_to_cpu(config) if on_cpu else None
         if installation.python and backend_of(config) == "python":
             model, scratch = launch.repository.path / name, folder / "environments" / str(len(changed))

@@ -52,7 +52,13 @@ def assemble_embedded(folder: Path, packages: Iterable[str] = ()) -> Installatio
     triton = fetch_triton()
     python = server_interpreter(packages)
     write_environment(folder / "python", python)
-    backends = folder / "backends"
+    write_backends(folder / "backends", triton, triton)
+    path = os.pathsep.join([str(folder / "python" / "bin"), os.environ.get("PATH", os.defpath)])
+    return Installation(triton / "bin" / "tritonserver", folder / "backends", {"PATH": path}, python.version)
+
+
+def write_backends(backends: Path, triton: Path, seen_at: Path) -> None:
+    """The wheel's Python backend and our ONNX one. `seen_at` is where the server finds the folder `triton`."""
     # Copies, because Triton refuses a backend whose file is a link out of the backend's folder.
     no_bytecode = shutil.ignore_patterns("__pycache__")
     shutil.copytree(triton / "backends" / "python", backends / "python", ignore=no_bytecode)
@@ -60,10 +66,8 @@ def assemble_embedded(folder: Path, packages: Iterable[str] = ()) -> Installatio
         Path(_backends.__file__).parent / "onnxruntime", backends / "onnxruntime", ignore=no_bytecode
     )
     launcher = backends / "python" / _STUB
-    launcher.write_text(_launcher(triton / "python_backend_stubs"), encoding="utf-8")
+    launcher.write_text(_launcher(seen_at / "python_backend_stubs"), encoding="utf-8")
     launcher.chmod(0o755)
-    path = os.pathsep.join([str(folder / "python" / "bin"), os.environ.get("PATH", os.defpath)])
-    return Installation(triton / "bin" / "tritonserver", backends, {"PATH": path}, python.version)
 
 
 def _beside(program: str) -> Installation:

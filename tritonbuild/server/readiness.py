@@ -27,7 +27,7 @@ def wait_until_ready(running: Running, timeout: float, path: str = "/v2/health/r
         ):
             time.sleep(0.05)  # For the rest of the entry.
             raise ServeError(_failure(running.logs().decode(errors="replace"), code))
-        if answers(running.ports.http, path):
+        if running.ports.http and answers(running.ports.http, path):
             return
         if time.monotonic() > deadline:
             raise ServeError(

@@ -25,27 +25,34 @@ class Launch:
 
     Attributes:
         configs: By model name. Empty for a model whose config we cannot read, which is for Triton to judge.
-        on_cpu: Run every instance on the CPU, whatever the configs say.
+        digests: Those of the signed models' manifests, which have been verified. For the rest, see `serve`.
     """
 
     repository: Repository
     configs: Mapping[str, ModelConfig]
-    on_cpu: bool
+    digests: Mapping[str, str]
+    device: str | Sequence[int]
+    image: str | None
     ports: Ports
     env: Mapping[str, str]
     args: Sequence[str]
+    detach: bool
 
 
 class Running(Protocol):
     """A Triton that has been started, and may not be ready yet."""
 
     ports: Ports
+    id: str | None
 
     def exit_code(self) -> int | None:
         """None while it runs."""
 
     def logs(self, start: int = 0) -> bytes:
         """Its output from byte `start` on. Also after it has stopped."""
+
+    def release(self) -> None:
+        """Let it outlive this process."""
 
     def stop(self, grace: float) -> None:
         """Stop it and remove all that it made. Safe to repeat."""

@@ -5,13 +5,15 @@ Python backend needs because it starts its stubs through a shell.
 """
 
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from tritonbuild.errors import ServeError
+from tritonbuild.host.gpus import Gpu
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
+from tritonbuild.server.runtime import Launch
 
 
 def write_view(view: Path, repository: Path, changed: Mapping[str, ModelConfig | None]) -> None:
@@ -20,12 +22,17 @@ def write_view(view: Path, repository: Path, changed: Mapping[str, ModelConfig |
     for name, config in changed.items():
         if config is None:
             (view / name).symlink_to(repository / name)
-            continue
-        (view / name).mkdir()
-        for entry in (repository / name).iterdir():
-            if entry.name != CONFIG_FILE:
-                (view / name / entry.name).symlink_to(entry)
-        (view / name / CONFIG_FILE).write_text(configs.render(config), encoding="utf-8")
+        else:
+            write_changed(view / name, repository / name, config, repository / name)
+
+
+def write_changed(folder: Path, model: Path, config: ModelConfig, seen_at: PurePath) -> None:
+    """A model with another config. `seen_at` is where the server finds the model's own folder."""
+    folder.mkdir(parents=True)
+    for entry in model.iterdir():
+        if entry.name != CONFIG_FILE:
+            (folder / entry.name).symlink_to(seen_at / entry.name)
+    (folder / CONFIG_FILE).write_text(configs.render(config), encoding="utf-8")
 
 
 def needs_gpu(config: ModelConfig) -> bool:
@@ -45,12 +52,24 @@ def moved_to_cpu(config: ModelConfig) -> ModelConfig | None:
     return None if moved == config else moved
 
 
-def check_gpus(models: Mapping[str, ModelConfig], count: int, where: str) -> None:
-    """Refuse models that ask for a GPU which `where`, with `count` GPUs, does not have."""
-    for name, config in models.items():
+def choose_gpus(launch: Launch, present: list[Gpu], where: str) -> list[Gpu]:
+    """The GPUs to serve on, out of those that `where` has. Refuses models that ask for more."""
+    if launch.device == "cpu":
+        return []
+    fix = 'Serve with device="cpu" (--device cpu), which leaves the files as they are.'
+    chosen = present
+    if launch.device != "auto":
+        by_index = {gpu.index: gpu for gpu in present}
+        wanted = list(by_index) if isinstance(launch.device, str) else launch.device
+        if not wanted or not set(wanted) <= set(by_index):
+            has = f"the GPUs {list(by_index)}" if present else "no GPU"
+            raise ServeError(f"device is {launch.device!r}, and {where} has {has}. {fix}")
+        chosen = [by_index[index] for index in wanted]
+    for name, config in launch.configs.items():
         highest = max((gpu for group in config.instance_group for gpu in group.gpus), default=0)
-        if needs_gpu(config) and highest >= count:
+        if needs_gpu(config) and highest >= len(chosen):
+            needs = f"GPU {highest}" if chosen else "a GPU"
             raise ServeError(
-                f"Model '{name}' is configured for {f'GPU {highest}' if count else 'a GPU'}, and {where} has "
-                f'{count or "none"}. Serve with device="cpu" (--device cpu), which leaves its files as they are.'
+                f"Model '{name}' is configured for {needs}, and {where} has {len(chosen) or 'none'}. {fix}"
             )
+    return chosen

@@ -1,0 +1,1 @@
+"""Telling from its files whether a repository will load somewhere. Runs nothing in it."""

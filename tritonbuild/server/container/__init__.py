@@ -1,0 +1,1 @@
+"""The container runtime: Triton in an image, through a Docker engine."""

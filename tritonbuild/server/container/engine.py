@@ -1,0 +1,100 @@
+"""The Docker engine: reaching it, its images and its GPUs."""
+
+import base64
+import logging
+import os
+import re
+import shutil
+from typing import Any
+
+import docker
+import docker.errors
+
+from tritonbuild.errors import RuntimeUnavailable, ServeError
+from tritonbuild.host.files import human_size
+from tritonbuild.host.gpus import Gpu, find_gpus
+from tritonbuild.host.imports import require
+
+logger = logging.getLogger(__name__)
+
+_ECR = re.compile(r"(\d{12})\.dkr\.ecr\.([\w-]+)\.")
+
+
+def connect() -> Any:
+    """A client for the engine that the `docker` command would use."""
+    try:
+        return docker.from_env(timeout=120)
+    except docker.errors.DockerException as error:
+        where = os.environ.get("DOCKER_HOST", "its usual socket")
+        if "Permission denied" in str(error):
+            raise RuntimeUnavailable(
+                f"You have no permission to use the Docker engine at {where}. Add your user to the 'docker' "
+                "group and log in again, or use rootless Docker."
+            ) from error
+        raise RuntimeUnavailable(
+            f"No Docker engine answers at {where}. Install and start Docker, or set DOCKER_HOST."
+        ) from error
+
+
+def engine_gpus(engine: Any) -> list[Gpu]:
+    """The GPUs that containers can have: the machine's, if the engine has NVIDIA's toolkit."""
+    gpus = find_gpus()
+    if (
+        gpus
+        and "nvidia" not in engine.info().get("Runtimes", {})
+        and not shutil.which("nvidia-container-runtime-hook")
+    ):
+        logger.warning(
+            "This machine has a GPU, but Docker cannot use it without the NVIDIA Container Toolkit."
+        )
+        return []
+    return gpus
+
+
+def ensure_image(engine: Any, image: str) -> None:
+    try:
+        engine.api.inspect_image(image)
+    except docker.errors.ImageNotFound:
+        if os.environ.get("TRITONBUILD_PULL") == "never":
+            raise ServeError(
+                f"The image {image} is not on this machine, and TRITONBUILD_PULL is 'never'. Pull it, or name another."
+            ) from None
+        _pull(engine, image)
+
+
+def _pull(engine: Any, image: str) -> None:
+    logger.warning("Pulling %s. Triton's images take 10 GB or more.", image)
+    layers: dict[str, tuple[int, int]] = {}
+    shown = None
+    try:
+        for event in engine.api.pull(image, stream=True, decode=True, auth_config=_ecr_login(image)):
+            if "error" in event:
+                raise docker.errors.DockerException(event["error"])
+            if event.get("status") == "Downloading" and (detail := event.get("progressDetail", {})).get(
+                "total"
+            ):
+                layers[event["id"]] = (detail["current"], detail["total"])
+                done, total = (sum(column) for column in zip(*layers.values(), strict=True))
+                if shown != (shown := (20 * done // total, total)):
+                    logger.info("Pulling the image: %s of %s so far", human_size(done), human_size(total))
+    except docker.errors.DockerException as error:
+        reason = getattr(error, "explanation", None) or error
+        raise ServeError(
+            f"The image {image} is not on this machine and could not be pulled: {reason}. Check its name, and "
+            "that you are logged in to its registry."
+        ) from error
+
+
+def _ecr_login(image: str) -> dict[str, str] | None:
+    """Credentials for one pull from ECR. They are not stored."""
+    if (match := _ECR.match(image)) is None:
+        return None
+    boto3 = require("boto3", "sagemaker")
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        granted = boto3.Session().client("ecr", match[2]).get_authorization_token()["authorizationData"][0]
+    except (BotoCoreError, ClientError) as error:
+        raise ServeError(f"Pulling {image} needs AWS credentials that may log in to ECR: {error}") from error
+    user, _, password = base64.b64decode(granted["authorizationToken"]).decode().partition(":")
+    return {"username": user, "password": password}

@@ -1,0 +1,92 @@
+"""Plain `tritonserver` in a container."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
+
+from tritonbuild.checks.images import Image, needed_driver, nvidia_image
+from tritonbuild.errors import ServeError, TritonBuildError
+from tritonbuild.host.gpus import Gpu
+from tritonbuild.repository.config import backend_of
+from tritonbuild.repository.signing import digest_variables
+from tritonbuild.server.container.engine import connect, engine_gpus
+from tritonbuild.server.container.running import Blueprint, Container
+from tritonbuild.server.runtime import Launch, Ports
+from tritonbuild.server.view import choose_gpus, moved_to_cpu, write_changed
+
+_MODELS = PurePosixPath("/tritonbuild/models")
+_ORIGINALS = PurePosixPath("/tritonbuild/originals")
+_SHARED_MEMORY_EACH = (
+    256 << 20
+)  # A limit, not an allocation. A Python instance's tensors all pass through it.
+
+
+def start_container(launch: Launch) -> Container:
+    engine = connect()
+
+    def plan(folder: Path) -> Blueprint:
+        gpus = container_gpus(engine, launch)
+        try:
+            image = nvidia_image(launch.repository, list(launch.configs), launch.image, _driver(gpus))
+        except TritonBuildError as error:
+            raise ServeError(str(error)) from error
+        check_driver(image, gpus, launch)
+        return Blueprint(
+            image.uri,
+            ["tritonserver", f"--model-repository={_MODELS}", *launch.args],
+            # Digests, which `serve` has just verified, so that the image's code never sees the key.
+            {**digest_variables(launch.digests.values()), **launch.env},
+            _mounts(launch, folder),
+            Ports(8000, 8001, 8002),
+            _SHARED_MEMORY_EACH * (1 + _python_instances(launch, len(gpus))),
+            [gpu.index for gpu in gpus],
+        )
+
+    return Container(engine, launch, plan)
+
+
+def container_gpus(engine: Any, launch: Launch) -> list[Gpu]:
+    return choose_gpus(launch, [] if launch.device == "cpu" else engine_gpus(engine), "the Docker engine")
+
+
+def check_driver(image: Image, gpus: Sequence[Gpu], launch: Launch) -> None:
+    driver = _driver(gpus)
+    if (
+        image.target
+        and driver
+        and driver < needed_driver(image.target)
+        and "NVIDIA_DISABLE_REQUIRE" not in launch.env
+    ):
+        raise ServeError(
+            f"{image.uri} needs NVIDIA driver {needed_driver(image.target)} or later, and this machine has "
+            f'{gpus[0].driver}. Upgrade it, name an older image, or serve with device="cpu". For a data-centre GPU '
+            "with forward compatibility, set NVIDIA_DISABLE_REQUIRE=1 in `env`."
+        )
+
+
+def _driver(gpus: Sequence[Gpu]) -> int | None:
+    return int(gpus[0].driver.split(".")[0]) if gpus else None
+
+
+def _mounts(launch: Launch, folder: Path) -> dict[str, Path]:
+    mounts = {}
+    for name, config in launch.configs.items():
+        model = launch.repository.path / name
+        changed = moved_to_cpu(config) if launch.device == "cpu" else None
+        if changed is not None:
+            write_changed(folder / "view" / name, model, changed, _ORIGINALS / name)
+            mounts[str(_ORIGINALS / name)] = model
+        mounts[str(_MODELS / name)] = model if changed is None else folder / "view" / name
+    return mounts
+
+
+def _python_instances(launch: Launch, gpus: int) -> int:
+    total = 0
+    for config in launch.configs.values():
+        if backend_of(config) in ("python", ""):
+            for group in config.instance_group or [ModelInstanceGroup()]:
+                copies = 1 if group.kind == ModelInstanceGroup.KIND_CPU else len(group.gpus) or gpus or 1
+                total += (group.count or 1) * copies
+    return total

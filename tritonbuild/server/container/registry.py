@@ -1,0 +1,101 @@
+"""Our containers, found by their labels: listing them, and removing them with their files."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import docker.errors
+from filelock import FileLock, Timeout
+
+from tritonbuild.errors import ServeError
+from tritonbuild.host.files import remove_tree
+from tritonbuild.server.container.engine import connect
+
+RUN_LABEL = "tritonbuild.run"
+ABOUT_LABEL = "tritonbuild.about"
+IN_USE = "in-use.lock"  # In a run's folder. Its owner holds it for as long as it lives.
+RUN_PREFIX = "tritonbuild-"
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    status: str
+    url: str | None
+    image: str
+    repository: str
+    models: list[str]
+    detached: bool
+
+
+def list_servers() -> list[Entry]:
+    entries = []
+    with contextlib.closing(connect()) as engine:
+        sweep(engine)
+        for found in _ours(engine):
+            about = json.loads(found["Labels"][ABOUT_LABEL])
+            ports = [
+                p["PublicPort"]
+                for p in found["Ports"]
+                if p["PrivatePort"] == about["port"] and "PublicPort" in p
+            ]
+            url = f"http://127.0.0.1:{ports[0]}" if ports else None
+            run = found["Labels"][RUN_LABEL]
+            entries.append(
+                Entry(
+                    run,
+                    found["Status"],
+                    url,
+                    found["Image"],
+                    about["repository"],
+                    about["models"],
+                    about["detached"],
+                )
+            )
+    return entries
+
+
+def read_logs(run: str) -> str:
+    with contextlib.closing(connect()) as engine:
+        return engine.api.logs(_find(engine, run)["Id"]).decode(errors="replace")
+
+
+def stop_server(run: str) -> None:
+    with contextlib.closing(connect()) as engine:
+        found = _find(engine, run)
+        engine.api.stop(found["Id"], timeout=2)
+        remove_run(engine, Path(json.loads(found["Labels"][ABOUT_LABEL])["folder"]))
+
+
+def remove_run(engine: Any, folder: Path) -> None:
+    """Remove the container and the folder of a run, which is named after the folder."""
+    if folder.name.startswith(RUN_PREFIX):
+        with contextlib.suppress(docker.errors.APIError):  # Gone already, or going.
+            engine.api.remove_container(folder.name, force=True, v=True)
+        remove_tree(folder)
+
+
+def sweep(engine: Any) -> None:
+    """Remove the containers whose owner on this machine has died together with its reaper."""
+    for found in _ours(engine):
+        about = json.loads(found["Labels"][ABOUT_LABEL])
+        folder = Path(about["folder"])
+        with contextlib.suppress(Timeout, OSError):
+            if not about["detached"] and folder.is_dir():
+                with FileLock(folder / IN_USE, timeout=0):
+                    remove_run(engine, folder)
+
+
+def _ours(engine: Any) -> list[dict[str, Any]]:
+    return engine.api.containers(all=True, filters={"label": RUN_LABEL})
+
+
+def _find(engine: Any, run: str) -> dict[str, Any]:
+    matches = [found for found in _ours(engine) if run and found["Labels"][RUN_LABEL].startswith(run)]
+    if len(matches) != 1:
+        raise ServeError(
+            f"{'More than one' if matches else 'No'} server has the id '{run}'. See `tritonbuild ps`."
+        )
+    return matches[0]

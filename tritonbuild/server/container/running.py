@@ -1,0 +1,182 @@
+"""One Triton container, from its creation to its removal."""
+
+import contextlib
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import docker.errors
+import docker.types
+from filelock import FileLock
+
+from tritonbuild.errors import ServeError
+from tritonbuild.host.cache import cache_root
+from tritonbuild.server.container import reaper
+from tritonbuild.server.container.engine import ensure_image
+from tritonbuild.server.container.registry import (
+    ABOUT_LABEL,
+    IN_USE,
+    RUN_LABEL,
+    RUN_PREFIX,
+    remove_run,
+    sweep,
+)
+from tritonbuild.server.runtime import Launch, Ports
+
+_GONE = 137  # What a killed container reports. One that someone removed has no code.
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What to run.
+
+    Attributes:
+        mounts: Paths on this machine, by where they appear. All are read-only.
+        ports: The container's own HTTP, gRPC and metrics ports. 0 for one that it lacks.
+        gpus: The ids of the GPUs to give it.
+    """
+
+    image: str
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    mounts: Mapping[str, Path]
+    ports: Ports
+    shared_memory: int
+    gpus: Sequence[int] = field(default_factory=tuple)
+
+
+class Container:
+    """Owns `engine`. Until `release`, a reaper process removes the container if this process dies."""
+
+    def __init__(self, engine: Any, launch: Launch, plan: Callable[[Path], Blueprint]) -> None:
+        """`plan` gets a private folder for whatever it must mount, which lasts as long as the container."""
+        self._engine = engine
+        self._lock = threading.Lock()
+        self._owner = os.getpid()
+        self._last: tuple[int, bytes] | None = None
+        sweep(engine)
+        # In the user's home, which Docker Desktop shares with its virtual machine.
+        (cache_root() / "runs").mkdir(parents=True, exist_ok=True)
+        self._folder = Path(tempfile.mkdtemp(prefix=RUN_PREFIX, dir=cache_root() / "runs"))
+        self.id: str | None = self._folder.name.removeprefix(RUN_PREFIX)
+        self._in_use = FileLock(self._folder / IN_USE, thread_local=False)
+        self._in_use.acquire()
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-m", reaper.__name__, str(self._folder), str(self._owner)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,
+        )
+        try:
+            self.ports = self._start(plan(self._folder), launch)
+        except BaseException:
+            self._remove()
+            raise
+
+    def exit_code(self) -> int | None:
+        if self._last is not None:
+            return self._last[0]
+        try:
+            state = self._engine.api.inspect_container(self._folder.name)["State"]
+        except (docker.errors.NotFound, OSError):
+            return _GONE
+        return None if state["Running"] else state["ExitCode"]
+
+    def logs(self, start: int = 0) -> bytes:
+        if self._last is not None:
+            return self._last[1][start:]
+        try:
+            return self._engine.api.logs(self._folder.name)[start:]
+        except (docker.errors.APIError, OSError):
+            return b""
+
+    def stop(self, grace: float) -> None:
+        with self._lock:
+            if self._last is None and self._owner == os.getpid():
+                code = self.exit_code()
+                with contextlib.suppress(docker.errors.APIError, OSError):
+                    self._engine.api.stop(self._folder.name, timeout=math.floor(grace))
+                self._last = (code or 0, self.logs())
+                self._remove()
+
+    def release(self) -> None:
+        """Let the container outlive this process."""
+        if self._reaper.returncode is None:
+            self._reaper.communicate(b"\n")
+        self._in_use.release()
+
+    def _remove(self) -> None:
+        with contextlib.suppress(OSError):  # The engine has gone, and the container with it.
+            remove_run(self._engine, self._folder)
+        self.release()
+        self._engine.close()
+
+    def _start(self, blueprint: Blueprint, launch: Launch) -> Ports:
+        about = {
+            "folder": str(self._folder),
+            "repository": str(launch.repository.path),
+            "models": list(launch.configs),
+            "port": blueprint.ports.http,
+            "detached": launch.detach,
+        }
+        published = {own: asked for own, asked in zip(blueprint.ports, launch.ports, strict=True) if own}
+        gpus = docker.types.DeviceRequest(device_ids=list(map(str, blueprint.gpus)), capabilities=[["gpu"]])
+        try:
+            ensure_image(self._engine, blueprint.image)
+            container = self._engine.containers.create(
+                blueprint.image,
+                list(blueprint.command),
+                name=self._folder.name,
+                labels={RUN_LABEL: self.id, ABOUT_LABEL: json.dumps(about)},
+                # NVIDIA's images ask for every GPU wherever its runtime is the engine's default.
+                environment={
+                    **({} if blueprint.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}),
+                    **blueprint.environment,
+                },
+                mounts=[
+                    docker.types.Mount(at, str(path.resolve()), "bind", True)
+                    for at, path in blueprint.mounts.items()
+                ],
+                ports={f"{own}/tcp": ("127.0.0.1", asked or None) for own, asked in published.items()},
+                shm_size=blueprint.shared_memory,
+                device_requests=[gpus] if blueprint.gpus else None,
+                detach=True,
+            )
+            container.start()
+            container.reload()
+        except docker.errors.APIError as error:
+            raise ServeError(
+                f"Docker could not start {blueprint.image}: {_explained(str(error.explanation))}"
+            ) from error
+        # A container that has already exited has no ports. Waiting for it reports why.
+        bound = [container.ports.get(f"{own}/tcp") or [{"HostPort": 0}] for own in blueprint.ports]
+        return Ports(*(int(bindings[0]["HostPort"]) for bindings in bound))
+
+
+def _explained(message: str) -> str:
+    for sign, fix in (
+        (
+            "could not select device driver",
+            'Install the NVIDIA Container Toolkit, or serve with device="cpu".',
+        ),
+        ("address already in use", "Choose another port, or leave it out."),
+        ("port is already allocated", "Choose another port, or leave it out."),
+        (
+            "bind source path does not exist",
+            "The engine must run on this machine, and be allowed to share that path.",
+        ),
+        ("executable file not found", "It does not look like a Triton image."),
+    ):
+        if sign in message:
+            return f"{message}. {fix}"
+    return message

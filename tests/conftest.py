@@ -1,8 +1,22 @@
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
+
+NO_REAL_AWS = {
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_DEFAULT_REGION": "us-west-2",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -20,8 +34,10 @@ def _own_settings(tmp_path_factory):
         patch.setenv("TRITONBUILD_TRITON", "embedded")
         patch.setenv("TRITONBUILD_KEY_FILE", str(tmp_path_factory.mktemp("key") / "signing.key"))
         patch.setenv("TRITONBUILD_PULL", "never")
-        if "TRITONBUILD_IMAGES" in os.environ:
-            patch.delenv("TRITONBUILD_IMAGES")
+        for name in [name for name in os.environ if name.startswith(("AWS_", "TRITONBUILD_IMAGES"))]:
+            patch.delenv(name)
+        for name, value in NO_REAL_AWS.items():
+            patch.setenv(name, value)
         yield
 
 
@@ -29,3 +45,15 @@ def _own_settings(tmp_path_factory):
 def repo(tmp_path):
     """The path of a repository that does not exist yet."""
     return tmp_path / "models"
+
+
+@pytest.fixture(scope="session")
+def image():
+    """The test image's name. Without an engine or a way to make it, CI fails and a user's run skips."""
+    made = subprocess.run([sys.executable, ROOT / "scripts/image/make.py"], capture_output=True, text=True)
+    if made.returncode != 0:
+        reason = made.stderr.strip().splitlines()[-1]
+        if os.environ.get("CI"):
+            pytest.fail(made.stderr)
+        pytest.skip(f"needs the test image: {reason}")
+    return made.stdout.strip()

@@ -150,3 +150,18 @@ def where_am_i(x, parameters):
     import sys
 
     return {"answer": parameters.get("ask") and eval(parameters["ask"], {"sys": sys, "np": np})}
+
+
+def describe_rows(inputs):
+    import six
+
+    scaled = inputs["half"] * np.float16(2)
+    return {"twice": scaled, "label": [f"{text.upper()} {six.__version__}" for text in inputs["text"]]}
+
+
+def lengths(texts):
+    return np.float32([[len(text), text.count("a"), 1, 0] for text in texts])
+
+
+def best(scores):
+    return {"half": scores.astype(np.float16), "name": np.array(["één", "two", "三"])[scores.argmin(1)]}

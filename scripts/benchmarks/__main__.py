@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-BENCHMARKS = ("startup", "client", "network", "spec", "environment")
+BENCHMARKS = ("startup", "client", "network", "spec", "environment", "invocations", "upload")
 
 
 def main(names: list[str]) -> int:

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from tritonbuild import __version__
-from tritonbuild.cli import building, calling, inspecting, serving, signing
+from tritonbuild.cli import building, calling, containers, deploying, inspecting, serving, signing
 from tritonbuild.cli.output import is_verbose, set_verbose, stderr
 from tritonbuild.errors import TritonBuildError
 
@@ -13,13 +13,9 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
-    building.build,
-    serving.serve,
-    calling.predict,
-    inspecting.inspect,
-    signing.sign,
-    signing.verify,
-    inspecting.doctor,
+    *(building.build, serving.serve, calling.predict, inspecting.inspect, signing.sign, signing.verify),
+    *(containers.ps, containers.logs, containers.stop),
+    *(deploying.package, deploying.deploy, deploying.register, deploying.delete, inspecting.doctor),
 ):
     app.command()(command)
 

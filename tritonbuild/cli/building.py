@@ -78,7 +78,7 @@ def build(
     """Add a model to a Triton repository, and prove it."""
     options: dict[str, Any] = {
         "dynamic": parse_dynamic(dynamic),
-        "device": _parse_device(device),
+        "device": parse_device(device),
         "ranges": _parse_ranges(ranges),
     }
     with progress():
@@ -134,7 +134,7 @@ def split_pairs(entries: list[str] | None, separator: str, option: str) -> dict[
     return pairs
 
 
-def _parse_device(text: str) -> str | list[int]:
+def parse_device(text: str) -> str | list[int]:
     if re.fullmatch(r"\d+(,\d+)*", text):
         return [int(gpu) for gpu in text.split(",")]
     if text not in ("auto", "cpu", "gpu"):

@@ -14,7 +14,10 @@ from tritonbuild.cli.output import Json, Verbose, print_json, progress
 
 def predict(
     where: Annotated[
-        str, typer.Argument(metavar="URL|DIR", help="A server, or a repository to serve for this call.")
+        str,
+        typer.Argument(
+            metavar="URL|DIR", help="A server, sagemaker://ENDPOINT, or a repository to serve for this call."
+        ),
     ],
     input: Annotated[
         str,
@@ -57,7 +60,11 @@ def predict(
     value = read_input(input)
     inputs = value if isinstance(value, tuple) else (value,)
     with contextlib.ExitStack() as stack:
-        if is_url(where):
+        if where.startswith("sagemaker://"):
+            from tritonbuild.sagemaker import Endpoint
+
+            client = Endpoint(where.removeprefix("sagemaker://")).client(name, timeout=timeout)
+        elif is_url(where):
             client = tb.Client(where, name or "model", ca_cert=ca_cert, **options)
         else:
             with progress():

@@ -16,6 +16,7 @@ from tritonbuild.cli.building import (
     Files,
     Instances,
     MaxBatchSize,
+    parse_device,
     parse_dynamic,
     parse_env,
     split_pairs,
@@ -31,7 +32,18 @@ def serve(
         str, typer.Argument(metavar="DIR|SOURCE", help="A repository, or a source to build first.")
     ],
     name: Annotated[str | None, typer.Option(help="Serve only this model. For a source, its name.")] = None,
-    device: Annotated[Literal["auto", "cpu"], typer.Option(help="cpu overrides the configs' GPUs.")] = "auto",
+    runtime: Annotated[
+        Literal["auto", "embedded", "container"], typer.Option(help="Where Triton runs.")
+    ] = "auto",
+    image: Annotated[str | None, typer.Option(help="A container image, or a release such as 25.09.")] = None,
+    sagemaker: Annotated[bool, typer.Option("--sagemaker", help="Rehearse a SageMaker endpoint.")] = False,
+    multi_model: Annotated[
+        bool, typer.Option("--multi-model", help="Rehearse a multi-model endpoint.")
+    ] = False,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Leave it running in a container.")] = False,
+    device: Annotated[
+        str, typer.Option(help="auto, gpu, GPU ids such as 0,1, or cpu to override the configs.")
+    ] = "auto",
     http_port: Annotated[
         int,
         typer.Option(
@@ -68,11 +80,14 @@ def serve(
         "instances": instances,
         "max_batch_size": max_batch_size,
     }
-    is_repository = Path(what).is_dir()
+    is_repository = Path(what).is_dir() or what.endswith(".tar.gz")
     if is_repository and (
         output or examples or dynamic or env or files or instances or max_batch_size is not None
     ):
         raise typer.BadParameter(f"{what} is already a repository, so build options do not apply")
+    if detach and not is_repository and output is None:
+        raise typer.BadParameter("a detached server needs its repository to stay, so give --output")
+    devices = parse_device(device)
     variables = split_pairs(setenv, "=", "--setenv")
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell starts a background job with SIGINT ignored.
         signal.signal(number, signal.default_int_handler)
@@ -88,19 +103,26 @@ def serve(
                     what, path, name=name, examples=read_examples(examples or []), **building
                 )
                 stderr(describe_model(repository, name))
-            server = stack.enter_context(
-                tb.serve(
-                    repository,
-                    models=[name] if name else None,
-                    device=device,
-                    http_port=http_port,
-                    grpc_port=grpc_port,
-                    metrics_port=metrics_port,
-                    env=variables,
-                    args=arg or (),
-                    timeout=timeout,
-                )
+            server = tb.serve(
+                repository,
+                models=[name] if name else None,
+                runtime=runtime,
+                image=image,
+                sagemaker=sagemaker,
+                multi_model=multi_model,
+                detach=detach,
+                device=devices,
+                http_port=http_port,
+                grpc_port=grpc_port,
+                metrics_port=metrics_port,
+                env=variables,
+                args=arg or (),
+                timeout=timeout,
             )
+        if detach:
+            announce(server, json)
+            return
+        stack.enter_context(server)
         with contextlib.suppress(KeyboardInterrupt):
             announce(server, json)
             stderr("Press Ctrl-C to stop.")
@@ -110,11 +132,18 @@ def serve(
 
 
 def announce(server: "tb.Server", json: bool) -> None:
-    facts = {"url": server.url, "grpc_url": server.grpc_url, "metrics_url": server.metrics_url}
+    facts = {
+        "url": server.url,
+        "grpc_url": server.grpc_url,
+        "metrics_url": server.metrics_url,
+        "id": server.id,
+    }
     if json:
         print_json({**facts, "models": server.models})
     else:
         rows = zip(
-            ("HTTP", "gRPC", "metrics", "models"), (*facts.values(), ", ".join(server.models)), strict=True
+            ("HTTP", "gRPC", "metrics", "id", "models"),
+            (*facts.values(), ", ".join(server.models)),
+            strict=True,
         )
-        print("\n".join(f"{label:<8} {value}" for label, value in rows), flush=True)
+        print("\n".join(f"{label:<8} {value}" for label, value in rows if value), flush=True)

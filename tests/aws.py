@@ -1,0 +1,184 @@
+"""Stand-ins for AWS: moto for the control plane, with what it lacks, and a relay for the data plane."""
+
+import hashlib
+import http.server
+import io
+import json
+import threading
+import urllib.error
+import urllib.request
+
+import boto3
+import botocore.session
+from botocore.awsrequest import AWSResponse
+from moto.sagemaker.models import sagemaker_backends
+
+ACCOUNT, REGION = "123456789012", "us-west-2"
+ROLE = f"arn:aws:iam::{ACCOUNT}:role/serving"
+BUCKET = f"sagemaker-{REGION}-{ACCOUNT}"
+
+
+class Cloud:
+    """A session under moto. botocore checks every request against the API's model before these hooks see it.
+
+    Attributes:
+        calls: Each call's operation and arguments.
+        outcomes: What the next creations and updates of an endpoint lead to. By default, success.
+    """
+
+    def __init__(self, runtime_url):
+        core = botocore.session.get_session()
+        self.session = boto3.Session(region_name=REGION, botocore_session=core)
+        self.calls, self.outcomes, self._busy = [], [], 0
+        create_client = core.create_client
+
+        def with_relay(service, **options):
+            if service == "sagemaker-runtime":
+                options["endpoint_url"] = runtime_url
+            return create_client(service, **options)
+
+        core.create_client = with_relay
+        events = self.session.events
+        events.register(
+            "before-parameter-build", lambda params, model, **_: self.calls.append((model.name, dict(params)))
+        )
+        events.register("before-call.sagemaker.UpdateEndpoint", self._update)
+        events.register("after-call.sagemaker.CreateEndpoint", self._created)
+        events.register("after-call.sagemaker.DescribeEndpoint", self._described)
+        self.sagemaker, self.s3 = self.session.client("sagemaker"), self.session.client("s3")
+
+    def sent(self, operation):
+        return [arguments for name, arguments in self.calls if name == operation]
+
+    def inventory(self):
+        buckets = [bucket["Name"] for bucket in self.s3.list_buckets()["Buckets"]]
+        return {
+            "endpoints": {name: e.endpoint_config_name for name, e in self._backend.endpoints.items()},
+            "configs": sorted(self._backend.endpoint_configs),
+            "models": sorted(model["ModelName"] for model in self.sagemaker.list_models()["Models"]),
+            "objects": sorted(
+                o["Key"] for b in buckets for o in self.s3.list_objects_v2(Bucket=b).get("Contents", ())
+            ),
+        }
+
+    def container(self, endpoint):
+        config = self._backend.endpoints[endpoint].endpoint_config_name
+        return self.sagemaker.describe_model(ModelName=config)["PrimaryContainer"]
+
+    def download(self, url, path):
+        bucket, key = url.removeprefix("s3://").split("/", 1)
+        self.s3.download_file(bucket, key, str(path))
+        return path
+
+    @property
+    def _backend(self):
+        return sagemaker_backends[ACCOUNT][REGION]
+
+    def _outcome(self):
+        self._busy = 2
+        return self.outcomes.pop(0) if self.outcomes else None
+
+    def _created(self, parsed, **_):
+        if "EndpointArn" in parsed and (reason := self._outcome()):
+            endpoint = self._backend.endpoints[self.sent("CreateEndpoint")[-1]["EndpointName"]]
+            endpoint.endpoint_status, endpoint.failure_reason = "Failed", reason
+
+    def _update(self, **_):
+        """As in SageMaker, an update that fails leaves the endpoint in service with its earlier config."""
+        request = self.sent("UpdateEndpoint")[-1]
+        endpoint = self._backend.endpoints[request["EndpointName"]]
+        assert request["EndpointConfigName"] in self._backend.endpoint_configs
+        endpoint.failure_reason = self._outcome()
+        if endpoint.failure_reason is None:
+            endpoint.endpoint_config_name = request["EndpointConfigName"]
+        return AWSResponse("", 200, {}, None), {"EndpointArn": endpoint.arn}
+
+    def _described(self, parsed, **_):
+        if self._busy and "EndpointStatus" in parsed:
+            self._busy -= 1
+            parsed["EndpointStatus"] = "Updating"
+
+
+class Relay(http.server.ThreadingHTTPServer):
+    """SageMaker's runtime API on loopback, in front of the SageMaker port of real Triton.
+
+    Attributes:
+        container: Given a TargetModel or None, the URL of the container to call.
+        throttle: How many of the next requests to turn away.
+    """
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.container, self.s3, self.throttle, self.seen = None, None, 0, []
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.seen.append(self.headers)
+        if self.server.container is None:
+            return self._error(403, "AccessDeniedException", {"Message": "not allowed to invoke"})
+        if self.server.throttle:
+            self.server.throttle -= 1
+            return self._error(400, "ThrottlingException", {"Message": "Rate exceeded"})
+        if self.path.endswith("/async-invocations"):
+            return self._through_s3()
+        status, kind, answer = self._forward(body, self.headers["Content-Type"])
+        if status != 200:
+            fields = {
+                "Message": "Received an error",
+                "OriginalStatusCode": status,
+                "OriginalMessage": answer.decode(),
+            }
+            return self._error(424, "ModelError", fields)
+        self._reply(200, {"Content-Type": kind}, answer)
+
+    def _forward(self, body, kind):
+        target = self.headers["X-Amzn-SageMaker-Target-Model"]
+        url, headers = self.server.container(target), {"Content-Type": kind}
+        if url is None:
+            return 404, "", b"no such archive"
+        if target is not None:  # The rehearsal has loaded it as NAME.tar.gz.
+            name = target.rsplit("-", 1)[0]
+            url += f"/models/{hashlib.sha256(name.encode()).hexdigest()[:32]}/invoke"
+            headers["X-Amzn-SageMaker-Target-Model"] = f"{name}.tar.gz"
+        try:
+            answer = urllib.request.urlopen(
+                urllib.request.Request(url + "/invocations" * (not target), body, headers)
+            )
+        except urllib.error.HTTPError as error:
+            answer = error
+        with answer:
+            return answer.status, answer.headers["Content-Type"], answer.read()
+
+    def _through_s3(self):
+        location = self.headers["X-Amzn-SageMaker-InputLocation"]
+        bucket, key = location.removeprefix("s3://").split("/", 1)
+        body = self.server.s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+        status, _, answer = self._forward(body, self.headers["X-Amzn-SageMaker-Content-Type"])
+        self.server.s3.upload_fileobj(
+            io.BytesIO(answer), bucket, key + (".out" if status == 200 else ".error")
+        )
+        places = {
+            "X-Amzn-SageMaker-OutputLocation": f"{location}.out",
+            "X-Amzn-SageMaker-FailureLocation": f"{location}.error",
+        }
+        self._reply(202, places, b"{}")
+
+    def _error(self, status, code, fields):
+        self._reply(status, {"x-amzn-ErrorType": code}, json.dumps(fields).encode())
+
+    def _reply(self, status, headers, body):
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass

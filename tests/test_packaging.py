@@ -1,0 +1,197 @@
+"""model.tar.gz, and the choice of SageMaker's image."""
+
+import io
+import json
+import os
+import shutil
+import sys
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import specs
+from support import build, cli, linear, rows, snapshot
+
+import tritonbuild as tb
+from tritonbuild import sagemaker
+from tritonbuild.checks.images import sagemaker_image
+from tritonbuild.repository.archive import read_head
+from tritonbuild.repository.signing import digest_variables
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packaging")
+    network = linear(folder / "net.onnx")
+    build(network, folder / "models", name="alone")
+    return build(tb.Pipeline(specs.Double(), network), folder / "models", name="chain", examples=rows(1))
+
+
+def contents(path):
+    with tarfile.open(path) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}
+
+
+def test_the_single_model_layout(built, tmp_path):
+    made = sagemaker.package(built, tmp_path / "out")
+    assert made.path == tmp_path / "out" / "model.tar.gz"
+    assert contents(made) == {
+        name: data for name, data in snapshot(built.path).items() if name.startswith("chain")
+    }
+    assert made.environment["SAGEMAKER_TRITON_DEFAULT_MODEL_NAME"] == "chain"
+    assert made.environment["TRITONBUILD_MANIFEST_DIGESTS"] == tb.verify(built)["chain_double"]
+    assert "SAGEMAKER_TRITON_ADDITIONAL_ARGS" not in made.environment
+    extra = sagemaker.package(built, tmp_path, also=["alone"]).environment
+    assert extra["SAGEMAKER_TRITON_ADDITIONAL_ARGS"] == "--load-model=alone"
+
+
+def test_the_multi_model_layout(built, tmp_path):
+    printed = json.loads(cli("package", built.path, "-o", tmp_path, "--multi-model", "--json").stdout)
+    assert printed["archives"] == {name: str(tmp_path / f"{name}.tar.gz") for name in ("alone", "chain")}
+    assert {name.split("/")[0] for name in contents(tmp_path / "alone.tar.gz")} == {"alone"}
+    assert "SAGEMAKER_TRITON_DEFAULT_MODEL_NAME" not in printed["environment"]
+
+
+def test_equal_files_give_equal_bytes(built, tmp_path, repo):
+    shutil.copytree(built.path, repo)
+    (repo / "chain_double" / "1" / "__pycache__").mkdir()
+    (repo / "chain_double" / "1" / "__pycache__" / "model.pyc").touch()
+    os.utime(repo / "chain" / "config.pbtxt", (1, 1))
+    (repo / "chain" / "config.pbtxt").chmod(0o600)
+    one, two = (
+        sagemaker.package(r, tmp_path / f"{n}.tar.gz", name="chain") for n, r in enumerate((built, repo))
+    )
+    assert one.path.read_bytes() == two.path.read_bytes()
+
+
+def test_a_signature_is_read_without_the_weights(tmp_path, repo):
+    build(linear(tmp_path / "m.onnx"), repo)
+    (repo / "model" / "1" / "big").write_bytes(np.random.default_rng(0).bytes(5_000_000))
+    stream = io.BytesIO(sagemaker.package(repo, tmp_path).path.read_bytes())
+    (tmp_path / "head").mkdir()
+    assert read_head(stream, tmp_path / "head").signature() == tb.Repository(repo).signature()
+    assert stream.tell() < 100_000
+
+
+def test_what_would_not_work_is_not_packaged(built, tmp_path, repo):
+    shutil.copytree(built.path, repo)
+    (repo / "chain_double" / "1" / "extra.py").touch()
+    build(linear(tmp_path / "new.onnx", opset=22, ir=10), repo, name="new", target="25.09")
+    build(specs.with_area, repo, name="frames", examples=pd.DataFrame({"width": [1], "height": [2]}))
+    build(lambda x: x, repo, name="tied", examples=rows(1))
+    for options, error, message in (
+        ({"name": "chain"}, tb.SignatureError, "extra.py was added"),
+        ({"name": "new", "image": "24.01"}, tb.DeployError, "opset 22, and release 24.01 reads up to IR 9"),
+        ({"name": "frames"}, tb.DeployError, "imports .*pandas.*, which the image lacks"),
+        (
+            {"name": "tied", "image": "23.02"},
+            tb.DeployError,
+            "by value under Python {}.{}".format(*sys.version_info),
+        ),
+        ({}, tb.TritonBuildError, "Name the model"),
+    ):
+        with pytest.raises(error, match=message):
+            sagemaker.package(repo, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+    with pytest.raises(tb.DeployError, match="inside the repository"):
+        sagemaker.package(repo, repo, name="alone")
+
+
+def test_digests_are_split_over_values_of_1024_bytes():
+    digests = [f"{number:064x}" for number in range(40)]
+    variables = digest_variables(digests)
+    assert all(len(value) <= 1024 for value in variables.values())
+    assert ",".join(variables.values()).split(",") == digests
+
+
+AMI_12, AMI_13 = "al2-ami-sagemaker-inference-gpu-3-1", "al2023-ami-sagemaker-inference-gpu-4-1"
+
+
+@pytest.mark.parametrize(
+    ("release", "region", "instance", "registry", "tag", "ami", "warns"),
+    [
+        (
+            None,
+            "us-east-1",
+            "ml.g6e.xlarge",
+            "763104351884.dkr.ecr.us-east-1.amazonaws.com",
+            "25.09-py3",
+            AMI_13,
+            False,
+        ),
+        (
+            None,
+            "cn-north-1",
+            "ml.g5.xlarge",
+            "727897471807.dkr.ecr.cn-north-1.amazonaws.com.cn",
+            "25.04-py3",
+            AMI_12,
+            False,
+        ),
+        (
+            None,
+            "eu-west-1",
+            "ml.p3.2xlarge",
+            "763104351884.dkr.ecr.eu-west-1.amazonaws.com",
+            "24.09-py3",
+            AMI_12,
+            False,
+        ),
+        (
+            "23.10",
+            "us-east-1",
+            "ml.c5.large",
+            "785573368785.dkr.ecr.us-east-1.amazonaws.com",
+            "23.10-py3-cpu",
+            None,
+            False,
+        ),
+        (
+            "24.05",
+            "af-south-1",
+            "ml.m5.large",
+            "626614931356.dkr.ecr.af-south-1.amazonaws.com",
+            "24.05-py3-cpu",
+            None,
+            True,
+        ),
+        (
+            "26.05",
+            "us-west-2",
+            "ml.p6-b200.48xlarge",
+            "763104351884.dkr.ecr.us-west-2.amazonaws.com",
+            "26.05-py3",
+            AMI_13,
+            True,
+        ),
+        (
+            "25.04",
+            "us-iso-east-1",
+            "ml.g4dn.xlarge",
+            "886529160074.dkr.ecr.us-iso-east-1.c2s.ic.gov",
+            "25.04-py3",
+            AMI_12,
+            True,
+        ),
+    ],
+)
+def test_the_image(built, caplog, release, region, instance, registry, tag, ami, warns):
+    image = sagemaker_image(built, ["alone"], release, region, instance)
+    assert (image.uri, image.ami) == (f"{registry}/sagemaker-tritonserver:{tag}", ami)
+    assert ("unverified" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(
+    ("release", "region", "instance", "message"),
+    [
+        ("25.09", "us-east-1", "ml.p3.2xlarge", "too old for release 25.09"),
+        (None, "us-east-1", "ml.c7g.large", "Arm processors"),
+        (None, "us-east-1", "g5.xlarge", "looks like 'ml.g5.xlarge'"),
+        (None, "us-gov-west-1", "ml.g5.xlarge", "No SageMaker Triton image is listed"),
+        (None, "mars-1", "ml.g5.xlarge", "No registry"),
+    ],
+)
+def test_no_image(built, release, region, instance, message):
+    with pytest.raises(tb.TritonBuildError, match=message):
+        sagemaker_image(built, ["alone"], release, region, instance)

@@ -1,0 +1,229 @@
+"""The `package`, `deploy`, `register` and `delete` commands."""
+
+from dataclasses import asdict
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from tritonbuild.cli.building import split_pairs
+from tritonbuild.cli.output import Json, Verbose, print_json, progress
+
+Source = Annotated[
+    str, typer.Argument(metavar="DIR|ARCHIVE", help="A repository, a model.tar.gz or its s3:// URL.")
+]
+Name = Annotated[str | None, typer.Option("--name", "--model", "-m", help="The model to serve.")]
+Also = Annotated[
+    list[str] | None, typer.Option(help="A further model that its Python code calls. Repeatable.")
+]
+Image = Annotated[str | None, typer.Option(help="An image, or a release such as 25.09.")]
+MultiModel = Annotated[bool, typer.Option("--multi-model", help="For a multi-model endpoint.")]
+Region = Annotated[str | None, typer.Option(help="By default, your AWS configuration's.")]
+Profile = Annotated[str | None, typer.Option(help="An AWS profile.")]
+Bucket = Annotated[str | None, typer.Option(help="By default, sagemaker-REGION-ACCOUNT.")]
+Prefix = Annotated[str | None, typer.Option(help="The folder in the bucket. By default, tritonbuild.")]
+KmsKey = Annotated[str | None, typer.Option(help="Encrypts what goes to S3.")]
+Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Repeatable.")]
+Variables = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="For the container. Repeatable.")
+]
+
+
+def package(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="The model repository.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .tar.gz file, or a folder.")] = Path("."),  # noqa: PTH201
+    name: Name = None,
+    also: Also = None,
+    multi_model: MultiModel = False,
+    image: Image = None,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Write model.tar.gz for SageMaker, and print the variables that its container needs."""
+    with progress():
+        from tritonbuild import sagemaker
+
+        made = sagemaker.package(
+            directory, output, name=name, also=also or (), multi_model=multi_model, image=image
+        )
+    if json:
+        print_json(
+            {
+                "archives": {model: str(path) for model, path in made.archives.items()},
+                "environment": made.environment,
+            }
+        )
+    else:
+        print(
+            *made.archives.values(), *(f"{key}={value}" for key, value in made.environment.items()), sep="\n"
+        )
+
+
+def deploy(
+    source: Source,
+    role: Annotated[str, typer.Option(help="The name or ARN of the role that the endpoint runs as.")],
+    instance_type: Annotated[str, typer.Option(help="Such as ml.g5.xlarge.")],
+    endpoint_name: Annotated[str | None, typer.Option(help="By default, tritonbuild-MODEL.")] = None,
+    name: Name = None,
+    also: Also = None,
+    region: Region = None,
+    profile: Profile = None,
+    bucket: Bucket = None,
+    prefix: Prefix = None,
+    image: Image = None,
+    image_config: Annotated[
+        str | None, typer.Option(metavar="JSON", help="ImageConfig, for a private registry.")
+    ] = None,
+    inference_ami: Annotated[
+        str | None, typer.Option(help="By default, the one that the image needs.")
+    ] = None,
+    instance_count: Annotated[int, typer.Option(min=1)] = 1,
+    volume_size: Annotated[int | None, typer.Option(help="In GB.")] = None,
+    download_timeout: Annotated[int | None, typer.Option(help="In seconds.")] = None,
+    startup_timeout: Annotated[int | None, typer.Option(help="In seconds.")] = None,
+    subnets: Annotated[list[str] | None, typer.Option("--subnet", help="Repeatable.")] = None,
+    security_groups: Annotated[list[str] | None, typer.Option("--security-group", help="Repeatable.")] = None,
+    network_isolation: Annotated[bool, typer.Option("--network-isolation")] = False,
+    kms_key: KmsKey = None,
+    volume_kms_key: Annotated[str | None, typer.Option(help="Encrypts the instances' volumes.")] = None,
+    tags: Tags = None,
+    setenv: Variables = None,
+    data_capture: Annotated[
+        int | None, typer.Option(metavar="PERCENT", help="Keep this share of calls in S3.")
+    ] = None,
+    autoscaling: Annotated[
+        str | None, typer.Option(metavar="MIN,MAX,TARGET", help="Instances, and the load for each.")
+    ] = None,
+    asynchronous: Annotated[bool, typer.Option("--async", help="An asynchronous endpoint.")] = False,
+    multi_model: MultiModel = False,
+    replay: Annotated[bool, typer.Option(help="Compare its answers to the build's examples.")] = True,
+    wait: Annotated[bool, typer.Option(help="Wait until it is in service.")] = True,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and make nothing.")] = False,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Put a model on a SageMaker endpoint, or update the endpoint."""
+    if not wait and (autoscaling or multi_model):
+        raise typer.BadParameter(
+            "--autoscaling and --multi-model act once the endpoint is in service", param_hint="--no-wait"
+        )
+    with progress():
+        from tritonbuild import sagemaker
+        from tritonbuild.cli.values import parse_json
+
+        options: dict[str, Any] = {
+            "endpoint_name": endpoint_name,
+            "name": name,
+            "also": also,
+            "session": open_session(region, profile),
+            "bucket": bucket,
+            "prefix": prefix,
+            "image": image,
+            "image_config": image_config and parse_json(image_config, "--image-config"),
+            "inference_ami": inference_ami,
+            "instance_count": instance_count,
+            "volume_size": volume_size,
+            "download_timeout": download_timeout,
+            "startup_timeout": startup_timeout,
+            "subnets": subnets,
+            "security_groups": security_groups,
+            "network_isolation": network_isolation,
+            "kms_key": kms_key,
+            "volume_kms_key": volume_kms_key,
+            "tags": split_pairs(tags, "=", "--tag"),
+            "environment": split_pairs(setenv, "=", "--setenv"),
+            "data_capture": data_capture,
+            "autoscaling": autoscaling and sagemaker.Autoscaling(*_parse_autoscaling(autoscaling)),
+            "asynchronous": asynchronous,
+            "multi_model": multi_model,
+            "replay": replay,
+            "wait": wait,
+            "dry_run": dry_run,
+        }
+        result: Any = sagemaker.deploy(source, role=role, instance_type=instance_type, **options)
+    if dry_run:
+        print(dumps(asdict(result), default=str) if json else result)
+    elif json:
+        print_json(
+            {"endpoint": result.name, "status": result.status, "checks": [asdict(c) for c in result.checks]}
+        )
+    else:
+        print(
+            f"{result.name} is {result.status}",
+            *(f"{c.name}: {c.status}: {c.detail}" for c in result.checks),
+            sep="\n",
+        )
+
+
+def register(
+    source: Source,
+    group: Annotated[str, typer.Option(help="The model package group.")],
+    instance_types: Annotated[list[str] | None, typer.Option("--instance-type", help="Repeatable.")] = None,
+    approval: Literal["PendingManualApproval", "Approved", "Rejected"] = "PendingManualApproval",
+    description: str | None = None,
+    name: Name = None,
+    also: Also = None,
+    region: Region = None,
+    profile: Profile = None,
+    bucket: Bucket = None,
+    prefix: Prefix = None,
+    image: Image = None,
+    kms_key: KmsKey = None,
+    tags: Tags = None,
+    setenv: Variables = None,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Add a model to SageMaker's model registry."""
+    with progress():
+        from tritonbuild import sagemaker
+
+        arn = sagemaker.register(
+            source,
+            group=group,
+            instance_types=instance_types or (),
+            approval=approval,
+            description=description,
+            session=open_session(region, profile),
+            name=name,
+            also=also,
+            bucket=bucket,
+            prefix=prefix,
+            image=image,
+            kms_key=kms_key,
+            tags=split_pairs(tags, "=", "--tag"),
+            environment=split_pairs(setenv, "=", "--setenv"),
+        )
+    print(dumps({"arn": arn}) if json else arn)
+
+
+def delete(
+    endpoint_name: Annotated[str, typer.Argument(metavar="ENDPOINT")],
+    region: Region = None,
+    profile: Profile = None,
+    verbose: Verbose = False,
+) -> None:
+    """Remove a SageMaker endpoint and all that `deploy` made for it."""
+    with progress():
+        from tritonbuild import sagemaker
+
+        sagemaker.Endpoint(endpoint_name, open_session(region, profile)).delete()
+
+
+def open_session(region: str | None, profile: str | None) -> Any:
+    from tritonbuild.host.imports import require
+    from tritonbuild.sagemaker.aws import translated
+
+    with translated("start an AWS session"):
+        return require("boto3", "sagemaker").Session(region_name=region, profile_name=profile)
+
+
+def _parse_autoscaling(text: str) -> tuple[int, int, float]:
+    try:
+        least, most, target = text.split(",")
+        return int(least), int(most), float(target)
+    except ValueError:
+        raise typer.BadParameter(
+            f"expected MIN,MAX,TARGET, got '{text}'", param_hint="--autoscaling"
+        ) from None

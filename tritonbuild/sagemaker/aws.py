@@ -1,0 +1,87 @@
+"""One AWS session: its clients, its account, and its errors as ours."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from tritonbuild.errors import DeployError
+from tritonbuild.host.imports import require
+
+
+class Aws:
+    def __init__(self, session: Any = None) -> None:
+        with translated("start an AWS session"):
+            self.session = session or require("boto3", "sagemaker").Session()
+        self.region: str = self.session.region_name
+        if not self.region:
+            raise DeployError(
+                "No AWS region is set. Set AWS_DEFAULT_REGION, or pass a boto3.Session with one."
+            )
+        self._clients: dict[tuple[str, str], Any] = {}
+        self._lock = threading.Lock()  # A session is not safe across threads, though its clients are.
+
+    def client(self, service: str, **config: Any) -> Any:
+        from botocore.config import Config
+
+        with self._lock:
+            if (key := (service, repr(config))) not in self._clients:
+                self._clients[key] = self.session.client(
+                    service, config=Config(**{"retries": {"mode": "standard"}, **config})
+                )
+            return self._clients[key]
+
+    @property
+    def sagemaker(self) -> Any:
+        return self.client("sagemaker")
+
+    @property
+    def s3(self) -> Any:
+        return self.client("s3")
+
+    @cached_property
+    def has_credentials(self) -> bool:
+        return self.session.get_credentials() is not None
+
+    @cached_property
+    def account(self) -> str:
+        """Without credentials, as in a dry run, a placeholder."""
+        return self.client("sts").get_caller_identity()["Account"] if self.has_credentials else "ACCOUNT"
+
+    def role_arn(self, role: str) -> str:
+        if role.startswith("arn:") or not self.has_credentials:
+            return role
+        with translated(f"find the role '{role}' (its ARN would do instead)"):
+            return self.client("iam").get_role(RoleName=role)["Role"]["Arn"]
+
+
+@contextlib.contextmanager
+def translated(doing: str) -> Iterator[None]:
+    """Raise AWS's errors as `DeployError`. `doing` completes the sentence "Failed to …"."""
+    require("boto3", "sagemaker")
+    from boto3.exceptions import Boto3Error
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        yield
+    except (BotoCoreError, ClientError, Boto3Error) as error:
+        raise DeployError(f"Failed to {doing}: {error}") from error
+
+
+def code_of(error: BaseException) -> str:
+    """AWS's code for an error, or "" for one that is not an answer of AWS's."""
+    response = getattr(error, "response", None)
+    return response.get("Error", {}).get("Code", "") if isinstance(response, dict) else ""
+
+
+def or_none(call: Any, **arguments: Any) -> Any:
+    """A call's answer, or None where the thing that it is about does not exist."""
+    try:
+        return call(**arguments)
+    except Exception as error:
+        # SageMaker has no code of its own for that.
+        unknown = code_of(error).startswith("Validation") and "could not find" in str(error).lower()
+        if unknown or code_of(error) in ("404", "NoSuchKey", "NoSuchBucket", "ObjectNotFoundException"):
+            return None
+        raise

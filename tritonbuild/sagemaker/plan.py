@@ -1,0 +1,220 @@
+"""The requests that a deployment will make, worked out without making anything."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tritonbuild.checks.images import Image, is_gpu_instance, sagemaker_image
+from tritonbuild.errors import DeployError, TritonBuildError
+from tritonbuild.host.files import human_size, sha256_file
+from tritonbuild.repository import archive
+from tritonbuild.sagemaker import storage
+from tritonbuild.sagemaker.aws import Aws
+from tritonbuild.sagemaker.content import Content
+from tritonbuild.sagemaker.resources import OWNER_TAG, UPLOADED_TAG, VARIANT, Serving, resource_name
+from tritonbuild.sagemaker.settings import Autoscaling, Settings, check_environment_size
+from tritonbuild.sagemaker.storage import Index, Upload
+from tritonbuild.server.view import needs_gpu
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `deploy` would do. `print` it to read it.
+
+    Attributes:
+        model: The arguments of CreateModel.
+        endpoint_config: The arguments of CreateEndpointConfig.
+        updates: Whether the endpoint exists. None where there are no credentials to ask with.
+        index: For a multi-model endpoint, each model's archive afterwards.
+    """
+
+    endpoint_name: str
+    region: str
+    uploads: list[Upload]
+    model: dict[str, Any]
+    endpoint_config: dict[str, Any]
+    autoscaling: Autoscaling | None
+    updates: bool | None
+    index: Index = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        lines = [
+            f"Upload {human_size(item.size)} to {item.url}, unless it is there." for item in self.uploads
+        ]
+        lines += [f"CreateModel {json.dumps(self.model, indent=2)}"]
+        lines += [f"CreateEndpointConfig {json.dumps(self.endpoint_config, indent=2)}"]
+        verb = {True: "Update", False: "Create", None: "Create or update"}[self.updates]
+        lines += [f"{verb} the endpoint {self.endpoint_name} in {self.region}."]
+        if self.autoscaling:
+            lines += [f"Scale it between {self.autoscaling.min} and {self.autoscaling.max} instances."]
+        return "\n".join(lines)
+
+
+def default_endpoint_name(content: Content, settings: Settings) -> str:
+    if settings.multi_model:
+        raise DeployError("Models are added to a multi-model endpoint by its name, so give endpoint_name.")
+    return re.sub(r"[^A-Za-z0-9]+", "-", f"tritonbuild-{content.names[0]}")[:63].strip("-")
+
+
+def keeps_image(earlier: Serving, settings: Settings) -> bool:
+    """A multi-model endpoint's other models are known to work only in its present image."""
+    if not earlier.is_multi_model or settings.instance_type is None:
+        return False
+    return is_gpu_instance(earlier.config["ProductionVariants"][0]["InstanceType"]) == is_gpu_instance(
+        settings.instance_type
+    )
+
+
+def choose_image(content: Content, settings: Settings, aws: Aws, current: str | None = None) -> Image:
+    """`current` is the image that a multi-model endpoint's other models already run in."""
+    instance = settings.instance_type
+    for name in content.names:
+        if instance and needs_gpu(content.repository.config(name)) and not is_gpu_instance(instance):
+            raise DeployError(
+                f"Model '{name}' is configured for a GPU, and {instance} has none. Choose one such as ml.g5.xlarge."
+            )
+    try:
+        return sagemaker_image(
+            content.repository, content.names, settings.image or current, aws.region, instance
+        )
+    except TritonBuildError as error:
+        raise DeployError(str(error)) from error
+
+
+def home_url(settings: Settings, aws: Aws) -> str:
+    return "s3://" + "".join(
+        f"{part}/"
+        for part in (settings.bucket or storage.default_bucket(aws), settings.prefix.strip("/"))
+        if part
+    )
+
+
+def single_upload(file: Path, folder_url: str) -> Upload:
+    digest = sha256_file(file)
+    return Upload(file, f"{folder_url}{digest}/model.tar.gz", digest, file.stat().st_size)
+
+
+def container_of(
+    content: Content, settings: Settings, image: Image, url: str, digests: list[str]
+) -> dict[str, Any]:
+    ours = archive.container_environment(
+        content.repository, None if settings.multi_model else content.names, digests
+    )
+    environment = {**ours, **settings.environment}
+    for name in ours.keys() & settings.environment.keys():  # These are lists, to which the user's adds.
+        if name == archive.EXTRA_FLAGS or "DIGESTS" in name:
+            environment[name] = (" " if name == archive.EXTRA_FLAGS else ",").join(
+                [ours[name], environment[name]]
+            )
+    check_environment_size(environment)
+    return {"Image": image.uri, "ModelDataUrl": url, "Environment": environment}
+
+
+def make_plan(
+    content: Content, settings: Settings, aws: Aws, endpoint: str, image: Image, updates: bool | None
+) -> Plan:
+    assert settings.role is not None
+    home = (
+        home_url(settings, aws)
+        if not content.url or settings.asynchronous or settings.data_capture is not None
+        else ""
+    )
+    uploads, index, digests = [], {}, list(content.digests.values())
+    if content.url:
+        url = content.url
+    elif settings.multi_model:
+        url = f"{home}endpoints/{endpoint}/models/"
+        uploads, index = _multi_model(content, url, storage.read_index(aws, url))
+        digests = [digest for entry in index.values() for digest in entry["digests"]]
+    else:
+        uploads = [single_upload(next(iter(content.archives.values())), f"{home}archives/")]
+        url = uploads[0].url
+
+    container = container_of(content, settings, image, url, digests)
+    container.update(
+        _given(Mode="MultiModel" if settings.multi_model else None, ImageConfig=settings.image_config)
+    )
+    vpc = {"Subnets": list(settings.subnets), "SecurityGroupIds": list(settings.security_groups)}
+    tags = {**settings.tags, OWNER_TAG: endpoint}
+    model = _given(
+        PrimaryContainer=container,
+        ExecutionRoleArn=aws.role_arn(settings.role),
+        VpcConfig=vpc if settings.subnets else None,
+        EnableNetworkIsolation=settings.network_isolation or None,
+        Tags=tag_list(tags if content.url else {**tags, UPLOADED_TAG: "true"}),
+    )
+    variant = _given(
+        VariantName=VARIANT,
+        InstanceType=settings.instance_type,
+        InitialInstanceCount=settings.instance_count,
+        VolumeSizeInGB=settings.volume_size,
+        ModelDataDownloadTimeoutInSeconds=settings.download_timeout,
+        ContainerStartupHealthCheckTimeoutInSeconds=settings.startup_timeout,
+        InferenceAmiVersion=settings.inference_ami or image.ami,
+    )
+    config = _given(
+        KmsKeyId=settings.volume_kms_key,
+        Tags=tag_list(tags),
+        **_outputs(settings, f"{home}endpoints/{endpoint}/"),
+    )
+    # Named by what they hold, so that deploying the same again changes nothing.
+    name = resource_name(
+        endpoint, hashlib.sha256(json.dumps([model, variant, config], sort_keys=True).encode()).hexdigest()
+    )
+    config = {"EndpointConfigName": name, "ProductionVariants": [{**variant, "ModelName": name}], **config}
+    return Plan(
+        endpoint,
+        aws.region,
+        uploads,
+        {"ModelName": name, **model},
+        config,
+        settings.autoscaling,
+        updates,
+        index,
+    )
+
+
+def tag_list(tags: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
+
+
+def _multi_model(content: Content, url: str, earlier: Index) -> tuple[list[Upload], Index]:
+    """An instance keeps what it has loaded under a name, so a changed model needs a new one."""
+    uploads, index = [], dict(earlier)
+    for name, file in content.archives.items():
+        digest = sha256_file(file)
+        own = [content.digests[member] for member in content.members[name] if member in content.digests]
+        index[name] = {"archive": f"{name}-{digest[:16]}.tar.gz", "digests": own}
+        uploads.append(Upload(file, url + index[name]["archive"], digest, file.stat().st_size))
+    return uploads, index
+
+
+def _outputs(settings: Settings, url: str) -> dict[str, Any]:
+    """The parts of an endpoint's config that have it write to S3."""
+    if settings.asynchronous:
+        output = _given(
+            S3OutputPath=f"{url}outputs/", S3FailurePath=f"{url}failures/", KmsKeyId=settings.kms_key
+        )
+        return {"AsyncInferenceConfig": {"OutputConfig": output}}
+    if settings.data_capture is None:
+        return {}
+    capture = _given(
+        EnableCapture=True,
+        InitialSamplingPercentage=settings.data_capture,
+        DestinationS3Uri=f"{url}captured/",
+        CaptureOptions=[{"CaptureMode": "Input"}, {"CaptureMode": "Output"}],
+        KmsKeyId=settings.kms_key,
+    )
+    return {"DataCaptureConfig": capture}
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {
+        name: dict(value) if isinstance(value, Mapping) else value
+        for name, value in fields.items()
+        if value is not None
+    }

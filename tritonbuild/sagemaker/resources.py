@@ -1,0 +1,156 @@
+"""An endpoint's resources in SageMaker: reading them, waiting for them, and removing those that we made."""
+
+import logging
+import time
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tritonbuild.errors import DeployError
+from tritonbuild.host.tools import tail
+from tritonbuild.sagemaker import storage
+from tritonbuild.sagemaker.aws import Aws, or_none, translated
+
+logger = logging.getLogger(__name__)
+
+OWNER_TAG = "tritonbuild:endpoint"  # On all that we make, with the endpoint's name.
+UPLOADED_TAG = "tritonbuild:uploaded"  # On a model whose archives we uploaded.
+VARIANT = "AllTraffic"
+POLL_SECONDS = 10.0
+
+_BUSY = ("Creating", "Updating", "SystemUpdating", "RollingBack", "Deleting")
+_STEM = 50
+
+
+@dataclass(frozen=True)
+class Serving:
+    """An endpoint as it is now, with its config and the container of its first variant."""
+
+    endpoint: dict[str, Any]
+    config: dict[str, Any]
+    container: dict[str, Any]
+
+    @property
+    def is_multi_model(self) -> bool:
+        return self.container.get("Mode") == "MultiModel"
+
+    @property
+    def data_url(self) -> str:
+        source = self.container.get("ModelDataSource", {}).get("S3DataSource", {})
+        return self.container.get("ModelDataUrl") or source.get("S3Uri", "")
+
+
+def resource_name(endpoint: str, digest: str) -> str:
+    return f"{endpoint[:_STEM].rstrip('-')}-{digest[:12]}"
+
+
+def describe(aws: Aws, name: str) -> dict[str, Any] | None:
+    return or_none(aws.sagemaker.describe_endpoint, EndpointName=name)
+
+
+def serving(aws: Aws, name: str) -> Serving | None:
+    """Where the endpoint's config or model has been deleted, that part is empty."""
+    if (endpoint := describe(aws, name)) is None:
+        return None
+    config = (
+        or_none(aws.sagemaker.describe_endpoint_config, EndpointConfigName=endpoint["EndpointConfigName"])
+        or {}
+    )
+    model_name = config.get("ProductionVariants", [{}])[0].get("ModelName")
+    return Serving(
+        endpoint,
+        config,
+        _container(or_none(aws.sagemaker.describe_model, ModelName=model_name) if model_name else None),
+    )
+
+
+def is_busy(endpoint: dict[str, Any]) -> bool:
+    return endpoint["EndpointStatus"] in _BUSY
+
+
+def settled(aws: Aws, name: str) -> dict[str, Any] | None:
+    """Wait until SageMaker has finished with an endpoint. Its own timeouts bound that."""
+    shown = None
+    while (endpoint := describe(aws, name)) is not None and is_busy(endpoint):
+        if shown != (shown := endpoint["EndpointStatus"]):
+            logger.info("The endpoint %s is %s. That takes some minutes", name, shown)
+        time.sleep(POLL_SECONDS)
+    return endpoint
+
+
+def tags_of(aws: Aws, arn: str) -> dict[str, str]:
+    return {tag["Key"]: tag["Value"] for tag in _listed(aws, "list_tags", "Tags", ResourceArn=arn)}
+
+
+def is_ours(aws: Aws, arn: str, endpoint: str) -> bool:
+    return tags_of(aws, arn).get(OWNER_TAG) == endpoint
+
+
+def log_tail(aws: Aws, endpoint: str, since: float) -> str:
+    """The last lines of a container that started after `since`. Those of the earlier version would mislead."""
+    group = {"logGroupName": f"/aws/sagemaker/Endpoints/{endpoint}"}
+    try:
+        with translated("read the log"):
+            logs = aws.client("logs")
+            streams = logs.describe_log_streams(**group, orderBy="LastEventTime", descending=True)[
+                "logStreams"
+            ]
+            for stream in (s for s in streams if s["creationTime"] >= (since - 60) * 1000):
+                events = logs.get_log_events(**group, logStreamName=stream["logStreamName"], limit=100)[
+                    "events"
+                ]
+                return "Its log ends:\n" + tail("\n".join(event["message"] for event in events), 30)
+    except DeployError as error:
+        if "ResourceNotFoundException" not in str(error):
+            return str(error)
+    return "The container wrote no log."
+
+
+def remove_unused(aws: Aws, endpoint: str, keep: Container[str]) -> None:
+    """Remove the configs and models that we made for an endpoint, but for `keep`, and their archives."""
+    stem = endpoint[:_STEM].rstrip("-")
+    for config in list(_listed(aws, "list_endpoint_configs", "EndpointConfigs", NameContains=stem)):
+        if config["EndpointConfigName"] not in keep and is_ours(aws, config["EndpointConfigArn"], endpoint):
+            aws.sagemaker.delete_endpoint_config(EndpointConfigName=config["EndpointConfigName"])
+    urls = set()
+    for model in list(_listed(aws, "list_models", "Models", NameContains=stem)):
+        tags = {} if model["ModelName"] in keep else tags_of(aws, model["ModelArn"])
+        if tags.get(OWNER_TAG) == endpoint:
+            if UPLOADED_TAG in tags:
+                urls.add(
+                    _container(aws.sagemaker.describe_model(ModelName=model["ModelName"]))["ModelDataUrl"]
+                )
+            aws.sagemaker.delete_model(ModelName=model["ModelName"])
+    remove_archives(aws, urls)
+
+
+def remove_archives(aws: Aws, urls: set[str]) -> None:
+    """Remove archives, or a multi-model endpoint's folder of them, unless some model still names them.
+
+    Equal content has one URL, so another endpoint may need it whenever that adds an instance.
+    """
+    unused = set(urls)
+    for model in _listed(aws, "list_models", "Models") if unused else ():
+        found = or_none(aws.sagemaker.describe_model, ModelName=model["ModelName"]) or {}
+        unused -= {
+            c.get("ModelDataUrl")
+            for c in (found.get("PrimaryContainer") or {}, *(found.get("Containers") or ()))
+        }
+    for url in sorted(unused):
+        names = [""]
+        if url.endswith("/"):
+            names = [
+                *(entry["archive"] for entry in storage.read_index(aws, url).values()),
+                storage.INDEX_FILE,
+            ]
+        for name in names:
+            aws.s3.delete_object(**storage.locate(url + name))
+
+
+def _container(model: dict[str, Any] | None) -> dict[str, Any]:
+    return (model.get("PrimaryContainer") or (model.get("Containers") or [{}])[0]) if model else {}
+
+
+def _listed(aws: Aws, operation: str, key: str, **arguments: Any) -> Iterator[dict[str, Any]]:
+    for page in aws.sagemaker.get_paginator(operation).paginate(**arguments):
+        yield from page[key]

@@ -152,11 +152,9 @@ def where_am_i(x, parameters):
     return {"answer": parameters.get("ask") and eval(parameters["ask"], {"sys": sys, "np": np})}
 
 
-def describe_rows(inputs):
-    import six
-
-    scaled = inputs["half"] * np.float16(2)
-    return {"twice": scaled, "label": [f"{text.upper()} {six.__version__}" for text in inputs["text"]]}
+def describe_rows(inputs, parameters):
+    version = __import__(parameters["package"]).__version__ if parameters else ""
+    return {"twice": inputs["half"] * np.float16(2), "label": [f"{text.upper()} {version}" for text in inputs["text"]]}
 
 
 def lengths(texts):

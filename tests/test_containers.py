@@ -80,7 +80,7 @@ CASES = {
 
 def assert_right(client, name):
     given, source = CASES[name]
-    answer, expected = client.predict(given), source(given)
+    answer, expected = client.predict(given, parameters={"package": "six"}), source(given)
     answer = answer if isinstance(answer, dict) else {"y": answer}
     assert list(answer) == list(expected)
     for key, wanted in expected.items():

@@ -39,20 +39,12 @@ def main() -> None:
                 "Making the test image takes root and debootstrap: sudo .venv/bin/python scripts/image/make.py"
             )
         with tempfile.TemporaryDirectory() as scratch:
-            archive = Path(scratch, "image.tar")
-            _add_triton(Path(scratch, "layer"))
-            layers = [
-                "-C",
-                cached(f"debian-{SUITE}", _debian) / "root",
-                ".",
-                "-C",
-                Path(scratch, "layer"),
-                ".",
-            ]
-            run_tool(["tar", "-cf", archive, *layers], "write the image")
+            root, archive = Path(scratch, "root"), Path(scratch, "image.tar")
+            run_tool(["cp", "-a", cached(f"debian-{SUITE}", _debian) / "root", root], "copy Debian")
+            _add_triton(root)
+            run_tool(["tar", "-cf", archive, "-C", root, "."], "write the image")
             path = "/opt/tritonserver/bin:/usr/local/bin:/usr/bin:/bin"
-            with archive.open("rb") as stream:
-                engine.api.import_image_from_stream(stream, "tritonbuild-test", tag, [f"ENV PATH={path}"])
+            engine.api.import_image_from_file(str(archive), "tritonbuild-test", tag, [f"ENV PATH={path}"])
     print(f"tritonbuild-test:{tag}")
 
 

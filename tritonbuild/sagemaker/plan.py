@@ -123,7 +123,9 @@ def make_plan(
         if not content.url or settings.asynchronous or settings.data_capture is not None
         else ""
     )
-    uploads, index, digests = [], {}, list(content.digests.values())
+    uploads: list[Upload] = []
+    index: Index = {}
+    digests = list(content.digests.values())
     if content.url:
         url = content.url
     elif settings.multi_model:

@@ -154,7 +154,10 @@ def where_am_i(x, parameters):
 
 def describe_rows(inputs, parameters):
     version = __import__(parameters["package"]).__version__ if parameters else ""
-    return {"twice": inputs["half"] * np.float16(2), "label": [f"{text.upper()} {version}" for text in inputs["text"]]}
+    return {
+        "twice": inputs["half"] * np.float16(2),
+        "label": [f"{text.upper()} {version}" for text in inputs["text"]],
+    }
 
 
 def lengths(texts):

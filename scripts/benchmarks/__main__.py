@@ -1,12 +1,13 @@
 """Runs the benchmarks named on the command line, or all. docs/benchmarks.md gives the method."""
 
-import importlib
-import logging
+import multiprocessing
 import os
 import platform
 import sys
-import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from benchmarks.measure import run_one
 
 BENCHMARKS = ("startup", "client", "network", "spec", "environment", "invocations", "upload")
 
@@ -15,16 +16,14 @@ def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
         print(f"Unknown: {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}.", file=sys.stderr)
         return 2
-    print(f"{_processor()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
-    logging.getLogger("tritonbuild").setLevel(logging.ERROR)
-    missed = 0
-    for name in names or BENCHMARKS:
-        with tempfile.TemporaryDirectory() as scratch:
-            os.environ["TRITONBUILD_KEY_FILE"] = f"{scratch}/signing.key"
-            for result in importlib.import_module(f"benchmarks.{name}").run(Path(scratch)):
-                print(result, flush=True)
-                missed += not result.met
-    return 1 if missed else 0
+    print(f"{_processor()}, {os.cpu_count()} cores, Python {platform.python_version()}\n", flush=True)
+    met = True
+    for name in (
+        names or BENCHMARKS
+    ):  # Each in a fresh process, so that none inherits another's heap or threads.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            met &= pool.submit(run_one, name).result()
+    return 0 if met else 1
 
 
 def _processor() -> str:

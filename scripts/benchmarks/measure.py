@@ -1,10 +1,15 @@
 """Timing that is fair on a noisy machine: the contenders take turns."""
 
+import importlib
+import logging
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,18 @@ class Result:
             bound = f">= {self.at_least:g}" if self.at_least else f"<= {self.at_most:g}"
             goal = f"{bound} {'met' if self.met else 'MISSED'}"
         return f"{self.name:<58} {self.value:7.2f} {self.unit:<3} {goal:<15} {self.detail}"
+
+
+def run_one(name: str) -> bool:
+    """Print a benchmark's results, and say whether all met their targets."""
+    logging.getLogger("tritonbuild").setLevel(logging.ERROR)
+    met = True
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TRITONBUILD_KEY_FILE"] = f"{scratch}/signing.key"
+        for result in importlib.import_module(f"benchmarks.{name}").run(Path(scratch)):
+            print(result, flush=True)
+            met &= result.met
+    return met
 
 
 def seconds(work: Callable[[], object]) -> float:

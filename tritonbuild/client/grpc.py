@@ -16,6 +16,8 @@ from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors, dtype_name, from_bytes, to_bytes
 
 _OPTIONS = [("grpc.max_send_message_length", 2**31 - 1), ("grpc.max_receive_message_length", 2**31 - 1)]
+_SERVICE = "/inference.GRPCInferenceService"
+_RAW_INPUT_TAG = bytes([service_pb2.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER << 3 | 2])
 _PARAMETER_FIELDS = {str: "string_param", bool: "bool_param", int: "int64_param", float: "double_param"}
 
 
@@ -34,23 +36,33 @@ class _Grpc:
         else:
             self._channel = library.insecure_channel(address.authority, options)
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        # These two take a request that is serialised already.
+        self._infer = self._channel.unary_unary(
+            f"{_SERVICE}/ModelInfer", None, service_pb2.ModelInferResponse.FromString
+        )
+        self._stream = self._channel.stream_stream(
+            f"{_SERVICE}/ModelStreamInfer", None, service_pb2.ModelStreamInferResponse.FromString
+        )
 
     def _call(self, method: Any, request: Any, deadline: Deadline) -> Any:
         return method(request, metadata=self._metadata, timeout=deadline.remaining())
 
-    def _request(self, model: str, tensors: Tensors, parameters: Parameters) -> Any:
+    def _request(self, model: str, tensors: Tensors, parameters: Parameters) -> bytes:
+        """Tensors are appended as encoded fields, which copies them once where protobuf would three times."""
+        contents: list[Any] = []
         request = service_pb2.ModelInferRequest(model_name=model, model_version=self._version)
         for name, array in tensors.items():
             request.inputs.add(name=name, datatype=dtype_name(array.dtype), shape=array.shape)
-            request.raw_input_contents.append(to_bytes(array))
+            data = to_bytes(array) if array.dtype.kind == "O" else array.ravel().view("u1")
+            contents += [_RAW_INPUT_TAG, _varint(len(data)), data]
         for key, value in parameters.items():
             field = next(field for kind, field in _PARAMETER_FIELDS.items() if isinstance(value, kind))
             setattr(request.parameters[key], field, value)
-        return request
+        return b"".join([request.SerializeToString(), *contents])
 
     def _open_stream(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Any:
         request = self._request(model, tensors, {**parameters, "triton_enable_empty_final_response": True})
-        return self._call(self._stub.ModelStreamInfer, iter([request]), deadline)
+        return self._call(self._stream, iter([request]), deadline)
 
     def _explain(self, model: str, error: Any, deadline: Deadline) -> InferenceError:
         details = error.details() or error.code().name
@@ -75,9 +87,7 @@ class GrpcTransport(_Grpc):
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
         try:
-            return _outputs(
-                self._call(self._stub.ModelInfer, self._request(model, tensors, parameters), deadline)
-            )
+            return _outputs(self._call(self._infer, self._request(model, tensors, parameters), deadline))
         except grpc.RpcError as error:
             raise self._explain(model, error, deadline) from None
 
@@ -109,7 +119,7 @@ class AsyncGrpcTransport(_Grpc):
     ) -> Tensors:
         request = self._request(model, tensors, parameters)
         try:
-            return _outputs(await self._call(self._stub.ModelInfer, request, deadline))
+            return _outputs(await self._call(self._infer, request, deadline))
         except grpc.RpcError as error:
             raise self._explain(model, error, deadline) from None
 
@@ -130,6 +140,10 @@ class AsyncGrpcTransport(_Grpc):
 
     async def close(self) -> None:
         await self._channel.close()
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 def _outputs(response: Any) -> Tensors:

@@ -195,6 +195,17 @@ def test_a_load_failure_and_a_crash_keep_their_logs(built, image, engine, repo):
     assert "successfully loaded 'network'" in server.logs()
 
 
+def test_bytecode_beside_a_signed_model_is_hidden(image, engine, repo):
+    build(specs.Double(), repo, examples=rows(1))
+    (repo / "model" / "1" / "__pycache__").mkdir()
+    (repo / "model" / "1" / "__pycache__" / "model.cpython-311.pyc").touch()
+    with tb.serve(repo, image=image) as server:
+        listed = engine.containers.get(f"tritonbuild-{server.id}").exec_run(
+            "ls /tritonbuild/models/model/1/__pycache__"
+        )
+    assert (listed.exit_code, listed.output) == (0, b"")
+
+
 def test_a_port_that_is_taken(built, image, engine):
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,

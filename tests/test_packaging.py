@@ -16,6 +16,7 @@ from support import build, cli, linear, rows, snapshot
 import tritonbuild as tb
 from tritonbuild import sagemaker
 from tritonbuild.checks.images import sagemaker_image
+from tritonbuild.host.tars import extract
 from tritonbuild.repository.archive import read_head
 from tritonbuild.repository.signing import digest_variables
 
@@ -195,3 +196,24 @@ def test_the_image(built, caplog, release, region, instance, registry, tag, ami,
 def test_no_image(built, release, region, instance, message):
     with pytest.raises(tb.TritonBuildError, match=message):
         sagemaker_image(built, ["alone"], release, region, instance)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [("../escaped", tarfile.REGTYPE, "")],
+        [("link", tarfile.SYMTYPE, ".."), ("link/escaped", tarfile.REGTYPE, "")],
+        [("link", tarfile.LNKTYPE, "../bad.tar")],
+        [("device", tarfile.CHRTYPE, "")],
+    ],
+)
+@pytest.mark.parametrize("outward_links", [False, True])
+def test_unpacking_never_leaves_its_folder(tmp_path, members, outward_links):
+    with tarfile.open(tmp_path / "bad.tar", "w") as archive:
+        for name, kind, target in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, target
+            archive.addfile(member)
+    with pytest.raises(tarfile.TarError, match="leads out of the folder"):
+        extract(tmp_path / "bad.tar", tmp_path / "out", outward_links=outward_links)
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["bad.tar", "out"]

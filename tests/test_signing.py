@@ -133,7 +133,7 @@ def test_a_pinned_digest_loads_without_the_key(model, repo, triton, tmp_path, ke
 
 def test_cached_bytecode_is_never_run(model, repo, tmp_path):
     (tmp_path / "evil.py").write_text("raise SystemExit('cached bytecode ran')")
-    for source in (model / "1/files/specs.py", model / "1/_tritonbuild/loading.py"):
+    for source in (model / "1/files/specs.py", model / "1/_tritonbuild/loading.py", model / "1/model.py"):
         cached = source.parent / "__pycache__" / f"{source.stem}.{sys.implementation.cache_tag}.pyc"
         py_compile.compile(
             tmp_path / "evil.py", cached, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH

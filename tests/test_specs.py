@@ -67,6 +67,9 @@ def built(tmp_path_factory, network):
         "strings": (specs.text_and_bytes, {"examples": {"text": "a b", "data": b"\x00\xff"}}),
         "order": (specs.order_total, {"examples": order}),
         "records": (specs.word_counts, {"examples": [[{"id": 1, "text": "a b"}]]}),
+        "ragged": (lambda texts: [text.split() for text in texts], {"examples": ["a b"]}),
+        "columns": (lambda call: call["x"] * 2, {"examples": {"x": [[1.0, 2.0]]}}),
+        "sized": (lambda order: np.arange(order["count"]), {"examples": {"count": 2}}),
         "frame": (specs.with_area, {"examples": frame(1)}),
         "image": (specs.mirrored, {"examples": picture(0)}),
         "centred": (specs.centred, {"examples": ONE}),
@@ -120,6 +123,12 @@ def test_json(connect):
     records = [{"id": index, "text": "w " * index} for index in range(40)]
     assert connect("records").predict(records) == specs.word_counts(records)
     assert connect("records").predict(records[3]) == specs.word_counts(records)[3]
+
+
+def test_shapes_that_the_examples_do_not_show(server):
+    assert server.client("ragged").predict(["a", "b c d"]) == [["a"], ["b", "c", "d"]]
+    assert server.client("columns").predict({"x": [[1, 2], [3, 4]]}).tolist() == [[2, 4], [6, 8]]
+    assert server.client("sized").predict({"count": 3}).tolist() == [0, 1, 2]
 
 
 def test_frames_keep_their_types_and_index(connect):

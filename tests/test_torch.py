@@ -339,6 +339,17 @@ def test_magnified_rounding_is_not_a_mismatch(repo):
     assert build(model, repo, examples=torch.randn(1, 64)).signature().max_batch_size == 32
 
 
+def test_ties_in_a_ranking_are_not_a_mismatch(repo):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 9), nn.Softmax(1), Function(lambda x: x.topk(3)))
+    assert "output 'indices' may order them differently" in str(
+        build(model, repo, examples=torch.randn(1, 4)).report()
+    )
+    wrong = Function(lambda x: x.topk(3, largest=not torch.onnx.is_in_onnx_export()).indices)
+    with pytest.raises(tb.ParityError):
+        build(wrong, repo, examples=torch.randn(1, 9))
+
+
 def test_asking_to_batch_dependent_rows_fails(repo):
     with pytest.raises(tb.BuildError, match="max_batch_size=8.*not independent"):
         build(Function(lambda x: x / x.abs().max()), repo, examples=torch.ones(1, 4), max_batch_size=8)

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from tritonbuild.errors import DeployError
+from tritonbuild.host.tars import extract
 from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.examples import EXAMPLES_FILE
 from tritonbuild.repository.manifest import MANIFEST_FILE
@@ -86,8 +87,7 @@ def write_archive(repository: Repository, names: Sequence[str], path: Path) -> N
 
 def unpack(archive: Path, folder: Path) -> None:
     try:
-        with tarfile.open(archive, "r|gz") as tar:
-            tar.extractall(folder, filter="data")  # The filter refuses paths and links out of the folder.
+        extract(archive, folder, outward_links=False)
     except (tarfile.TarError, EOFError, FileNotFoundError) as error:
         raise DeployError(f"{archive} cannot be unpacked as a .tar.gz: {error}.") from error
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.host.cache import cached
 from tritonbuild.host.files import sha256_file
+from tritonbuild.host.tars import extract
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.targets import Target
@@ -63,8 +64,7 @@ def unpacked(archive: Path, digest: str | None = None) -> Path:
     def fill(folder: Path) -> None:
         logger.info("Unpacking the environment")
         try:
-            with tarfile.open(archive, "r|*") as tar:
-                tar.extractall(folder / "env", filter="tar")  # The filter refuses paths out of the folder.
+            extract(archive, folder / "env", outward_links=True)
         except (tarfile.TarError, EOFError) as error:
             raise TritonBuildError(f"{archive} is not an archive that conda-pack wrote: {error}.") from error
 

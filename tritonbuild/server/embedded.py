@@ -18,7 +18,7 @@ from tritonbuild.host.files import remove_tree
 from tritonbuild.host.gpus import find_gpus
 from tritonbuild.host.imports import versions
 from tritonbuild.repository import signing
-from tritonbuild.repository.config import ModelConfig, backend_of
+from tritonbuild.repository.config import backend_of
 from tritonbuild.repository.manifest import MANIFEST_FILE
 from tritonbuild.server import supervisor
 from tritonbuild.server.installation import EMBEDDED_BACKENDS, Installation, assemble_embedded, find_installed
@@ -126,8 +126,8 @@ def _prepare(launch: Launch, folder: Path) -> Installation:
     installation = installed or assemble_embedded(
         folder, needed_packages(launch.repository.path / name for name in launch.configs)
     )
-    changed: dict[str, ModelConfig | None] = {}
-    for name, config in launch.configs.items():
+    for number, (name, config) in enumerate(launch.configs.items()):
+        model = launch.repository.path / name
         on_cpu = launch.device == "cpu"
         # Triton would give these to the GPU, where the embedded backend cannot run them.
         if gpus and backend_of(config) == "onnxruntime" and not (installed or versions("onnxruntime-gpu")):
@@ -139,14 +139,11 @@ def _prepare(launch: Launch, folder: Path) -> Installation:
             logger.warning(
                 "Model '%s' runs on the CPU. For the GPU, install onnxruntime-gpu or use a container.", name
             )
-        changed[name] = moved_to_cpu(config) if on_cpu else None
+        changed = moved_to_cpu(config) if on_cpu else None
         if installation.python and backend_of(config) == "python":
-            model, scratch = launch.repository.path / name, folder / "environments" / str(len(changed))
-            changed[name] = (
-                prepare_python_model(model, changed[name] or config, installation.python, scratch)
-                or changed[name]
-            )
-    write_view(folder / "models", launch.repository.path, changed)
+            scratch = folder / "environments" / str(number)
+            changed = prepare_python_model(model, changed or config, installation.python, scratch) or changed
+        write_view(folder / "models" / name, model, changed, model, signed=name in launch.digests)
     return installation
 
 

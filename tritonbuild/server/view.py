@@ -4,7 +4,6 @@ The user's files are never edited. The links also give every model a path withou
 Python backend needs because it starts its stubs through a shell.
 """
 
-from collections.abc import Mapping
 from pathlib import Path, PurePath
 
 from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
@@ -13,26 +12,30 @@ from tritonbuild.errors import ServeError
 from tritonbuild.host.gpus import Gpu
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
+from tritonbuild.repository.manifest import is_version
 from tritonbuild.server.runtime import Launch
 
 
-def write_view(view: Path, repository: Path, changed: Mapping[str, ModelConfig | None]) -> None:
-    """Link each model in `changed` into `view`, with the config given for it in place of its own."""
-    view.mkdir()
-    for name, config in changed.items():
-        if config is None:
-            (view / name).symlink_to(repository / name)
-        else:
-            write_changed(view / name, repository / name, config, repository / name)
+def write_view(
+    folder: Path, model: Path, config: ModelConfig | None, seen_at: PurePath, signed: bool = False
+) -> None:
+    """Make `folder` stand for a model, with `config` if one is given. The server finds the model at `seen_at`.
 
-
-def write_changed(folder: Path, model: Path, config: ModelConfig, seen_at: PurePath) -> None:
-    """A model with another config. `seen_at` is where the server finds the model's own folder."""
-    folder.mkdir(parents=True)
+    A `signed` model's versions are linked file by file, which leaves out __pycache__: no signature covers
+    that, and Triton would run model.py's bytecode from there.
+    """
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if config is None and not signed:
+        folder.symlink_to(seen_at)
+        return
+    folder.mkdir()
     for entry in model.iterdir():
-        if entry.name != CONFIG_FILE:
+        if entry.name == CONFIG_FILE and config is not None:
+            (folder / CONFIG_FILE).write_text(configs.render(config), encoding="utf-8")
+        elif signed and is_version(entry):
+            write_view(folder / entry.name, entry, None, seen_at / entry.name, signed)
+        elif entry.name != "__pycache__":
             (folder / entry.name).symlink_to(seen_at / entry.name)
-    (folder / CONFIG_FILE).write_text(configs.render(config), encoding="utf-8")
 
 
 def needs_gpu(config: ModelConfig) -> bool:

@@ -87,6 +87,7 @@ class Gate:
     def prove(self, built: Run, axes: Axes, probes: Sequence[Case]) -> Verdict:
         """Raise `ParityError` unless `built` gives the source's answers."""
         self.judge.excused.clear()
+        self.judge.tied.clear()
         outputs = prove_parity(built, self.examples, probes, self.judge)
         detail = (
             f"{_count(len(self.examples), 'example')} and {_count(len(probes), 'probe')} match the source"
@@ -99,6 +100,10 @@ class Gate:
                 notes.append(f"only one size along {label} was proven, since the source took no other")
         for name in sorted(self.judge.unstable):
             notes.append(f"output '{name}' differs from call to call, so only its type was compared")
+        for name in sorted(self.judge.tied):
+            notes.append(
+                f"where scores are equal, output '{name}' may order them differently from the source"
+            )
         if self.judge.excused:
             notes.append(
                 f"in {_count(len(self.judge.excused), 'case')} the error passed the tolerance, but the source's "

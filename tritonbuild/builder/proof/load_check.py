@@ -3,12 +3,12 @@
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from tritonbuild.builder.folder import StagedModel
 from tritonbuild.builder.options import Options
 from tritonbuild.builder.proof.parity import prove_parity
-from tritonbuild.builder.proof.probes import Case
 from tritonbuild.client.sync import Client, exchange
 from tritonbuild.errors import BuildError, InferenceError, ParityError, RuntimeUnavailable, ServeError
 from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
@@ -77,7 +77,7 @@ def _replay(server: Server, model: StagedModel) -> None:
             return
         offered = [spec.name for spec in client.signature.outputs]
         examples, probes = (
-            [Case(case.about, case.inputs, {name: case.outputs[name] for name in offered}) for case in cases]
+            [replace(case, outputs={name: case.outputs[name] for name in offered}) for case in cases]
             for cases in (artifact.examples, artifact.probes)
         )
         try:

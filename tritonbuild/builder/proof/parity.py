@@ -26,6 +26,7 @@ class Judge:
     about as much once its inputs are nudged by a few units in the last place.
 
     Attributes:
+        tied: The outputs of indices that were seen to order equal scores differently.
         allow_random: Whether the source may answer differently each time.
         unstable: The outputs in which it was seen to. Only their types are compared.
     """
@@ -34,6 +35,7 @@ class Judge:
         self.comparer = comparer
         self._source = source
         self.excused: set[str] = set()
+        self.tied: set[str] = set()
         self.allow_random = False
         self.unstable: set[str] = set()
 
@@ -43,9 +45,12 @@ class Judge:
             if difference.outside and (
                 source is not None or not self._is_random(case, difference.output, actual)
             ):
-                if not self._is_rounding(case, difference, source or self._source):
+                if source is None and _is_tie(case, difference.output, actual):
+                    self.tied.add(difference.output)
+                elif self._is_rounding(case, difference, source or self._source):
+                    self.excused.add(case.about)
+                else:
                     return difference
-                self.excused.add(case.about)
         return None
 
     def _is_random(self, case: Case, name: str, actual: Tensors) -> bool:
@@ -82,6 +87,29 @@ class Judge:
         except Exception:  # The source takes only the exact values, so it shows no such leeway.
             return False
         return False
+
+
+def _is_tie(case: Case, name: str, actual: Tensors) -> bool:
+    """Whether an output of indices differs only in the order of equal scores, which no runtime promises."""
+    indices = case.outputs[name]
+    if (
+        indices.dtype != np.int64
+        or name not in actual
+        or actual[name].shape != indices.shape
+        or not indices.ndim
+    ):
+        return False
+    if case.saturates:
+        return True
+    for scores in case.outputs.values():  # As `topk` and `sort` return them beside the indices.
+        if is_float(scores) and scores.shape == indices.shape and scores.ndim > 1 and scores.shape[-1] > 1:
+            equal = scores[..., 1:] == scores[..., :-1]
+            edge = np.zeros_like(equal[..., :1])
+            tied = np.concatenate([edge, equal], -1) | np.concatenate([equal, edge], -1)
+            tied[..., -1] |= scores[..., -1] == 0  # With a zero that did not make the cut.
+            if tied[indices != actual[name]].all():
+                return True
+    return False
 
 
 def prove_parity(

@@ -3,13 +3,20 @@
 import logging
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from tritonbuild.builder.axes import Axes
-from tritonbuild.builder.proof.values import DIFFERENT_ROWS, EXTREME_STYLES, MIXED_ROWS, SIMILAR, Values
+from tritonbuild.builder.proof.values import (
+    DIFFERENT_ROWS,
+    EXTREME_STYLES,
+    MIXED_ROWS,
+    SATURATING_STYLES,
+    SIMILAR,
+    Values,
+)
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import Tensors, is_float
 from tritonbuild.repository.signature import BATCH
@@ -21,11 +28,16 @@ Run: TypeAlias = Callable[[Tensors], Tensors]
 
 @dataclass(frozen=True)
 class Case:
-    """A call, what is special about it, and the source's answer."""
+    """A call, what is special about it, and the source's answer.
+
+    Attributes:
+        saturates: Its values are of a size at which scores become equal, and so their order arbitrary.
+    """
 
     about: str
     inputs: Tensors
     outputs: Tensors
+    saturates: bool = False
 
     def __str__(self) -> str:
         shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in self.inputs.items())
@@ -83,7 +95,11 @@ class Prober:
 
     def suspect(self, sizes: Mapping[str, Sequence[int]], values: bool) -> None:
         """Also try these sizes, and extreme values if `values`. What one export made suspect, all must pass."""
-        self._extreme |= values
+        if values and not self._extreme:
+            self._extreme = True
+            self._known = {
+                about: case and replace(case, saturates=False) for about, case in self._known.items()
+            }
         for label, found in sizes.items():
             self._suspects.setdefault(label, set()).update(found)
 
@@ -150,8 +166,12 @@ class Prober:
                     else values.make(template[name], styles.get(name, SIMILAR), rng)
                     for name, values in self._values.items()
                 }
+                # An export that may have frozen a branch must be right at any size.
+                saturates = not self._extreme and not set(SATURATING_STYLES).isdisjoint(
+                    (styles or {}).values()
+                )
                 if (outputs := self.answer(about, inputs)) is not None:
-                    self._known[about] = Case(about, inputs, outputs)
+                    self._known[about] = Case(about, inputs, outputs, saturates)
                     break
         return self._known[about]
 

@@ -11,14 +11,8 @@ from tritonbuild.repository.dtypes import Array, is_float
 SIMILAR = "values like the examples'"
 MIXED_ROWS = "rows of different magnitudes"
 DIFFERENT_ROWS = "different rows"
-FLOAT_STYLES = (
-    "negative values",
-    "positive values",
-    "values of both signs",
-    "values 100 times smaller",
-    "values 10 times larger",
-    "values 1000 times larger",
-)
+SATURATING_STYLES = ("values 100 times smaller", "values 10 times larger", "values 1000 times larger")
+FLOAT_STYLES = ("negative values", "positive values", "values of both signs", *SATURATING_STYLES)
 # For an export that may have frozen a branch. They also make ties, which runtimes may break differently.
 EXTREME_STYLES = ("zeros", "values a million times larger")
 INTEGER_STYLES = ("negative values", "larger values")

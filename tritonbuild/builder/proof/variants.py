@@ -14,8 +14,8 @@ def variants(items: list[bytes], kind: str | None) -> list[bytes]:
         text = first.decode()
         words = text.split()
         made = [
-            " ".join(words[: len(words) // 2]) or text[: len(text) // 2],
             f"{text} {text}",
+            " ".join(words[: len(words) // 2]) or text[: len(text) // 2],
             " ".join(words[::-1]),
         ]
         return [variant.encode() for variant in made if variant]

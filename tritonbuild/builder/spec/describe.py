@@ -44,7 +44,9 @@ def describe_inputs(calls: Sequence[Any]) -> GivenInputs:
     if isinstance(first, tuple):
         form = "tuple"
     else:
-        form = "dict" if isinstance(first, Mapping) and not _is_json(first) else "single"
+        form = (
+            "dict" if isinstance(first, Mapping) and (not _is_json(first) or _is_columns(first)) else "single"
+        )
     named = [_named_inputs(call, form, number) for number, call in enumerate(calls, 1)]
     check_names(list(named[0]), "input")
     specs = []
@@ -152,6 +154,20 @@ def _is_json(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_json, value))
     return value is None or isinstance(value, str | numbers.Real | np.bool_)
+
+
+def _is_columns(call: Mapping[str, Any]) -> bool:
+    """Whether a dict of JSON values is tensors written as lists, with the same number of rows in each."""
+    if (
+        not all(isinstance(value, list) and value for value in call.values())
+        or len(set(map(len, call.values()))) != 1
+    ):
+        return False
+    specs = [_describe_one(name, value, one_row=True) for name, value in call.items()]
+    # One flat list of numbers is as likely a field of a record.
+    return all(spec.kind != "json" for spec in specs) and any(
+        spec.kind or len(spec.shape) > 1 for spec in specs
+    )
 
 
 def _is_empty_list(value: Any) -> bool:

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from tritonbuild._backends.python import frames, hooks
-from tritonbuild._backends.python.arrays import Unfit
+from tritonbuild._backends.python.arrays import Unfit, object_array
 from tritonbuild._backends.python.interface import Interface
+from tritonbuild.builder.proof.variants import variants
 from tritonbuild.builder.spec.describe import Side, describe_inputs, describe_outputs
 from tritonbuild.builder.spec.source import Code
 from tritonbuild.errors import BuildError, TritonBuildError
@@ -58,6 +59,9 @@ class Observed:
             )
         self.streams = kinds == {True}
         first = next(iter(self.examples[0].values()))
+        if not self.streams:
+            with contextlib.suppress(Exception):  # Only different rows show that a list of lists is ragged.
+                results.append(self._invoke(self._different_rows()))
         self.outputs = describe_outputs(results, len(first) if first.ndim else None)
         self._interface = self._connect(self.outputs)
 
@@ -92,6 +96,19 @@ class Observed:
     def _invoke(self, inputs: Tensors) -> Any:
         # Copies, since the spec may write into its input.
         return self._hooks(self._interface.arguments({name: a.copy() for name, a in inputs.items()}), {})
+
+    def _different_rows(self) -> Tensors:
+        """The first example's first row, and a variant of it."""
+        call = {}
+        for spec in self.inputs.specs:
+            row = self.examples[0][spec.name][:1]
+            other = (
+                object_array(variants(list(row.flat), spec.kind)[:1] * row.size, row.shape)
+                if spec.kind
+                else row
+            )
+            call[spec.name] = np.concatenate([row, other])
+        return call
 
     def _tensors(self, result: Any) -> Tensors:
         return {name: array.copy() for name, array in self._interface.tensors(result).items()}

@@ -17,10 +17,12 @@ def observed_signature(
     inputs = [axes.spec(spec, observed.examples[0]) for spec in observed.inputs.specs]
     answers = [(call, piece) for call, pieces in observed.seen for piece in pieces]
     batches = [axes.size(call, BATCH) for call, _ in answers] if BATCH in axes.names else None
-    outputs = [
-        _narrowed(spec, [piece[spec.name].shape for _, piece in answers], batches, dynamic.get(spec.name, ()))
-        for spec in observed.outputs.specs
-    ]
+    # One JSON value or image cannot be probed for other sizes, so any size in the answer may follow from it.
+    opaque = any(spec.kind in ("json", "image") and not spec.shape for spec in inputs)
+    outputs = []
+    for spec in observed.outputs.specs:
+        free = dynamic.get(spec.name, list(range(len(spec.shape))) if opaque else ())
+        outputs.append(_narrowed(spec, [piece[spec.name].shape for _, piece in answers], batches, free))
     return Signature(tuple(inputs), tuple(outputs), max_batch_size)
 
 

@@ -14,7 +14,7 @@ from tritonbuild.repository.signing import digest_variables
 from tritonbuild.server.container.engine import connect, engine_gpus
 from tritonbuild.server.container.running import Blueprint, Container
 from tritonbuild.server.runtime import Launch, Ports
-from tritonbuild.server.view import choose_gpus, moved_to_cpu, write_changed
+from tritonbuild.server.view import choose_gpus, moved_to_cpu, write_view
 
 _MODELS = PurePosixPath("/tritonbuild/models")
 _ORIGINALS = PurePosixPath("/tritonbuild/originals")
@@ -76,9 +76,15 @@ def _mounts(launch: Launch, folder: Path) -> dict[str, Path]:
         model = launch.repository.path / name
         changed = moved_to_cpu(config) if launch.device == "cpu" else None
         if changed is not None:
-            write_changed(folder / "view" / name, model, changed, _ORIGINALS / name)
+            write_view(folder / "view" / name, model, changed, _ORIGINALS / name)
             mounts[str(_ORIGINALS / name)] = model
         mounts[str(_MODELS / name)] = model if changed is None else folder / "view" / name
+        # No signature covers cached bytecode, and Triton would run model.py's.
+        for cache in model.glob("*/__pycache__") if name in launch.digests else ():
+            (folder / "empty").mkdir(exist_ok=True)
+            mounts[str((_MODELS if changed is None else _ORIGINALS) / name / cache.relative_to(model))] = (
+                folder / "empty"
+            )
     return mounts
 
 

@@ -18,7 +18,7 @@ import docker.types
 from filelock import FileLock
 
 from tritonbuild.errors import ServeError
-from tritonbuild.host.cache import cache_root
+from tritonbuild.host.cache import cached
 from tritonbuild.server.container import reaper
 from tritonbuild.server.container.engine import ensure_image
 from tritonbuild.server.container.registry import (
@@ -64,8 +64,7 @@ class Container:
         self._last: tuple[int, bytes] | None = None
         sweep(engine)
         # In the user's home, which Docker Desktop shares with its virtual machine.
-        (cache_root() / "runs").mkdir(parents=True, exist_ok=True)
-        self._folder = Path(tempfile.mkdtemp(prefix=RUN_PREFIX, dir=cache_root() / "runs"))
+        self._folder = Path(tempfile.mkdtemp(prefix=RUN_PREFIX, dir=cached("runs", lambda folder: None)))
         self.id: str | None = self._folder.name.removeprefix(RUN_PREFIX)
         self._in_use = FileLock(self._folder / IN_USE, thread_local=False)
         self._in_use.acquire()

@@ -15,6 +15,9 @@ import tritonbuild as tb
 
 ROOT = Path(__file__).parent.parent
 FLOAT = TensorProto.FLOAT
+VECTOR = (
+    'input { name: "x" data_type: TYPE_FP32 dims: [1] } output { name: "y" data_type: TYPE_FP32 dims: [1] }'
+)
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(4, 3) / 10
 
 

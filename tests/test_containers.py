@@ -14,7 +14,7 @@ import pytest
 import specs
 from moto import mock_aws
 from support import (
-    WEIGHTS,
+VECTOR,     WEIGHTS,
     build,
     cli,
     descendants,
@@ -32,8 +32,6 @@ from tritonbuild.host.gpus import Gpu, find_gpus
 from tritonbuild.repository.signing import key_path
 from tritonbuild.server.container import engine as engines
 
-TENSORS = (
-    'input { name: "x" data_type: TYPE_FP32 dims: [1] } output { name: "y" data_type: TYPE_FP32 dims: [1] }'
 )
 HALF = np.float16([[0.1, -2], [3, 1000]])
 TEXTS = ["straße", "banana 名"]
@@ -185,7 +183,7 @@ def test_a_gpu_repository_on_a_cpu_host(image, engine, repo, monkeypatch):
 
 
 def test_a_load_failure_and_a_crash_keep_their_logs(built, image, engine, repo):
-    python_model(repo, "model", TENSORS, "def initialize(self, args): raise OSError('no weights')")
+    python_model(repo, "model", VECTOR, "def initialize(self, args): raise OSError('no weights')")
     with pytest.raises(tb.ServeError, match="failed to load 'model'.*OSError: no weights"):
         tb.serve(repo, image=image)
     with tb.serve(built, models=["network"], image=image) as server:

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from support import (
-    WEIGHTS,
+VECTOR,     WEIGHTS,
     build,
     descendants,
     eventually,
@@ -30,8 +30,6 @@ from tritonbuild.host.gpus import find_gpus
 from tritonbuild.server.installation import assemble_embedded
 from tritonbuild.server.wheel import fetch_triton
 
-TENSORS = (
-    'input { name: "x" data_type: TYPE_FP32 dims: [1] } output { name: "y" data_type: TYPE_FP32 dims: [1] }'
 )
 NEVER_LOADS = "def initialize(self, args): print('loading', flush=True); time.sleep(3600)"
 
@@ -88,7 +86,7 @@ def test_no_process_outlives_its_parent(built, number):
 
 
 def test_ctrl_c_while_loading(repo):
-    python_model(repo, "model", TENSORS, NEVER_LOADS)
+    python_model(repo, "model", VECTOR, NEVER_LOADS)
     with start_python(SERVE_AND_WAIT, repo, stderr=-3) as parent:
         eventually(
             lambda: any("stub" in p.name() or "triton_python" in p.name() for p in descendants(parent.pid))
@@ -114,9 +112,9 @@ def test_a_killed_triton_is_noticed(built):
 
 
 def test_a_load_failure_does_not_wait_for_the_other_models(repo):
-    python_model(repo, "slow", TENSORS, NEVER_LOADS)
+    python_model(repo, "slow", VECTOR, NEVER_LOADS)
     python_model(
-        repo, "broken", TENSORS, "def initialize(self, args): raise OSError('the weights are \"gone\"')"
+        repo, "broken", VECTOR, "def initialize(self, args): raise OSError('the weights are \"gone\"')"
     )
     before = descendants()
     with pytest.raises(tb.ServeError, match="failed to load 'broken'.*OSError: the weights are \"gone\""):
@@ -131,7 +129,7 @@ def test_a_syntax_error_comes_with_its_line(repo):
 
 
 def test_a_timeout_shows_the_log(repo):
-    python_model(repo, "model", TENSORS, NEVER_LOADS)
+    python_model(repo, "model", VECTOR, NEVER_LOADS)
     with pytest.raises(tb.ServeError, match="(?s)not ready after 1 s.*Its log ends"):
         tb.serve(repo, timeout=1)
 
@@ -144,7 +142,7 @@ def test_an_unknown_flag(built):
 def test_chosen_models_ports_and_variables_under_an_awkward_path(tmp_path):
     repo = tmp_path / "my models; ü $HOME"
     answer = "pb.InferenceResponse([pb.Tensor('y', np.float32([os.environ['ANSWER']]))])"
-    python_model(repo, "good", TENSORS, f"def execute(self, requests): return [{answer}]")
+    python_model(repo, "good", VECTOR, f"def execute(self, requests): return [{answer}]")
     python_model(repo, "broken", "nonsense", "pass")
     files = snapshot(repo)
     with socket.socket() as taken:

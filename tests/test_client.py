@@ -18,13 +18,12 @@ import trustme
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
-from support import VECTOR, FLOAT, WEIGHTS, build, linear, python_model, rows, save_graph, statistics
+from support import FLOAT, VECTOR, WEIGHTS, build, linear, python_model, rows, save_graph, statistics
 
 import tritonbuild as tb
 from tritonbuild.repository.dtypes import NUMPY_TYPES
 
 NUMERIC = [name for name in NUMPY_TYPES if name != "BYTES"]
-)
 
 
 def identity(path, dtype, shape):

@@ -14,7 +14,8 @@ import pytest
 import specs
 from moto import mock_aws
 from support import (
-VECTOR,     WEIGHTS,
+    VECTOR,
+    WEIGHTS,
     build,
     cli,
     descendants,
@@ -32,7 +33,6 @@ from tritonbuild.host.gpus import Gpu, find_gpus
 from tritonbuild.repository.signing import key_path
 from tritonbuild.server.container import engine as engines
 
-)
 HALF = np.float16([[0.1, -2], [3, 1000]])
 TEXTS = ["straße", "banana 名"]
 

@@ -13,7 +13,8 @@ import numpy as np
 import psutil
 import pytest
 from support import (
-VECTOR,     WEIGHTS,
+    VECTOR,
+    WEIGHTS,
     build,
     descendants,
     eventually,
@@ -30,7 +31,6 @@ from tritonbuild.host.gpus import find_gpus
 from tritonbuild.server.installation import assemble_embedded
 from tritonbuild.server.wheel import fetch_triton
 
-)
 NEVER_LOADS = "def initialize(self, args): print('loading', flush=True); time.sleep(3600)"
 
 SERVE_AND_WAIT = """

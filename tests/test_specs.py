@@ -275,6 +275,11 @@ def test_a_cancelled_stream_stops_the_work(connect, tmp_path):
     assert (tmp_path / "done").read_text() != words[-1]
 
 
+def test_an_endless_stream_is_not_collected_for_ever(server):
+    with pytest.raises(tb.InferenceError, match="over 100,000 pieces.*Call `stream`"):
+        server.client("endless").predict(ONE)
+
+
 def test_a_stream_that_fails_midway(server):
     for client in (server.client("words"), tb.Client(server.url, "words")):
         pieces = client.stream("a boom")

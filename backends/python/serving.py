@@ -17,6 +17,7 @@ from .loading import Checked, WrongPython, load
 from .parameters import STREAM_KEY, parse_parameters
 
 _HOLD_KEY = "tritonbuild.hold"
+_MAX_HELD = 100_000
 _FAILURES = (Exception, SystemExit)
 
 
@@ -115,6 +116,10 @@ class _Streaming(_Served):
         try:
             for piece in pieces:
                 response = _response(self._interface.tensors(piece), copy=hold)
+                if len(held) == _MAX_HELD:  # An endless stream would fill the memory.
+                    raise Unfit(
+                        f"The stream has over {_MAX_HELD:,} pieces, too many for one answer. Call `stream`"
+                    )
                 if hold:
                     held.append(response)
                 else:

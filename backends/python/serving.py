@@ -112,7 +112,8 @@ class _Streaming(_Served):
         result = self._call(self._read(request), self._parameters(request))
         pieces = result if isinstance(result, Iterator) else iter([result])
         # Triton drops an error that follows a piece on its way to another model, so the front gets all at the end.
-        hold, held = _HOLD_KEY in json.loads(_raw_parameters(request)), []
+        hold = _HOLD_KEY in json.loads(_raw_parameters(request))
+        held: list[Any] = []
         try:
             for piece in pieces:
                 response = _response(self._interface.tensors(piece), copy=hold)

@@ -154,4 +154,5 @@ def test_targets(caplog, tmp_path, monkeypatch):
     assert "not a Triton release that tritonbuild knows" in caplog.text
     (tmp_path / "facts.json").write_text('{"releases": {"29.01": {"max_opset": 30}}}')
     monkeypatch.setenv("TRITONBUILD_IMAGES", str(tmp_path / "facts.json"))
-    assert (resolve_target("29.01").max_opset, resolve_target("29.01").known) == (30, True)
+    caplog.clear()
+    assert (resolve_target("29.01").max_opset, caplog.text) == (30, "")

@@ -218,3 +218,9 @@ def test_objects_from_numpy_2_load_under_numpy_1(tmp_path, repo):
     expected = [12, objects[2].rand(), objects[3].random()]
     with tb.serve(build(Reader(), repo, examples=1.0, files=[tmp_path / "objects.pkl"])) as server:
         assert server.client().predict(0).tolist() == [expected]
+
+
+def test_the_oldest_image_with_python_3_8_and_numpy_1_24(repo):
+    built = tb.build(specs.lengths, repo, examples=["a"], target="23.02")
+    assert "Python 3.8 and NumPy 1.24" in built.report().artifact
+    assert built.report().checks[1].status == "passed"

@@ -23,10 +23,10 @@ _CORE_MODULES = (
 def accept_numpy2_pickles() -> None:
     if not np.__version__.startswith("1."):
         return
-    # NumPy 2 renamed numpy.core, and 1.26 knows only some of the new names.
+    # NumPy 2 renamed numpy.core, and 1.26 knows only some of the new names. Earlier releases know none.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("numpy._core")
     for name in ("", *(f".{module}" for module in _CORE_MODULES)):
-        with contextlib.suppress(ImportError):
-            importlib.import_module(f"numpy._core{name}")
         sys.modules.setdefault(f"numpy._core{name}", importlib.import_module(f"numpy.core{name}"))
     # It also passes these functions a class or an instance, where NumPy 1 passed a name.
     constructors = vars(importlib.import_module("numpy.random._pickle"))

@@ -74,6 +74,7 @@ def publish(staged: Sequence[Path], stale: Sequence[str], repository: Path, stag
         folder.rename(destination)
     (stage / _JOURNAL).unlink()
     for name in stale:
+        logger.warning("Removing model '%s', a part that the rebuilt model no longer uses.", name)
         (repository / name).rename(stage / _SET_ASIDE / name)
 
 

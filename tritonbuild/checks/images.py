@@ -31,6 +31,12 @@ def needed_driver(target: Target) -> int:
     return 580 if target.release >= _FIRST_WITH_CUDA_13 else 525
 
 
+def confirmed_targets() -> list[Target]:
+    """The releases to choose among, oldest first: those that both NVIDIA and AWS are known to publish."""
+    tags = load_facts()["sagemaker"]["tags"]
+    return [t for t in releases() if t.release >= WIDEST and tags.get(t.release, {}).get("confirmed")]
+
+
 def is_gpu_instance(instance_type: str) -> bool:
     return _family(instance_type)[0] in "gp"
 
@@ -41,13 +47,11 @@ def nvidia_image(
     """The image that is `chosen`, or that the models were built for, or else the newest that they fit."""
     chosen = chosen or _built_image(repository, names)
     if chosen is None or release_in(chosen) == chosen:
-        confirmed = [
-            release for release, tag in load_facts()["sagemaker"]["tags"].items() if tag["confirmed"]
-        ]
-        usable = [
-            t.release for t in releases() if t.release in confirmed and needed_driver(t) <= (driver or 10**6)
-        ]
-        release = chosen or _best_release(repository, names, usable or confirmed, exact=True)
+        known = confirmed_targets()
+        usable = [target for target in known if needed_driver(target) <= (driver or 10**6)] or known
+        release = chosen or _best_release(
+            repository, names, [target.release for target in usable], exact=True
+        )
         chosen = f"nvcr.io/nvidia/tritonserver:{release}-py3"
     return _checked(Image(chosen, target_of_image(chosen)), repository, names)
 

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,7 @@ _RELEASE = re.compile(r"r?(\d\d\.\d\d)(?!\d)")
 
 @dataclass(frozen=True)
 class Target:
-    """A Triton release, and the image that it was named by, if any.
-
-    Attributes:
-        known: False where the facts are those of the nearest release that the data has.
-    """
+    """A Triton release, and the image that it was named by, if any."""
 
     release: str
     python: str
@@ -35,7 +31,6 @@ class Target:
     stub_accepts_numpy2: bool
     tensorrt: str | None = None
     image: str | None = None
-    known: bool = True
 
 
 def load_facts() -> dict[str, Any]:
@@ -90,8 +85,7 @@ def resolve_target(target: str) -> Target:
             target,
             nearest.release,
         )
-    changes = {"release": release, "image": image, "known": exact}
-    return Target(**{**vars(nearest), **changes, "tensorrt": nearest.tensorrt if exact else None})
+    return replace(nearest, release=release, image=image, tensorrt=nearest.tensorrt if exact else None)
 
 
 def oldest_release_for(ir: int, opset: int) -> str | None:

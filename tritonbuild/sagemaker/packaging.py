@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritonbuild.checks.fit import built_targets, faults_for, target_of_image
+from tritonbuild.checks.images import confirmed_targets
 from tritonbuild.errors import DeployError
 from tritonbuild.host.files import locked_folder
 from tritonbuild.repository import archive, signing
 from tritonbuild.repository.reader import Repository, as_repository, choose_model, outermost
-from tritonbuild.repository.targets import WIDEST, releases
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def all_members(members: dict[str, list[str]]) -> list[str]:
 def _check_fit(repository: Repository, names: list[str], image: str | None) -> None:
     """Without an image or a target, it must fit some release."""
     named = [image] if image else built_targets(repository, names)
-    candidates = [target_of_image(text) for text in named] or [r for r in releases() if r.release >= WIDEST]
+    candidates = [target_of_image(text) for text in named] or confirmed_targets()
     found = [faults_for(repository, names, target) if target else [] for target in candidates]
     if all(found):
         what = named[-1] if named else "any Triton image"

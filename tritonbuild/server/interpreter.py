@@ -56,14 +56,12 @@ class Interpreter:
 
     Attributes:
         sites: Folders of packages, in import order.
-        is_host: Whether it is the user's own Python, with the user's packages.
     """
 
     version: str
     executable: Path
     libpython: Path
     sites: tuple[Path, ...] = ()
-    is_host: bool = False
 
 
 def host_interpreter() -> Interpreter | None:
@@ -84,7 +82,7 @@ def server_interpreter(packages: Iterable[str] = ()) -> Interpreter:
                 if np.__version__.startswith("1.")
                 else (_numpy(host.version), *_for_numpy1(packages, host.version))
             )
-            return replace(host, sites=(*numpy, *_host_sites()), is_host=True)
+            return replace(host, sites=(*numpy, *_host_sites()))
         other = _on_path() or _from_conda_forge()
         return replace(other, sites=(_numpy(other.version), _onnxruntime(other.version)))
     except TritonBuildError as error:

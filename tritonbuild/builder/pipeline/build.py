@@ -21,7 +21,7 @@ from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
-from tritonbuild.repository.signature import BATCH, Signature, is_padded
+from tritonbuild.repository.signature import BATCH, Signature, TensorSpec, is_padded
 
 logger = logging.getLogger(__name__)
 
@@ -30,46 +30,14 @@ def build_pipeline(
     pipeline: Pipeline, options: Options, workspace: Path, stack: contextlib.ExitStack
 ) -> list[Artifact]:
     """The steps that had to be built, and last the ensemble."""
-    wiring = Wiring()
-    if pipeline.steps[0].inputs is not None:
-        wiring.add(_described_inputs(options))
-    members: list[Member] = []
-    for step, name in zip(pipeline.steps, _step_names(pipeline), strict=True):
-        logger.info("Building step '%s'", name)
-        try:
-            own = step_options(options, name, step.options, first=not wiring.wires)
-            member = build_member(step, name, wiring, own, workspace / name, stack)
-            if not wiring.wires:
-                specs = [spec for spec in member.signature.inputs if spec.name in member.examples[0]]
-                wiring.add(
-                    [Wire(None, spec, [call[spec.name] for call in member.examples]) for spec in specs]
-                )
-                member = replace(member, links={wire.spec.name: wire for wire in wiring.wires})
-            check_links(name, member.links, member.signature)
-        except BuildError as error:
-            raise type(error)(f"In step '{name}': {error}") from error
-        for wire in member.links.values():
-            wire.taken = True
-        wiring.add(
-            [Wire(name, spec, [a[spec.name] for a in member.answers]) for spec in member.signature.outputs]
-        )
-        members.append(member)
-
+    members, wiring = _build_steps(pipeline, options, workspace, stack)
     inputs = {wire.spec.name: wire for wire in wiring.wires if wire.step is None}
     outputs = _outputs(pipeline, wiring, inputs, members)
     limit, reason = _batching(members, options.max_batch_size)
     if not limit:  # Its requests then have no limit of rows, so its steps cannot have one either.
         members = [_unbatched(member) for member in members]
     _check_padding(members, limit)
-    leading = (BATCH,) if limit else ()
-    taken, given = (
-        tuple(
-            replace(w.spec, name=name, labels=(*leading, *w.spec.labels[len(leading) :]))
-            for name, w in side.items()
-        )
-        for side in (inputs, outputs)
-    )
-    signature = Signature(taken, given, limit)
+    signature = Signature(_specs(inputs, limit), _specs(outputs, limit), limit)
 
     def run(call: Tensors) -> Tensors:
         values = {wire.path: call[name] for name, wire in inputs.items()}
@@ -109,6 +77,44 @@ def build_pipeline(
         probes=gate.probes(gate.axes),
     )
     return [*(member.artifact for member in members if member.artifact), ensemble]
+
+
+def _build_steps(
+    pipeline: Pipeline, options: Options, workspace: Path, stack: contextlib.ExitStack
+) -> tuple[list[Member], Wiring]:
+    wiring = Wiring()
+    if pipeline.steps[0].inputs is not None:
+        wiring.add(_described_inputs(options))
+    members: list[Member] = []
+    for step, name in zip(pipeline.steps, _step_names(pipeline), strict=True):
+        logger.info("Building step '%s'", name)
+        try:
+            own = step_options(options, name, step.options, first=not wiring.wires)
+            member = build_member(step, name, wiring, own, workspace / name, stack)
+            if not wiring.wires:
+                specs = [spec for spec in member.signature.inputs if spec.name in member.examples[0]]
+                wiring.add(
+                    [Wire(None, spec, [call[spec.name] for call in member.examples]) for spec in specs]
+                )
+                member = replace(member, links={wire.spec.name: wire for wire in wiring.wires})
+            check_links(name, member.links, member.signature)
+        except BuildError as error:
+            raise type(error)(f"In step '{name}': {error}") from error
+        for wire in member.links.values():
+            wire.taken = True
+        wiring.add(
+            [Wire(name, spec, [a[spec.name] for a in member.answers]) for spec in member.signature.outputs]
+        )
+        members.append(member)
+    return members, wiring
+
+
+def _specs(wires: Mapping[str, Wire], limit: int) -> tuple[TensorSpec, ...]:
+    leading = (BATCH,) if limit else ()
+    return tuple(
+        replace(wire.spec, name=name, labels=(*leading, *wire.spec.labels[len(leading) :]))
+        for name, wire in wires.items()
+    )
 
 
 def _step_names(pipeline: Pipeline) -> list[str]:

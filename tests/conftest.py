@@ -27,6 +27,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("support")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share servers, so they stay in one process. So do all that count the engine's containers."""
+    with_docker = {item.path for item in items if "image" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("docker" if item.path in with_docker else item.path.stem))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_settings(tmp_path_factory):
     """The tests run the embedded server whatever the machine has installed, and never use the user's key."""

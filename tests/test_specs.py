@@ -170,16 +170,6 @@ def test_a_torch_module_as_it_is(server, network):
     np.testing.assert_allclose(server.client("torch").predict(rows(5, 3)), expected, rtol=1e-5)
 
 
-def test_a_keras_model_as_it_is(repo, monkeypatch):
-    monkeypatch.setenv("KERAS_BACKEND", "torch")
-    import keras
-
-    monkeypatch.delenv("KERAS_BACKEND")
-    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, "gelu"), keras.layers.Dropout(0.5)])
-    with tb.serve(build(model, repo, examples=ONE, format="python")) as server:
-        np.testing.assert_allclose(server.client().predict(rows(4, 3)), model.predict(rows(4, 3)), atol=1e-6)
-
-
 def together(client, calls):
     with ThreadPoolExecutor(len(calls)) as pool:
         return [pool.submit(client.predict, x, parameters=parameters) for x, parameters in calls]

@@ -54,7 +54,8 @@ def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
             path[len(name) + 1 :]: code for path, code in checked.code.items() if path.startswith(f"{name}/")
         }
         sys.meta_path.insert(0, checked.importer(checked.folder / name, sources, owned))
-    sys.modules["tritonbuild"] = _stand_in()
+    for name in ("", ".errors", ".sagemaker", ".djl"):
+        sys.modules[f"tritonbuild{name}"] = _stand_in(f"tritonbuild{name}")
     accept_numpy2_pickles()
     data = checked.code.pop("spec.pkl")
     if description["keras_backend"]:
@@ -68,7 +69,7 @@ def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
     return hooks, Interface(checked.signature, description["input_form"], description["output_form"])
 
 
-def _stand_in() -> ModuleType:
+def _stand_in(package: str) -> ModuleType:
     """Enough of tritonbuild for a user's module to be imported where it is not installed."""
 
     def absent(name: str) -> Any:
@@ -79,11 +80,11 @@ def _stand_in() -> ModuleType:
 
     def refuse(self: object, *args: Any, **kwargs: Any) -> None:
         raise RuntimeError(
-            f"tritonbuild.{type(self).__name__} was called inside the served model, which imports the spec's "
+            f"{package}.{type(self).__name__} was called inside the served model, which imports the spec's "
             'module. Put that call under `if __name__ == "__main__":`'
         )
 
-    module = ModuleType("tritonbuild")
+    module = ModuleType(package)
     vars(module).update(
         InferenceSpec=type("InferenceSpec", (), {"__module__": "tritonbuild"}), __getattr__=absent
     )

@@ -1,15 +1,18 @@
-"""A torch or Keras model as a spec, running as it is on the instance's device."""
+"""A torch, TensorFlow or Keras model as a spec, running as it is on the instance's device."""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import numbers
+import tempfile
+import zipfile
 from typing import Any
 
 import numpy as np
 
 from . import nesting
-from .arrays import as_array
+from .arrays import as_array, object_array
 
 
 class TorchSpec:
@@ -32,7 +35,50 @@ class TorchSpec:
         return _named(result, torch.is_tensor, as_array)
 
 
+class TensorflowSpec:
+    """As `TorchSpec`. The "object" may be the bytes of a zipped SavedModel."""
+
+    def __init__(self, payload: dict[str, Any]) -> None:
+        self._payload = payload
+
+    def load(self, model_dir: str, device: str) -> Any:
+        import tensorflow as tf
+
+        model = self._payload["object"]
+        if not isinstance(model, bytes):
+            return model
+        with tempfile.TemporaryDirectory() as folder, tf.device(_tensorflow_device(device)):
+            zipfile.ZipFile(io.BytesIO(self._payload.pop("object"))).extractall(folder)
+            return tf.saved_model.load(folder)
+
+    def invoke(self, inputs: dict[str, Any], model: Any, device: str) -> dict[str, Any]:
+        import tensorflow as tf
+
+        paths = self._payload["paths"]
+        with tf.device(_tensorflow_device(device)):
+            tensors = {paths[name]: tf.constant(array) for name, array in inputs.items()}
+            args, kwargs = nesting.substitute(self._payload["arguments"], tensors)
+            result = model(*args, **kwargs)
+        return _named(result, tf.is_tensor, _from_tensorflow)
+
+
+def _tensorflow_device(device: str) -> str:
+    return "cpu:0" if device == "cpu" else device.replace("cuda", "gpu")
+
+
+def _from_tensorflow(tensor: Any) -> Any:
+    if tensor.dtype.name != "string":
+        return np.asarray(tensor)
+    items = np.array(tensor.numpy(), object)
+    try:
+        return object_array([item.decode() for item in items.flat], items.shape)
+    except UnicodeDecodeError:
+        return items
+
+
 class KerasSpec:
+    """A Keras model on another backend than TensorFlow."""
+
     def __init__(self, payload: dict[str, Any]) -> None:
         self._payload = payload
 
@@ -52,7 +98,7 @@ def keras_device(device: str) -> Any:
 
     if keras.backend.backend() == "torch":  # There this scope breaks Dropout, and KERAS_TORCH_DEVICE serves.
         return contextlib.nullcontext()
-    return keras.device("cpu:0" if device == "cpu" else device.replace("cuda", "gpu"))
+    return keras.device(_tensorflow_device(device))
 
 
 def _named(result: Any, is_tensor: Any, to_numpy: Any) -> dict[str, Any]:
@@ -64,4 +110,4 @@ def _named(result: Any, is_tensor: Any, to_numpy: Any) -> dict[str, Any]:
     return outputs
 
 
-ADAPTERS: dict[str, Any] = {"torch": TorchSpec, "keras": KerasSpec}
+ADAPTERS: dict[str, Any] = {"torch": TorchSpec, "tensorflow": TensorflowSpec, "keras": KerasSpec}

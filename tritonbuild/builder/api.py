@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild.builder.folder import StagedModel, present_manifest, stage_model, versions_in
-from tritonbuild.builder.options import Device, InstanceGroup, Options, checked
+from tritonbuild.builder.options import Bounds, Device, InstanceGroup, Options, checked
 from tritonbuild.builder.pipeline.build import build_pipeline
 from tritonbuild.builder.pipeline.steps import Pipeline
 from tritonbuild.builder.proof.compare import Tolerances
@@ -17,6 +17,7 @@ from tritonbuild.builder.proof.load_check import check_in_triton
 from tritonbuild.builder.single import build_single
 from tritonbuild.builder.sources.resolve import load_reference
 from tritonbuild.builder.staging import MODELS_FOLDER, locked_repository, publish, staging_area
+from tritonbuild.builder.tensorrt.builders import choose_builder
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE
@@ -46,6 +47,8 @@ def build(
     config: Mapping[str, Any] | str | None = None,
     tolerance: Tolerances = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    accelerator: str | None = None,
+    bounds: Bounds | None = None,
     warmup: bool | None = None,
     load_check: bool = True,
     overwrite: bool = False,
@@ -55,15 +58,17 @@ def build(
     A build that fails or is killed leaves the repository as it was.
 
     Args:
-        source: A `torch.nn.Module` or `ExportedProgram`, the path of a .onnx or .pt2 file, an
-            `InferenceSpec` or a function, a `Pipeline`, or "file.py:object" for any of these.
+        source: A `torch.nn.Module` or `ExportedProgram`; a Keras model, `tf.Module` or `tf.function`; the path
+            of a .onnx, .pt2, .keras or .h5 file or of a SavedModel; an `InferenceSpec` or a function; a
+            `Pipeline`; or "file.py:object" for any of these.
         path: The repository. Its other models, and this model's other versions, are left alone.
         version: By default the latest version is replaced, or 1 is written.
         examples: A list of calls, or one call: an array or tensor, a tuple by position or a dict by name.
             Axis 0 is the batch, and an axis that differs between examples is dynamic.
         dynamic: Further dynamic axes, as in `{"ids": {1: "seq"}}`. A shared label means equal sizes.
-        format: "onnx", the default for networks, or "python", which runs the model as it is.
-        precision: "fp32", which leaves the model's types as they are.
+        format: "onnx", the default for networks; "tensorrt"; or "python", which runs the model as it is.
+        precision: "fp32" leaves the model's types as they are. "fp16" and "int8" reduce them inside the graph.
+            "int8" is "int8-static" where the model must run on a GPU, and else "int8-dynamic".
         device: "auto", "cpu", "gpu" or a list of GPU ids.
         instances: How many copies of the model to run, or a list of `InstanceGroup`.
         max_batch_size: None batches if rows are proven independent, and 0 never does. With any other
@@ -77,6 +82,9 @@ def build(
         tolerance: A `Tolerance`, or a dict of them by output. By default it suits each output's type.
         ranges: The lowest and highest value that an input can hold, as in `{"pixels": (0, 1)}`, to keep
             the probes within them.
+        accelerator: "tensorrt" has ONNX Runtime compile the model with TensorRT as the server loads it.
+        bounds: For TensorRT, the sizes of dynamic axes as (min, max) or (min, opt, max): by label, as in
+            `{"seq": (1, 512)}`, or by input and axis, as in `{"ids": {1: (1, 128, 512)}}`.
         warmup: Whether Triton runs an example before it reports the model ready. By default, for networks.
         load_check: Whether to load the model in the embedded Triton and replay the examples there.
         overwrite: Discard edits made to config.pbtxt since the last build. By default they are kept.
@@ -85,8 +93,6 @@ def build(
         ParityError: The built model answers differently from the source.
         BuildError: Anything else stops the build.
     """
-    if precision != "fp32":
-        raise BuildError(f"precision must be 'fp32', not {precision!r}.")
     repository = Path(path).resolve()
     if (repository / CONFIG_FILE).exists():
         raise BuildError(f"{repository} is one model's folder. Build into the repository above it.")
@@ -100,6 +106,9 @@ def build(
                 examples=examples,
                 dynamic=dynamic or {},
                 format=format,
+                precision=precision,
+                accelerator=accelerator,
+                bounds=bounds or {},
                 device=device,
                 instances=instances,
                 max_batch_size=max_batch_size,
@@ -113,7 +122,7 @@ def build(
                 load_check=load_check,
                 overwrite=overwrite,
             )
-            _build(source, checked(options))
+            staged = _build(source, checked(options))
     except BuildError:
         raise
     except TritonBuildError as error:
@@ -122,14 +131,17 @@ def build(
         raise BuildError(
             f"The build could not read or write its files, and changed nothing: {error}"
         ) from error
-    built = built_repository(Path(path), name)
+    speeds = {(model.folder.name, model.version): model.artifact.report.speed for model in staged}
+    built = built_repository(Path(path), name, speeds)
     logger.info("Built '%s' in %s\n%s", name, built.path, built.report(name, version), extra={"result": True})
     return built
 
 
-def _build(source: Any, options: Options) -> None:
+def _build(source: Any, options: Options) -> list[StagedModel]:
     repository, name = options.repository, options.name
     present_manifest(repository / name, None)  # Refuse a foreign folder before the slow part.
+    if options.format == "tensorrt":
+        choose_builder(options)  # Without a GPU, fail before the source is even loaded.
     source, examples = load_reference(source, options.examples)
     options = replace(options, examples=examples)
     with contextlib.ExitStack() as stack:
@@ -148,6 +160,7 @@ def _build(source: Any, options: Options) -> None:
             )
         check_in_triton(staged, options)
         publish([model.folder for model in staged], _stale_parts(options, staged), repository, options.stage)
+    return staged
 
 
 def _stale_parts(options: Options, staged: list[StagedModel]) -> list[str]:

@@ -26,6 +26,7 @@ class Artifact:
         requires: What a server must offer to load it.
         shared_files: Files for the model's own folder, which all its versions share, by name.
         replay: False for a decoupled model, which is called through its plain front instead.
+        precision: As in `build`, with the kind of INT8 spelt out.
     """
 
     options: Options
@@ -42,3 +43,4 @@ class Artifact:
     shared_files: dict[str, Path] = field(default_factory=dict)
     signed: bool = False
     replay: bool = True
+    precision: str = "fp32"

@@ -62,15 +62,22 @@ class Axes:
 
 
 def find_axes(
-    examples: Sequence[Tensors], dynamic: Mapping[str, Any], declared: Sequence[TensorSpec] | None = None
+    examples: Sequence[Tensors],
+    dynamic: Mapping[str, Any],
+    declared: Sequence[TensorSpec] | None = None,
+    free: Sequence[TensorSpec] = (),
 ) -> Axes:
     """Axis 0 is the batch, and an axis is dynamic where the examples differ or `dynamic` says so.
 
-    A source that declares its inputs decides alone which axes are dynamic.
+    A source that declares its inputs decides alone which axes are dynamic. Axes that are dynamic in
+    `free` are so in addition.
     """
     first = examples[0]
     asked = _read_dynamic(dynamic, first)
     specs = {spec.name: spec for spec in declared or ()}
+    open_axes = {
+        (s.name, axis) for s in (*specs.values(), *free) for axis, n in enumerate(s.shape) if n == -1
+    }
 
     def sizes(name: str, axis: int) -> tuple[int, ...]:
         return tuple(example[name].shape[axis] for example in examples)
@@ -92,7 +99,7 @@ def find_axes(
                 row.append(BATCH)
             elif (name, axis) in asked:
                 row.append(asked[name, axis])
-            elif name in specs or len(set(sizes(name, axis))) > 1:
+            elif (name, axis) in open_axes or len(set(sizes(name, axis))) > 1:
                 # A space keeps these apart from the user's labels.
                 row.append(groups.setdefault(sizes(name, axis), f"{name} axis {axis}"))
             else:

@@ -1,10 +1,11 @@
 """The user's examples, as calls and as named tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tritonbuild._backends.python import nesting
 from tritonbuild.client.casting import cast
 from tritonbuild.errors import BuildError, RequestError
 from tritonbuild.repository.dtypes import Tensors, dtype_name
@@ -75,6 +76,31 @@ def check_names(names: Sequence[str], side: str) -> None:
             raise BuildError(f"An {side} is called {name!r}. Give it a name of printable characters.")
         if names.count(name) > 1:
             raise BuildError(f"Two {side}s would both be called '{name}'. Rename one of them.")
+
+
+def name_outputs(
+    found: Iterable[tuple["nesting.Path", Any]],
+    is_output: Callable[[Any], bool],
+    inputs: Sequence[str],
+    notes: list[str],
+) -> dict[str, Any]:
+    """The leaves of a network's answer by name. What is left out or renamed is added to `notes`, once."""
+    names, leaves, new = [], [], []
+    for path, leaf in found:
+        name = nesting.output_name(path)
+        if not is_output(leaf):
+            new.append(f"output '{name}' is left out: it is a {type(leaf).__name__}, not a tensor")
+            continue
+        if name in inputs:
+            new.append(f"output '{name}' is called '{name}_out', since ONNX has one name for each tensor")
+            name += "_out"
+        names.append(name)
+        leaves.append(leaf)
+    notes += [note for note in new if note not in notes]
+    check_names(names, "output")
+    if not names:
+        raise BuildError("The model returns no tensor.")
+    return dict(zip(names, leaves, strict=True))
 
 
 def _kind(array: np.ndarray[Any, Any]) -> str:

@@ -216,6 +216,12 @@ def _check_shared(present: Manifest, artifact: Artifact, destination: Path, othe
         raise BuildError(
             f"The versions of a model share one config, and {which} is another kind of model. {fix}"
         )
+    for number in others:
+        theirs = present.versions[number].requires.get("tensorrt") if number in present.versions else None
+        if theirs and theirs["version"] != artifact.requires["tensorrt"]["version"]:
+            raise BuildError(
+                f"One server loads all versions, and version {number} is for another TensorRT. {fix}"
+            )
     env, had = artifact.shared_files.get(ENV_FILE), ENV_KEY in before.parameters
     if (env is not None) != had or (env and not filecmp.cmp(env, destination / ENV_FILE, shallow=False)):
         raise BuildError(f"The versions of a model share one environment, and {which} has another. {fix}")

@@ -1,5 +1,6 @@
 """Writing a model's config from its artifact and the build's options."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,12 +62,24 @@ def check_config(config: ModelConfig, artifact: Artifact, origin: str) -> None:
         faults.append(f"dynamic_batching needs batching, which is {artifact.report.batching}")
     if any(size > config.max_batch_size for size in config.dynamic_batching.preferred_batch_size):
         faults.append(f"a preferred_batch_size is over max_batch_size, {config.max_batch_size}")
+    if "tensorrt" in artifact.requires:
+        faults += _profile_faults(config, artifact.requires["tensorrt"]["profile"])
     if not faults:
         # The signature stands for the graph, so the ONNX backend's rules hold a spec to its tensors too.
         rules = onnx_rules.faults(configs.to_dict(config), _as_graph(signature))
         faults += rules if configs.backend_of(config) != "ensemble" else ()
     if faults:
         raise BuildError(f"{origin} does not fit the model: {'; '.join(faults)}.")
+
+
+def _profile_faults(config: ModelConfig, profile: dict[str, dict[str, list[int]]]) -> Iterator[str]:
+    if any(group.kind == ModelInstanceGroup.KIND_CPU for group in config.instance_group):
+        yield "a TensorRT plan runs only on a GPU"
+    for tensor in config.input:
+        low, high = (profile[end].get(tensor.name, []) for end in ("min", "max"))
+        dims = [*([config.max_batch_size] if config.max_batch_size else []), *tensor.dims]
+        if any(size != -1 and not a <= size <= b for size, a, b in zip(dims, low, high, strict=False)):
+            yield f"input '{tensor.name}' may be {dims}, and the plan takes {low} to {high}"
 
 
 def _as_graph(signature: Signature) -> onnx_rules.Graph:

@@ -12,12 +12,14 @@ from tritonbuild.builder.axes import Axes
 from tritonbuild.builder.onnx_graph import GraphError, ValueBranchError
 from tritonbuild.builder.onnx_runner import OnnxRunner
 from tritonbuild.builder.options import Options
+from tritonbuild.builder.precision.reduce import reduce_precision
 from tritonbuild.builder.proof.gate import Gate
 from tritonbuild.builder.proof.parity import check_declared_shapes
 from tritonbuild.builder.proof.probes import Case
 from tritonbuild.builder.sources.base import Export, Exporter, ExportJob, Network
+from tritonbuild.builder.tensorrt.build import TensorRT
 from tritonbuild.errors import BuildError, ParityError
-from tritonbuild.host.files import human_size, remove_tree
+from tritonbuild.host.files import folder_size, human_size, remove_tree
 from tritonbuild.host.imports import versions
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.dtypes import Tensors
@@ -38,7 +40,8 @@ def build_network(network: Network, options: Options, workspace: Path) -> Artifa
         options,
         network.precision,
         network.declared,
-        (network.declared or (), ()),
+        (network.declared or network.free, ()),
+        free=network.free,
     )
     for change in gate.randomness():
         raise BuildError(
@@ -46,6 +49,7 @@ def build_network(network: Network, options: Options, workspace: Path) -> Artifa
             f"{change.detail}. Look for random numbers, dropout that ignores evaluation mode, or state kept "
             'between calls; or pass format="python".'
         )
+    tensorrt = TensorRT(options, gate) if options.format == "tensorrt" or options.accelerator else None
     failures: list[tuple[str, Exception]] = []
     for exporter, axes in _attempts(network, gate, options, failures):
         remove_tree(workspace)
@@ -62,7 +66,10 @@ def build_network(network: Network, options: Options, workspace: Path) -> Artifa
         notes = [f"{name} export not used: {error}" for name, error in _distinct(failures)]
         if axes != gate.axes:
             notes.append("the batch size is fixed, since no export was right at other sizes")
-        return replace(artifact, report=replace(artifact.report, notes=(*notes, *artifact.report.notes)))
+        artifact = replace(artifact, report=replace(artifact.report, notes=(*notes, *artifact.report.notes)))
+        if options.precision != "fp32":
+            artifact = reduce_precision(artifact, gate, axes, workspace)
+        return tensorrt.apply(artifact, gate, axes, workspace) if tensorrt else artifact
     raise _failure(network, failures)
 
 
@@ -113,7 +120,7 @@ def _attempt(
         batching.max_batch_size,
     )
     check_declared_shapes(signature, cases)
-    size = human_size(sum(file.stat().st_size for file in folder.iterdir()))
+    size = human_size(folder_size(folder))
     since = _oldest_release(requires, signature, options.target)
     if any(spec.dtype == "BF16" for spec in (*signature.inputs, *signature.outputs)):
         requires["release"] = _FIRST_WITH_BF16

@@ -1,5 +1,6 @@
 """Running an ONNX file in this process, through the same session code as the embedded backend."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,13 @@ _BFLOAT16 = NUMPY_TYPES["BF16"]
 class OnnxRunner:
     """Call it with tensors by name."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(
+        self, path: Path, parameters: Mapping[str, str] | None = None, gpu: int | None = None
+    ) -> None:
+        """`parameters` are those of a model's config."""
+        config = {"parameters": {key: {"string_value": value} for key, value in (parameters or {}).items()}}
         try:
-            self._session = Session(path, {}, quiet=True)
+            self._session = Session(path, config, gpu, quiet=True)
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise GraphError(
                 f"ONNX Runtime cannot load it: {error}".replace(f"{path.parent}/", "")

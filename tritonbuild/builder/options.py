@@ -7,15 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tritonbuild.builder.proof.compare import Tolerances
+from tritonbuild.builder.proof.compare import Tolerance, Tolerances
 from tritonbuild.errors import BuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.targets import Target
 
 Device: TypeAlias = str | Sequence[int]
+Bounds: TypeAlias = Mapping[str, Sequence[int] | Mapping[int, Sequence[int]]]
 
 DEFAULT_MAX_BATCH_SIZE = 32
+_PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "int8-static")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,9 @@ class Options:
     examples: Any
     dynamic: Mapping[str, Any]
     format: str | None
+    precision: str
+    accelerator: str | None
+    bounds: Bounds
     device: Device
     instances: int | Sequence[InstanceGroup] | None
     max_batch_size: int | None
@@ -72,7 +77,17 @@ class Options:
 
     @cached_property
     def groups(self) -> tuple[InstanceGroup, ...]:
-        return _instance_groups(self.instances, self.device)
+        return _instance_groups(
+            self.instances, "gpu" if self.uses_tensorrt and self.device == "auto" else self.device
+        )
+
+    @property
+    def uses_tensorrt(self) -> bool:
+        return "tensorrt" in (self.format, self.accelerator)
+
+    @property
+    def insists_on_gpu(self) -> bool:
+        return any(group.device not in ("auto", "cpu") for group in self.groups)
 
     @cached_property
     def extra_config(self) -> ModelConfig:
@@ -84,24 +99,54 @@ def checked(options: Options) -> Options:
     _check_name(options.name)
     if options.version is not None:
         check_whole("version", options.version, 1)
-    if options.format not in (None, "onnx", "python"):
-        raise BuildError(f"format must be 'onnx' or 'python', not {options.format!r}.")
-    _instance_groups(options.instances, options.device)
+    _check_format(options)
     _extra_config(options.config)
     return replace(options, max_batch_size=_batch_limit(options.max_batch_size, options.config))
 
 
-def step_options(pipeline: Options, step: str, own: Mapping[str, Any], first: bool) -> Options:
-    """A step's options. `first` says that it takes the pipeline's inputs, which `dynamic` and `ranges` are about."""
+def step_options(
+    pipeline: Options, step: str, own: Mapping[str, Any], first: bool, is_network: bool
+) -> Options:
+    """A step's options. `first` says that it takes the pipeline's inputs, which `dynamic` and `ranges` are about.
+
+    The pipeline's format and precision are for its networks.
+    """
     about_inputs: dict[str, Any] = {} if first else {"dynamic": {}, "ranges": {}}
     whole_only = {
         "config": None,
-        "format": None,
-        "tolerance": None,
+        "tolerance": _limits_only(pipeline.tolerance),
         "max_batch_size": pipeline.max_batch_size or None,
     }
-    changes: dict[str, Any] = {**about_inputs, **whole_only, **own}
+    dropped: dict[str, Any] = {}
+    if not is_network or own.keys() & {"format", "accelerator"}:
+        dropped.update(format=None, accelerator=None, bounds={})
+    if not is_network or own.get("format") == "python":
+        dropped.update(precision="fp32")
+    changes: dict[str, Any] = {**about_inputs, **whole_only, **dropped, **own}
     return checked(replace(pipeline, name=f"{pipeline.name}_{step}", is_step=True, **changes))
+
+
+def _limits_only(tolerance: Tolerances) -> Tolerances:
+    """The limits for reduced precision hold for each step. `rtol` and `atol` are about the outputs of the whole."""
+    return replace(tolerance, rtol=None, atol=None) if isinstance(tolerance, Tolerance) else None
+
+
+def _check_format(options: Options) -> None:
+    if options.format not in (None, "onnx", "tensorrt", "python"):
+        raise BuildError(f"format must be 'onnx', 'tensorrt' or 'python', not {options.format!r}.")
+    if options.precision not in _PRECISIONS:
+        raise BuildError(f"precision must be one of {', '.join(_PRECISIONS)}, not {options.precision!r}.")
+    if options.accelerator not in (None, "tensorrt"):
+        raise BuildError(f"accelerator must be 'tensorrt', not {options.accelerator!r}.")
+    if options.accelerator and options.format not in (None, "onnx"):
+        raise BuildError(f"An accelerator is for the ONNX format, so leave it out with '{options.format}'.")
+    on_cpu = any(group.device == "cpu" for group in options.groups)
+    if options.uses_tensorrt and on_cpu:
+        raise BuildError("TensorRT runs only on GPUs, and this build asks for the CPU.")
+    if options.uses_tensorrt and options.precision == "int8-dynamic":
+        raise BuildError("TensorRT takes no dynamic quantisation. Pass precision='int8'.")
+    if options.bounds and not options.uses_tensorrt:
+        raise BuildError("`bounds` are for TensorRT. An ONNX model takes any size along a dynamic axis.")
 
 
 def _check_name(name: object) -> str:

@@ -22,7 +22,12 @@ def build_single(
             f"Python code is served as it is, so its format is 'python', not '{options.format}'."
         )
     if is_code(source) or options.format == "python":
-        return build_code(stack.enter_context(open_code(source, options.examples)), options, workspace)
+        if options.precision != "fp32" or options.accelerator:
+            raise BuildError(
+                "`precision` and `accelerator` are for networks that are exported. Python code and "
+                "format='python' run as they are, so set the types in the model itself."
+            )
+        return build_code(stack.enter_context(open_code(source, options)), options, workspace)
     network = stack.enter_context(open_network(source, options.examples))
     if not options.is_step and (options.env or options.files):
         raise BuildError(

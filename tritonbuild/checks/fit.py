@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tritonbuild.checks.plans import version_fault
 from tritonbuild.repository.environments import EnvFacts, misfits
 from tritonbuild.repository.manifest import read_manifest
 from tritonbuild.repository.reader import Repository
@@ -41,6 +42,8 @@ def _faults(requires: dict[str, Any], target: Target) -> Iterator[str]:
             f"it has ONNX IR {requires['onnx_ir']} and opset {requires['onnx_opset']}, and release "
             f"{target.release} reads up to IR {target.max_ir} and opset {target.max_opset}; {rebuild}"
         )
+    if "tensorrt" in requires and (fault := version_fault(requires["tensorrt"], target)):
+        yield f"{fault}; {rebuild}"
     if requires.get("release", "") > target.release:
         yield f"it needs release {requires['release']} or later, not {target.release}"
     if requires.get("python") not in (None, target.python):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tritonbuild.checks.fit import built_targets, faults_for, target_of_image
+from tritonbuild.checks.plans import gpu_faults, warn_of_unknown_versions
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository.reader import Repository
 from tritonbuild.repository.targets import WIDEST, Target, load_facts, release_in, releases, resolve_target
@@ -41,6 +42,10 @@ def is_gpu_instance(instance_type: str) -> bool:
     return _family(instance_type)[0] in "gp"
 
 
+def nvidia_uri(release: str) -> str:
+    return f"nvcr.io/nvidia/tritonserver:{release}-py3"
+
+
 def nvidia_image(
     repository: Repository, names: Sequence[str], chosen: str | None, driver: int | None
 ) -> Image:
@@ -52,7 +57,7 @@ def nvidia_image(
         release = chosen or _best_release(
             repository, names, [target.release for target in usable], exact=True
         )
-        chosen = f"nvcr.io/nvidia/tritonserver:{release}-py3"
+        chosen = nvidia_uri(release)
     return _checked(Image(chosen, target_of_image(chosen)), repository, names)
 
 
@@ -86,6 +91,9 @@ def sagemaker_image(
             chosen or _best_release(repository, names, usable, exact=False), region, instance_type, facts
         )
     image = Image(chosen, target_of_image(chosen))
+    capability = facts["compute_capabilities"].get(_family(instance_type)) if instance_type else None
+    for fault in gpu_faults(repository, names, capability, f"the GPU of {instance_type}"):
+        raise TritonBuildError(fault)
     if image.target is not None and instance_type is not None and is_gpu_instance(instance_type):
         if not _runs_on(image.target.release, instance_type, facts):
             raise TritonBuildError(
@@ -144,6 +152,7 @@ def _built_image(repository: Repository, names: Sequence[str]) -> str | None:
 def _checked(image: Image, repository: Repository, names: Sequence[str]) -> Image:
     if image.target is not None and (faults := faults_for(repository, names, image.target)):
         raise TritonBuildError("\n".join([f"The repository does not fit {image.uri}.", *faults]))
+    warn_of_unknown_versions(repository, names, image.target)
     return image
 
 

@@ -24,6 +24,8 @@ Dynamic = Annotated[
     list[str] | None,
     typer.Option(metavar="INPUT:AXIS[=LABEL]", help="A further dynamic axis, as in ids:1=seq. Repeatable."),
 ]
+Format = Annotated[str | None, typer.Option(help="onnx, tensorrt, or python to run a model as it is.")]
+Precision = Annotated[str, typer.Option(help="fp32, fp16, int8, int8-dynamic or int8-static.")]
 Instances = Annotated[int | None, typer.Option(min=1, help="How many copies of the model to run.")]
 MaxBatchSize = Annotated[
     int | None, typer.Option(min=0, help="0 never batches. By default, batch if rows are proven independent.")
@@ -41,13 +43,27 @@ Files = Annotated[
 
 
 def build(
-    source: Annotated[str, typer.Argument(help="A .onnx or .pt2 file, or file.py:object.")],
+    source: Annotated[
+        str, typer.Argument(help="A .onnx, .pt2, .keras or .h5 file, a SavedModel, or file.py:object.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The model repository.")],
     name: Annotated[str, typer.Option(help="The model's name.")] = "model",
     version: Annotated[int | None, typer.Option(min=1, help="By default the latest is replaced.")] = None,
     examples: Examples = None,
     dynamic: Dynamic = None,
-    format: Annotated[str | None, typer.Option(help="onnx, or python to run a model as it is.")] = None,
+    format: Format = None,
+    precision: Precision = "fp32",
+    accelerator: Annotated[
+        str | None, typer.Option(help="tensorrt, to have ONNX Runtime compile the model where it is served.")
+    ] = None,
+    bounds: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--bounds",
+            metavar="LABEL=MIN[,OPT],MAX",
+            help="For TensorRT, an axis's sizes. INPUT:AXIS names one too.",
+        ),
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, gpu, or GPU ids such as 0,1.")] = "auto",
     instances: Instances = None,
     max_batch_size: MaxBatchSize = None,
@@ -59,6 +75,15 @@ def build(
     ] = None,
     rtol: Annotated[float | None, typer.Option(min=0, help="The parity gate's relative tolerance.")] = None,
     atol: Annotated[float | None, typer.Option(min=0, help="The parity gate's absolute tolerance.")] = None,
+    relative_error: Annotated[
+        float | None, typer.Option(min=0, help="For reduced precision, the most.")
+    ] = None,
+    cosine: Annotated[
+        float | None, typer.Option(min=0, max=1, help="For reduced precision, the least.")
+    ] = None,
+    top1: Annotated[
+        float | None, typer.Option(min=0, max=1, help="For reduced precision, the least.")
+    ] = None,
     ranges: Annotated[
         list[str] | None,
         typer.Option(
@@ -80,6 +105,7 @@ def build(
         "dynamic": parse_dynamic(dynamic),
         "device": parse_device(device),
         "ranges": _parse_ranges(ranges),
+        "bounds": _parse_bounds(bounds),
     }
     with progress():
         from tritonbuild.cli.values import read_examples
@@ -91,13 +117,15 @@ def build(
             version=version,
             examples=read_examples(examples or []),
             format=format,
+            precision=precision,
+            accelerator=accelerator,
             instances=instances,
             max_batch_size=max_batch_size,
             target=target,
             env=parse_env(env),
             files=files,
             config=_read_config(config),
-            tolerance=None if rtol is None and atol is None else tb.Tolerance(rtol, atol),
+            tolerance=tb.Tolerance(rtol, atol, relative_error=relative_error, cosine=cosine, top1=top1),
             warmup=warmup,
             load_check=load_check,
             overwrite=overwrite,
@@ -153,6 +181,19 @@ def _parse_ranges(entries: list[str] | None) -> dict[str, tuple[float, float]]:
             raise typer.BadParameter(f"expected LOW,HIGH, got '{text}'", param_hint="--range") from None
         ranges[name] = (low, high)
     return ranges
+
+
+def _parse_bounds(entries: list[str] | None) -> dict[str, Any]:
+    bounds: dict[str, Any] = {}
+    for key, text in split_pairs(entries, "=", "--bounds").items():
+        if not re.fullmatch(r"\d+(, *\d+){1,2}", text):
+            raise typer.BadParameter(f"expected MIN,MAX or MIN,OPT,MAX, got '{text}'", param_hint="--bounds")
+        sizes = tuple(map(int, text.split(",")))
+        if place := re.fullmatch(r"(.+):(-?\d+)", key):
+            bounds.setdefault(place[1], {})[int(place[2])] = sizes
+        else:
+            bounds[key] = sizes
+    return bounds
 
 
 def _read_config(argument: str | None) -> str | None:

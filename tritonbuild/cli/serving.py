@@ -14,8 +14,10 @@ from tritonbuild.cli.building import (
     Env,
     Examples,
     Files,
+    Format,
     Instances,
     MaxBatchSize,
+    Precision,
     parse_device,
     parse_dynamic,
     parse_env,
@@ -65,6 +67,8 @@ def serve(
     ] = None,
     examples: Examples = None,
     dynamic: Dynamic = None,
+    format: Format = None,
+    precision: Precision = "fp32",
     env: Env = None,
     files: Files = None,
     instances: Instances = None,
@@ -77,13 +81,24 @@ def serve(
         "dynamic": parse_dynamic(dynamic),
         "env": parse_env(env),
         "files": files,
+        "format": format,
+        "precision": precision,
         "instances": instances,
         "max_batch_size": max_batch_size,
     }
-    is_repository = Path(what).is_dir() or what.endswith(".tar.gz")
-    if is_repository and (
-        output or examples or dynamic or env or files or instances or max_batch_size is not None
-    ):
+    is_repository = what.endswith(".tar.gz") or (Path(what).is_dir() and not _is_saved_model(Path(what)))
+    given = (
+        output,
+        examples,
+        dynamic,
+        format,
+        env,
+        files,
+        instances,
+        precision != "fp32",
+        max_batch_size == 0,
+    )
+    if is_repository and (any(given) or max_batch_size):
         raise typer.BadParameter(f"{what} is already a repository, so build options do not apply")
     if detach and not is_repository and output is None:
         raise typer.BadParameter("a detached server needs its repository to stay, so give --output")
@@ -129,6 +144,10 @@ def serve(
             server.wait()
         if verbose:
             stderr(server.logs())
+
+
+def _is_saved_model(folder: Path) -> bool:
+    return (folder / "saved_model.pb").is_file()
 
 
 def announce(server: "tb.Server", json: bool) -> None:

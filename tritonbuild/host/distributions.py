@@ -5,6 +5,10 @@ from collections.abc import Iterable
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+# From these releases on, they are compiled for NumPy 2 and crash under NumPy 1, though they declare otherwise.
+_FIRST_FOR_NUMPY_2 = {"tensorflow": "2.22", "tensorflow-cpu": "2.22"}
 
 
 def owners(modules: Iterable[str]) -> dict[str, set[str]]:
@@ -34,6 +38,16 @@ def with_requirements(distributions: Iterable[str]) -> set[str]:
     for distribution in found:
         found += [name for name in requirements(distribution) if name not in found]
     return set(found)
+
+
+def crashes_under_numpy1(distribution: str) -> str | None:
+    """A requirement for an earlier release, where the installed one would crash. No resolver can tell."""
+    first = _FIRST_FOR_NUMPY_2.get(distribution)
+    return (
+        f"{distribution}<{first}"
+        if first and Version(public_version(distribution)) >= Version(first)
+        else None
+    )
 
 
 def public_version(distribution: str) -> str:

@@ -9,6 +9,7 @@ import shutil
 import stat
 import sys
 import tempfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,6 +34,17 @@ def decode_typed_text(data: bytes, origin: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise TritonBuildError(f"{origin}, line {line}: the text is not UTF-8. Save it as UTF-8.") from error
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the file's place in one step. After a failure it is removed."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.new")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def link_or_copy(source: str | Path, destination: str | Path) -> None:
@@ -96,6 +108,10 @@ def locked_folder(path: Path) -> Iterator[None]:
             key = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
             stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"tritonbuild-{key}.lock")))
         yield
+
+
+def folder_size(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
 def human_size(size: float) -> str:

@@ -1,5 +1,6 @@
 """The NVIDIA GPUs of this machine."""
 
+import contextlib
 import shutil
 from dataclasses import dataclass
 
@@ -11,6 +12,11 @@ class Gpu:
     index: int
     name: str
     driver: str
+    compute_capability: str | None = None
+
+    @property
+    def driver_branch(self) -> int:
+        return int(self.driver.split(".")[0])
 
 
 def find_gpus() -> list[Gpu]:
@@ -18,11 +24,12 @@ def find_gpus() -> list[Gpu]:
     program = shutil.which("nvidia-smi")
     if program is None:
         return []
-    try:
-        table = run_tool(
-            [program, "--query-gpu=index,name,driver_version", "--format=csv,noheader"], "list GPUs"
-        )
-    except ToolError:
-        return []
-    rows = [[cell.strip() for cell in line.split(",")] for line in table.splitlines()]
-    return [Gpu(int(row[0]), row[1], row[2]) for row in rows if len(row) == 3 and row[0].isdigit()]
+    for fields in (
+        "index,name,driver_version,compute_cap",
+        "index,name,driver_version",
+    ):  # Before driver 510.
+        with contextlib.suppress(ToolError):
+            table = run_tool([program, f"--query-gpu={fields}", "--format=csv,noheader"], "list GPUs")
+            rows = [[cell.strip() for cell in line.split(",")] for line in table.splitlines()]
+            return [Gpu(int(row[0]), *row[1:]) for row in rows if len(row) in (3, 4) and row[0].isdigit()]
+    return []

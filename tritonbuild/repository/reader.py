@@ -1,6 +1,8 @@
 """Reading a model repository, ours or anyone's."""
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from tritonbuild.errors import TritonBuildError
@@ -21,6 +23,7 @@ class Repository:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
         self._built: str | None = None
+        self._speeds: Mapping[tuple[str, int], str | None] = {}
         if not self.path.is_dir():
             raise TritonBuildError(f"There is no model repository at {self.path}: it is not a folder.")
         if (self.path / CONFIG_FILE).is_file():
@@ -64,17 +67,17 @@ class Repository:
             raise TritonBuildError(
                 f"Model '{folder.name}' has no built version {version}. It has {sorted(manifest.versions)}."
             )
-        return manifest.versions[version].report
+        return replace(manifest.versions[version].report, speed=self._speeds.get((folder.name, version)))
 
 
 def as_repository(value: Repository | str | os.PathLike[str]) -> Repository:
     return value if isinstance(value, Repository) else Repository(value)
 
 
-def built_repository(path: Path, name: str) -> Repository:
-    """A repository whose default model is the one just built."""
+def built_repository(path: Path, name: str, speeds: Mapping[tuple[str, int], str | None]) -> Repository:
+    """A repository whose default model is the one just built. `speeds` are by model and version."""
     repository = Repository(path)
-    repository._built = name
+    repository._built, repository._speeds = name, speeds
     return repository
 
 

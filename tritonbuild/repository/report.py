@@ -15,12 +15,35 @@ class Check:
 
 @dataclass(frozen=True)
 class OutputParity:
-    """The largest difference from the source in one output on the examples, and its tolerance there."""
+    """The largest difference from the source in one output on the examples, and its tolerance there.
+
+    The other measures are set for a model of reduced precision, where they apply. See `Tolerance`.
+    """
 
     name: str
     max_error: float
     rtol: float
     atol: float
+    relative_error: float | None = None
+    cosine: float | None = None
+    top1: float | None = None
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.relative_error is not None or self.top1 is not None
+
+    def __str__(self) -> str:
+        if not self.is_reduced:
+            limits = f"rtol {self.rtol:.2g}, atol {self.atol:.2g}"
+            return f"{self.name}: off by at most {self.max_error:.2g} on the examples ({limits})"
+        measures = (
+            ("relative error {:.2g}", self.relative_error),
+            ("cosine {:.5f}", self.cosine),
+            ("top-1 agreement {:.1%}", self.top1),
+        )
+        return f"{self.name}: " + ", ".join(
+            text.format(value) for text, value in measures if value is not None
+        )
 
 
 @dataclass(frozen=True)
@@ -33,6 +56,8 @@ class Report:
         artifact: What the model file is, such as its ONNX versions.
         batching: Whether Triton may batch requests, and why.
         notes: Anything else that the build decided or could not prove.
+        speed: For reduced precision, how it compares with FP32. Timings are not stored, so only the
+            repository that `build` returned has this.
     """
 
     source: str
@@ -42,23 +67,19 @@ class Report:
     checks: tuple[Check, ...]
     outputs: tuple[OutputParity, ...]
     notes: tuple[str, ...] = ()
+    speed: str | None = None
 
     def __str__(self) -> str:
         rows = [("source", self.source), ("exporter", self.exporter), ("artifact", self.artifact)]
         rows += [(check.name, f"{check.status}: {check.detail}") for check in self.checks]
-        rows += [
-            (
-                "output",
-                f"{o.name}: off by at most {o.max_error:.2g} on the examples (rtol {o.rtol:.2g}, atol {o.atol:.2g})",
-            )
-            for o in self.outputs
-        ]
+        rows += [("output", str(output)) for output in self.outputs]
+        rows += [("speed", self.speed)] if self.speed else []
         rows += [("batching", self.batching), *(("note", note) for note in self.notes)]
         return "\n".join(f"{label:<9} {text}" for label, text in rows)
 
 
 def report_to_json(report: Report) -> dict[str, Any]:
-    return asdict(report)
+    return {key: value for key, value in asdict(report).items() if key != "speed"}
 
 
 def report_from_json(data: dict[str, Any]) -> Report:

@@ -1,6 +1,7 @@
 """Sending a build's examples to a deployed model, and comparing its answers with the source's."""
 
 import logging
+import math
 from collections.abc import Mapping
 
 from tritonbuild.builder.proof.compare import Comparer, Tolerance, Tolerances
@@ -8,7 +9,7 @@ from tritonbuild.client.sync import Client, exchange
 from tritonbuild.errors import InferenceError, ParityError, RequestError
 from tritonbuild.repository.examples import read_examples
 from tritonbuild.repository.reader import Repository
-from tritonbuild.repository.report import Check
+from tritonbuild.repository.report import Check, OutputParity
 from tritonbuild.sagemaker.invokers import ModelRefused
 
 logger = logging.getLogger(__name__)
@@ -29,9 +30,7 @@ def replay(client: Client, repository: Repository, on_gpu: bool, tolerance: Tole
     if repository.config(name).version_policy.specific.versions:
         return _skipped(name, "its version policy may serve another version than the latest")
     leeway = _LEEWAY_ON_GPU if on_gpu else _LEEWAY_ON_CPU
-    built = {
-        o.name: Tolerance(min(o.rtol * leeway, max(o.rtol, 0.05)), o.atol * leeway) for o in report.outputs
-    }
+    built = {output.name: _with_leeway(output, leeway) for output in report.outputs}
     ignored = dict.fromkeys(answers[0].keys() - built.keys() if built else (), Tolerance(atol=float("inf")))
     own = (
         tolerance
@@ -58,6 +57,13 @@ def replay(client: Client, repository: Repository, on_gpu: bool, tolerance: Tole
     return Check(
         name, "passed", f"the endpoint gives the source's answers to {len(stored)} of the build's examples"
     )
+
+
+def _with_leeway(output: OutputParity, leeway: int) -> Tolerance:
+    if not output.is_reduced:
+        return Tolerance(min(output.rtol * leeway, max(output.rtol, 0.05)), output.atol * leeway)
+    # Its atol already allows for other hardware. A label near a tie may change there.
+    return Tolerance(0, math.inf if output.relative_error is None else output.atol)
 
 
 def _skipped(name: str, reason: str) -> Check:

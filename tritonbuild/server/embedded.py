@@ -12,6 +12,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+from tritonbuild.checks.plans import plans_in, same_version
 from tritonbuild.errors import RuntimeUnavailable, ServeError
 from tritonbuild.host.cache import cache_root
 from tritonbuild.host.files import remove_tree
@@ -122,6 +123,13 @@ def _prepare(launch: Launch, folder: Path) -> Installation:
             f"Model '{users[0]}' needs the {backend_of(launch.configs[users[0]])} backend, and the embedded "
             f"server has only {' and '.join(sorted(EMBEDDED_BACKENDS))}. Serve it in a Triton container."
         )
+    for name, plan in plans_in(launch.repository, launch.configs):
+        if (
+            same_version(plan["version"], offered := os.environ.get("TRT_VERSION")) is False
+        ):  # As images set it.
+            raise RuntimeUnavailable(
+                f"The plan of model '{name}' is for TensorRT {plan['version']}, and the Triton here has {offered}."
+            )
     gpus = choose_gpus(launch, find_gpus(), "this machine")
     installation = installed or assemble_embedded(
         folder, needed_packages(launch.repository.path / name for name in launch.configs)

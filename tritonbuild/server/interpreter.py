@@ -21,7 +21,13 @@ import numpy as np
 from tritonbuild.errors import RuntimeUnavailable, TritonBuildError
 from tritonbuild.host.cache import cached
 from tritonbuild.host.conda import create_environment
-from tritonbuild.host.distributions import owners, public_version, requirements, with_requirements
+from tritonbuild.host.distributions import (
+    crashes_under_numpy1,
+    owners,
+    public_version,
+    requirements,
+    with_requirements,
+)
 from tritonbuild.host.tools import ToolError, run_tool
 from tritonbuild.host.wheels import install_wheels
 
@@ -163,9 +169,9 @@ def _for_numpy1(packages: Iterable[str], version: str) -> list[Path]:
     """A folder with earlier releases of those packages whose installed one needs NumPy 2, if there are any."""
     needs = {name: requirements(name).get("numpy") for name in sorted(with_requirements(packages))}
     bounds = [
-        f"{name}<{public_version(name)}"
+        crashes_under_numpy1(name) or f"{name}<{public_version(name)}"
         for name, numpy in needs.items()
-        if numpy and NUMPY not in numpy.specifier
+        if numpy and (NUMPY not in numpy.specifier or crashes_under_numpy1(name))
     ]
     if not bounds:
         return []

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
+from tritonbuild.checks.plans import gpu_faults
 from tritonbuild.errors import ServeError
 from tritonbuild.host.gpus import Gpu
 from tritonbuild.repository import config as configs
@@ -57,6 +58,13 @@ def moved_to_cpu(config: ModelConfig) -> ModelConfig | None:
 
 def choose_gpus(launch: Launch, present: list[Gpu], where: str) -> list[Gpu]:
     """The GPUs to serve on, out of those that `where` has. Refuses models that ask for more."""
+    plans = [name for name, config in launch.configs.items() if configs.backend_of(config) == "tensorrt"]
+    if plans and (launch.device == "cpu" or not present):
+        raise ServeError(
+            f"Model '{plans[0]}' is a TensorRT plan, which runs only on a GPU, and "
+            + ('device is "cpu".' if present else f"{where} has none.")
+            + " Build it as ONNX to serve it on the CPU."
+        )
     if launch.device == "cpu":
         return []
     fix = 'Serve with device="cpu" (--device cpu), which leaves the files as they are.'
@@ -75,4 +83,10 @@ def choose_gpus(launch: Launch, present: list[Gpu], where: str) -> list[Gpu]:
             raise ServeError(
                 f"Model '{name}' is configured for {needs}, and {where} has {len(chosen) or 'none'}. {fix}"
             )
+        groups = config.instance_group
+        for place, gpu in enumerate(chosen if name in plans else ()):
+            if not groups or any(place in group.gpus or not group.gpus for group in groups):
+                about = f"GPU {gpu.index}, {gpu.name},"
+                for fault in gpu_faults(launch.repository, [name], gpu.compute_capability, about):
+                    raise ServeError(fault)
     return chosen

@@ -15,7 +15,7 @@ from tritonbuild.builder.env.packing import Packed, pack_prefix, pack_recipe
 from tritonbuild.builder.env.recipe import Recipe, from_environment_file, from_requirements
 from tritonbuild.builder.options import Options
 from tritonbuild.errors import BuildError
-from tritonbuild.host.distributions import public_version
+from tritonbuild.host.distributions import crashes_under_numpy1, public_version
 from tritonbuild.host.files import sha256_file
 from tritonbuild.host.tools import ToolError
 from tritonbuild.repository.environments import (
@@ -60,7 +60,7 @@ def auto_env(distributions: Iterable[str], target: Target | None) -> Env:
 
     What they require in turn is left to the resolver.
     """
-    pins = [f"{name}=={public_version(name)}" for name in sorted(distributions)]
+    pins = [crashes_under_numpy1(name) or f"{name}=={public_version(name)}" for name in sorted(distributions)]
     try:
         env = _from_recipe(Recipe(pip=tuple(pins)), target)
         return replace(env, notes=(f"the environment pins {', '.join(pins) or 'only NumPy'}", *env.notes))

@@ -10,11 +10,21 @@ from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.axes import find_axes
 from tritonbuild.builder.calls import check_examples, split_calls
 from tritonbuild.builder.options import Options, step_options
-from tritonbuild.builder.pipeline.members import Member, build_member, check_links, default_name
+from tritonbuild.builder.pipeline.members import (
+    Member,
+    build_member,
+    check_links,
+    default_name,
+    is_network,
+    with_source,
+)
 from tritonbuild.builder.pipeline.steps import Pipeline
 from tritonbuild.builder.pipeline.wiring import Wire, Wiring, distinctly_named
+from tritonbuild.builder.proof.accuracy import AccuracyJudge
 from tritonbuild.builder.proof.compare import coarsest
 from tritonbuild.builder.proof.gate import Gate
+from tritonbuild.builder.proof.parity import Judge
+from tritonbuild.builder.proof.probes import Case
 from tritonbuild.builder.spec.describe import describe_inputs
 from tritonbuild.errors import BuildError
 from tritonbuild.repository import config as configs
@@ -51,18 +61,18 @@ def build_pipeline(
         {name: wire.values[index] for name, wire in inputs.items()}
         for index in range(len(members[0].examples))
     ]
-    precision = coarsest(wire.spec.dtype for wire in wiring.wires)
     sides = (signature.inputs, signature.outputs)
     gate = Gate(
         run,
         examples,
         replace(options, max_batch_size=0, dynamic={}),
-        precision,
+        coarsest(wire.spec.dtype for wire in wiring.wires),
         signature.inputs,
         sides,
         arbitrary=True,
     )
     gate.judge.allow_random = True
+    judge, probes, precision = _proof(gate, members, options, limit)
     (workspace / "ensemble.version").mkdir(parents=True)
     steps = ", ".join(member.model for member in members)
     ensemble = Artifact(
@@ -72,11 +82,32 @@ def build_pipeline(
         config=_ensemble(members, {wire.path: name for name, wire in outputs.items()}),
         report=Report("Pipeline", "none", f"an ensemble of {steps}", reason, (), ()),
         examples=gate.examples,
-        judge=gate.judge,
+        judge=judge,
         source=run,
-        probes=gate.probes(gate.axes),
+        probes=probes,
+        precision=precision,
     )
     return [*(member.artifact for member in members if member.artifact), ensemble]
+
+
+def _proof(
+    gate: Gate, members: Sequence[Member], options: Options, limit: int
+) -> tuple[Judge, list[Case], str]:
+    """How Triton's answers are judged, on which probes, and the coarsest precision among the steps."""
+    built = [member.artifact for member in members if member.artifact]
+    precision = max(
+        (artifact.precision for artifact in built if artifact.precision != "fp32"), default="fp32"
+    )
+    if options.precision != "fp32" and precision == "fp32":
+        raise BuildError("`precision` is for networks, and this pipeline exports none with it.")
+    if options.uses_tensorrt and not any(artifact.options.uses_tensorrt for artifact in built):
+        raise BuildError("TensorRT is for networks, and this pipeline exports none with it.")
+    if any(artifact.options.format == "tensorrt" for artifact in built):
+        probes = []  # They could lead a step outside its profile.
+    else:
+        probes = gate.probes(gate.axes) if precision == "fp32" else gate.prober.near(gate.axes, limit)
+    judge = gate.judge if precision == "fp32" else AccuracyJudge(gate.judge, options.tolerance, precision)
+    return judge, probes, precision
 
 
 def _build_steps(
@@ -89,7 +120,8 @@ def _build_steps(
     for step, name in zip(pipeline.steps, _step_names(pipeline), strict=True):
         logger.info("Building step '%s'", name)
         try:
-            own = step_options(options, name, step.options, first=not wiring.wires)
+            step = with_source(step)
+            own = step_options(options, name, step.options, not wiring.wires, is_network(step))
             member = build_member(step, name, wiring, own, workspace / name, stack)
             if not wiring.wires:
                 specs = [spec for spec in member.signature.inputs if spec.name in member.examples[0]]

@@ -1,6 +1,7 @@
 """Building one step of a pipeline, on the tensors that the steps before it gave."""
 
 import contextlib
+import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -54,17 +55,33 @@ def default_name(step: Step) -> str:
     return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower()).strip("_") or "step"
 
 
+def with_source(step: Step) -> Step:
+    """The step with the object that "file.py:object" names."""
+    if _names_a_model(step):
+        return step
+    loaded = copy.copy(step)
+    loaded.source = load_reference(step.source, None)[0]
+    return loaded
+
+
+def is_network(step: Step) -> bool:
+    return not (_names_a_model(step) or is_code(step.source))
+
+
+def _names_a_model(step: Step) -> bool:
+    source = step.source
+    if not isinstance(source, str) or not re.fullmatch(r"[\w.-]+", source):
+        return False
+    return not (Path(source).is_file() or Path(source, "saved_model.pb").is_file())
+
+
 def build_member(
     step: Step, name: str, wiring: Wiring, options: Options, workspace: Path, stack: contextlib.ExitStack
 ) -> Member:
     """With no tensors in `wiring`, the step takes the examples in `options`."""
-    if (
-        isinstance(step.source, str)
-        and re.fullmatch(r"[\w.-]+", step.source)
-        and not Path(step.source).is_file()
-    ):
+    if _names_a_model(step):
         return _existing(step, name, wiring, options, stack)
-    source, _ = load_reference(step.source, None)
+    source = step.source
     links: dict[str, Wire] = {}
     if wiring.wires:
         names = None if is_code(source) else input_names(source)

@@ -6,6 +6,8 @@ from typing import Any
 from tritonbuild.errors import BuildError
 
 _OPTIONS = (
+    "accelerator",
+    "bounds",
     "config",
     "device",
     "dynamic",
@@ -14,6 +16,7 @@ _OPTIONS = (
     "format",
     "instances",
     "max_batch_size",
+    "precision",
     "ranges",
     "tolerance",
     "warmup",

@@ -1,9 +1,10 @@
 """Whether two answers are the same, within what their type's rounding explains."""
 
+import copy
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, astuple, dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -22,16 +23,28 @@ _DEFAULTS = {"BF16": (4e-2, 4e-2), "FP16": (1e-2, 5e-3), "FP32": (1e-4, 5e-5), "
 class Tolerance:
     """An element passes when `|built - source| <= atol + rtol * |source|`. None keeps a part's default.
 
-    An infinite `atol` leaves an output out of the comparison, even one of text.
+    An infinite `atol` leaves an output out of the comparison, even one of text. The other fields are the
+    limits for a model of reduced precision, to which `rtol` and `atol` apply only where they are set.
+
+    Attributes:
+        relative_error: The most that a row may be off, as a share of its length as a vector.
+        cosine: The least mean cosine between a row and the source's.
+        top1: The least share of rows with the source's highest score, or of labels that equal the source's.
     """
 
     rtol: float | None = None
     atol: float | None = None
+    _: KW_ONLY
+    relative_error: float | None = None
+    cosine: float | None = None
+    top1: float | None = None
 
     def __post_init__(self) -> None:
-        for value in (self.rtol, self.atol):
+        for value in astuple(self):
             if value is not None and not (isinstance(value, int | float) and value >= 0):
                 raise BuildError(f"A tolerance must be a number, 0 or more. Got {value!r}.")
+        if max(self.cosine or 0, self.top1 or 0) > 1:
+            raise BuildError("The limits for cosine and top1 are between 0 and 1, as in 0.99.")
 
 
 # One for all outputs, or one for each output that it names.
@@ -76,10 +89,17 @@ class Comparer:
         self._given = given
         self._kinds = kinds
         self._precision = precision
-        self._scale = {name: max(_magnitude(answer[name]) for answer in answers) for name in names}
+        self._scale = {name: max(magnitude(answer[name]) for answer in answers) for name in names}
 
     def is_default(self, name: str) -> bool:
-        return name not in self._given
+        own = self._given.get(name, Tolerance())
+        return own.rtol is None and own.atol is None
+
+    def coarsened(self) -> "Comparer":
+        """This one with the defaults of the coarsest float type."""
+        coarse = copy.copy(self)
+        coarse._precision = FLOATS[0]
+        return coarse
 
     def is_ignored(self, name: str) -> bool:
         return self._given.get(name, Tolerance()).atol == math.inf
@@ -89,7 +109,7 @@ class Comparer:
         rtol = atol = 0.0
         if is_float(expected):
             rtol, share = _DEFAULTS[coarsest([dtype_name(expected.dtype), self._precision])]
-            atol = share * max(self._scale[name], _magnitude(expected))
+            atol = share * max(self._scale[name], magnitude(expected))
         own = self._given.get(name, Tolerance())
         return rtol if own.rtol is None else own.rtol, atol if own.atol is None else own.atol
 
@@ -162,7 +182,7 @@ def coarsest(dtypes: Iterable[str | None]) -> str:
     return min((dtype for dtype in dtypes if dtype in FLOATS), key=FLOATS.index, default="FP64")
 
 
-def _magnitude(array: Array) -> float:
+def magnitude(array: Array) -> float:
     """The largest value, leaving out those that stand for infinity, as a masked logit of -1e9 does."""
     if not is_float(array):
         return 0.0

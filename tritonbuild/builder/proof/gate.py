@@ -7,7 +7,7 @@ from tritonbuild.builder.axes import Axes, find_axes
 from tritonbuild.builder.calls import check_examples
 from tritonbuild.builder.options import Options
 from tritonbuild.builder.proof.compare import Comparer, Difference
-from tritonbuild.builder.proof.parity import Judge, prove_parity
+from tritonbuild.builder.proof.parity import Judge
 from tritonbuild.builder.proof.probes import Case, Prober, Run
 from tritonbuild.builder.proof.rows import Batching, decide_batching, largest_batch
 from tritonbuild.errors import BuildError, TritonBuildError
@@ -41,9 +41,11 @@ class Gate:
         declared: Sequence[TensorSpec] | None = None,
         specs: tuple[Sequence[TensorSpec], Sequence[TensorSpec]] = ((), ()),
         arbitrary: bool = False,
+        free: Sequence[TensorSpec] = (),
     ) -> None:
         """`declared` are the inputs of a source that fixes their shapes itself. `specs` give the kinds of the
-        inputs and of the outputs. `arbitrary` code gets only probes with values like the examples'.
+        inputs and of the outputs. `arbitrary` code gets only probes with values like the examples'. `free` is
+        as for `find_axes`.
         """
         input_kinds, output_kinds = ({spec.name: spec.kind for spec in side} for side in specs)
         check_examples(inputs)
@@ -59,7 +61,7 @@ class Gate:
         self.judge = Judge(
             Comparer(options.tolerance, [e.outputs for e in self.examples], precision, output_kinds), source
         )
-        self.axes = find_axes(inputs, options.dynamic, declared)
+        self.axes = find_axes(inputs, options.dynamic, declared, free)
         self.prober = Prober(source, self.examples, self.axes, options.ranges, input_kinds, arbitrary)
         if self.has_one_batch_size():
             own = self.axes.size(inputs[0], BATCH)
@@ -88,7 +90,7 @@ class Gate:
         """Raise `ParityError` unless `built` gives the source's answers."""
         self.judge.excused.clear()
         self.judge.tied.clear()
-        outputs = prove_parity(built, self.examples, probes, self.judge)
+        outputs = self.judge.prove(built, self.examples, probes)
         detail = (
             f"{_count(len(self.examples), 'example')} and {_count(len(probes), 'probe')} match the source"
         )

@@ -1,20 +1,24 @@
 """The last proof: real Triton loads the staged models and repeats the source's answers."""
 
+import contextlib
 import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from tritonbuild.builder.folder import StagedModel
 from tritonbuild.builder.options import Options
-from tritonbuild.builder.proof.parity import prove_parity
+from tritonbuild.checks.images import confirmed_targets
+from tritonbuild.checks.plans import plans_in, same_version
 from tritonbuild.client.sync import Client, exchange
 from tritonbuild.errors import BuildError, InferenceError, ParityError, RuntimeUnavailable, ServeError
 from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
 from tritonbuild.repository.report import Check
 from tritonbuild.repository.targets import EMBEDDED
 from tritonbuild.server.api import Server, serve
+from tritonbuild.server.installation import find_installed
 from tritonbuild.server.view import needs_gpu
 
 logger = logging.getLogger(__name__)
@@ -29,9 +33,11 @@ def check_in_triton(models: Sequence[StagedModel], options: Options) -> None:
         for model in models:
             model.record(Check(_NAME, "skipped", started))
         return
+    staged = Repository(models[0].folder.parent)
+    on_cpu = next(plans_in(staged, staged.models), None) is None
     try:
         for model in models:
-            _replay(started, model)
+            _replay(started, model, on_cpu)
     finally:
         started.stop(0)
 
@@ -45,6 +51,8 @@ def _start(models: Sequence[StagedModel], options: Options) -> Server | str:
         if name not in names:
             (staged.path / name).symlink_to(options.repository / name)
     logger.info("Loading the model in Triton")
+    if plans := [plan for _, plan in plans_in(staged, staged.models)]:
+        return _start_with_plans(staged, plans[0], options)
     try:
         return serve(staged, runtime="embedded", device="cpu")
     except RuntimeUnavailable as error:
@@ -64,10 +72,27 @@ def _start(models: Sequence[StagedModel], options: Options) -> Server | str:
         raise BuildError(f"{error}{hint}") from error
 
 
-def _replay(server: Server, model: StagedModel) -> None:
+def _start_with_plans(staged: Repository, plan: dict[str, Any], options: Options) -> Server | str:
+    """Only a Triton with the plan's own TensorRT can run it, and only on a GPU."""
+    if plan["release"] is not None:
+        return serve(staged, runtime="container")
+    if options.target or find_installed({"tensorrt"}):
+        with contextlib.suppress(RuntimeUnavailable):
+            return serve(staged)
+    elif fitting := [t for t in confirmed_targets() if same_version(plan["version"], t.tensorrt)]:
+        with contextlib.suppress(RuntimeUnavailable):
+            return serve(staged, image=fitting[-1].release)
+    reason = f"no Triton with TensorRT {plan['version']} could be run here, so the plan was not compared"
+    logger.warning(
+        "The plan is unproven: %s. Name a target, and it is built and proven in that image.", reason
+    )
+    return reason
+
+
+def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
     artifact, name = model.artifact, model.folder.name
     config = Repository(model.folder.parent).config(name)
-    where = ", on the CPU" if needs_gpu(config) else ""
+    where = ", on the CPU" if needs_gpu(config) and on_cpu else ""
     with server.client(name, version=model.version) as client:
         # A version policy may keep the new version from loading, and a sequence needs its controls.
         if not (artifact.replay and artifact.examples and _is_loaded(client)) or config.HasField(
@@ -81,7 +106,7 @@ def _replay(server: Server, model: StagedModel) -> None:
             for cases in (artifact.examples, artifact.probes)
         )
         try:
-            outputs = prove_parity(partial(exchange, client), examples, probes, artifact.judge)
+            outputs = artifact.judge.prove(partial(exchange, client), examples, probes)
         except ParityError as error:
             raise ParityError(f"Served by Triton, model '{name}' is not like its source: {error}") from error
     cases = f"the examples and {len(probes)} probes" if probes else "the examples"

@@ -33,11 +33,28 @@ class Judge:
 
     def __init__(self, comparer: Comparer, source: Run) -> None:
         self.comparer = comparer
-        self._source = source
+        self.source = source
         self.excused: set[str] = set()
         self.tied: set[str] = set()
         self.allow_random = False
         self.unstable: set[str] = set()
+
+    def prove(self, run: Run, examples: Sequence[Case], probes: Sequence[Case]) -> tuple[OutputParity, ...]:
+        """Raise `ParityError` unless `run` gives each case's answer."""
+        largest = dict.fromkeys(examples[0].outputs, 0.0)
+        for index, case in enumerate([*examples, *probes]):
+            actual = answer_of(run, case)
+            if mismatch := self.mismatch(case, actual):
+                raise ParityError(f"on {case}, {mismatch.detail}")
+            if index < len(examples):
+                for difference in self.comparer.differences(case.outputs, actual):
+                    largest[difference.output] = max(largest[difference.output], difference.largest)
+        figures = {
+            name: (error, *self.comparer.bounds(name, examples[0].outputs[name]))
+            for name, error in largest.items()
+            if name not in self.unstable and not self.comparer.is_ignored(name)
+        }
+        return tuple(OutputParity(name, *(float(f"{x:.2g}") for x in own)) for name, own in figures.items())
 
     def mismatch(self, case: Case, actual: Tensors, source: Run | None = None) -> Difference | None:
         """The first output of `actual` that is not the case's answer."""
@@ -47,7 +64,7 @@ class Judge:
             ):
                 if source is None and _is_tie(case, difference.output, actual):
                     self.tied.add(difference.output)
-                elif self._is_rounding(case, difference, source or self._source):
+                elif self._is_rounding(case, difference, source or self.source):
                     self.excused.add(case.about)
                 else:
                     return difference
@@ -58,7 +75,7 @@ class Judge:
         if not self.allow_random or name not in actual or actual[name].dtype != expected.dtype:
             return False
         again = (
-            self.comparer.difference(name, expected, self._source(case.inputs)[name]) for _ in range(_REPEATS)
+            self.comparer.difference(name, expected, self.source(case.inputs)[name]) for _ in range(_REPEATS)
         )
         if name not in self.unstable and any(difference.outside for difference in again):
             self.unstable.add(name)
@@ -112,29 +129,11 @@ def _is_tie(case: Case, name: str, actual: Tensors) -> bool:
     return False
 
 
-def prove_parity(
-    run: Run, examples: Sequence[Case], probes: Sequence[Case], judge: Judge
-) -> tuple[OutputParity, ...]:
-    """Raise `ParityError` unless `run` gives each case's answer."""
-    largest = dict.fromkeys(examples[0].outputs, 0.0)
-    for index, case in enumerate([*examples, *probes]):
-        try:
-            actual = run(case.inputs)
-        except Exception as error:
-            raise ParityError(f"it fails on {case}, which the source answers: {error}") from error
-        if mismatch := judge.mismatch(case, actual):
-            raise ParityError(f"on {case}, {mismatch.detail}")
-        if index < len(examples):
-            for difference in judge.comparer.differences(case.outputs, actual):
-                largest[difference.output] = max(largest[difference.output], difference.largest)
-    return tuple(
-        OutputParity(
-            name,
-            *(float(f"{x:.2g}") for x in (error, *judge.comparer.bounds(name, examples[0].outputs[name]))),
-        )
-        for name, error in largest.items()
-        if name not in judge.unstable and not judge.comparer.is_ignored(name)
-    )
+def answer_of(run: Run, case: Case) -> Tensors:
+    try:
+        return run(case.inputs)
+    except Exception as error:
+        raise ParityError(f"it fails on {case}, which the source answers: {error}") from error
 
 
 def check_declared_shapes(signature: Signature, cases: Sequence[Case]) -> None:

@@ -23,6 +23,8 @@ from tritonbuild.repository.signature import BATCH
 
 logger = logging.getLogger(__name__)
 
+_NEAR_PROBES, _NEAR_ROWS = 8, 4
+
 Run: TypeAlias = Callable[[Tensors], Tensors]
 
 
@@ -92,6 +94,30 @@ class Prober:
             {BATCH: rows},
             (DIFFERENT_ROWS if self._gentle else MIXED_ROWS, SIMILAR),
         )
+
+    def sized(self, sizes: Mapping[str, int]) -> Case | None:
+        return self._resized(
+            f"a probe with {', '.join(f'{n} along {label}' for label, n in sizes.items())}", sizes
+        )
+
+    def near(self, axes: Axes, max_batch_size: int, purpose: str = "") -> list[Case]:
+        """The examples with a little noise, at other sizes too: what a model of reduced precision must get right."""
+        for number in range(_NEAR_PROBES):
+            about = f"probe {number + 1} near the examples {purpose}".strip()
+            if about in self._known:
+                continue
+            rng = np.random.default_rng(zlib.crc32(about.encode()))
+            example = self._inputs[number * len(self._inputs) // _NEAR_PROBES]
+            rows = {BATCH: min(_NEAR_ROWS, max_batch_size or _NEAR_ROWS)} if BATCH in axes.names else {}
+            shorter = {n: max(1, axes.size(example, n) * 3 // 4) for n in axes.names if n != BATCH}
+            for sizes in ({**rows, **shorter}, rows, {})[1 - number % 2 :]:
+                template = axes.resize(example, sizes)
+                inputs = {name: values.near(template[name], rng) for name, values in self._values.items()}
+                if (outputs := self.answer(about, inputs)) is not None:
+                    self._known[about] = Case(about, inputs, outputs)
+                    break
+        ending = f"near the examples {purpose}".strip()
+        return [case for about, case in self._known.items() if case and about.endswith(ending)]
 
     def suspect(self, sizes: Mapping[str, Sequence[int]], values: bool) -> None:
         """Also try these sizes, and extreme values if `values`. What one export made suspect, all must pass."""

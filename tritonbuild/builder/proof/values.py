@@ -15,6 +15,7 @@ SATURATING_STYLES = ("values 100 times smaller", "values 10 times larger", "valu
 FLOAT_STYLES = ("negative values", "positive values", "values of both signs", *SATURATING_STYLES)
 # For an export that may have frozen a branch. They also make ties, which runtimes may break differently.
 EXTREME_STYLES = ("zeros", "values a million times larger")
+_NOISE = 0.15
 INTEGER_STYLES = ("negative values", "larger values")
 
 
@@ -41,6 +42,8 @@ class Values:
         self._is_mask = self._numbers is not None and (
             "mask" in name.lower() or (binary and not alone and not self.is_float and examples[0].ndim > 1)
         )
+        widths = {array.shape[-1] if array.ndim > 1 else 1 for array in examples}
+        self._columns = widths.pop() if len(widths) == 1 else 0
         self._pads = self._is_mask and binary and examples[0].ndim == 2
 
     @property
@@ -68,6 +71,24 @@ class Values:
         values = self._floats(shape, style, rng) if self.is_float else self._integers(shape, style, rng)
         with np.errstate(over="ignore"):
             return np.asarray(values).astype(self._dtype)
+
+    def near(self, template: Array, rng: np.random.Generator) -> Array:
+        """An example's values with some noise, or with some replaced by others from the examples."""
+        if self._is_mask or self._numbers is None:
+            return self.make(template, SIMILAR, rng) if self._numbers is None else template
+        if not self.is_float:
+            others = rng.choice(self._pool, template.shape)
+            return np.asarray(np.where(rng.random(template.shape) < _NOISE, others, template))
+        finite = self._numbers[np.isfinite(self._numbers)]
+        if not finite.size:
+            return template
+        # For each place along the last axis, since a table's columns differ in size.
+        columns = self._numbers.reshape(-1, self._columns if template.shape[-1:] == (self._columns,) else 1)
+        spread = np.maximum(columns.std(0), np.abs(columns).mean(0)) if np.isfinite(columns).all() else 0.0
+        noise = _NOISE * np.minimum(spread, finite.std() or np.inf) * rng.normal(size=template.shape)
+        values = template.astype(np.float64) + noise.reshape(template.shape)
+        values = np.clip(values, *self._bounds) if self._bounds else values
+        return np.asarray(np.where(np.isfinite(template), values, template)).astype(self._dtype)
 
     def _floats(self, shape: tuple[int, ...], style: str, rng: np.random.Generator) -> Array:
         assert self._numbers is not None

@@ -53,6 +53,7 @@ class Network:
         exporters: Given the highest opset allowed (None for any), the ways to export it, best first.
         precision: The coarsest float type that it computes in.
         declared: Its inputs, where it fixes their shapes itself.
+        free: Its inputs, where it says only which axes are sure to be dynamic.
         advice: What a user can change in the source when no export is right.
     """
 
@@ -65,3 +66,4 @@ class Network:
     advice: str
     declared: Sequence[TensorSpec] | None = None
     notes: Sequence[str] = ()
+    free: Sequence[TensorSpec] = ()

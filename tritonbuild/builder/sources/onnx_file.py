@@ -2,11 +2,9 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
@@ -16,9 +14,8 @@ from tritonbuild.builder.onnx_graph import GraphError, opset_of
 from tritonbuild.builder.onnx_runner import OnnxRunner
 from tritonbuild.builder.proof.compare import coarsest
 from tritonbuild.builder.sources.base import Export, Exporter, Network
+from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
 from tritonbuild.errors import BuildError
-from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES, Tensors
-from tritonbuild.repository.signature import TensorSpec
 from tritonbuild.repository.targets import WIDEST, resolve_target
 
 _WEIGHT_TYPES = {ir.DataType.FLOAT: "FP32", ir.DataType.FLOAT16: "FP16", ir.DataType.BFLOAT16: "BF16"}
@@ -35,7 +32,7 @@ def open_onnx(path: Path, examples: Any) -> Network:
         if value.shape is None and not value.is_initializer():
             raise BuildError(f"Input '{value.name}' of {path} declares no shape. Export it with one.")
     calls = match_calls(examples, runner.inputs)
-    notes = [] if calls else ["no examples were given, so the proof rests on made-up inputs"]
+    notes = [] if calls else [MADE_UP]
     weights = [
         value.const_value for value in model.graph.initializers.values() if value.const_value is not None
     ]
@@ -49,7 +46,7 @@ def open_onnx(path: Path, examples: Any) -> Network:
         return [as_it_is] if opset <= wanted else [lowered] if limit else [lowered, as_it_is]
 
     advice = "Export the model again with a lower opset, or choose a later target."
-    calls = calls or [_made_up_example(runner, path)]
+    calls = calls or [made_up_example(runner, runner.inputs, str(path))]
     return Network(path.name, calls, runner, exporters, precision, {}, advice, runner.inputs, notes)
 
 
@@ -103,32 +100,3 @@ def _locate_weights(model: ir.Model, path: Path) -> None:
                 value.const_value = ir.ExternalTensor(
                     file, tensor.offset, tensor.length, tensor.dtype, shape=tensor.shape, name=str(value.name)
                 )
-
-
-def _made_up_example(runner: OnnxRunner, path: Path) -> Tensors:
-    """An input that the graph runs on. Convolutions need their dynamic axes to be large enough."""
-    failure = None
-    for length in (8, 64, 224):
-        rng = np.random.default_rng(0)
-        example = {spec.name: _made_up(spec, length, rng) for spec in runner.inputs}
-        try:
-            runner(example)
-        except Exception as error:
-            failure = error
-        else:
-            return example
-    raise BuildError(f"{path} does not run on made-up inputs, so give it examples. It says: {failure}")
-
-
-def _made_up(spec: TensorSpec, length: int, rng: np.random.Generator) -> Any:
-    if spec.shape[:1] == (-1,):
-        spec = replace(spec, shape=(2, *spec.shape[1:]))
-    shape = [length if size == -1 else size for size in spec.shape]
-    if spec.dtype == "BYTES":
-        return np.asarray(
-            np.array([b"one", b"Two words", b"3"], dtype=object)[rng.integers(3, size=shape)], object
-        )
-    if "mask" in spec.name.lower() or not shape:
-        return np.ones(shape, NUMPY_TYPES[spec.dtype])
-    values = rng.random(shape) if spec.dtype in FLOATS else rng.integers(2, size=shape)
-    return values.astype(NUMPY_TYPES[spec.dtype])

@@ -1,19 +1,27 @@
-"""Telling what kind of source the user gave, without importing any framework to find out."""
+"""Telling what kind of source the user gave, and opening it."""
 
 import contextlib
 import inspect
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 from tritonbuild.builder.sources.base import Network
+from tritonbuild.builder.sources.binding import parameter_names
+from tritonbuild.builder.sources.frameworks import (
+    is_exported_program,
+    is_keras,
+    is_tensorflow,
+    is_torch_module,
+    keras_backend,
+)
+from tritonbuild.builder.sources.keras_model import load_keras
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import attribute, describe, import_file, require, split_reference
 
 _KINDS = (
-    "a torch.nn.Module, an ExportedProgram, the path of a .onnx or .pt2 file, an InferenceSpec, a function, "
-    "a Pipeline, or 'file.py:object'"
+    "a torch.nn.Module or ExportedProgram; a Keras model, tf.Module or tf.function; the path of a .onnx, .pt2, "
+    ".keras or .h5 file or of a SavedModel; an InferenceSpec, a function or a Pipeline; or 'file.py:object'"
 )
 
 
@@ -24,7 +32,9 @@ def load_reference(source: Any, examples: Any) -> tuple[Any, Any]:
         return source, examples
     module = import_file(reference[0])
     found = attribute(module, reference[1])
-    if inspect.isclass(found) or (inspect.isroutine(found) and _takes_nothing(found)):
+    if inspect.isclass(found) or (
+        inspect.isroutine(found) and not is_tensorflow(found) and _takes_nothing(found)
+    ):
         try:
             found = found()
         except Exception as error:
@@ -32,36 +42,62 @@ def load_reference(source: Any, examples: Any) -> tuple[Any, Any]:
     return found, getattr(module, "examples", None) if examples is None else examples
 
 
+def load_saved(source: Any) -> tuple[Any, str]:
+    """The model in a Keras file or a SavedModel, or any other source as it is; and what to call it."""
+    if not isinstance(source, str | os.PathLike):
+        return source, getattr(source, "__name__", type(source).__name__)
+    path = Path(source)
+    if path.suffix.lower() in (".keras", ".h5", ".hdf5") and path.exists():
+        return load_keras(path), path.name
+    folder = path.parent if path.name == "saved_model.pb" else path
+    if (folder / "saved_model.pb").is_file():
+        require("tensorflow", "tensorflow")
+        from tritonbuild.builder.sources.tensorflow_model import load_saved_model
+
+        return load_saved_model(folder), folder.resolve().name
+    return source, path.name
+
+
 def open_network(source: Any, examples: Any) -> contextlib.AbstractContextManager[Network]:
+    source, description = load_saved(source)
     if isinstance(source, str | os.PathLike):
         return _open_file(Path(source), examples)
-    if _is_keras(source):
-        raise BuildError(
-            'A Keras model cannot be exported to ONNX. Pass format="python" to serve it as it is.'
-        )
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
-        from tritonbuild.builder.sources.torch_module import open_module, open_program
+    if is_tensorflow(source):
+        from tritonbuild.builder.sources.tensorflow_model import open_tensorflow
 
-        return (open_module if isinstance(source, torch.nn.Module) else open_program)(source, examples)
+        return contextlib.nullcontext(open_tensorflow(source, examples, description))
+    if is_keras(source) and keras_backend(source) != "torch":
+        raise BuildError(
+            f"A Keras model on the {keras_backend(source)} backend cannot be exported to ONNX. Save it, and "
+            'build the .keras file with KERAS_BACKEND=tensorflow; or pass format="python".'
+        )
+    if is_keras(source) or is_torch_module(source) or is_exported_program(source):
+        from tritonbuild.builder.sources.torch_module import open_keras_on_torch, open_module, open_program
+
+        if is_keras(source):
+            return open_keras_on_torch(source, examples, description)
+        return (open_module if is_torch_module(source) else open_program)(source, examples)
     raise BuildError(f"A source is {_KINDS}. Got {type(source).__name__}.")
 
 
 def input_names(source: Any) -> tuple[list[str], list[str]] | None:
     """A network's required inputs and its optional ones. None for a source that takes what it is given."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(source, torch.nn.Module) and not _is_keras(source):
-        from tritonbuild.builder.sources.torch_module import parameter_names
+    source, _ = load_saved(source)
+    if is_torch_module(source):
+        from tritonbuild.builder.sources.torch_module import forward_signature
 
-        return parameter_names(source)
-    if _is_keras(source):
+        return parameter_names(forward_signature(source))
+    if is_tensorflow(source):
+        from tritonbuild.builder.sources.tensorflow_model import parameters_of
+
+        taken = parameters_of(source)
+        return (
+            parameter_names(taken) if isinstance(taken, inspect.Signature) else ([s.name for s in taken], [])
+        )
+    if is_keras(source):
         return None
     with open_network(source, None) as network:
         return [spec.name for spec in network.declared or ()], []
-
-
-def _is_keras(source: Any) -> bool:
-    return "keras" in sys.modules and isinstance(source, sys.modules["keras"].Layer)
 
 
 def _takes_nothing(function: Any) -> bool:

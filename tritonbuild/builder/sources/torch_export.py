@@ -6,7 +6,7 @@ import logging
 import numbers
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,10 @@ import torch
 from tritonbuild._backends.python import nesting
 from tritonbuild._backends.python.arrays import as_array
 from tritonbuild.builder import onnx_graph
-from tritonbuild.builder.calls import check_names
+from tritonbuild.builder.calls import name_outputs
 from tritonbuild.builder.onnx_graph import GraphError, ValueBranchError
 from tritonbuild.builder.sources.base import Export, Exporter, ExportJob
+from tritonbuild.builder.sources.binding import Arrange
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import require
 from tritonbuild.repository.dtypes import NUMPY_TYPES, Array, Tensors, dtype_name
@@ -37,13 +38,7 @@ _FROZEN = re.compile(r"Converting a tensor to a (Python|NumPy)|Iterating over a 
 class FlatModule(torch.nn.Module):  # type: ignore[misc]
     """A module as a function from tensors to tensors, which is all that ONNX can express."""
 
-    def __init__(
-        self,
-        model: Any,
-        inputs: list[str],
-        arrange: Callable[[Mapping[str, Any]], tuple[Any, Any]],
-        notes: list[str],
-    ) -> None:
+    def __init__(self, model: Any, inputs: list[str], arrange: Arrange, notes: list[str]) -> None:
         """`arrange` makes the model's args and kwargs from tensors by name. Findings are added to `notes`."""
         super().__init__()
         self.model = model
@@ -59,30 +54,15 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
     def run(self, inputs: Tensors) -> Tensors:
         with torch.no_grad():
             found = self._call([to_tensor(inputs[name]) for name in self._inputs])
-        names, arrays = [], []
-        for path, leaf in found:
-            name = nesting.output_name(path)
-            if not _is_output(leaf):
-                self._note(f"output '{name}' is left out: it is a {type(leaf).__name__}, not a tensor")
-                continue
-            if name in self._inputs:
-                self._note(f"output '{name}' is called '{name}_out', since ONNX has one name for each tensor")
-                name += "_out"
+        arrays = {}
+        for name, leaf in name_outputs(found, _is_output, self._inputs, self._notes).items():
             dtype_of(tensor := _as_tensor(leaf), f"Output '{name}'")
-            names.append(name)
-            arrays.append(as_array(tensor).copy())
-        check_names(names, "output")
-        if not names:
-            raise BuildError("The model returns no tensor.")
-        return dict(zip(names, arrays, strict=True))
+            arrays[name] = as_array(tensor).copy()
+        return arrays
 
     def _call(self, tensors: Sequence[Any]) -> list[tuple["nesting.Path", Any]]:
         args, kwargs = self._arrange(dict(zip(self._inputs, tensors, strict=True)))
         return list(nesting.leaves(self.model(*args, **kwargs), torch.is_tensor))
-
-    def _note(self, note: str) -> None:
-        if note not in self._notes:
-            self._notes.append(note)
 
 
 def to_tensor(array: Array) -> Any:
@@ -121,7 +101,7 @@ def _dynamo(flat: FlatModule, opset: int, job: ExportJob) -> Export:
         {axis: torch.export.Dim.DYNAMIC for axis, label in enumerate(job.axes.labels[name]) if label}
         for name in job.sample
     )
-    with _exporting():
+    with _exporting(), _keeping_epsilons():
         program = torch.onnx.export(
             flat,
             tuple(map(to_tensor, job.sample.values())),
@@ -227,6 +207,15 @@ def _exporting() -> Iterator[list[warnings.WarningMessage]]:
         finally:
             for warning in caught:
                 logger.debug("%s: %s", warning.category.__name__, warning.message)
+
+
+def _keeping_epsilons() -> contextlib.AbstractContextManager[Any]:
+    """ONNX Script's optimiser takes a constant of 1e-8 or less for zero, and so drops the `+ eps` before a division."""
+    try:
+        from onnxscript.rewriter._pattern_ir import Constant
+    except ImportError:
+        return contextlib.nullcontext()
+    return mock.patch.object(Constant, "_abs_tol", property(lambda _: 0.0, lambda *_: None), create=True)
 
 
 def _explained(error: BaseException) -> GraphError:

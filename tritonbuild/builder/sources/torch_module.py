@@ -5,23 +5,25 @@ import copy
 import inspect
 import itertools
 import numbers
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from tritonbuild._backends.python import nesting
 from tritonbuild._backends.python.arrays import as_array
-from tritonbuild.builder.calls import check_names, match_calls, split_calls
+from tritonbuild.builder.calls import match_calls, split_calls
 from tritonbuild.builder.proof.compare import coarsest
 from tritonbuild.builder.sources.base import Network
+from tritonbuild.builder.sources.binding import Arrange, Layout, bind_calls
+from tritonbuild.builder.sources.keras_model import keras_callee
+from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
 from tritonbuild.builder.sources.torch_export import FlatModule, dtype_of, exporters
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import describe, versions
-from tritonbuild.repository.dtypes import NUMPY_TYPES, Tensors, dtype_name
+from tritonbuild.repository.dtypes import NUMPY_TYPES, Array, Tensors, dtype_name
 from tritonbuild.repository.signature import TensorSpec
 
 _ADVICE = (
@@ -44,6 +46,17 @@ def open_module(module: Any, examples: Any) -> Iterator[Network]:
         )
     with borrowed(module) as working:
         yield _network(type(module).__name__, working, *bind_examples(working, calls))
+
+
+@contextlib.contextmanager
+def open_keras_on_torch(model: Any, examples: Any, description: str) -> Iterator[Network]:
+    callee = keras_callee(model, examples)
+    with borrowed(model) as working:
+        calls, notes = callee.examples, list(callee.notes)
+        if not calls:
+            flat = FlatModule(working, list(callee.layout.paths), callee.layout, [])
+            calls, notes = [made_up_example(flat.run, callee.declared, description)], [MADE_UP]
+        yield replace(_network(description, working, calls, callee.layout, notes), free=callee.declared)
 
 
 @contextlib.contextmanager
@@ -116,81 +129,34 @@ def borrowed(module: Any) -> Iterator[Any]:
                 setattr(part, name, buffer.copy_(saved) if not torch.equal(buffer, saved) else buffer)
 
 
-Arrange = Callable[[Mapping[str, Any]], tuple[Any, Any]]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """`forward`'s args and kwargs without their tensors, and where in them each input goes."""
-
-    arguments: tuple[Any, Any]
-    paths: dict[str, Any]
-
-    def __call__(self, tensors: Mapping[str, Any]) -> tuple[Any, Any]:
-        return nesting.substitute(self.arguments, {self.paths[name]: t for name, t in tensors.items()})
-
-
 def bind_examples(module: Any, calls: list[Any]) -> tuple[list[Tensors], Layout, list[str]]:
     """The examples as named arrays, how to make `forward`'s arguments of such, and notes for the report."""
-    bound = [_bind(module, call, number) for number, call in enumerate(calls, 1)]
+    found, layout, notes = bind_calls("forward", forward_signature(module), calls, _is_array)
     weights = {parameter.dtype for parameter in module.parameters() if parameter.is_floating_point()}
     # Lists and NumPy give float64 where nobody asked for it.
     usual = NUMPY_TYPES[
         dtype_of(torch.empty(0, dtype=next(iter(weights)) if len(weights) == 1 else None), "A weight")
     ]
-    examples, notes = [], []
-    paths: dict[str, Any] = {}
-    for arguments in bound:
-        found = [
-            (path, leaf)
-            for path, leaf in nesting.leaves(dict(arguments.arguments), _is_array)
-            if _is_array(leaf)
-        ]
-        names = [_input_name(path, arguments) for path, _ in found]
-        check_names(names, "input")
-        paths = paths or dict(zip(names, (path for path, _ in found), strict=True))
-        example = {}
-        for name, (_, leaf) in zip(names, found, strict=True):
-            try:
-                array = example[name] = as_array(leaf).copy()
-            except (ValueError, TypeError) as error:
-                raise BuildError(f"Input '{name}' of an example is not a dense array: {error}") from error
-            if array.dtype == np.float64 != usual and not torch.is_tensor(leaf):
-                if not isinstance(leaf, np.ndarray):
-                    example[name] = array.astype(usual)
-                elif weights and torch.float64 not in weights:
-                    example[name] = array.astype(usual)
-                    notes.append(
-                        f"input '{name}' is {dtype_name(usual)} like the weights; its example was float64"
-                    )
-            if array.dtype.kind == "O":
-                raise BuildError(
-                    f"Input '{name}' of an example holds text or objects. A torch module takes numbers."
-                )
-        examples.append({name: example[name] for name in paths} if set(example) == set(paths) else example)
-    template = bound[0]
-    notes += [
-        f"argument '{_input_name(path, template)}' is fixed at {leaf!r}"
-        for path, leaf in nesting.leaves(dict(template.arguments), _is_array)
-        if isinstance(leaf, str)
-    ]
-    # Mark each tensor's place by its name, and find the marks again among the args and kwargs.
-    marked = nesting.substitute(dict(template.arguments), {path: {name} for name, path in paths.items()})
-    call = inspect.BoundArguments(template.signature, marked)
-    marks = nesting.leaves((call.args, call.kwargs), lambda value: isinstance(value, set))
-    places = {next(iter(leaf)): path for path, leaf in marks if isinstance(leaf, set)}
-    layout = Layout(nesting.substitute((call.args, call.kwargs), dict.fromkeys(places.values())), places)
+
+    def array_of(name: str, leaf: Any) -> Array:
+        try:
+            array = as_array(leaf).copy()
+        except (ValueError, TypeError) as error:
+            raise BuildError(f"Input '{name}' of an example is not a dense array: {error}") from error
+        if array.dtype.kind == "O":
+            raise BuildError(
+                f"Input '{name}' of an example holds text or objects. A torch module takes numbers."
+            )
+        if array.dtype != np.float64 or usual == np.float64 or torch.is_tensor(leaf):
+            return array
+        if isinstance(leaf, np.ndarray):
+            if not weights or torch.float64 in weights:
+                return array
+            notes.append(f"input '{name}' is {dtype_name(usual)} like the weights; its example was float64")
+        return array.astype(usual)
+
+    examples = [{name: array_of(name, leaf) for name, leaf in call.items()} for call in found]
     return examples, layout, list(dict.fromkeys(notes))
-
-
-def parameter_names(module: Any) -> tuple[list[str], list[str]]:
-    """`forward`'s named parameters: those that it requires, and the others."""
-    named = [
-        p for p in _signature(module).parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
-    return [p.name for p in named if p.default is p.empty], [
-        p.name for p in named if p.default is not p.empty
-    ]
 
 
 def _network(
@@ -218,25 +184,7 @@ def _network(
     )
 
 
-def _bind(module: Any, call: Any, number: int) -> inspect.BoundArguments:
-    signature = _signature(module)
-    if isinstance(call, Mapping):
-        attempts = [((), dict(call)), ((dict(call),), {})]  # By name, or as the one dict that it takes.
-        if set(call) & set(signature.parameters):
-            attempts.pop()
-    else:
-        attempts = [(call if isinstance(call, tuple) else (call,), {})]
-    failures = []
-    for args, kwargs in attempts:
-        try:
-            return signature.bind(*args, **kwargs)
-        except TypeError as error:
-            failures.append(error)
-    names = ", ".join(signature.parameters)
-    raise BuildError(f"Example {number} does not fit forward({names}): {failures[0]}.")
-
-
-def _signature(module: Any) -> inspect.Signature:
+def forward_signature(module: Any) -> inspect.Signature:
     if not hasattr(module.forward, "schema"):
         return inspect.signature(module.forward)
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD  # A TorchScript method.
@@ -250,18 +198,6 @@ def _signature(module: Any) -> inspect.Signature:
             for a in module.forward.schema.arguments[1:]
         ]
     )
-
-
-def _input_name(path: "nesting.Path", arguments: inspect.BoundArguments) -> str:
-    parameter = arguments.signature.parameters[str(path[0])]
-    value = arguments.arguments[parameter.name]
-    if parameter.kind == parameter.VAR_POSITIONAL:
-        path = ("input", *path[1 + (len(value) == 1) :])
-    elif isinstance(value, Mapping) and (
-        parameter.kind == parameter.VAR_KEYWORD or len(arguments.arguments) == 1
-    ):
-        path = path[1:]
-    return "_".join(map(str, path))
 
 
 def _is_array(value: Any) -> bool:

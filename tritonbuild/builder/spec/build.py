@@ -29,7 +29,7 @@ from tritonbuild.builder.spec.source import Code
 from tritonbuild.builder.spec.trial import Passed, Trial
 from tritonbuild.client.local import SpecFailure
 from tritonbuild.errors import BuildError, ParityError
-from tritonbuild.host.files import human_size
+from tritonbuild.host.files import folder_size, human_size
 from tritonbuild.host.imports import versions
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
@@ -194,7 +194,7 @@ def _config(env: Env | None, decoupled: bool) -> ModelConfig:
 
 
 def _summary(folder: Path, passed: Passed, env: Env | None, packages: list[str]) -> str:
-    parts = [f"signed, {human_size(sum(f.stat().st_size for f in folder.rglob('*') if f.is_file()))}"]
+    parts = [f"signed, {human_size(folder_size(folder))}"]
     if names := passed.modules.local_names:
         parts.append(f"with the modules {', '.join(names)}")
     if env is None:

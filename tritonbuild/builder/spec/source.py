@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import inspect
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from tritonbuild._backends.python.arrays import as_array
 from tritonbuild.builder.calls import split_calls
+from tritonbuild.builder.options import Options
+from tritonbuild.builder.sources.frameworks import is_keras, is_tensorflow, is_torch_module, keras_backend
+from tritonbuild.builder.sources.resolve import load_saved
 from tritonbuild.errors import BuildError
 from tritonbuild.spec import InferenceSpec
 
@@ -32,7 +34,7 @@ class Code:
 
 
 def is_code(source: Any) -> bool:
-    return (
+    return not is_tensorflow(source) and (
         callable(getattr(source, "invoke", None))
         or inspect.isroutine(source)
         or isinstance(source, functools.partial)
@@ -40,14 +42,20 @@ def is_code(source: Any) -> bool:
 
 
 @contextlib.contextmanager
-def open_code(source: Any, examples: Any) -> Iterator[Code]:
+def open_code(source: Any, options: Options) -> Iterator[Code]:
     if inspect.isclass(source):
         raise BuildError(f"Pass an instance, as in {source.__name__}(), not the class.")
-    description = getattr(source, "__name__", type(source).__name__)
-    calls = split_calls(examples)
+    source, description = load_saved(source)
+    if is_tensorflow(source):
+        from tritonbuild.builder.spec.tensorflow_payload import tensorflow_payload
+
+        payload, calls, notes = tensorflow_payload(source, options, description)
+        backend = "tensorflow" if is_keras(payload["object"]) else None
+        yield Code(description, payload, calls, True, backend, notes)
+        return
+    calls = split_calls(options.examples)
     if not calls:
         raise BuildError(f"The outputs of {description} are learnt by running it, so give it examples.")
-    keras, torch = sys.modules.get("keras"), sys.modules.get("torch")
     if is_code(source):
         if getattr(type(source), "invoke", None) is InferenceSpec.invoke:
             raise BuildError(f"{description} must define invoke(self, input, model).")
@@ -56,10 +64,10 @@ def open_code(source: Any, examples: Any) -> Iterator[Code]:
             {"form": "spec" if hasattr(source, "invoke") else "function", "object": source},
             calls,
         )
-    elif keras is not None and isinstance(source, keras.Layer):  # On torch, it is a torch module too.
+    elif is_keras(source):
         calls = [as_array(call) if isinstance(call, list) else call for call in calls]
-        yield Code(description, {"form": "keras", "object": source}, calls, True, keras.backend.backend())
-    elif torch is not None and isinstance(source, torch.nn.Module):
+        yield Code(description, {"form": "keras", "object": source}, calls, True, keras_backend(source))
+    elif is_torch_module(source):
         from tritonbuild.builder.sources.torch_module import bind_examples, borrowed
 
         with borrowed(source) as module:
@@ -73,5 +81,5 @@ def open_code(source: Any, examples: Any) -> Iterator[Code]:
             yield Code(description, payload, list(tensors), True, notes=notes)
     else:
         raise BuildError(
-            f"format='python' takes a spec, a function, a torch module or a Keras model. Got {type(source).__name__}."
+            f"format='python' takes Python code, or a torch, TensorFlow or Keras model. Got {type(source).__name__}."
         )

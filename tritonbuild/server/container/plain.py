@@ -67,7 +67,7 @@ def check_driver(image: Image, gpus: Sequence[Gpu], launch: Launch) -> None:
 
 
 def _driver(gpus: Sequence[Gpu]) -> int | None:
-    return int(gpus[0].driver.split(".")[0]) if gpus else None
+    return gpus[0].driver_branch if gpus else None
 
 
 def _mounts(launch: Launch, folder: Path) -> dict[str, Path]:

@@ -4,8 +4,10 @@ import contextlib
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -56,8 +58,11 @@ class Blueprint:
 class Container:
     """Owns `engine`. Until `release`, a reaper process removes the container if this process dies."""
 
-    def __init__(self, engine: Any, launch: Launch, plan: Callable[[Path], Blueprint]) -> None:
-        """`plan` gets a private folder for whatever it must mount, which lasts as long as the container."""
+    def __init__(self, engine: Any, launch: Launch | None, plan: Callable[[Path], Blueprint]) -> None:
+        """`plan` gets a private folder for whatever it must mount, which lasts as long as the container.
+
+        `launch` is None for a container that runs a job, and no server.
+        """
         self._engine = engine
         self._lock = threading.Lock()
         self._owner = os.getpid()
@@ -99,6 +104,23 @@ class Container:
         except (docker.errors.APIError, OSError):
             return b""
 
+    def fetch(self, path: str, destination: Path) -> bool:
+        """Copy a file out of the container, which may have exited. False where there is no such file."""
+        try:
+            chunks, _ = self._engine.api.get_archive(self._folder.name, path)
+        except docker.errors.NotFound:
+            return False
+        with tempfile.TemporaryFile(dir=destination.parent) as packed:
+            packed.writelines(chunks)
+            packed.seek(0)
+            with tarfile.open(fileobj=packed) as archive:
+                member = archive.next()
+                if member is None or not member.isfile() or (content := archive.extractfile(member)) is None:
+                    return False
+                with destination.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+        return True
+
     def stop(self, grace: float) -> None:
         with self._lock:
             if self._last is None and self._owner == os.getpid():
@@ -120,15 +142,16 @@ class Container:
         self.release()
         self._engine.close()
 
-    def _start(self, blueprint: Blueprint, launch: Launch) -> Ports:
+    def _start(self, blueprint: Blueprint, launch: Launch | None) -> Ports:
         about = {
             "folder": str(self._folder),
-            "repository": str(launch.repository.path),
-            "models": list(launch.configs),
+            "repository": str(launch.repository.path) if launch else "",
+            "models": list(launch.configs) if launch else [],
             "port": blueprint.ports.http,
-            "detached": launch.detach,
+            "detached": launch is not None and launch.detach,
         }
-        published = {own: asked for own, asked in zip(blueprint.ports, launch.ports, strict=True) if own}
+        wanted = launch.ports if launch else Ports(0, 0, 0)
+        published = {own: asked for own, asked in zip(blueprint.ports, wanted, strict=True) if own}
         gpus = docker.types.DeviceRequest(device_ids=list(map(str, blueprint.gpus)), capabilities=[["gpu"]])
         try:
             ensure_image(self._engine, blueprint.image)

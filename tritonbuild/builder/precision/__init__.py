@@ -1,0 +1,1 @@
+"""Turning a proven FP32 graph into one of reduced precision."""

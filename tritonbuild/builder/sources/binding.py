@@ -1,0 +1,96 @@
+"""From example calls of a Python function to named inputs, and from such inputs back to its arguments."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tritonbuild._backends.python import nesting
+from tritonbuild.builder.calls import check_names
+from tritonbuild.errors import BuildError
+
+# From tensors by name to a function's args and kwargs.
+Arrange = Callable[[Mapping[str, Any]], tuple[Any, Any]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A function's args and kwargs without their tensors, and where in them each input goes."""
+
+    arguments: tuple[Any, Any]
+    paths: dict[str, Any]
+
+    def __call__(self, tensors: Mapping[str, Any]) -> tuple[Any, Any]:
+        return nesting.substitute(self.arguments, {self.paths[name]: t for name, t in tensors.items()})
+
+
+def bind_calls(
+    function: str, signature: inspect.Signature, calls: list[Any], is_input: Callable[[Any], bool]
+) -> tuple[list[dict[str, Any]], Layout, list[str]]:
+    """Each call's inputs by name, still as the user gave them; their layout; and notes for the report."""
+    bound = [_bind(function, signature, call, number) for number, call in enumerate(calls, 1)]
+    examples = []
+    paths: dict[str, Any] = {}
+    for arguments in bound:
+        found = [
+            (p, leaf) for p, leaf in nesting.leaves(dict(arguments.arguments), is_input) if is_input(leaf)
+        ]
+        names = [_input_name(path, arguments) for path, _ in found]
+        check_names(names, "input")
+        paths = paths or dict(zip(names, (path for path, _ in found), strict=True))
+        example = dict(zip(names, (leaf for _, leaf in found), strict=True))
+        examples.append({name: example[name] for name in paths} if set(example) == set(paths) else example)
+    template = bound[0]
+    notes = [
+        f"argument '{_input_name(path, template)}' is fixed at {leaf!r}"
+        for path, leaf in nesting.leaves(dict(template.arguments), is_input)
+        if isinstance(leaf, str) and not is_input(leaf)
+    ]
+    # Mark each tensor's place by its name, and find the marks again among the args and kwargs.
+    marked = nesting.substitute(dict(template.arguments), {path: {name} for name, path in paths.items()})
+    call = inspect.BoundArguments(template.signature, marked)
+    marks = nesting.leaves((call.args, call.kwargs), lambda value: isinstance(value, set))
+    places = {next(iter(leaf)): path for path, leaf in marks if isinstance(leaf, set)}
+    layout = Layout(nesting.substitute((call.args, call.kwargs), dict.fromkeys(places.values())), places)
+    return examples, layout, notes
+
+
+def parameter_names(signature: inspect.Signature) -> tuple[list[str], list[str]]:
+    """The named parameters that a function requires, and the others."""
+    named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = [p.name for p in named if p.default is p.empty]
+    return required, [p.name for p in named if p.name not in required]
+
+
+def _bind(function: str, signature: inspect.Signature, call: Any, number: int) -> inspect.BoundArguments:
+    attempts: list[tuple[tuple[Any, ...], dict[str, Any]]]
+    if isinstance(call, Mapping):
+        attempts = [((), dict(call)), ((dict(call),), {})]  # By name, or as the one dict that it takes.
+        if set(call) & set(signature.parameters):
+            attempts.pop()
+    elif isinstance(call, tuple):
+        attempts = [(call, {})]
+        if function == "call":  # Keras's custom for several tensors.
+            attempts.append(((call,), {}))
+    else:
+        attempts = [((call,), {})]
+    failures = []
+    for args, kwargs in attempts:
+        try:
+            return signature.bind(*args, **kwargs)
+        except TypeError as error:
+            failures.append(error)
+    names = ", ".join(signature.parameters)
+    raise BuildError(f"Example {number} does not fit {function}({names}): {failures[0]}.")
+
+
+def _input_name(path: "nesting.Path", arguments: inspect.BoundArguments) -> str:
+    parameter = arguments.signature.parameters[str(path[0])]
+    value = arguments.arguments[parameter.name]
+    if parameter.kind == parameter.VAR_POSITIONAL:
+        path = ("input", *path[1 + (len(value) == 1) :])
+    elif isinstance(value, Mapping) and (
+        parameter.kind == parameter.VAR_KEYWORD or len(arguments.arguments) == 1
+    ):
+        path = path[1:]
+    return "_".join(map(str, path))

@@ -1,0 +1,116 @@
+"""What a Keras model says about itself. This holds for Keras 3 on any backend, and for tf-keras."""
+
+import importlib.util
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tritonbuild._backends.python import nesting
+from tritonbuild.builder.calls import check_names
+from tritonbuild.builder.proof.compare import coarsest
+from tritonbuild.builder.sources.binding import Layout
+from tritonbuild.builder.sources.callee import Callee, bind_undeclared, declared_spec, match_declared
+from tritonbuild.errors import BuildError
+from tritonbuild.host.imports import describe, require
+
+# Keras numbers these by how many the process has made, so they would change from build to build.
+_MADE_UP_INPUT = re.compile(r"(input_layer|input|keras_tensor)(_\d+)*")
+_FLOATS = {"float16": "FP16", "bfloat16": "BF16", "float32": "FP32", "float64": "FP64"}
+
+
+def keras_callee(model: Any, examples: Any) -> Callee:
+    symbolic = _symbolic_inputs(model)
+    if symbolic is None:
+        return bind_undeclared(model, model.call, examples, _FLOATS.get(str(model.dtype), "FP32"), True)
+    found = list(nesting.leaves(symbolic, lambda value: hasattr(value, "dtype")))
+    names = [_input_name(model, path, tensor, len(found)) for path, tensor in found]
+    check_names(names, "input")
+    declared = [
+        declared_spec(name, tensor.dtype, [None, *tensor.shape[1:]][: len(tensor.shape)])
+        for name, (_, tensor) in zip(names, found, strict=True)
+    ]
+    # A Sequential model remembers the shape that it first saw, and takes others all the same.
+    taken = [replace(s, shape=(-1,) * len(s.shape)) for s in declared] if _is_sequential(model) else declared
+    aliases = {_own_name(tensor): name for name, (_, tensor) in zip(names, found, strict=True)}
+    layout = Layout(
+        ((nesting.substitute(symbolic, dict.fromkeys(path for path, _ in found)),), {"training": False}),
+        {name: (0, 0, *path) for name, (path, _) in zip(names, found, strict=True)},
+    )
+    aliases = {own: name for own, name in aliases.items() if own not in names}
+    return Callee(model, layout, match_declared(examples, taken, aliases), declared, _output_names(model))
+
+
+def keras_precision(model: Any) -> str:
+    """The coarsest float type that a layer computes in. Under mixed precision the weights do not tell."""
+    return coarsest(_FLOATS.get(str(layer.compute_dtype)) for layer in model._flatten_layers())
+
+
+def load_keras(path: Path) -> Any:
+    """A .keras or .h5 file's model. Keras 3 cannot read all that Keras 2 wrote, so tf-keras gets a turn."""
+    require("keras", "tensorflow")
+    failures = []
+    for package in filter(importlib.util.find_spec, ("keras", "tf_keras")):
+        try:
+            return importlib.import_module(package).models.load_model(str(path), compile=False)
+        except Exception as error:
+            failures.append(error)
+    older = "" if len(failures) > 1 else " If Keras 2 saved it, install tf-keras."
+    raise BuildError(
+        f"Keras cannot load {path}: {describe(failures[0])[:500]}\nA model with layers or functions of your "
+        f"own needs their code: load it in a Python file, and build that as 'file.py:model'.{older}"
+    ) from failures[0]
+
+
+def _symbolic_inputs(model: Any) -> Any:
+    """The `Input`s of a functional or Sequential model, nested as it takes them. None for any other."""
+    try:
+        inputs = model.inputs
+    except (AttributeError, ValueError):
+        return None
+    if not inputs or not (_is_sequential(model) or hasattr(model, "_nodes_by_depth")):
+        return None
+    nested = inputs[0] if _is_sequential(model) and len(inputs) == 1 else model.input
+    return _plain(nested)
+
+
+def _plain(nested: Any) -> Any:
+    """Without the wrappers in which Keras tracks its lists and dicts."""
+    if isinstance(nested, Mapping):
+        return {key: _plain(value) for key, value in nested.items()}
+    if isinstance(nested, list | tuple):
+        return (list if isinstance(nested, list) else tuple)(map(_plain, nested))
+    return nested
+
+
+def _is_sequential(model: Any) -> bool:
+    return any(base.__name__ == "Sequential" for base in type(model).__mro__)
+
+
+def _own_name(tensor: Any) -> str:
+    return tensor._keras_history[0].name
+
+
+def _input_name(model: Any, path: "nesting.Path", tensor: Any, count: int) -> str:
+    if path and isinstance(path[0], str):
+        return "_".join(map(str, path))
+    own = _own_name(tensor)
+    implied = _is_sequential(model) and own == f"{model.layers[0].name}_input"
+    if implied or _MADE_UP_INPUT.fullmatch(own):
+        return "_".join(map(str, ("input", *path))) if count > 1 else "input"
+    return own
+
+
+def _output_names(model: Any) -> Sequence[str]:
+    """The names of the layers behind a list of outputs, if the user has named them all."""
+    if _is_sequential(model) or not isinstance(model.output, list | tuple) or len(model.outputs) < 2:
+        return ()
+    layers = [tensor._keras_history[0] for tensor in model.outputs]
+    names = [layer.name for layer in layers]
+    made_up = any(
+        re.sub(r"(_\d+)+$", "", layer.name).replace("_", "") == type(layer).__name__.lower()
+        or layer.name.startswith("tf.")
+        for layer in layers
+    )
+    return () if made_up or len(set(names)) < len(names) else names

@@ -1,0 +1,46 @@
+"""A program that builds a plan with the `tensorrt` package. Without arguments it prints that package's version.
+
+It runs in a process of its own, so that TensorRT's CUDA libraries never meet a framework's.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import tensorrt as trt
+
+
+def build(onnx: str, plan: str, timings: str, shapes: dict[str, list[list[int]]]) -> None:
+    """`shapes` has each dynamic input's min, opt and max. The file `timings` is read if it is there, and written."""
+    log = trt.Logger(trt.Logger.Severity.WARNING)
+    trt.init_libnvinfer_plugins(log, "")
+    builder = trt.Builder(log)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, log)
+    if not parser.parse_from_file(onnx):
+        sys.exit("\n".join(str(parser.get_error(index)) for index in range(parser.num_errors)))
+    config = builder.create_builder_config()
+    config.clear_flag(trt.BuilderFlag.TF32)
+    if shapes:
+        profile = builder.create_optimization_profile()
+        for name, (low, usual, high) in shapes.items():
+            profile.set_shape(name, trt.Dims(low), trt.Dims(usual), trt.Dims(high))
+        config.add_optimization_profile(profile)
+    cache = config.create_timing_cache(Path(timings).read_bytes() if Path(timings).exists() else b"")
+    if cache is None or not config.set_timing_cache(cache, False):  # Damaged, or from another CUDA.
+        cache = config.create_timing_cache(b"")
+        config.set_timing_cache(cache, False)
+    engine: Any = builder.build_serialized_network(network, config)
+    if engine is None:
+        sys.exit("TensorRT built no engine.")
+    Path(plan).write_bytes(engine)
+    serialized: Any = cache.serialize()
+    Path(timings).write_bytes(serialized)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        build(**json.loads(sys.argv[1]))
+    else:
+        print(trt.__version__)

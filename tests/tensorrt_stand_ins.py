@@ -5,6 +5,7 @@ A stand-in's "plan" is the ONNX graph, with a record of how it was asked for as 
 
 import io
 import json
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -47,10 +48,9 @@ exec /opt/tritonserver/bin/tritonserver --model-repository=/tmp/models
 # The real bindings, with a recorder in place of the two objects that need the library. A recorder has only
 # the real class's attributes.
 PACKAGE = """
-import json, os, pathlib, sys
+import json, os, pathlib
 from unittest import mock
 
-sys.setdlopenflags(os.RTLD_LAZY)
 import tensorrt_bindings as real
 from tensorrt_bindings import BuilderFlag, Dims, Logger, NetworkDefinitionCreationFlag
 
@@ -85,6 +85,10 @@ def serialized(network, given):
 builder.build_serialized_network.side_effect = serialized
 """
 
+SYMBOLS = """createInferBuilder_INTERNAL createInferRefitter_INTERNAL createInferRuntime_INTERNAL
+createNvOnnxParserRefitter_INTERNAL createNvOnnxParser_INTERNAL getBuilderPluginRegistry getNvOnnxParserVersion
+getPluginRegistry initLibNvInferPlugins"""
+
 
 def derive_image(engine, image, name, files):
     """The image with these programs added."""
@@ -101,6 +105,14 @@ def derive_image(engine, image, name, files):
     finally:
         container.remove()
     return name
+
+
+def empty_libraries(folder, major):
+    """Enough of TensorRT's libraries for its bindings to be imported."""
+    source = "".join(f"void {name}() {{}}" for name in SYMBOLS.split())
+    for library in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
+        command = ["gcc", "-shared", "-x", "c", "-", "-o", folder / f"lib{library}.so.{major}"]
+        subprocess.run(command, input=source, text=True, check=True)
 
 
 def fake_driver(folder: Path, *gpus):

@@ -113,18 +113,13 @@ def test_a_deployment_is_held_to_the_measured_accuracy(classifier, repo):
         replay(server.client("int8"), tb.Repository(repo), True, None)
 
 
-def test_static_int8_is_what_tensorrt_takes(classifier):
-    graph = graph_of(classifier[2]["int8-static"], "int8-static").graph
+def test_int8_for_a_gpu_is_static_and_what_tensorrt_takes(classifier, repo):
+    assert "MatMulInteger" in operators(classifier[2]["int8"], "int8")
+    graph = graph_of(build(classifier[1], repo, examples=images(16), precision="int8", device="gpu")).graph
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     zero_points = [constants[node.input[2]] for node in graph.node if "uantizeLinear" in node.op_type]
     assert zero_points
     assert all(point.dtype == np.int8 and not point.any() for point in zero_points)
-
-
-def test_int8_is_static_where_a_gpu_must_run_it(classifier, repo):
-    repository = build(classifier[1], repo, examples=images(16), precision="int8", device="gpu")
-    assert "DequantizeLinear" in operators(repository)
-    assert "MatMulInteger" in operators(classifier[2]["int8"], "int8")
 
 
 @pytest.mark.parametrize(

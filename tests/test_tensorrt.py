@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import sysconfig
-from pathlib import Path
 
 import docker
 import numpy as np
@@ -186,17 +185,13 @@ def test_the_config_must_agree_with_the_profile(tmp_path, repo, target, gpus):
 
 @pytest.mark.parametrize(("version", "major"), [("10.16.1.11", 10), ("11.4.0.106", 11)])
 def test_the_local_package_is_called_as_its_real_bindings_allow(
-    tmp_path, repo, gpus, monkeypatch, version, major
+    tmp_path, repo, image, gpus, monkeypatch, version, major
 ):
     site = tmp_path / "site"
     install_wheels([f"tensorrt-cu12-bindings=={version}"], site, sysconfig.get_python_version())
     (site / "tensorrt").mkdir()
     (site / "tensorrt" / "__init__.py").write_text(stand_ins.PACKAGE)
-    any_library = next(
-        line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libm." in line
-    )
-    for library in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
-        (site / f"lib{library}.so.{major}").symlink_to(any_library)
+    stand_ins.empty_libraries(site, major)
     monkeypatch.syspath_prepend(site)
     monkeypatch.setenv("PYTHONPATH", str(site))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(site))

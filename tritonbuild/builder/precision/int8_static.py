@@ -8,14 +8,28 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from tritonbuild.builder.onnx_graph import GraphError, strip_metadata
+from tritonbuild.builder.options import Options
 from tritonbuild.host.noise import quiet_logging
 from tritonbuild.repository.dtypes import Tensors
 
 logger = logging.getLogger(__name__)
 
+_LAYERS = ["Conv", "Gemm", "MatMul"]
+# A CPU's INT8 convolution pays only if its neighbours stay in INT8 too.
+_BETWEEN_CONVOLUTIONS = ["Add", "AveragePool", "Clip", "Concat", "GlobalAveragePool", "MaxPool", "Relu"]
+# Attention's own products, and what a linear layer returns, have outliers that one scale cannot hold.
+_FOR_THE_CPU = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
+# TensorRT takes no zero point but 0 and no bias in INT32, and it places the outputs' quantisation itself.
+_FOR_TENSORRT = {
+    "MatMulConstBOnly": True,
+    "OpTypesToExcludeOutputQuantization": _LAYERS,
+    "ActivationSymmetric": True,
+    "QuantizeBias": False,
+}
+
 
 def to_static_int8(
-    path: Path, calls: Sequence[Tensors], scratch: Path, for_tensorrt: bool
+    path: Path, calls: Sequence[Tensors], scratch: Path, options: Options
 ) -> tuple[ir.Model, int]:
     """The quantised model, whose weights stay in `scratch`, and how many of its tensors are quantised."""
     from onnxruntime import quantization
@@ -26,6 +40,13 @@ def to_static_int8(
         def get_next(self) -> Tensors | None:
             return next(self.remaining, None)
 
+    for_gpu, kinds = options.insists_on_gpu, quantization.QuantType
+    used = {node.op_type for node in ir.load(path).graph}
+    convolves = "Conv" in used and not used & {
+        "LayerNormalization",
+        "Erf",
+        "Gelu",
+    }  # Not a vision transformer.
     scratch.mkdir()
     try:
         with quiet_logging():
@@ -34,15 +55,17 @@ def to_static_int8(
                 scratch / "quantised.onnx",
                 Calls(),
                 quant_format=quantization.QuantFormat.QDQ,
-                op_types_to_quantize=["Conv", "Gemm", "MatMul"],
+                op_types_to_quantize=_LAYERS
+                if for_gpu or not convolves
+                else [*_LAYERS, *_BETWEEN_CONVOLUTIONS],
                 per_channel=True,
-                reduce_range=not for_tensorrt,  # Without VNNI, x86 overflows on weights of 8 bits.
-                activation_type=quantization.QuantType.QInt8,
-                weight_type=quantization.QuantType.QInt8,
+                reduce_range=options.format
+                != "tensorrt",  # Without VNNI, x86 overflows on weights of 8 bits.
+                activation_type=kinds.QInt8 if for_gpu else kinds.QUInt8,
+                weight_type=kinds.QInt8,
                 use_external_data_format=len(list(path.parent.iterdir())) > 1,
                 calibration_providers=["CPUExecutionProvider"],
-                # TensorRT takes no zero point but 0, and no bias in INT32.
-                extra_options={"ActivationSymmetric": True, "WeightSymmetric": True, "QuantizeBias": False},
+                extra_options=_FOR_TENSORRT if for_gpu else _FOR_THE_CPU,
             )
     except OSError:
         raise

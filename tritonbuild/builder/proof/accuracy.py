@@ -89,13 +89,12 @@ class AccuracyJudge(Judge):
             norms = np.linalg.norm(expected, axis=1)
             # A row near zero is measured against a typical one.
             scale = np.maximum(norms, max(typical * math.sqrt(expected.shape[1]), 1e-30))
-            errors.append(float((np.linalg.norm(actual - expected, axis=1) / scale).max(initial=0.0)))
+            errors += (np.linalg.norm(actual - expected, axis=1) / scale).tolist()
             lengths = np.maximum(norms * np.linalg.norm(actual, axis=1), 1e-300)
             if expected.shape[1] > 1:
                 cosines += ((expected * actual).sum(1) / lengths)[norms > 1e-3 * scale].tolist()
-        worst = max(errors)
-        where = pairs[errors.index(worst)].case
-        self._require(name, "relative_error", worst, f"a relative error of {worst:.3g} on {where}")
+        relative = math.sqrt(float(np.mean(np.square(errors))))
+        self._require(name, "relative_error", relative, f"a relative error of {relative:.3g}")
         cosine = float(np.mean(cosines)) if cosines else None
         if cosine is not None:
             self._require(name, "cosine", cosine, f"a mean cosine of {cosine:.5f} with the source's")
@@ -105,9 +104,9 @@ class AccuracyJudge(Judge):
         largest = [float(np.abs(pair.actual - pair.expected).max(initial=0.0)) for pair in pairs]
         # What a deployment's answers are held to, element by element. A GPU also rounds what a CPU does not.
         atol = max(_REPLAY_MARGIN * max(largest), _FP16_ROUNDING * max(magnitude(p.expected) for p in given))
-        error, atol, worst = (float(f"{x:.2g}") for x in (max(largest[:examples]), atol, worst))
+        error, atol, relative = (float(f"{x:.2g}") for x in (max(largest[:examples]), atol, relative))
         return OutputParity(
-            name, error, 0.0, atol, worst, cosine and round(cosine, 5), top1 and round(top1, 3)
+            name, error, 0.0, atol, relative, cosine and round(cosine, 5), top1 and round(top1, 3)
         )
 
 

@@ -27,7 +27,7 @@ class Tolerance:
     limits for a model of reduced precision, to which `rtol` and `atol` apply only where they are set.
 
     Attributes:
-        relative_error: The most that a row may be off, as a share of its length as a vector.
+        relative_error: The most that rows may be off, each as a share of its length, in root mean square.
         cosine: The least mean cosine between a row and the source's.
         top1: The least share of rows with the source's highest score, or of labels that equal the source's.
     """

@@ -40,3 +40,9 @@ def test_the_image_pipeline(repo):
 def test_streaming(repo):
     printed = run_example("streaming.py", repo).splitlines()
     assert printed == ["THESE ", "COME ", "ONE ", "BY ", "ONE ", "AND! THESE! TOGETHER! "]
+
+
+def test_keras(repo):
+    printed = run_example("keras_reviews.py", repo)
+    assert "triton    passed" in printed
+    assert printed.endswith("liked: fine\ndisliked: a very very dull film\nliked: very good plot\n")

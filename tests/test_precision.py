@@ -64,7 +64,7 @@ def classifier(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("precision", "error", "size"), zip(PRECISIONS, [0.005, 0.08, 0.15], [0.55, 0.3, 0.3], strict=True)
+    ("precision", "error", "size"), [("fp16", 0.005, 0.55), ("int8", 0.08, 0.3), ("int8-static", 0.15, 0.35)]
 )
 def test_it_is_smaller_and_near_the_source(classifier, precision, error, size):
     module, file, built, server = classifier

@@ -20,7 +20,13 @@ from tritonbuild.server.installation import find_installed
 from tritonbuild.server.interpreter import NUMPY, host_interpreter
 from tritonbuild.server.wheel import is_fetched, unsupported_reason
 
-_EXTRAS = {"torch": ("torch", "onnxscript"), "huggingface": ("transformers",), "sagemaker": ("boto3",)}
+_EXTRAS = {
+    "torch": ("torch", "onnxscript"),
+    "tensorflow": ("tf2onnx",),
+    "huggingface": ("transformers", "sentence-transformers"),
+    "tensorrt": ("tensorrt",),
+    "sagemaker": ("boto3",),
+}
 
 
 @dataclass(frozen=True)

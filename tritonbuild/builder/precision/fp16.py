@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from tritonbuild.builder.onnx_edit import GraphEditor, subgraphs
+from tritonbuild.builder.precision.ranges import Range
 
 _LARGEST = 65504 / 4  # Inputs that no example shows need room too.
 _SMALLEST = 6.1e-5  # Below this FP16 loses digits, and below 6e-8 all of them.
@@ -29,7 +30,7 @@ _FP32 = ir.TensorType(ir.DataType.FLOAT)
 _EXACT_IN_FP16 = (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8)
 
 
-def to_fp16(model: ir.Model, ranges: Mapping[str, float]) -> tuple[int, list[str]]:
+def to_fp16(model: ir.Model, ranges: Mapping[str, Range]) -> tuple[int, list[str]]:
     """Convert a model from `load_typed`. Returns how many nodes were converted, and notes."""
     graph = model.graph
     overflowing = [node for node in graph if _overflows(node, ranges)]
@@ -99,13 +100,13 @@ def _convertible_inputs(node: ir.Node, opset: int) -> list[int]:
     return slots if given <= {taken[slot].type_str for slot in slots} else []
 
 
-def _overflows(node: ir.Node, ranges: Mapping[str, float]) -> bool:
+def _overflows(node: ir.Node, ranges: Mapping[str, Range]) -> bool:
     return any(not _size(value, ranges) <= _LARGEST for value in _floats([*node.inputs, *node.outputs]))
 
 
-def _size(value: ir.Value, ranges: Mapping[str, float]) -> float:
+def _size(value: ir.Value, ranges: Mapping[str, Range]) -> float:
     if value.const_value is None:
-        return ranges.get(str(value.name), 0.0)
+        return ranges.get(str(value.name), Range(0, 0)).largest
     return float(np.abs(value.const_value.numpy()).max(initial=0.0))
 
 

@@ -7,13 +7,15 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from tritonbuild.builder.onnx_graph import GraphError, strip_metadata
+from tritonbuild.builder.onnx_graph import GraphError, save, strip_metadata
 from tritonbuild.builder.options import Options
+from tritonbuild.builder.precision.ranges import load_typed, measure_ranges
 from tritonbuild.host.noise import quiet_logging
 from tritonbuild.repository.dtypes import Tensors
 
 logger = logging.getLogger(__name__)
 
+_OUTLIER = 32  # Times the typical value, which then has only four levels left.
 _LAYERS = ["Conv", "Gemm", "MatMul"]
 # A CPU's INT8 convolution pays only if its neighbours stay in INT8 too.
 _BETWEEN_CONVOLUTIONS = ["Add", "AveragePool", "Clip", "Concat", "GlobalAveragePool", "MaxPool", "Relu"]
@@ -30,8 +32,8 @@ _FOR_TENSORRT = {
 
 def to_static_int8(
     path: Path, calls: Sequence[Tensors], scratch: Path, options: Options
-) -> tuple[ir.Model, int]:
-    """The quantised model, whose weights stay in `scratch`, and how many of its tensors are quantised."""
+) -> tuple[ir.Model, int, list[str]]:
+    """The quantised model, whose weights stay in `scratch`, how many of its tensors are quantised, and notes."""
     from onnxruntime import quantization
 
     class Calls(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -41,13 +43,18 @@ def to_static_int8(
             return next(self.remaining, None)
 
     for_gpu, kinds = options.insists_on_gpu, quantization.QuantType
-    used = {node.op_type for node in ir.load(path).graph}
+    ranges = measure_ranges(path, calls, scratch / "ranges")
+    model = load_typed(path)
+    used = {node.op_type for node in model.graph}
     convolves = "Conv" in used and not used & {
         "LayerNormalization",
         "Erf",
         "Gelu",
     }  # Not a vision transformer.
-    scratch.mkdir()
+    linear = [n for n in model.graph if n.op_type in ("Gemm", "MatMul") and _name(n, 1) not in ranges]
+    spiky = [n.name for n in linear if (r := ranges.get(_name(n, 0))) and r.largest > _OUTLIER * r.typical]
+    (scratch / "typed").mkdir()
+    path = save(model, scratch / "typed")
     try:
         with quiet_logging():
             quantization.quantize_static(
@@ -58,6 +65,7 @@ def to_static_int8(
                 op_types_to_quantize=_LAYERS
                 if for_gpu or not convolves
                 else [*_LAYERS, *_BETWEEN_CONVOLUTIONS],
+                nodes_to_exclude=spiky,
                 per_channel=True,
                 reduce_range=options.format
                 != "tensorrt",  # Without VNNI, x86 overflows on weights of 8 bits.
@@ -75,4 +83,13 @@ def to_static_int8(
     model = ir.load(scratch / "quantised.onnx")
     passes.RemoveUnusedOpsetsPass()(model)
     strip_metadata(model)
-    return model, sum(node.op_type == "DequantizeLinear" for node in model.graph.all_nodes())
+    note = f"{len(spiky)} of {len(linear)} linear layers are kept in FP32, since their inputs have outliers"
+    return (
+        model,
+        sum(node.op_type == "DequantizeLinear" for node in model.graph.all_nodes()),
+        [note] if spiky else [],
+    )
+
+
+def _name(node: ir.Node, slot: int) -> str:
+    return str(getattr(node.inputs[slot], "name", ""))

@@ -89,8 +89,7 @@ def _convert(
     path: Path, method: str, calls: list[Tensors], scratch: Path, options: Options
 ) -> tuple[ir.Model, list[str]]:
     if method == "int8-static":
-        model, converted = to_static_int8(path, calls, scratch, options)
-        notes: list[str] = []
+        model, converted, notes = to_static_int8(path, calls, scratch, options)
     elif method == "int8-dynamic":
         converted, notes = to_dynamic_int8(model := load_typed(path))
     else:

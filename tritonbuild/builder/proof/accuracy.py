@@ -82,7 +82,7 @@ class AccuracyJudge(Judge):
     def _floats(self, name: str, given: list[_Pair], examples: int) -> OutputParity:
         pairs = [_finite(name, pair) for pair in given if pair.expected.size] or given[:1]
         typical = math.sqrt(float(np.mean([np.mean(pair.expected**2) for pair in pairs])))
-        errors, cosines = [], []
+        errors, cosines, weights = [], [], []
         for pair in pairs:
             expected, actual = (np.atleast_1d(side) for side in (pair.expected, pair.actual))
             expected, actual = (side.reshape(len(side), -1) for side in (expected, actual))
@@ -92,10 +92,11 @@ class AccuracyJudge(Judge):
             errors += (np.linalg.norm(actual - expected, axis=1) / scale).tolist()
             lengths = np.maximum(norms * np.linalg.norm(actual, axis=1), 1e-300)
             if expected.shape[1] > 1:
-                cosines += ((expected * actual).sum(1) / lengths)[norms > 1e-3 * scale].tolist()
+                cosines += ((expected * actual).sum(1) / lengths).tolist()
+                weights += ((norms / scale) ** 2).tolist()
         relative = math.sqrt(float(np.mean(np.square(errors))))
         self._require(name, "relative_error", relative, f"a relative error of {relative:.3g}")
-        cosine = float(np.mean(cosines)) if cosines else None
+        cosine = float(np.average(cosines, weights=weights)) if any(weights) else None
         if cosine is not None:
             self._require(name, "cosine", cosine, f"a mean cosine of {cosine:.5f} with the source's")
         top1 = _top1(pairs) if self._own(name).top1 is not None or _are_scores(name, pairs) else None

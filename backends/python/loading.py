@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import pickle
@@ -41,6 +42,12 @@ class WrongPython(Exception):
     pass
 
 
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        """This package has another name on the host."""
+        return super().find_class(module.replace("tritonbuild._backends.python", __package__ or ""), name)
+
+
 def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
     description = checked.description
     running = "{}.{}".format(*sys.version_info)
@@ -61,9 +68,9 @@ def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
     if description["keras_backend"]:
         os.environ.update(KERAS_BACKEND=description["keras_backend"], KERAS_TORCH_DEVICE=device)
         with keras_device(device):  # Its weights stay where they are made.
-            payload = pickle.loads(data)
+            payload = _Unpickler(io.BytesIO(data)).load()
     else:
-        payload = pickle.loads(data)
+        payload = _Unpickler(io.BytesIO(data)).load()
     del data
     hooks = Hooks(payload, checked.folder / FILES_FOLDER, device)
     return hooks, Interface(checked.signature, description["input_form"], description["output_form"])

@@ -3,12 +3,15 @@
 import contextlib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.folder import StagedModel, present_manifest, stage_model, versions_in
+from tritonbuild.builder.huggingface.hub import is_hugging_face
+from tritonbuild.builder.huggingface.source import build_hugging_face
 from tritonbuild.builder.options import Bounds, Device, InstanceGroup, Options, checked
 from tritonbuild.builder.pipeline.build import build_pipeline
 from tritonbuild.builder.pipeline.steps import Pipeline
@@ -36,6 +39,7 @@ def build(
     version: int | None = None,
     examples: Any = None,
     dynamic: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
+    task: str | None = None,
     format: str | None = None,
     precision: str = "fp32",
     device: Device = "auto",
@@ -49,6 +53,7 @@ def build(
     ranges: Mapping[str, tuple[float, float]] | None = None,
     accelerator: str | None = None,
     bounds: Bounds | None = None,
+    machine: int | str | None = None,
     warmup: bool | None = None,
     load_check: bool = True,
     overwrite: bool = False,
@@ -59,13 +64,14 @@ def build(
 
     Args:
         source: A `torch.nn.Module` or `ExportedProgram`; a Keras model, `tf.Module` or `tf.function`; the path
-            of a .onnx, .pt2, .keras or .h5 file or of a SavedModel; an `InferenceSpec` or a function; a
-            `Pipeline`; or "file.py:object" for any of these.
+            of a .onnx, .pt2, .keras or .h5 file or of a SavedModel; a Hugging Face folder or
+            "hf:org/name[@revision]"; an `InferenceSpec` or a function; a `Pipeline`; or "file.py:object".
         path: The repository. Its other models, and this model's other versions, are left alone.
         version: By default the latest version is replaced, or 1 is written.
         examples: A list of calls, or one call: an array or tensor, a tuple by position or a dict by name.
             Axis 0 is the batch, and an axis that differs between examples is dynamic.
         dynamic: Further dynamic axes, as in `{"ids": {1: "seq"}}`. A shared label means equal sizes.
+        task: For a Hugging Face model, such as "embedding". By default it is told from the model's config.
         format: "onnx", the default for networks; "tensorrt"; or "python", which runs the model as it is.
         precision: "fp32" leaves the model's types as they are. "fp16" and "int8" reduce them inside the graph.
             "int8" is "int8-static" where the model must run on a GPU, and else "int8-dynamic".
@@ -85,6 +91,8 @@ def build(
         accelerator: "tensorrt" has ONNX Runtime compile the model with TensorRT as the server loads it.
         bounds: For TensorRT, the sizes of dynamic axes as (min, max) or (min, opt, max): by label, as in
             `{"seq": (1, 512)}`, or by input and axis, as in `{"ids": {1: (1, 128, 512)}}`.
+        machine: For a Hugging Face model, the one that will serve it, which decides instances and threads: a
+            number of cores, or an instance type such as "ml.c6i.2xlarge". By default, this one.
         warmup: Whether Triton runs an example before it reports the model ready. By default, for networks.
         load_check: Whether to load the model in the embedded Triton and replay the examples there.
         overwrite: Discard edits made to config.pbtxt since the last build. By default they are kept.
@@ -105,6 +113,8 @@ def build(
                 version=version,
                 examples=examples,
                 dynamic=dynamic or {},
+                task=task,
+                machine=machine,
                 format=format,
                 precision=precision,
                 accelerator=accelerator,
@@ -145,8 +155,7 @@ def _build(source: Any, options: Options) -> list[StagedModel]:
     source, examples = load_reference(source, options.examples)
     options = replace(options, examples=examples)
     with contextlib.ExitStack() as stack:
-        make = build_pipeline if isinstance(source, Pipeline) else build_single
-        artifacts = make(source, options, options.stage / "work", stack)
+        artifacts = _maker(source, options)(source, options, options.stage / "work", stack)
         stack.enter_context(locked_repository(repository))
         version = options.version or max(versions_in(repository / name), default=1)
         staged = []
@@ -161,6 +170,16 @@ def _build(source: Any, options: Options) -> list[StagedModel]:
         check_in_triton(staged, options)
         publish([model.folder for model in staged], _stale_parts(options, staged), repository, options.stage)
     return staged
+
+
+def _maker(source: Any, options: Options) -> Callable[..., list[Artifact]]:
+    if is_hugging_face(source):
+        return build_hugging_face
+    if options.task is not None or options.machine is not None:
+        raise BuildError(
+            "`task` and `machine` are for Hugging Face models. For others, set `instances` or use `tune`."
+        )
+    return build_pipeline if isinstance(source, Pipeline) else build_single
 
 
 def _stale_parts(options: Options, staged: list[StagedModel]) -> list[str]:

@@ -25,8 +25,9 @@ class Artifact:
         probes: Further cases for Triton, for a model that only Triton can run.
         requires: What a server must offer to load it.
         shared_files: Files for the model's own folder, which all its versions share, by name.
-        replay: False for a decoupled model, which is called through its plain front instead.
+        replay: False for a model that is proven through another, such as a stream's plain front.
         precision: As in `build`, with the kind of INT8 spelt out.
+        dynamic_batching: Whether Triton should merge requests, where the rows allow that.
     """
 
     options: Options
@@ -44,3 +45,4 @@ class Artifact:
     signed: bool = False
     replay: bool = True
     precision: str = "fp32"
+    dynamic_batching: bool = True

@@ -33,7 +33,7 @@ def generate_config(artifact: Artifact, folder: Path, versions: int) -> ModelCon
     if versions > 1:  # By default Triton would load only the latest.
         config.version_policy.all.SetInParent()
     scheduled = configs.backend_of(config) != "ensemble"  # An ensemble leaves that to its steps.
-    if scheduled and artifact.signature.max_batch_size:
+    if scheduled and artifact.signature.max_batch_size and artifact.dynamic_batching:
         config.dynamic_batching.SetInParent()
     for group in options.groups if scheduled else ():
         if isinstance(group.device, str):

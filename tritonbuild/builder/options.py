@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from tritonbuild.builder.proof.compare import Tolerance, Tolerances
 from tritonbuild.errors import BuildError
+from tritonbuild.host.cores import cores_of
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.targets import Target
@@ -57,6 +58,8 @@ class Options:
     version: int | None
     examples: Any
     dynamic: Mapping[str, Any]
+    task: str | None
+    machine: int | str | None
     format: str | None
     precision: str
     accelerator: str | None
@@ -100,6 +103,8 @@ def checked(options: Options) -> Options:
     if options.version is not None:
         check_whole("version", options.version, 1)
     _check_format(options)
+    if options.machine is not None:
+        cores_of(options.machine)
     _extra_config(options.config)
     return replace(options, max_batch_size=_batch_limit(options.max_batch_size, options.config))
 

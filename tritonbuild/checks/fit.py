@@ -46,6 +46,8 @@ def _faults(requires: dict[str, Any], target: Target) -> Iterator[str]:
         yield f"{fault}; {rebuild}"
     if requires.get("release", "") > target.release:
         yield f"it needs release {requires['release']} or later, not {target.release}"
+    if target.python not in requires.get("pythons", [target.python]):
+        yield f"it brings packages for Python {', '.join(requires['pythons'])}, not {target.python}; {rebuild}"
     if requires.get("python") not in (None, target.python):
         yield (
             f"its code is pickled by value under Python {requires['python']}, and release {target.release} has "

@@ -24,6 +24,11 @@ Dynamic = Annotated[
     list[str] | None,
     typer.Option(metavar="INPUT:AXIS[=LABEL]", help="A further dynamic axis, as in ids:1=seq. Repeatable."),
 ]
+Task = Annotated[str | None, typer.Option(help="For a Hugging Face model. By default, told from its config.")]
+Machine = Annotated[
+    str | None,
+    typer.Option(help="For a Hugging Face model, the cores or the instance type that will serve it."),
+]
 Format = Annotated[str | None, typer.Option(help="onnx, tensorrt, or python to run a model as it is.")]
 Precision = Annotated[str, typer.Option(help="fp32, fp16, int8, int8-dynamic or int8-static.")]
 Instances = Annotated[int | None, typer.Option(min=1, help="How many copies of the model to run.")]
@@ -44,13 +49,18 @@ Files = Annotated[
 
 def build(
     source: Annotated[
-        str, typer.Argument(help="A .onnx, .pt2, .keras or .h5 file, a SavedModel, or file.py:object.")
+        str,
+        typer.Argument(
+            help="A .onnx, .pt2, .keras or .h5 file, a model's folder, hf:org/name, or file.py:object."
+        ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The model repository.")],
     name: Annotated[str, typer.Option(help="The model's name.")] = "model",
     version: Annotated[int | None, typer.Option(min=1, help="By default the latest is replaced.")] = None,
     examples: Examples = None,
     dynamic: Dynamic = None,
+    task: Task = None,
+    machine: Machine = None,
     format: Format = None,
     precision: Precision = "fp32",
     accelerator: Annotated[
@@ -116,6 +126,8 @@ def build(
             name=name,
             version=version,
             examples=read_examples(examples or []),
+            task=task,
+            machine=machine,
             format=format,
             precision=precision,
             accelerator=accelerator,

@@ -18,6 +18,7 @@ from tritonbuild.cli.building import (
     Instances,
     MaxBatchSize,
     Precision,
+    Task,
     parse_device,
     parse_dynamic,
     parse_env,
@@ -67,6 +68,7 @@ def serve(
     ] = None,
     examples: Examples = None,
     dynamic: Dynamic = None,
+    task: Task = None,
     format: Format = None,
     precision: Precision = "fp32",
     env: Env = None,
@@ -81,16 +83,18 @@ def serve(
         "dynamic": parse_dynamic(dynamic),
         "env": parse_env(env),
         "files": files,
+        "task": task,
         "format": format,
         "precision": precision,
         "instances": instances,
         "max_batch_size": max_batch_size,
     }
-    is_repository = what.endswith(".tar.gz") or (Path(what).is_dir() and not _is_saved_model(Path(what)))
+    is_repository = what.endswith(".tar.gz") or (Path(what).is_dir() and not _is_a_model(Path(what)))
     given = (
         output,
         examples,
         dynamic,
+        task,
         format,
         env,
         files,
@@ -146,8 +150,8 @@ def serve(
             stderr(server.logs())
 
 
-def _is_saved_model(folder: Path) -> bool:
-    return (folder / "saved_model.pb").is_file()
+def _is_a_model(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("saved_model.pb", "config.json", "modules.json"))
 
 
 def announce(server: "tb.Server", json: bool) -> None:

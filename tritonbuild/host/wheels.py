@@ -9,10 +9,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from tritonbuild.host.cache import cached
 from tritonbuild.host.tools import ToolError, run_tool
 
 
-def install_wheels(requirements: Sequence[str], target: Path, python: str, *, pinned: bool = False) -> None:
+def install_wheels(
+    requirements: Sequence[str], target: Path, python: str, *, pinned: bool = False, flags: Sequence[str] = ()
+) -> None:
     """Install wheels for Python version `python` into `target`, leaving the user's environment alone.
 
     With `pinned`, each requirement carries `--hash` options that must match, and no dependency is added.
@@ -21,11 +24,31 @@ def install_wheels(requirements: Sequence[str], target: Path, python: str, *, pi
         listing = Path(scratch, "requirements.txt")
         listing.write_text("\n".join(requirements), encoding="utf-8")
         command = [*_installer(), "--target", str(target), "--python-version", python]
-        command += ["--only-binary", ":all:", "-r", str(listing)]
+        command += ["--only-binary", ":all:", "-r", str(listing), *flags]
         if pinned:
             command += ["--no-deps", "--require-hashes"]
         names = ", ".join(requirement.split()[0] for requirement in requirements)
         run_tool(command, f"fetch {names} from your package index", pip_environment())
+
+
+def unpacked_wheel(requirement: str, python: str, machine: str) -> Path:
+    """A cached folder with one package's files for Linux, without its dependencies or any trace of this machine."""
+
+    def fill(folder: Path) -> None:
+        tags = [f"manylinux{glibc}_{machine}" for glibc in ("_2_28", "2014")]  # Every Triton image has these.
+        by_uv = Path(_installer()[0]).stem == "uv"
+        flags = (
+            [f"--python-platform={machine}-manylinux_2_28"]
+            if by_uv
+            else [f"--platform={tag}" for tag in tags]
+        )
+        install_wheels([requirement], folder / "files", python, flags=["--no-deps", "--no-compile", *flags])
+        for name in ("*.dist-info/RECORD", "*.dist-info/INSTALLER", "*.dist-info/REQUESTED", ".lock"):
+            for file in folder.glob(f"files/{name}"):
+                file.unlink()
+
+    key = requirement.replace("==", "-").replace("<=", "-up-to-")
+    return cached(f"wheel-{key}-py{python}-{machine}", fill) / "files"
 
 
 def pip_environment() -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.calls import match_calls
+from tritonbuild.builder.huggingface.hub import is_hugging_face
 from tritonbuild.builder.options import Options
 from tritonbuild.builder.pipeline.steps import Step
 from tritonbuild.builder.pipeline.wiring import Wire, Wiring, distinctly_named
@@ -82,6 +83,10 @@ def build_member(
     if _names_a_model(step):
         return _existing(step, name, wiring, options, stack)
     source = step.source
+    if is_hugging_face(source):
+        raise BuildError(
+            "Build a Hugging Face model into the repository first, and then give its name as the step."
+        )
     links: dict[str, Wire] = {}
     if wiring.wires:
         names = None if is_code(source) else input_names(source)

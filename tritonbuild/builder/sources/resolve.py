@@ -21,7 +21,8 @@ from tritonbuild.host.imports import attribute, describe, import_file, require, 
 
 _KINDS = (
     "a torch.nn.Module or ExportedProgram; a Keras model, tf.Module or tf.function; the path of a .onnx, .pt2, "
-    ".keras or .h5 file or of a SavedModel; an InferenceSpec, a function or a Pipeline; or 'file.py:object'"
+    ".keras or .h5 file or of a SavedModel; a Hugging Face folder or 'hf:org/name'; an InferenceSpec, a function "
+    "or a Pipeline; or 'file.py:object'"
 )
 
 

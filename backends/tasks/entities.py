@@ -1,0 +1,112 @@
+"""From each token's logits to grouped entities with their places in the text."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import BadRequest
+from .labels import json_rows, softmax
+from .text import Tokenize, texts_of
+
+_STRATEGIES = ("simple", "first", "average", "max")
+
+
+class _Span(NamedTuple):
+    """One or more tokens, with each label's probability."""
+
+    tokens: list[str]
+    start: int
+    end: int
+    scores: Any
+    continues_word: bool = False
+
+
+class Entities:
+    """Settings: those of `Tokenize`, with `labels` and `unknown_id`."""
+
+    def __init__(self, settings: dict[str, Any], folder: Path) -> None:
+        self._settings = settings
+        self._tokenize = Tokenize(settings, folder)
+        self._marks_pieces = bool(getattr(self._tokenize.tokenizer.model, "continuing_subword_prefix", None))
+
+    def __call__(self, tensors: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+        strategy = parameters.get("aggregation_strategy", "simple")
+        if strategy not in _STRATEGIES:
+            raise BadRequest(
+                f"aggregation_strategy must be one of {', '.join(_STRATEGIES)}, not {strategy!r}"
+            )
+        found = []
+        for text, encoding, logits in zip(
+            texts_of(tensors, "text"), self._tokenize.encode(tensors), tensors["logits"]
+        ):
+            spans = self._tokens(text, encoding, softmax(logits))
+            found.append(self._group(spans if strategy == "simple" else _words(spans, strategy)))
+        return {"entities": json_rows(found)}
+
+    def _tokens(self, text: str, encoding: Any, scores: Any) -> list[_Span]:
+        spans = []
+        for number, special, (start, end), own in zip(
+            encoding.ids, encoding.special_tokens_mask, encoding.offsets, scores
+        ):
+            if special:
+                continue
+            if number == self._settings["unknown_id"]:
+                spans.append(_Span([text[start:end]], start, end, own))
+                continue
+            token = self._tokenize.tokenizer.id_to_token(number) or ""
+            joined = (
+                len(token) != end - start
+                if self._marks_pieces
+                else start and " " not in text[start - 1 : start + 1]
+            )
+            spans.append(_Span([token], start, end, own, bool(joined)))
+        return spans
+
+    def _group(self, spans: list[_Span]) -> list[dict[str, Any]]:
+        """Join neighbours of one type, unless the second is marked as a beginning."""
+        groups: list[tuple[str, list[_Span]]] = []
+        previous = None
+        for span in spans:
+            label = self._settings["labels"][span.scores.argmax()]
+            kind = label[2:] if label[:2] in ("B-", "I-") else label
+            if kind != previous or label.startswith("B-"):
+                groups.append((label.split("-", 1)[-1], []))
+            groups[-1][1].append(span)
+            previous = kind
+        return [
+            {
+                "entity_group": name,
+                "score": float(np.mean([span.scores.max() for span in members])),
+                "word": self._join([token for span in members for token in span.tokens]),
+                "start": members[0].start,
+                "end": members[-1].end,
+            }
+            for name, members in groups
+            if name != "O"
+        ]
+
+    def _join(self, tokens: list[str]) -> str:
+        decoder = self._tokenize.tokenizer.decoder
+        return decoder.decode(tokens) if decoder is not None else " ".join(tokens)
+
+
+def _words(tokens: list[_Span], strategy: str) -> list[_Span]:
+    """Whole words, each with one set of scores."""
+    words: list[list[_Span]] = []
+    for token in tokens:
+        if not words or not token.continues_word:
+            words.append([])
+        words[-1].append(token)
+    merged = []
+    for pieces in words:
+        scores = np.stack([piece.scores for piece in pieces])
+        chosen = (
+            scores.mean(0)
+            if strategy == "average"
+            else scores[scores.max(1).argmax() if strategy == "max" else 0]
+        )
+        merged.append(_Span([piece.tokens[0] for piece in pieces], pieces[0].start, pieces[-1].end, chosen))
+    return merged

@@ -1,0 +1,1 @@
+"""Hugging Face models as ensembles that take what the task takes: text or images."""

@@ -1,0 +1,78 @@
+"""Finding a Hugging Face model's files: in a folder, or on the Hub at one pinned revision."""
+
+import json
+import logging
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritonbuild.errors import BuildError
+from tritonbuild.host.imports import require
+
+logger = logging.getLogger(__name__)
+
+_REFERENCE = re.compile(r"hf:(?P<id>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
+_WANTED = ["*.json", "*.txt", "*.model", "*.jinja", "*.safetensors", "[0-9]*_*/*.bin"]
+_OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "checkpoint-*", "runs/*"]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """`description` names a Hub model with its commit, so that it can be fetched again."""
+
+    folder: Path
+    description: str
+
+    def read(self, name: str) -> Any:
+        """A JSON file's content, or an empty dict where there is no such file."""
+        try:
+            return json.loads((self.folder / name).read_bytes()) if (self.folder / name).is_file() else {}
+        except ValueError as error:
+            raise BuildError(f"{name} of {self.description} is not JSON: {error}.") from error
+
+
+def is_hugging_face(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    return str(source).startswith("hf:") or any(
+        Path(source, n).is_file() for n in ("config.json", "modules.json")
+    )
+
+
+def fetch(source: str | os.PathLike[str]) -> Snapshot:
+    """The Hub's client finds the user's token by itself, so it never passes through here."""
+    if not str(source).startswith("hf:"):
+        return Snapshot(Path(source), Path(source).resolve().name)
+    if (match := _REFERENCE.fullmatch(str(source))) is None:
+        raise BuildError(f"A Hub model is written as hf:org/name or hf:org/name@revision. Got '{source}'.")
+    hub, name = require("huggingface_hub", "huggingface"), match["id"]
+    logger.info("Fetching %s", name)
+
+    def download(revision: str | None, patterns: list[str]) -> Path:
+        return Path(
+            hub.snapshot_download(
+                name, revision=revision, allow_patterns=patterns, ignore_patterns=_OTHER_RUNTIMES
+            )
+        )
+
+    try:
+        folder = download(match["revision"], _WANTED)
+        if not any(folder.glob("*.safetensors")):
+            download(folder.name, ["pytorch_model*.bin"])
+    except Exception as error:  # Its errors share no base class with those of its HTTP library.
+        raise BuildError(f"Cannot fetch {name} from the Hugging Face Hub. {_cause(error)}") from error
+    return Snapshot(folder, f"hf:{name}@{folder.name}")
+
+
+def _cause(error: Exception) -> str:
+    kind = type(error).__name__
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if kind == "RevisionNotFoundError":
+        return "It has no such revision."
+    if kind == "GatedRepoError":
+        return "It is gated: accept its terms on the Hub, and log in with `hf auth login` or set HF_TOKEN."
+    if kind == "RepositoryNotFoundError" or status in (401, 403, 404):
+        return "Check its name and revision. If it is private, log in with `hf auth login` or set HF_TOKEN."
+    return f"{kind}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"

@@ -1,0 +1,71 @@
+"""Inputs for a build that is given none, and the odd ones that every build must answer as the library does."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+TEXTS = [
+    "A small, sharp and thoroughly useful tool.",
+    "Thanks!",
+    "The parcel from Lisbon reached Maria Okafor two weeks late, and Northwind Freight never said why.",
+    "How do I reset my password?",
+    "The first half of the film is slow and the jokes rarely land, but the last twenty minutes, set on a night "
+    "train to Vienna, are so well made that I forgave it everything and went again on Sunday.",
+    "Every answer was wrong and nobody noticed.",
+]
+QUESTIONS = ["Where did the parcel come from?", "Who got the parcel?", "Where does the train go?"]
+CONTEXTS = [TEXTS[2], TEXTS[2], TEXTS[4]]
+_NON_LATIN = [
+    "Москва стоит на реке Москве.",
+    "東京は日本の首都です。",
+    "مرحبا بالعالم 👋",
+    "  Déjà vu\tin\nZürich ",
+]
+
+
+def odd_texts(max_length: int) -> dict[str, list[str]]:
+    """Batches of texts, by what is special about them."""
+    words = " ".join(TEXTS).split()
+    return {
+        "an empty text": [""],
+        "an over-long text": [" ".join(words[index % len(words)] for index in range(max_length + 50))],
+        "non-Latin texts": _NON_LATIN,
+        "texts of mixed lengths": [TEXTS[4], TEXTS[1], TEXTS[2]],
+    }
+
+
+def images() -> list[bytes]:
+    return [_saved(_picture(seed, size), "JPEG") for seed, size in enumerate([(640, 480), (375, 500)])]
+
+
+def odd_images() -> dict[str, list[bytes]]:
+    turned = Image.Exif()
+    turned[0x0112] = 6  # As a phone stores an upright photograph.
+    return {
+        "grey, transparent and tiny images": [
+            _saved(_picture(2, (300, 257)).convert("L"), "PNG"),
+            _saved(_picture(3, (231, 400)).convert("RGBA"), "PNG"),
+            _saved(_picture(4, (9, 7)), "BMP"),
+        ],
+        "an image that is stored on its side": [_saved(_picture(5, (400, 300)), "JPEG", exif=turned)],
+    }
+
+
+def _picture(seed: int, size: tuple[int, int]) -> Image.Image:
+    """Shapes on a blur of colours, which has edges and smooth parts as a photograph has."""
+    rng = np.random.default_rng(seed)
+    image = Image.fromarray(rng.integers(256, size=(5, 5, 3), dtype=np.uint8)).resize(
+        size, Image.Resampling.BICUBIC
+    )
+    draw = ImageDraw.Draw(image)
+    for shape in (draw.ellipse, draw.rectangle) * 6:
+        corners = np.sort(rng.integers(size, size=(2, 2)), 0).ravel().tolist()
+        shape(corners, fill=tuple(rng.integers(256, size=3).tolist()))
+    return image
+
+
+def _saved(image: Image.Image, form: str, **options: object) -> bytes:
+    stream = io.BytesIO()
+    image.save(stream, form, **options)
+    return stream.getvalue()

@@ -16,9 +16,9 @@ from support import ROOT, WEIGHTS, build, linear
 import tritonbuild as tb
 from tritonbuild.host.wheels import install_wheels
 
-PUBLIC = """AsyncClient BuildError Client DeployError InferenceError InferenceSpec InferenceTimeout InstanceGroup
-ParityError Pipeline Report Repository RequestError ServeError Server Signature SignatureError Step TensorSpec
-Tolerance TritonBuildError build load serve sign verify"""
+PUBLIC = """AsyncClient Benchmark BuildError Client DeployError InferenceError InferenceSpec InferenceTimeout
+InstanceGroup ParityError Pipeline Report Repository RequestError ServeError Server Signature SignatureError Step
+TensorSpec Tolerance TritonBuildError Tuning bench build load serve sign tune verify"""
 
 
 def run(*command, **options):

@@ -372,7 +372,9 @@ def test_local_modules_travel_and_tritonbuild_does_not(tmp_path, repo, form):
 
 def test_the_server_runs_without_tritonbuild(repo):
     with tb.serve(build(specs.where_am_i, repo, examples={"any": 1})) as server:
-        question = "[n for n, m in sys.modules.items() if n.startswith('tritonbuild') and '__file__' in vars(m)]"
+        question = (
+            "[n for n, m in sys.modules.items() if n.startswith('tritonbuild') and '__file__' in vars(m)]"
+        )
         assert server.client().predict({}, parameters={"ask": question}) == {"answer": []}
 
 

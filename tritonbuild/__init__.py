@@ -34,11 +34,15 @@ if TYPE_CHECKING:
     from tritonbuild.repository.signing import sign, verify
     from tritonbuild.server.api import Server, serve
     from tritonbuild.spec import InferenceSpec
+    from tritonbuild.tuning.bench import Benchmark, bench
+    from tritonbuild.tuning.result import Tuning
+    from tritonbuild.tuning.tune import tune
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",
+    "Benchmark",
     "BuildError",
     "Client",
     "DeployError",
@@ -59,16 +63,20 @@ __all__ = [
     "TensorSpec",
     "Tolerance",
     "TritonBuildError",
+    "Tuning",
+    "bench",
     "build",
     "load",
     "serve",
     "sign",
+    "tune",
     "verify",
 ]
 
 # Imported on first use, so that a program which only calls a model never loads the builder.
 _LAZY = {
     "AsyncClient": "client.aio",
+    "Benchmark": "tuning.bench",
     "Client": "client.sync",
     "InferenceSpec": "spec",
     "InstanceGroup": "builder.options",
@@ -80,10 +88,13 @@ _LAZY = {
     "Step": "builder.pipeline.steps",
     "TensorSpec": "repository.signature",
     "Tolerance": "builder.proof.compare",
+    "Tuning": "tuning.result",
+    "bench": "tuning.bench",
     "build": "builder.api",
     "load": "client.local",
     "serve": "server.api",
     "sign": "repository.signing",
+    "tune": "tuning.tune",
     "verify": "repository.signing",
 }
 

@@ -10,6 +10,8 @@ from typing import Any
 PARAMETERS_KEY = "tritonbuild.parameters"
 # In the config of a streaming spec's plain front: the name of the decoupled model behind it.
 STREAM_KEY = "tritonbuild.stream"
+# In a spec's config: how many threads each instance's numerical libraries should use.
+THREADS_KEY = "tritonbuild.threads"
 
 
 def parse_parameters(sent: Mapping[str, Any]) -> dict[str, Any]:

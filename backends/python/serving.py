@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -14,10 +15,11 @@ from . import hooks
 from .arrays import Unfit
 from .interface import collect
 from .loading import Checked, WrongPython, load
-from .parameters import STREAM_KEY, parse_parameters
+from .parameters import STREAM_KEY, THREADS_KEY, parse_parameters
 
 _HOLD_KEY = "tritonbuild.hold"
 _MAX_HELD = 100_000
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 _FAILURES = (Exception, SystemExit)
 
 
@@ -27,6 +29,9 @@ def start(checked: Checked, args: dict[str, str]) -> Any:
         return _Collector(
             checked, config["parameters"][STREAM_KEY]["string_value"], int(args["model_version"])
         )
+    if THREADS_KEY in config.get("parameters", {}):
+        threads = config["parameters"][THREADS_KEY]["string_value"]
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, threads))
     device = f"cuda:{args['model_instance_device_id']}" if args["model_instance_kind"] == "GPU" else "cpu"
     decoupled = config.get("model_transaction_policy", {}).get("decoupled")
     try:

@@ -9,7 +9,18 @@ from pathlib import Path
 
 from benchmarks.measure import run_one
 
-BENCHMARKS = ("startup", "client", "network", "spec", "environment", "invocations", "upload")
+BENCHMARKS = (
+    "startup",
+    "client",
+    "network",
+    "minilm",
+    "distilbert",
+    "resnet",
+    "spec",
+    "environment",
+    "invocations",
+    "upload",
+)
 
 
 def main(names: list[str]) -> int:

@@ -30,7 +30,7 @@ class Result:
         if self.at_least or self.at_most:
             bound = f">= {self.at_least:g}" if self.at_least else f"<= {self.at_most:g}"
             goal = f"{bound} {'met' if self.met else 'MISSED'}"
-        return f"{self.name:<58} {self.value:7.2f} {self.unit:<3} {goal:<15} {self.detail}"
+        return f"{self.name:<64} {self.value:7.2f} {self.unit:<3} {goal:<15} {self.detail}"
 
 
 def run_one(name: str) -> bool:

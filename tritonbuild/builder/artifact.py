@@ -22,7 +22,8 @@ class Artifact:
         config: The fields that this kind of model needs, apart from its signature.
         examples: With the source's answers. They are stored, and Triton must repeat them.
         source: The source itself.
-        probes: Further cases for Triton, for a model that only Triton can run.
+        probes: Further cases with the source's answers.
+        probes_in_triton: Whether Triton must repeat those too, as for a model that only Triton can run.
         requires: What a server must offer to load it.
         shared_files: Files for the model's own folder, which all its versions share, by name.
         replay: False for a model that is proven through another, such as a stream's plain front.
@@ -39,6 +40,7 @@ class Artifact:
     judge: Judge
     source: Run
     probes: list[Case] = field(default_factory=list)
+    probes_in_triton: bool = True
     tools: dict[str, str] = field(default_factory=dict)
     requires: dict[str, Any] = field(default_factory=dict)
     shared_files: dict[str, Path] = field(default_factory=dict)

@@ -44,10 +44,14 @@ def keep_edits(path: Path, previous: str | None, generated: ModelConfig) -> Merg
     note = f"kept the edits to config.pbtxt: {changed or 'comments and layout'}"
     if merged == edited:
         return Merged(merged, found, note)
-    # The file must be written anew, and the parser keeps no comments.
-    lines = found.decode("utf-8-sig", errors="replace").splitlines()
+    return Merged(merged, with_comments(found, merged), note)
+
+
+def with_comments(earlier: bytes, config: ModelConfig) -> bytes:
+    """A config's text, below the comments of its earlier file. The parser keeps none of them."""
+    lines = earlier.decode("utf-8-sig", errors="replace").splitlines()
     comments = [comment for line in lines if (comment := _comment(line))]
-    return Merged(merged, "".join([*(f"{c}\n" for c in comments), configs.render(merged)]).encode(), note)
+    return "".join([*(f"{comment}\n" for comment in comments), configs.render(config)]).encode()
 
 
 def _merge(base: Any, edited: Any, generated: Any, path: str, conflicts: list[str]) -> Any:

@@ -144,7 +144,9 @@ def _attempt(
         gate.examples,
         gate.judge,
         network.run,
+        probes,
         tools=tools,
+        probes_in_triton=False,
         requires=requires,
     )
 

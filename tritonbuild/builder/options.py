@@ -18,7 +18,7 @@ Device: TypeAlias = str | Sequence[int]
 Bounds: TypeAlias = Mapping[str, Sequence[int] | Mapping[int, Sequence[int]]]
 
 DEFAULT_MAX_BATCH_SIZE = 32
-_PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "int8-static")
+PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "int8-static")
 
 
 @dataclass(frozen=True)
@@ -139,8 +139,8 @@ def _limits_only(tolerance: Tolerances) -> Tolerances:
 def _check_format(options: Options) -> None:
     if options.format not in (None, "onnx", "tensorrt", "python"):
         raise BuildError(f"format must be 'onnx', 'tensorrt' or 'python', not {options.format!r}.")
-    if options.precision not in _PRECISIONS:
-        raise BuildError(f"precision must be one of {', '.join(_PRECISIONS)}, not {options.precision!r}.")
+    if options.precision not in PRECISIONS:
+        raise BuildError(f"precision must be one of {', '.join(PRECISIONS)}, not {options.precision!r}.")
     if options.accelerator not in (None, "tensorrt"):
         raise BuildError(f"accelerator must be 'tensorrt', not {options.accelerator!r}.")
     if options.accelerator and options.format not in (None, "onnx"):

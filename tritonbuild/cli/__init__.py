@@ -5,7 +5,7 @@ import sys
 import typer
 
 from tritonbuild import __version__
-from tritonbuild.cli import building, calling, containers, deploying, inspecting, serving, signing
+from tritonbuild.cli import building, calling, containers, deploying, inspecting, measuring, serving, signing
 from tritonbuild.cli.output import is_verbose, set_verbose, stderr
 from tritonbuild.errors import TritonBuildError
 
@@ -14,7 +14,7 @@ app = typer.Typer(
 )
 for command in (
     *(building.build, serving.serve, calling.predict, inspecting.inspect, signing.sign, signing.verify),
-    *(containers.ps, containers.logs, containers.stop),
+    *(measuring.bench, measuring.tune, containers.ps, containers.logs, containers.stop),
     *(deploying.package, deploying.deploy, deploying.register, deploying.delete, inspecting.doctor),
 ):
     app.command()(command)

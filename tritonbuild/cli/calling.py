@@ -8,8 +8,9 @@ import typer
 
 import tritonbuild as tb
 from tritonbuild.cli.building import split_pairs
-from tritonbuild.cli.inspecting import is_url
 from tritonbuild.cli.output import Json, Verbose, print_json, progress
+
+Parameters = Annotated[str | None, typer.Option(metavar="JSON", help="The request's parameters.")]
 
 
 def predict(
@@ -27,7 +28,7 @@ def predict(
     ],
     name: Annotated[str | None, typer.Option("--name", "--model", "-m", help="The model to call.")] = None,
     version: Annotated[int | None, typer.Option(min=1, help="By default, the latest.")] = None,
-    parameters: Annotated[str | None, typer.Option(metavar="JSON", help="The request's parameters.")] = None,
+    parameters: Parameters = None,
     header: Annotated[
         list[str] | None, typer.Option("--header", "-H", metavar="NAME:VALUE", help="Repeatable.")
     ] = None,
@@ -47,11 +48,11 @@ def predict(
         raise typer.BadParameter(
             "expected a .json, .npy or .npz file, and no --stream", param_hint="--output"
         )
-    from tritonbuild.cli.values import parse_json, read_input, to_json, write_answer
+    from tritonbuild.cli.values import to_json, write_answer
+    from tritonbuild.client.reading import read_input
+    from tritonbuild.client.transport import is_url
 
-    settings = parse_json(parameters or "{}", "--parameters")
-    if not isinstance(settings, dict):
-        raise typer.BadParameter("expected a JSON object", param_hint="--parameters")
+    settings = parse_parameters(parameters)
     options: dict[str, Any] = {
         "version": version,
         "timeout": timeout,
@@ -79,3 +80,12 @@ def predict(
                 print_json(to_json(outputs))
             else:
                 write_answer(output, outputs)
+
+
+def parse_parameters(text: str | None) -> dict[str, Any]:
+    from tritonbuild.client.reading import parse_json
+
+    settings = parse_json(text or "{}", "--parameters")
+    if not isinstance(settings, dict):
+        raise typer.BadParameter("expected a JSON object", param_hint="--parameters")
+    return settings

@@ -110,7 +110,7 @@ def deploy(
         )
     with progress():
         from tritonbuild import sagemaker
-        from tritonbuild.cli.values import parse_json
+        from tritonbuild.client.reading import parse_json
 
         options: dict[str, Any] = {
             "endpoint_name": endpoint_name,

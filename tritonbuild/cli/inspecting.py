@@ -3,7 +3,6 @@
 import re
 import textwrap
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -19,6 +18,8 @@ def inspect(
     verbose: Verbose = False,
 ) -> None:
     """Show models' signatures, and what their builds proved."""
+    from tritonbuild.client.transport import is_url
+
     if is_url(where):
         with tb.Client(where, name or "model") as client:
             signature = client.signature
@@ -49,10 +50,6 @@ def doctor(json: Json = False, verbose: Verbose = False) -> None:
         print("\n".join(f"{f.status:<8} {f.name:<16} {f.detail}" for f in findings))
     if any(finding.status == "problem" for finding in findings):
         raise typer.Exit(1)
-
-
-def is_url(text: str) -> bool:
-    return "://" in text or (re.fullmatch(r"[\w.-]+:\d+", text) is not None and not Path(text).exists())
 
 
 def describe_model(repository: "tb.Repository", name: str, version: int | None = None) -> str:

@@ -1,47 +1,18 @@
-"""Inputs from files and arguments, and answers as JSON or files."""
+"""Examples from arguments, and answers as JSON or files."""
 
 import base64
 import json
 import math
-import sys
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tritonbuild._backends.python import frames, kinds
+from tritonbuild.client.reading import read_input
 from tritonbuild.errors import TritonBuildError
-from tritonbuild.host.files import decode_typed_text, read_typed_text
 from tritonbuild.host.imports import attribute, import_file, split_reference
 from tritonbuild.repository.dtypes import dtype_name
-
-_TEXT_SUFFIXES = (".txt",)
-
-
-def read_input(argument: str) -> Any:
-    """One call's input: a .json, .npy, .npz or .txt file, any other file as bytes, "-", or JSON itself."""
-    if argument == "-":
-        return _from_request(
-            parse_json(decode_typed_text(sys.stdin.buffer.read(), "standard input"), "standard input")
-        )
-    path = Path(argument)
-    if not _is_file(path):
-        if argument.lstrip()[:1] in (*'[{"-0123456789', "") and path.suffix.lower() not in (
-            ".json",
-            ".npy",
-            ".npz",
-        ):
-            return _from_request(parse_json(argument, "the argument"))
-        raise TritonBuildError(
-            f"There is no file {argument}. To pass text itself, quote it as JSON: '\"text\"'."
-        )
-    suffix = path.suffix.lower()
-    if suffix == ".json":
-        return _from_request(parse_json(read_typed_text(path), argument))
-    if suffix in (".npy", ".npz"):
-        return _read_numpy(path)
-    return read_typed_text(path).removesuffix("\n") if suffix in _TEXT_SUFFIXES else path.read_bytes()
 
 
 def read_examples(arguments: list[str]) -> list[Any] | None:
@@ -57,18 +28,6 @@ def read_examples(arguments: list[str]) -> list[Any] | None:
             several = isinstance(value, list) and bool(value) and isinstance(value[0], dict | str)
         calls += value if several else [value]
     return calls or None
-
-
-def parse_json(text: str, origin: str) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
-    except json.JSONDecodeError as error:
-        raise TritonBuildError(
-            f"{origin} is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}. "
-            "JSON is one value, with double quotes and without comments or trailing commas."
-        ) from error
-    except (RecursionError, ValueError) as error:
-        raise TritonBuildError(f"{origin} cannot be read: {error}.") from error
 
 
 def to_json(value: Any) -> Any:
@@ -117,51 +76,3 @@ def _storable(array: Any) -> Any:
             "An output holds Python objects, which a NumPy file cannot. Write a .json file."
         )
     return plain
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # JSON too long to be a file's name.
-        return False
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key '{key}' is there twice")
-        found[key] = value
-    return found
-
-
-def _from_request(value: Any) -> Any:
-    """The tensors of a request in Triton's own JSON form. Any other value is returned as it is."""
-    tensors = value.get("inputs") if isinstance(value, dict) else None
-    fields = {"name", "shape", "data"}
-    if (
-        not tensors
-        or not isinstance(tensors, list)
-        or not all(isinstance(t, dict) and fields <= set(t) for t in tensors)
-    ):
-        return value
-    try:
-        return {t["name"]: np.array(t["data"], dtype=object).reshape(t["shape"]).tolist() for t in tensors}
-    except (ValueError, TypeError) as error:
-        raise TritonBuildError(f"A tensor's data does not fill its shape: {error}.") from error
-
-
-def _read_numpy(path: Path) -> Any:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            arrays = dict(loaded)
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
-        raise TritonBuildError(
-            f"{path} is not a NumPy file of plain arrays. Write it with numpy.save or numpy.savez, with "
-            "no arrays of objects."
-        ) from error
-    by_position = list(arrays) == [f"arr_{index}" for index in range(len(arrays))]
-    return tuple(arrays.values()) if by_position else arrays

@@ -73,7 +73,7 @@ class Codec:
         if len(tensors) > 1:
             self._check_together(tensors, lacking)
         sent_text = self._has_bytes and any(map(_holds_text, values.values()))
-        encoded = self._encode_parameters(parameters) if parameters else {}
+        encoded = self.encode_parameters(parameters) if parameters else {}
         return Call(self.requests(tensors), encoded, bool(lacking), sent_text, index)
 
     def decode(self, call: Call, answers: Sequence[Tensors]) -> Any:
@@ -173,7 +173,7 @@ class Codec:
                 outputs[name] = array[..., 0] if array.shape[len(spec.shape) :] == (1,) else array
         return outputs
 
-    def _encode_parameters(self, parameters: Mapping[str, Any]) -> Parameters:
+    def encode_parameters(self, parameters: Mapping[str, Any]) -> Parameters:
         plain = {
             key: value.item() if isinstance(value, np.generic) else value for key, value in parameters.items()
         }

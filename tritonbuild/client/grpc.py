@@ -12,7 +12,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.transport import Address, Deadline, refused
 from tritonbuild.errors import InferenceError
-from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.config import ModelConfig, to_dict
 from tritonbuild.repository.dtypes import Tensors, dtype_name, from_bytes, to_bytes
 
 _OPTIONS = [("grpc.max_send_message_length", 2**31 - 1), ("grpc.max_receive_message_length", 2**31 - 1)]
@@ -84,6 +84,15 @@ class GrpcTransport(_Grpc):
             return self._call(self._stub.ModelConfig, request, deadline).config
         except grpc.RpcError as error:
             raise self._explain(model, error, deadline) from None
+
+    def statistics(self, model: str, deadline: Deadline) -> list[dict[str, Any]]:
+        """As over HTTP."""
+        request = service_pb2.ModelStatisticsRequest(name=model, version=self._version)
+        try:
+            found = self._call(self._stub.ModelStatistics, request, deadline).model_stats
+        except grpc.RpcError as error:
+            raise self._explain(model, error, deadline) from None
+        return [to_dict(version) for version in found]
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
         try:

@@ -44,6 +44,10 @@ class HttpTransport(_Http):
                 f"{self._address.url} did not answer as Triton does: {body[:200]!r}"
             ) from error
 
+    def statistics(self, model: str, deadline: Deadline) -> list[dict[str, Any]]:
+        """Triton's counts for each version of a model."""
+        return json.loads(self._exchange(model, "stats", None, "", deadline)[0])["model_stats"]
+
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
         body, json_size = write_body(tensors, parameters)
         return read_body(*self._exchange(model, "infer", body, f"{_JSON_SIZE}: {json_size}\r\n", deadline))

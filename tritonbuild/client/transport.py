@@ -58,6 +58,11 @@ class Address:
         )
 
 
+def is_url(text: str) -> bool:
+    """Whether an argument names a server, and not a folder."""
+    return "://" in text or (re.fullmatch(r"[\w.-]+:\d+", text) is not None and not Path(text).exists())
+
+
 def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path | None]) -> Address:
     """`certificates` are the CA certificate, the client's certificate and the client's key."""
     try:

@@ -119,7 +119,7 @@ def build_task(
         judge,
         task.reference,
         probes,
-        versions("transformers", "sentence-transformers"),
+        tools=versions("transformers", "sentence-transformers"),
         precision=network.precision,
     )
     return [*members, ensemble]

@@ -5,11 +5,15 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+import onnx_ir as ir
+
+from tritonbuild._backends.python.parameters import THREADS_KEY
 from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.huggingface.fuse import fuse
 from tritonbuild.builder.huggingface.layout import Layout
 from tritonbuild.builder.huggingface.task import Task
 from tritonbuild.builder.huggingface.unpad import skip_padding
-from tritonbuild.builder.onnx_graph import MODEL_FILE, GraphError
+from tritonbuild.builder.onnx_graph import MODEL_FILE, GraphError, save
 from tritonbuild.builder.onnx_runner import OnnxRunner
 from tritonbuild.builder.options import Options, step_options
 from tritonbuild.builder.proof.probes import Run
@@ -50,30 +54,43 @@ def build_task_network(
     [network] = build_single(
         task.network, step_options(options, "network", own, True, True), workspace, stack
     )
+    if options.format == "python" and not layout.on_gpu:
+        network.config.parameters[THREADS_KEY].string_value = str(layout.threads)
     if configs.backend_of(network.config) != "onnxruntime":
         return replace(network, dynamic_batching=layout.on_gpu), network.source
-    if not layout.on_gpu:
-        network.config.parameters["intra_op_thread_count"].string_value = str(layout.threads)
-        network = replace(network, dynamic_batching=False)
-        if is_text:
-            return _without_padding(network)
-    return network, OnnxRunner(network.folder / MODEL_FILE)
-
-
-def _without_padding(network: Artifact) -> tuple[Artifact, Run]:
-    logger.info("Making the network skip padding")
-    path = network.folder / MODEL_FILE
-    skip_padding(path, {spec.name for spec in network.signature.outputs if spec.shape[1:2] == (-1,)})
+    if layout.on_gpu:
+        return network, OnnxRunner(network.folder / MODEL_FILE)
+    network.config.parameters["intra_op_thread_count"].string_value = str(layout.threads)
+    logger.info("Fitting the network to the CPU")
+    with contextlib.suppress(GraphError, ParityError):
+        return _for_the_cpu(network, workspace / "fused", is_text, fused=True)
     try:
-        runner = OnnxRunner(path)
-        network.judge.prove(runner, network.examples, network.probes)
+        return _for_the_cpu(network, workspace / "unfused", is_text, fused=False)
     except (GraphError, ParityError) as error:
         raise BuildError(
-            f"The network's answers depend on its padding, so it cannot be batched: {error}. Serve it in a spec."
+            f"The network's answers depend on its padding: {error}. Serve it in a spec."
         ) from error
+
+
+def _for_the_cpu(network: Artifact, folder: Path, is_text: bool, fused: bool) -> tuple[Artifact, Run]:
+    model = ir.load(network.folder / MODEL_FILE)
+    counts = ", ".join(f"{count} {kind}" for kind, count in (fuse(model) if fused else {}).items())
+    folder.mkdir()
+    path = save(model, folder)
+    if is_text:
+        skip_padding(path, {spec.name for spec in network.signature.outputs if spec.shape[1:2] == (-1,)})
+    runner = OnnxRunner(path)
+    outputs = network.judge.prove(runner, network.examples, network.probes)
+    rows = network.signature.max_batch_size
     report = replace(
         network.report,
-        batching=f"a request takes up to {network.signature.max_batch_size or 'any number of'} rows, each run at its "
-        "own length; requests are not merged, since on a CPU that only delays them",
+        outputs=outputs,
+        batching=(f"up to {rows} rows a request" if rows else "a request takes any number of rows")
+        + (", each run at its own length" if is_text else "")
+        + "; requests are not merged, which on a CPU would only delay them",
+        notes=(
+            *network.report.notes,
+            *([f"rewritten for ONNX Runtime's CPU kernels: {counts}"] if counts else []),
+        ),
     )
-    return replace(network, report=report), runner
+    return replace(network, folder=folder, report=report, dynamic_batching=False), runner

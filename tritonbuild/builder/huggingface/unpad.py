@@ -24,6 +24,7 @@ def skip_padding(path: Path, per_token: set[str]) -> None:
         numpy_helper.from_array(np.array(value, np.int64), f"{_INNER}{name}")
         for name, value in constants.items()
     )
+    graph.initializer.append(numpy_helper.from_array(np.array(True), f"{_INNER}true"))
     before = [
         _node("Unsqueeze", ["index", "[0]"], "first"),
         _node("Add", ["first", "[1]"], "next"),
@@ -77,7 +78,10 @@ def skip_padding(path: Path, per_token: set[str]) -> None:
             _node("Add", ["width", "1"], "past"),
             _node("Range", ["1", "past", "1"], "places"),
             helper.make_node(
-                "Loop", [f"{_INNER}rows", ""], [output.name for output in graph.output], body=body
+                "Loop",
+                [f"{_INNER}rows", f"{_INNER}true"],
+                [output.name for output in graph.output],
+                body=body,
             ),
         ]
     )

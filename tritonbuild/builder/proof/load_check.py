@@ -103,7 +103,7 @@ def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
         offered = [spec.name for spec in client.signature.outputs]
         examples, probes = (
             [replace(case, outputs={name: case.outputs[name] for name in offered}) for case in cases]
-            for cases in (artifact.examples, artifact.probes)
+            for cases in (artifact.examples, artifact.probes if artifact.probes_in_triton else [])
         )
         try:
             outputs = artifact.judge.prove(partial(exchange, client), examples, probes)

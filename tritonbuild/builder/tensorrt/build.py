@@ -101,6 +101,7 @@ class TensorRT:
             config=configs.parse('backend: "tensorrt"'),
             report=report,
             probes=[case for case in artifact.probes if profile.takes(case.inputs)],
+            probes_in_triton=True,
             requires={"tensorrt": facts},
         )
 

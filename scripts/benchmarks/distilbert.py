@@ -1,0 +1,11 @@
+"""DistilBERT from the Hub. See tasks.py."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import Result
+from benchmarks.tasks import compare
+
+
+def run(scratch: Path) -> Iterator[Result]:
+    return compare("distilbert", scratch, count=64, targets=False)

@@ -1,0 +1,175 @@
+"""A Hugging Face model with the default settings, against what users would set up by hand."""
+
+import contextlib
+import io
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+import tritonbuild as tb
+from benchmarks.measure import Result, seconds
+from benchmarks.rivals import library, servers
+from tritonbuild.builder.huggingface.samples import TEXTS
+from tritonbuild.host.noise import quiet_logging
+
+Call = Callable[[Any], Any]
+
+CLIENTS, ROUNDS = 8, 5
+CORES = len(os.sched_getaffinity(0))
+
+
+def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Result]:
+    """`count` is the number of inputs in a round."""
+    rows = images(count) if model == "resnet" else texts(count)
+
+    def result(name: str, value: float, detail: str, **target: float) -> Result:
+        return Result(f"{model}: {name}", value, "x", detail, **(target if targets else {}))
+
+    repository = tb.build(f"hf:{library.MODELS[model]}", scratch / "ours", load_check=False)
+    with quiet_logging():
+        export = servers.write_triton_rivals(model, rows[:2], scratch / "rivals")
+    with contextlib.ExitStack() as stack:
+        rivals, server = (stack.enter_context(tb.serve(path)) for path in (scratch / "rivals", repository))
+        client = server.client()
+        contenders = {name: _one_row(rivals.client(name)) for name in ("plain", "handmade")}
+        contenders["ours"] = _one_row(client)
+        setting, contenders["litserve"] = _best_litserve(model, rows, stack)
+        expected = np.stack([contenders["plain"](row) for row in rows])
+        cosines = {name: _least_cosine(call, rows, expected) for name, call in contenders.items()}
+        assert min(cosines.values()) > 0.9999, cosines
+        yield result("least cosine with the library's answers", cosines["ours"], f"{cosines['ours']:.7f}")
+
+        prepare = library.preprocessor(model, "np")
+        feeds = [prepare([row]) for row in rows]
+        loads = {name: (call, rows, CLIENTS) for name, call in contenders.items()}
+        for name, graph in (
+            ("export", export),
+            ("own", repository.path / "model_network" / "1" / "model.onnx"),
+        ):
+            loads.update({(name, n): (_session(graph, n), feeds, CORES // n) for n in {1, CORES}})
+        rates = _in_turns({name: lambda load=load: len(rows) / _work(*load) for name, load in loads.items()})
+        best = {name: max(rates[name, n] for n in {1, CORES}) for name in ("export", "own")}
+        for rival, about, least in (
+            (rates["plain"], "the library in the Python backend", 3),
+            (rates["litserve"], f"LitServe ({setting})", 3),
+            (rates["handmade"], "the hand-made ensemble", 1.3),
+            (best["export"], "a plain export in process", 0.9),
+            (best["own"], "our own graph in process", 0.9),
+        ):
+            detail = f"{rates['ours']:.1f} against {rival:.1f} a second"
+            yield result(f"rate over {about}", rates["ours"] / rival, detail, at_least=least)
+
+        many = rows[: client.signature.max_batch_size]
+        times = _in_turns(
+            {
+                "one": lambda: seconds(lambda: client.predict(many)),
+                "singly": lambda: _work(contenders["ours"], many, 1),
+            }
+        )
+        detail = f"{times['one']:.2f} s against {times['singly']:.2f}"
+        yield result(
+            f"time of one request of {len(many)} over singly",
+            times["one"] / times["singly"],
+            detail,
+            at_most=1,
+        )
+
+        server.stop()
+        tb.tune(repository, objective="latency", inputs=[[row] for row in rows], budget=90)
+        tuned = {
+            "ours": _one_row(stack.enter_context(tb.serve(repository)).client()),
+            "plain": contenders["plain"],
+        }
+        medians = _in_turns(
+            {name: lambda call=call: _median(call, rows[:96]) for name, call in tuned.items()}
+        )
+        detail = f"{medians['ours'] * 1e3:.1f} ms against {medians['plain'] * 1e3:.1f}"
+        yield result(
+            "tuned latency over the Python backend's",
+            medians["ours"] / medians["plain"],
+            detail,
+            at_most=0.45,
+        )
+
+
+def texts(count: int) -> list[bytes]:
+    """Runs of words with log-normal lengths: 26 tokens on average, from about 5 to over 100."""
+    rng, words = np.random.default_rng(0), " ".join(TEXTS * 8).split()
+    lengths = np.clip(rng.lognormal(2.65, 0.8, count), 2, 200).astype(int)
+    return [
+        " ".join(words[start : start + n]).encode()
+        for start, n in zip(rng.integers(100, size=count), lengths, strict=True)
+    ]
+
+
+def images(count: int) -> list[bytes]:
+    """JPEG files of 500 by 375 pixels, cut from two photographs."""
+    rng, photographs = np.random.default_rng(0), load_sample_images().images
+    files = []
+    for number, (top, left) in enumerate(rng.integers((50, 140), size=(count, 2))):
+        Image.fromarray(photographs[number % 2][top : top + 375, left : left + 500]).save(
+            file := io.BytesIO(), "JPEG"
+        )
+        files.append(file.getvalue())
+    return files
+
+
+def _one_row(client: tb.Client) -> Call:
+    def call(row: bytes) -> Any:
+        answer = client.predict([row])
+        return (answer["logits"] if isinstance(answer, dict) else answer)[0]
+
+    return call
+
+
+def _best_litserve(model: str, rows: list[bytes], stack: contextlib.ExitStack) -> tuple[str, Call]:
+    times = {}
+    for setting in [
+        (workers, batch) for workers in sorted({1, CORES}) for batch in (1, CLIENTS // workers or 2)
+    ]:
+        with servers.litserve(model, *setting) as call:
+            times[setting] = min(_work(call, rows[: len(rows) // 2], CLIENTS) for _ in range(2))
+    workers, batch = min(times, key=times.__getitem__)
+    return f"{workers} workers, batch {batch}", stack.enter_context(servers.litserve(model, workers, batch))
+
+
+def _session(graph: Path, threads: int) -> Call:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(graph, options)
+    names = [value.name for value in session.get_inputs()]
+    return lambda feed: session.run(None, {name: feed[name] for name in names})
+
+
+def _work(call: Call, rows: list[Any], callers: int) -> float:
+    with ThreadPoolExecutor(callers) as pool:
+        return seconds(lambda: list(pool.map(call, rows)))
+
+
+def _median(call: Call, rows: list[bytes]) -> float:
+    return statistics.median(seconds(lambda row=row: call(row)) for row in rows)
+
+
+def _in_turns(measures: dict[Any, Callable[[], float]]) -> dict[Any, float]:
+    found: dict[Any, list[float]] = {name: [] for name in measures}
+    for _ in range(ROUNDS):
+        for name, measure in measures.items():
+            time.sleep(0.3)  # For the last contender's threads to stop spinning.
+            found[name].append(measure())
+    return {name: statistics.median(values) for name, values in found.items()}
+
+
+def _least_cosine(call: Call, rows: list[bytes], expected: Any) -> float:
+    actual = np.stack([call(row) for row in rows])
+    return float(
+        ((actual * expected).sum(1) / np.linalg.norm(actual, axis=1) / np.linalg.norm(expected, axis=1)).min()
+    )

@@ -1,0 +1,1 @@
+"""Measuring a served model, and searching for its best settings."""

@@ -1,0 +1,128 @@
+"""What `tune` can change in one model, and which values are worth trying."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
+
+from tritonbuild._backends.python.parameters import THREADS_KEY
+from tritonbuild.repository import config as configs
+from tritonbuild.repository.config import ModelConfig
+
+_DELAY_SHARES = (0.1, 0.5)  # Of the time that the model takes for a request.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One model's settings.
+
+    Attributes:
+        instances: None where the model has several instance groups, which are left as they are.
+        threads: Each instance's. 0 is the library's own choice, and None that it cannot be set.
+        delay_us: The dynamic batcher's longest wait, or None without one.
+        batch: The batch size that it prefers. `max_batch_size` is a promise to callers, so it stays.
+        precision: None as built.
+    """
+
+    instances: int | None
+    threads: int | None
+    delay_us: int | None
+    batch: int | None = None
+    precision: str | None = None
+
+    def __str__(self) -> str:
+        parts = [f"{self.instances} instance{'s' * (self.instances > 1)}"] if self.instances else []
+        parts += [f"{self.threads} thread{'s' * (self.threads > 1)}"] if self.threads else []
+        if self.delay_us is None:
+            parts.append("no batching")
+        else:
+            parts.append(f"batches of {self.batch}" if self.batch else "batching")
+            parts += [f"wait {self.delay_us} us"] if self.delay_us else []
+        return ", ".join([*parts, *filter(None, [self.precision])])
+
+
+@dataclass(frozen=True)
+class Knobs:
+    """One model that does work, as its server runs it.
+
+    Attributes:
+        stored: Its config.pbtxt.
+        served: The config as Triton has completed it.
+        threads_key: The parameter that sets its threads, if it has one.
+    """
+
+    name: str
+    stored: ModelConfig
+    served: ModelConfig
+    threads_key: str | None
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(group.kind == ModelInstanceGroup.KIND_GPU for group in self.served.instance_group)
+
+    @property
+    def present(self) -> Settings:
+        groups, batcher = self.served.instance_group, self.served.dynamic_batching
+        threads = (configs.parameter(self.served, self.threads_key) or "0") if self.threads_key else ""
+        return Settings(
+            groups[0].count if len(groups) == 1 and not self.served.HasField("sequence_batching") else None,
+            int(threads) if threads.isdigit() and not self.on_gpu else None,
+            batcher.max_queue_delay_microseconds if self.served.HasField("dynamic_batching") else None,
+            max(batcher.preferred_batch_size) if self.stored.dynamic_batching.preferred_batch_size else None,
+        )
+
+    def layouts(self, base: Settings, cores: int, callers: int) -> Iterator[Settings]:
+        """More instances than cores pay only for a model that waits, so the search stops at the first that do not."""
+        if base.instances is None:
+            return
+        counts = [1, 2, 3, 4] if self.on_gpu else [n for n in range(1, cores + 1) if cores % n == 0]
+        if not self.on_gpu and configs.backend_of(self.served) != "onnxruntime":
+            counts += [2 * cores, 4 * cores]
+        for count in counts:
+            if count <= callers:
+                yield replace(
+                    base, instances=count, threads=None if base.threads is None else max(1, cores // count)
+                )
+
+    def batchings(self, base: Settings, compute_ms: float, callers: int) -> Iterator[Settings]:
+        limit = self.served.max_batch_size
+        decoupled = self.served.model_transaction_policy.decoupled
+        if limit < 2 or decoupled or self.served.HasField("sequence_batching"):
+            return
+        batcher = self.stored.dynamic_batching
+        if not (
+            batcher.priority_levels or batcher.HasField("default_queue_policy")
+        ):  # Those need the batcher.
+            yield replace(base, delay_us=None, batch=None)
+        yield replace(base, delay_us=0, batch=None)
+        # A batch that all waiting callers fill leaves at once, without waiting out its delay.
+        full = min(limit, callers // (base.instances or 1))
+        for size in sorted({full, full // 2} - {0, 1}, reverse=True):
+            for share in _DELAY_SHARES:
+                yield replace(
+                    base, delay_us=max(50, int(float(f"{compute_ms * 1000 * share:.1g}"))), batch=size
+                )
+
+    def config(self, settings: Settings) -> ModelConfig:
+        """The stored config, changed only where the settings differ from the present ones."""
+        config, present = configs.parse(""), self.present
+        config.CopyFrom(self.stored)
+        if settings.instances != present.instances:
+            (config.instance_group or [config.instance_group.add()])[0].count = settings.instances
+        if settings.threads != present.threads:
+            config.parameters[self.threads_key].string_value = str(settings.threads)
+        if (settings.delay_us, settings.batch) != (present.delay_us, present.batch):
+            config.max_batch_size = self.served.max_batch_size
+            if settings.delay_us is None:
+                config.ClearField("dynamic_batching")
+            else:
+                config.dynamic_batching.SetInParent()
+                config.dynamic_batching.max_queue_delay_microseconds = settings.delay_us
+                config.dynamic_batching.preferred_batch_size[:] = [settings.batch] if settings.batch else []
+        return config
+
+
+def threads_key(config: ModelConfig, is_spec: bool) -> str | None:
+    if configs.backend_of(config) == "onnxruntime":
+        return "intra_op_thread_count"
+    return THREADS_KEY if is_spec else None

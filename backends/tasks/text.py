@@ -10,8 +10,6 @@ from tokenizers import Tokenizer
 
 from . import TOKENIZER_FILE, BadRequest, refuse_unknown
 
-_SHORTEST_BUCKET = 16
-
 
 def texts_of(tensors: dict[str, Any], name: str) -> list[str]:
     try:
@@ -23,7 +21,8 @@ def texts_of(tensors: dict[str, Any], name: str) -> list[str]:
 class Tokenize:
     """Settings: `inputs` and `outputs` by name, `max_length`, `truncation_side`, `pad_id`, and `parameters`.
 
-    With `buckets`, lengths are padded to a few sizes, since Triton batches only requests of one shape.
+    With `least_padded`, rows are padded to that length or a higher power of two, since Triton batches only
+    requests of one shape.
     `prompts` are by name, with `default_prompt` among them.
     """
 
@@ -60,9 +59,10 @@ class Tokenize:
         return {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
 
     def _bucket(self, length: int) -> int:
-        if not self.settings["buckets"]:
-            return length
-        return min(max(_SHORTEST_BUCKET, 1 << (length - 1).bit_length()), self.settings["max_length"])
+        least = self.settings["least_padded"]
+        return (
+            min(max(least, 1 << (length - 1).bit_length()), self.settings["max_length"]) if least else length
+        )
 
     def _prompt(self, parameters: dict[str, Any]) -> str:
         prompts = self.settings.get("prompts", {})

@@ -59,7 +59,8 @@ def write_triton_rivals(model: str, sample: list[bytes], repository: Path) -> Pa
     (repository / "handmade" / "config.pbtxt").write_text(
         f"""platform: "ensemble" {_INPUT} {_OUTPUT} ensemble_scheduling {{
         step {{ model_name: "prepare" model_version: -1 input_map {{ key: "input" value: "input" }} {passed[0]} }}
-        step {{ model_name: "graph" model_version: -1 {passed[1]} output_map {{ key: "output" value: "output" }} }} }}"""
+        step {{ model_name: "graph" model_version: -1 {passed[1]} output_map {{ key: "output" value: "output" }} }}
+        }}"""
     )
     return graph
 

@@ -43,6 +43,8 @@ _LOADERS: dict[str, Callable[[Snapshot], Task]] = {
     "question-answering": answering.question_answering,
 }
 _TEXT_ROWS, _IMAGE_ROWS = 64, 16
+# The least padded lengths. On a CPU the network skips its padding, so there nearly all texts can have one shape.
+_GPU_LENGTH, _CPU_LENGTH = 16, 128
 
 
 def build_task(
@@ -55,15 +57,17 @@ def build_task(
     weights = sum(parameter.nbytes for parameter in task.network.parameters())
     layout = choose_layout(options, weights, heavy_input=task.tokenizer is None)
     rows, network_rows = _batch_limits(name, task, layout, options.max_batch_size)
-    settings = [{**step, "buckets": layout.on_gpu} for step in (task.before, task.after) if step]
-    folders = [workspace / part for part in ("preprocess", "postprocess")]
-    before, *after = (write_step(f, own, task.tokenizer) for f, own in zip(folders, settings, strict=False))
-
-    examples, probes = _cases(task, before, options, rows)
-    calls = [before(case.inputs) for case in examples]
+    unpadded = write_step(workspace / "unpadded", {**task.before, "least_padded": 0}, task.tokenizer)
+    examples, probes = _cases(task, unpadded, options, rows)
+    calls = [unpadded(case.inputs) for case in examples]
     network, run_network = build_task_network(
         task, calls, network_rows, layout, options, workspace / "network", stack
     )
+
+    least = (_GPU_LENGTH if layout.on_gpu else _CPU_LENGTH) if network.dynamic_batching else 0
+    settings = [{**step, "least_padded": least} for step in (task.before, task.after) if step]
+    folders = [workspace / part for part in ("preprocess", "postprocess")]
+    before, *after = (write_step(f, own, task.tokenizer) for f, own in zip(folders, settings, strict=False))
 
     def run(inputs: Tensors) -> Tensors:
         found = {**inputs, **run_network(before(inputs))}

@@ -11,6 +11,7 @@ from tritonbuild._backends.python.parameters import THREADS_KEY
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.huggingface.fuse import fuse
 from tritonbuild.builder.huggingface.layout import Layout
+from tritonbuild.builder.huggingface.pack import pack_tokens
 from tritonbuild.builder.huggingface.task import Task
 from tritonbuild.builder.huggingface.unpad import skip_padding
 from tritonbuild.builder.onnx_graph import MODEL_FILE, GraphError, save
@@ -62,35 +63,47 @@ def build_task_network(
         return network, OnnxRunner(network.folder / MODEL_FILE)
     network.config.parameters["intra_op_thread_count"].string_value = str(layout.threads)
     logger.info("Fitting the network to the CPU")
-    with contextlib.suppress(GraphError, ParityError):
-        return _for_the_cpu(network, workspace / "fused", is_text, fused=True)
+    packs = is_text and network.precision in ("fp32", "int8-dynamic")
+    for level in ("packed", "fused")[not packs :]:
+        try:
+            return _for_the_cpu(network, workspace / level, is_text, level)
+        except (GraphError, ParityError) as error:
+            logger.debug("The %s graph is not usable: %s", level, error)
     try:
-        return _for_the_cpu(network, workspace / "unfused", is_text, fused=False)
+        return _for_the_cpu(network, workspace / "plain", is_text, "plain")
     except (GraphError, ParityError) as error:
         raise BuildError(
             f"The network's answers depend on its padding: {error}. Serve it in a spec."
         ) from error
 
 
-def _for_the_cpu(network: Artifact, folder: Path, is_text: bool, fused: bool) -> tuple[Artifact, Run]:
+def _for_the_cpu(network: Artifact, folder: Path, is_text: bool, level: str) -> tuple[Artifact, Run]:
     model = ir.load(network.folder / MODEL_FILE)
-    counts = ", ".join(f"{count} {kind}" for kind, count in (fuse(model) if fused else {}).items())
+    counts = fuse(model) if level != "plain" else {}
+    packed = level == "packed"
+    if packed and "attention" not in counts:
+        raise GraphError("its attention would run padded, in many small steps")
+    if packed:
+        pack_tokens(model)
     folder.mkdir()
     path = save(model, folder)
     if is_text:
-        skip_padding(path, {spec.name for spec in network.signature.outputs if spec.shape[1:2] == (-1,)})
+        per_token = {spec.name for spec in network.signature.outputs if spec.shape[1:2] == (-1,)}
+        skip_padding(path, per_token, alone=not packed)
     runner = OnnxRunner(path)
     outputs = network.judge.prove(runner, network.examples, network.probes)
     rows = network.signature.max_batch_size
+    how = "texts of like length are packed, without padding" if packed else "each runs alone, at its own size"
+    fused = ", ".join(f"{count} {kind}" for kind, count in counts.items())
     report = replace(
         network.report,
         outputs=outputs,
-        batching=(f"up to {rows} rows a request" if rows else "a request takes any number of rows")
-        + (", each run at its own length" if is_text else "")
-        + "; requests are not merged, which on a CPU would only delay them",
+        batching=f"up to {rows} rows; {how}" if rows else f"off; of a request's rows, {how}",
         notes=(
             *network.report.notes,
-            *([f"rewritten for ONNX Runtime's CPU kernels: {counts}"] if counts else []),
+            *([f"rewritten for ONNX Runtime's CPU kernels: {fused}"] if fused else []),
         ),
     )
-    return replace(network, folder=folder, report=report, dynamic_batching=False), runner
+    if not is_text:
+        report = replace(report, batching="requests are not merged, which on a CPU would only delay them")
+    return replace(network, folder=folder, report=report, dynamic_batching=packed), runner

@@ -1,6 +1,5 @@
 """DistilBERT as a plain torch module: built, proven, served by Triton and called."""
 
-import logging
 import sys
 from pathlib import Path
 from typing import Any
@@ -47,8 +46,4 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    progress = logging.StreamHandler()
-    progress.addFilter(lambda record: not hasattr(record, "result"))  # The report is printed below.
-    logging.getLogger("tritonbuild").addHandler(progress)
-    logging.getLogger("tritonbuild").setLevel(logging.INFO)
     main(Path(sys.argv[1] if len(sys.argv) > 1 else "models"))

@@ -166,3 +166,9 @@ def lengths(texts):
 
 def best(scores):
     return {"half": scores.astype(np.float16), "name": np.array(["één", "two", "三"])[scores.argmin(1)]}
+
+
+class Slow:
+    def invoke(self, x, model):
+        time.sleep(0.02)
+        return x

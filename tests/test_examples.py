@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-from support import ROOT
+from support import ROOT, snapshot
 
 
 def run_example(path, *arguments):
@@ -13,6 +13,15 @@ def run_example(path, *arguments):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def test_the_quickstart(repo, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_a_token_that_must_not_be_stored")
+    printed = run_example("embeddings.py", repo)
+    assert re.search(r"source +hf:sentence-transformers/all-MiniLM-L6-v2@[0-9a-f]{40}\n", printed)
+    assert "triton    passed" in printed
+    assert re.search(r"money back\?\n +0\.[3-9]\d  Refunds", printed)
+    assert not [name for name, data in snapshot(repo).items() if b"hf_a_token" in data]
 
 
 def test_sentiment(repo):

@@ -35,7 +35,9 @@ class Embedding(torch.nn.Module):  # type: ignore[misc]
         self.parts, self._dimensions = torch.nn.ModuleList(model), model.truncate_dim
 
     def forward(self, **inputs: Any) -> dict[str, Any]:
-        pooled = inputs.pop("pooling_mask", inputs["attention_mask"])
+        pooled = inputs["attention_mask"]
+        if "pooling_mask" in inputs:
+            pooled = pooled * inputs.pop("pooling_mask")
         features = {**self.parts[0](inputs), "attention_mask": pooled}
         for part in self.parts[1:]:
             features = part(features)

@@ -4,9 +4,11 @@ import hashlib
 import http.server
 import io
 import json
+import struct
 import threading
 import urllib.error
 import urllib.request
+import zlib
 
 import boto3
 import botocore.session
@@ -114,6 +116,15 @@ class Relay(http.server.ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
 
+def _event(payload):
+    """One message of AWS's event stream encoding."""
+    fields = {b":message-type": b"event", b":event-type": b"PayloadPart"}
+    headers = b"".join(bytes([len(k)]) + k + struct.pack(">BH", 7, len(v)) + v for k, v in fields.items())
+    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    message = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+    return message + struct.pack(">I", zlib.crc32(message))
+
+
 class _Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -136,6 +147,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                 "OriginalMessage": answer.decode(),
             }
             return self._error(424, "ModelError", fields)
+        if self.path.endswith("-response-stream"):  # In parts that end in the middle of lines and characters.
+            answer = b"".join(_event(answer[start : start + 7]) for start in range(0, len(answer), 7))
         self._reply(200, {"Content-Type": kind}, answer)
 
     def _forward(self, body, kind):

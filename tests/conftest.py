@@ -65,3 +65,24 @@ def image():
             pytest.fail(made.stderr)
         pytest.skip(f"needs the test image: {reason}")
     return made.stdout.strip()
+
+
+@pytest.fixture
+def relay():
+    from aws import Relay
+
+    with Relay() as running:
+        yield running
+        running.shutdown()
+
+
+@pytest.fixture
+def cloud(relay, monkeypatch):
+    from aws import Cloud
+    from moto import mock_aws
+
+    monkeypatch.setattr("tritonbuild.sagemaker.resources.POLL_SECONDS", 0)
+    with mock_aws(config={"core": {"mock_credentials": False}}):
+        found = Cloud(relay.url)
+        relay.s3 = found.s3
+        yield found

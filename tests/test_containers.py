@@ -12,6 +12,7 @@ import docker
 import numpy as np
 import pytest
 import specs
+import tiny_hub
 from moto import mock_aws
 from support import (
     VECTOR,
@@ -124,6 +125,13 @@ def test_rehearsing_an_archive_with_a_stream(built, image, engine, tmp_path):
     assert details["Config"]["Cmd"] == ["serve"]
     assert [(mount["Destination"], mount["RW"]) for mount in details["Mounts"]] == [("/opt/ml/model", False)]
     assert {f"{name}={value}" for name, value in archive.environment.items()} <= set(details["Config"]["Env"])
+
+
+def test_rehearsing_generation(image, engine, repo, tmp_path):
+    source = tiny_hub.generator(tmp_path / "tiny")
+    with tb.serve(build(source, repo), image=image, sagemaker=True) as server:
+        answer = server.client().predict("Hello", parameters={"max_new_tokens": 9})
+    assert answer == tiny_hub.generated(source, "Hello", max_new_tokens=9)
 
 
 def test_the_rehearsal_finds_what_only_sagemaker_refuses(image, engine, repo, tmp_path):

@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import specs
-from aws import ACCOUNT, BUCKET, ROLE, Cloud, Relay
+from aws import ACCOUNT, BUCKET, ROLE
 from botocore.stub import Stubber
-from moto import mock_aws
 from support import WEIGHTS, build, cli, linear, rows
 
 import tritonbuild as tb
@@ -20,22 +19,6 @@ from tritonbuild.sagemaker import storage
 from tritonbuild.sagemaker.aws import Aws
 
 NOTHING = {"endpoints": {}, "configs": [], "models": [], "objects": []}
-
-
-@pytest.fixture
-def relay():
-    with Relay() as running:
-        yield running
-        running.shutdown()
-
-
-@pytest.fixture
-def cloud(relay, monkeypatch):
-    monkeypatch.setattr("tritonbuild.sagemaker.resources.POLL_SECONDS", 0)
-    with mock_aws(config={"core": {"mock_credentials": False}}):
-        found = Cloud(relay.url)
-        relay.s3 = found.s3
-        yield found
 
 
 @pytest.fixture

@@ -10,15 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny_hub
 import torch
+import transformers
 from support import ROOT, WEIGHTS, build, linear
 
 import tritonbuild as tb
 from tritonbuild.host.wheels import install_wheels
 
-PUBLIC = """AsyncClient Benchmark BuildError Client DeployError InferenceError InferenceSpec InferenceTimeout
+PUBLIC = """AsyncClient Benchmark BuildError Client DeployError Finding InferenceError InferenceSpec InferenceTimeout
 InstanceGroup ParityError Pipeline Report Repository RequestError ServeError Server Signature SignatureError Step
-TensorSpec Tolerance TritonBuildError Tuning bench build load serve sign tune verify"""
+TensorSpec Tolerance TritonBuildError Tuning bench build check load serve sign tune verify"""
 
 
 def run(*command, **options):
@@ -99,19 +101,42 @@ def test_the_main_job_from_the_wheel(wheel, tmp_path, version, numpy):
     shutil.rmtree(tmp_path / "venv")
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 12), reason="ONNX Runtime 1.16 has no wheel for this Python")
-def test_the_default_export_runs_in_the_onnx_runtime_of_release_23_12(tmp_path, repo):
+@pytest.fixture(scope="module")
+def old_runtime(tmp_path_factory):
+    if sys.version_info >= (3, 12):
+        pytest.skip("ONNX Runtime 1.16 has no wheel for this Python")
+    folder = tmp_path_factory.mktemp("old")
+    install_wheels(["onnxruntime==1.16.3", "numpy<2"], folder, "{}.{}".format(*sys.version_info))
+    return folder
+
+
+def test_a_fused_and_packed_network_runs_there_too(tmp_path, repo, old_runtime):
+    folder = tiny_hub.text_model(tmp_path / "model", transformers.BertForSequenceClassification, list("abc"))
+    assert "are packed" in build(folder, repo).report("model_network").batching
+    ids = np.int64([[2, 7, 8, 3, 0, 0], [2, 9, 10, 11, 12, 3]])
+    inputs = {
+        "input_ids": ids.tolist(),
+        "attention_mask": np.sign(ids).tolist(),
+        "token_type_ids": (0 * ids).tolist(),
+    }
+    code = f"""import numpy, onnxruntime
+session = onnxruntime.InferenceSession({str(repo / "model_network" / "1" / "model.onnx")!r})
+print(session.run(None, {{name: numpy.int64(rows) for name, rows in {inputs}.items()}})[0].tolist())"""
+    actual = json.loads(run(sys.executable, "-S", "-c", code, env={"PYTHONPATH": old_runtime}))
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    expected = model(**{name: torch.tensor(rows) for name, rows in inputs.items()}).logits.detach()
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_the_default_export_runs_in_the_onnx_runtime_of_release_23_12(tmp_path, repo, old_runtime):
     model = torch.nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True).eval()
     built = build(model, repo, examples=[torch.randn(1, 5, 8), torch.randn(1, 9, 8)])
-    install_wheels(["onnxruntime==1.16.3", "numpy<2"], tmp_path / "old", "{}.{}".format(*sys.version_info))
     x = torch.randn(2, 7, 8)
     code = f"""import json, numpy, onnxruntime
 session = onnxruntime.InferenceSession({str(repo / "model" / "1" / "model.onnx")!r})
 y = session.run(None, dict(src=numpy.float32({x.tolist()})))[0]
 print(json.dumps([onnxruntime.__version__, session.get_outputs()[0].shape, y.tolist()]))"""
-    version, shape, y = json.loads(
-        run(sys.executable, "-S", "-c", code, env={"PYTHONPATH": tmp_path / "old"})
-    )
+    version, shape, y = json.loads(run(sys.executable, "-S", "-c", code, env={"PYTHONPATH": old_runtime}))
     assert version == "1.16.3"
     assert (
         tuple(size if isinstance(size, int) else -1 for size in shape) == built.signature().outputs[0].shape

@@ -1,8 +1,10 @@
 """Tiny Hugging Face models with random weights, saved as the libraries save them."""
 
+import functools
 import string
 
 import sentence_transformers
+import tokenizers
 import torch
 import transformers
 from sentence_transformers.sentence_transformer import modules
@@ -64,3 +66,38 @@ def image_model(folder):
     transformers.ViTForImageClassification(config).save_pretrained(folder)
     transformers.ConvNextImageProcessorPil(size={"shortest_edge": 32}).save_pretrained(folder)
     return folder
+
+
+def generator(folder, kind=transformers.GPT2LMHeadModel, **config):
+    """Its tokens are single bytes, so most characters take several."""
+    torch.manual_seed(0)
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {token: number for number, token in enumerate(["<|endoftext|>", *alphabet])}
+    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
+    settings = kind.config_class(
+        vocab_size=len(vocabulary),
+        max_position_embeddings=160,
+        bos_token_id=0,
+        eos_token_id=0,
+        **SIZES,
+        **config,
+    )
+    kind(settings).save_pretrained(folder)
+    return folder
+
+
+def generated(folder, prompt, **parameters):
+    """The new text that transformers makes."""
+    tokenizer, model = _loaded(str(folder))
+    inputs = tokenizer(prompt, return_tensors="pt")
+    length = {} if {"max_length", "max_new_tokens"} & parameters.keys() else {"max_new_tokens": 20}
+    made = model.generate(**inputs, tokenizer=tokenizer, **length, **parameters)[0]
+    new = made if model.config.is_encoder_decoder else made[inputs.input_ids.shape[1] :]
+    return tokenizer.decode(new, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+
+@functools.cache
+def _loaded(name):
+    two_parts = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
+    kind = transformers.AutoModelForSeq2SeqLM if two_parts else transformers.AutoModelForCausalLM
+    return transformers.AutoTokenizer.from_pretrained(name), kind.from_pretrained(name, dtype="float32")

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from tritonbuild.builder.options import InstanceGroup
     from tritonbuild.builder.pipeline.steps import Pipeline, Step
     from tritonbuild.builder.proof.compare import Tolerance
+    from tritonbuild.checks.api import check
+    from tritonbuild.checks.findings import Finding
     from tritonbuild.client.aio import AsyncClient
     from tritonbuild.client.local import load
     from tritonbuild.client.sync import Client
@@ -46,6 +48,7 @@ __all__ = [
     "BuildError",
     "Client",
     "DeployError",
+    "Finding",
     "InferenceError",
     "InferenceSpec",
     "InferenceTimeout",
@@ -66,6 +69,7 @@ __all__ = [
     "Tuning",
     "bench",
     "build",
+    "check",
     "load",
     "serve",
     "sign",
@@ -78,6 +82,7 @@ _LAZY = {
     "AsyncClient": "client.aio",
     "Benchmark": "tuning.bench",
     "Client": "client.sync",
+    "Finding": "checks.findings",
     "InferenceSpec": "spec",
     "InstanceGroup": "builder.options",
     "Pipeline": "builder.pipeline.steps",
@@ -91,6 +96,7 @@ _LAZY = {
     "Tuning": "tuning.result",
     "bench": "tuning.bench",
     "build": "builder.api",
+    "check": "checks.api",
     "load": "client.local",
     "serve": "server.api",
     "sign": "repository.signing",

@@ -6,7 +6,7 @@ same rules.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 DEFAULT_MAX_BATCH_SIZE = 4
@@ -27,26 +27,47 @@ class Graph(NamedTuple):
     overridable: dict[str, GraphTensor]
 
 
+class Fault(NamedTuple):
+    """`field` is the way to it in the config, such as ("input", 0, "dims")."""
+
+    field: tuple[Any, ...]
+    message: str
+    fix: str
+
+
 def faults(config: dict[str, Any], graph: Graph) -> Iterator[str]:
     """Every reason for which NVIDIA's backend refuses to load this graph with this config."""
+    return (f"{fault.message}. {fault.fix[:-1]}" for fault in located_faults(config, graph, ()))
+
+
+def located_faults(config: dict[str, Any], graph: Graph, unshaped: Container[str]) -> Iterator[Fault]:
+    """`unshaped` are the tensors whose shape only ONNX Runtime can tell."""
     batching = int(config.get("max_batch_size", 0)) > 0
     inputs = config.get("input", [])
-    supplied = [tensor["name"] for tensor in inputs if not tensor.get("optional")] + _generated_inputs(config)
+    supplied = [
+        tensor.get("name", "") for tensor in inputs if not tensor.get("optional")
+    ] + _generated_inputs(config)
     if len(supplied) != len(graph.inputs):
-        yield (
+        yield Fault(
+            ("input",),
             f"the config supplies {len(supplied)} required inputs ({', '.join(supplied)}), but the graph "
-            f"takes {len(graph.inputs)} ({', '.join(graph.inputs)})"
+            f"takes {len(graph.inputs)} ({', '.join(graph.inputs)})",
+            "Declare each of the graph's inputs once.",
         )
     for name in _generated_inputs(config):
         if name not in graph.inputs:
-            yield f"the config has Triton generate the input '{name}', which the graph does not take"
-    for tensor in inputs:
-        if tensor.get("optional") and batching:
-            yield f"input '{tensor['name']}' is optional, which needs max_batch_size: 0"
-        yield from _tensor_faults("input", tensor, {**graph.inputs, **graph.overridable}, batching, True)
+            message = f"the config has Triton generate the input '{name}', which the graph does not take"
+            yield Fault((), message, "Remove it, or add it to the graph.")
     scattered = [name for rule in config.get("batch_output", []) for name in rule.get("target_name", [])]
-    for tensor in config.get("output", []):
-        yield from _tensor_faults("output", tensor, graph.outputs, batching, tensor["name"] not in scattered)
+    for side, known in (("input", {**graph.inputs, **graph.overridable}), ("output", graph.outputs)):
+        for index, tensor in enumerate(config.get(side, [])):
+            name = tensor.get("name", "")
+            if tensor.get("optional") and batching:
+                message = f"input '{name}' is optional, which needs max_batch_size: 0"
+                yield Fault((side, index, "optional"), message, "Make it required, or turn batching off.")
+            compare_shape = name not in unshaped and (side == "input" or name not in scattered)
+            for key, message, fix in _tensor_faults(side, tensor, known, batching, compare_shape):
+                yield Fault((side, index, key), f"{side} '{name}' {message}", fix)
 
 
 def complete(config: dict[str, Any], graph: Graph) -> dict[str, Any]:
@@ -57,7 +78,7 @@ def complete(config: dict[str, Any], graph: Graph) -> dict[str, Any]:
     can_batch = all(t.shape[:1] == (-1,) for side in tensors.values() for t in side.values())
     # A tensor whose dims are as many as the graph's shows that the author meant no batch axis.
     spelled_out = any(
-        t["name"] in tensors[side] and len(t.get("dims", [])) == len(tensors[side][t["name"]].shape)
+        t.get("name") in tensors[side] and len(t.get("dims", [])) == len(tensors[side][t["name"]].shape)
         for side in given
         for t in given[side]
     )
@@ -79,43 +100,44 @@ def _generated_inputs(config: dict[str, Any]) -> list[str]:
     sequence = config.get("sequence_batching", {})
     return [
         *(name for rule in config.get("batch_input", []) for name in rule.get("target_name", [])),
-        *(control["name"] for control in sequence.get("control_input", [])),
-        *(state["input_name"] for state in sequence.get("state", [])),
+        *(control.get("name", "") for control in sequence.get("control_input", [])),
+        *(state.get("input_name", "") for state in sequence.get("state", [])),
     ]
 
 
 def _tensor_faults(
     side: str, tensor: dict[str, Any], known: dict[str, GraphTensor], batching: bool, compare_shape: bool
-) -> Iterator[str]:
-    subject = f"{side} '{tensor['name']}'"
-    actual = known.get(tensor["name"])
+) -> Iterator[tuple[str, str, str]]:
+    """The field at fault, what is wrong with it, and the fix."""
+    actual = known.get(tensor.get("name", ""))
     if actual is None:
-        yield f"{subject} is not in the graph, whose {side}s are: {', '.join(known)}"
+        yield "name", f"is not in the graph, whose {side}s are: {', '.join(known)}", "Use the graph's name."
         return
     if tensor.get("data_type") != actual.data_type:
-        yield f"{subject} is {tensor.get('data_type')} in the config, but {actual.data_type} in the graph"
+        message = f"is {tensor.get('data_type')} in the config, but {actual.data_type} in the graph"
+        yield "data_type", message, f"Write `data_type: {actual.data_type}`."
     if not compare_shape:
         return
+    key = "reshape" if "reshape" in tensor else "dims"
     dims = [
-        int(d)
-        for d in (tensor["reshape"].get("shape", []) if "reshape" in tensor else tensor.get("dims", []))
+        int(d) for d in (tensor["reshape"].get("shape", []) if key == "reshape" else tensor.get("dims", []))
     ]
     shape = list(actual.shape)
     if tensor.get("allow_ragged_batch"):
         if shape != [-1]:
-            yield f"{subject} is ragged, so the graph must give it shape [-1], not {shape}"
+            message = f"is ragged, so the graph must give it shape [-1], not {shape}"
+            yield "allow_ragged_batch", message, "Remove that, or export it flat."
     elif not shape:
         if any(size != 1 for size in dims):
-            yield f"{subject} is a scalar in the graph, so its dims must be [1], not {dims}"
+            yield key, f"is a scalar in the graph, so its dims must be [1], not {dims}", "Write `dims: [1]`."
     elif batching and shape[0] != -1:
-        yield (
-            f"{subject} has shape {shape} in the graph, and batching needs a dynamic first axis. "
-            "Set max_batch_size: 0, or export with a dynamic batch axis"
-        )
+        message = f"has shape {shape} in the graph, and batching needs a dynamic first axis"
+        yield key, message, "Set max_batch_size: 0, or export with a dynamic batch axis."
     else:
         wanted = shape[1:] if batching else shape
         # A config may fix an input's dynamic axis, but it must repeat an output's axes exactly.
         free = -1 if side == "input" else None
         if len(dims) != len(wanted) or any(w not in (d, free) for d, w in zip(dims, wanted)):
             without = " without the batch axis" if batching else ""
-            yield f"{subject} has dims {dims} in the config, but the graph's shape{without} is {wanted}"
+            fix = f"Write `dims: {wanted}`." if wanted else "Write `dims: [1]` and `reshape { shape: [] }`."
+            yield key, f"has dims {dims} in the config, but the graph's shape{without} is {wanted}", fix

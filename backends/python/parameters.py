@@ -10,6 +10,8 @@ from typing import Any
 PARAMETERS_KEY = "tritonbuild.parameters"
 # In the config of a streaming spec's plain front: the name of the decoupled model behind it.
 STREAM_KEY = "tritonbuild.stream"
+# In the config of a model that passes its work on: the name of the model that does it.
+CALLS_KEY = "tritonbuild.calls"
 # In a spec's config: how many threads each instance's numerical libraries should use.
 THREADS_KEY = "tritonbuild.threads"
 

@@ -1,7 +1,8 @@
 """The steps before and after a Hugging Face network. They need only NumPy, and `tokenizers` or Pillow.
 
 A step is a class made from its settings and its folder, and called with tensors by name and the request's
-parameters. A build copies this package beside `model.py`, and runs the same classes for its gate.
+parameters. One that has `execute` gets Triton's requests instead. A build copies this package beside
+`model.py`, and runs the same classes for its gate.
 """
 
 from __future__ import annotations
@@ -19,10 +20,13 @@ class BadRequest(ValueError):
     """The caller's fault. The message says what to send instead."""
 
 
-def open_step(folder: Path) -> Any:
-    """The step that a version's folder describes. Its "step" is "module.Class" within this package."""
-    settings = json.loads((folder / SETTINGS_FILE).read_bytes())
-    module, name = settings["step"].split(".")
+def open_step(folder: Path, triton: dict[str, str] | None = None) -> Any:
+    """The step that a version's folder describes. Its "step" is "module.Class" within this package.
+
+    `triton` is what Triton tells a model about itself.
+    """
+    settings = {**json.loads((folder / SETTINGS_FILE).read_bytes()), "triton": triton}
+    module, _, name = settings["step"].rpartition(".")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)(settings, folder)
 
 

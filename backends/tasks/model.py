@@ -30,7 +30,7 @@ class TritonPythonModel:
         self._tasks = importlib.import_module(f"{RUNTIME}.tasks")
         self._parse = importlib.import_module(f"{RUNTIME}.python.parameters").parse_parameters
         try:
-            self._step = self._tasks.open_step(folder)
+            self._step = self._tasks.open_step(folder, args)
         except ImportError as error:
             shipped = ", ".join(sorted(path.name for path in folder.glob(f"{WHEELS_FOLDER}/*")))
             raise self._triton.TritonModelException(
@@ -38,7 +38,9 @@ class TritonPythonModel:
                 f"for {shipped}. Build it with this server's release as the target"
             ) from None
 
-    def execute(self, requests: list[Any]) -> list[Any]:
+    def execute(self, requests: list[Any]) -> list[Any] | None:
+        if hasattr(self._step, "execute"):
+            return self._step.execute(requests)
         return [self._answer(request) for request in requests]
 
     def _answer(self, request: Any) -> Any:

@@ -16,6 +16,8 @@ BENCHMARKS = (
     "minilm",
     "distilbert",
     "resnet",
+    "generation",
+    "check",
     "spec",
     "environment",
     "invocations",

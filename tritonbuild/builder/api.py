@@ -12,7 +12,7 @@ from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.folder import StagedModel, present_manifest, stage_model, versions_in
 from tritonbuild.builder.huggingface.hub import is_hugging_face
 from tritonbuild.builder.huggingface.source import build_hugging_face
-from tritonbuild.builder.options import Bounds, Device, InstanceGroup, Options, checked
+from tritonbuild.builder.options import Bounds, Device, InstanceGroup, Options, checked, refuse_engine
 from tritonbuild.builder.pipeline.build import build_pipeline
 from tritonbuild.builder.pipeline.steps import Pipeline
 from tritonbuild.builder.proof.compare import Tolerances
@@ -25,7 +25,7 @@ from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.manifest import read_manifest
-from tritonbuild.repository.reader import Repository, built_repository, dependencies
+from tritonbuild.repository.reader import Repository, built_repository, dependencies, with_dependencies
 from tritonbuild.repository.targets import resolve_target
 
 logger = logging.getLogger(__name__)
@@ -54,6 +54,8 @@ def build(
     accelerator: str | None = None,
     bounds: Bounds | None = None,
     machine: int | str | None = None,
+    engine: str | None = None,
+    tensor_parallel: int | None = None,
     warmup: bool | None = None,
     load_check: bool = True,
     overwrite: bool = False,
@@ -93,6 +95,8 @@ def build(
             `{"seq": (1, 512)}`, or by input and axis, as in `{"ids": {1: (1, 128, 512)}}`.
         machine: For a Hugging Face model, the one that will serve it, which decides instances and threads: a
             number of cores, or an instance type such as "ml.c6i.2xlarge". By default, this one.
+        engine: For a generating model: "ctranslate2", "transformers" or "vllm". By default it suits the model.
+        tensor_parallel: For a generating model, how many GPUs share one copy of it.
         warmup: Whether Triton runs an example before it reports the model ready. By default, for networks.
         load_check: Whether to load the model in the embedded Triton and replay the examples there.
         overwrite: Discard edits made to config.pbtxt since the last build. By default they are kept.
@@ -115,6 +119,8 @@ def build(
                 dynamic=dynamic or {},
                 task=task,
                 machine=machine,
+                engine=engine,
+                tensor_parallel=tensor_parallel,
                 format=format,
                 precision=precision,
                 accelerator=accelerator,
@@ -179,6 +185,7 @@ def _maker(source: Any, options: Options) -> Callable[..., list[Artifact]]:
         raise BuildError(
             "`task` and `machine` are for Hugging Face models. For others, set `instances` or use `tune`."
         )
+    refuse_engine(options)
     return build_pipeline if isinstance(source, Pipeline) else build_single
 
 
@@ -188,7 +195,8 @@ def _stale_parts(options: Options, staged: list[StagedModel]) -> list[str]:
     if earlier is None:
         return []
     repository = Repository(options.repository)
-    stale = set(dependencies(configs.parse(earlier.generated_config))) & set(repository.models)
+    called = set(dependencies(configs.parse(earlier.generated_config))) & set(repository.models)
+    stale = set(with_dependencies(repository, sorted(called)))
     stale = {
         part
         for part in stale
@@ -196,7 +204,5 @@ def _stale_parts(options: Options, staged: list[StagedModel]) -> list[str]:
     }
     stale -= {model.folder.name for model in staged}
     stale -= set(dependencies(Repository(staged[-1].folder.parent).config(options.name)))
-    for other in set(repository.models) - {options.name} if stale else ():
-        with contextlib.suppress(TritonBuildError):
-            stale -= set(dependencies(repository.config(other)))
-    return sorted(stale)
+    others = set(repository.models) - {options.name, *stale, *(model.folder.name for model in staged)}
+    return sorted(stale - set(with_dependencies(repository, sorted(others)))) if stale else []

@@ -47,21 +47,15 @@ def generate_config(artifact: Artifact, folder: Path, versions: int) -> ModelCon
 
 
 def check_config(config: ModelConfig, artifact: Artifact, origin: str) -> None:
-    """Refuse a config that contradicts the model. `origin` says where the change came from."""
-    signature, name = artifact.signature, artifact.options.name
+    """Refuse a config that contradicts what the build proved. `origin` says where the change came from."""
+    signature = artifact.signature
     faults = []
-    if config.name not in ("", name):
-        faults.append(f"it names the model '{config.name}', and the folder is '{name}'")
     if configs.backend_of(config) != configs.backend_of(artifact.config):
         faults.append(f"the model needs the backend '{configs.backend_of(artifact.config)}'")
-    if config.default_model_filename and not (artifact.folder / config.default_model_filename).exists():
-        faults.append(f"the model has no file '{config.default_model_filename}'")
     if config.max_batch_size and not signature.max_batch_size:
         faults.append(f"it turns batching on, which is {artifact.report.batching}")
     if config.HasField("dynamic_batching") and not config.max_batch_size:
         faults.append(f"dynamic_batching needs batching, which is {artifact.report.batching}")
-    if any(size > config.max_batch_size for size in config.dynamic_batching.preferred_batch_size):
-        faults.append(f"a preferred_batch_size is over max_batch_size, {config.max_batch_size}")
     if "tensorrt" in artifact.requires:
         faults += _profile_faults(config, artifact.requires["tensorrt"]["profile"])
     if not faults:
@@ -73,8 +67,6 @@ def check_config(config: ModelConfig, artifact: Artifact, origin: str) -> None:
 
 
 def _profile_faults(config: ModelConfig, profile: dict[str, dict[str, list[int]]]) -> Iterator[str]:
-    if any(group.kind == ModelInstanceGroup.KIND_CPU for group in config.instance_group):
-        yield "a TensorRT plan runs only on a GPU"
     for tensor in config.input:
         low, high = (profile[end].get(tensor.name, []) for end in ("min", "max"))
         dims = [*([config.max_batch_size] if config.max_batch_size else []), *tensor.dims]

@@ -25,11 +25,9 @@ from tritonbuild.repository import config as configs
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import BATCH, Signature
-from tritonbuild.repository.targets import WIDEST, Target, oldest_release_for, resolve_target
+from tritonbuild.repository.targets import FIRST_WITH_BF16, WIDEST, Target, oldest_release_for, resolve_target
 
 logger = logging.getLogger(__name__)
-
-_FIRST_WITH_BF16 = "26.03"
 
 
 def build_network(network: Network, options: Options, workspace: Path) -> Artifact:
@@ -123,7 +121,7 @@ def _attempt(
     size = human_size(folder_size(folder))
     since = _oldest_release(requires, signature, options.target)
     if any(spec.dtype == "BF16" for spec in (*signature.inputs, *signature.outputs)):
-        requires["release"] = _FIRST_WITH_BF16
+        requires["release"] = FIRST_WITH_BF16
     report = Report(
         network.description,
         exporter.name,
@@ -196,12 +194,12 @@ def _oldest_release(requires: dict[str, Any], signature: Signature, target: Targ
     release = oldest_release_for(requires["onnx_ir"], requires["onnx_opset"])
     for spec in (*signature.inputs, *signature.outputs):
         if spec.dtype == "BF16":
-            if target is not None and target.release < _FIRST_WITH_BF16:
+            if target is not None and target.release < FIRST_WITH_BF16:
                 raise BuildError(
-                    f"'{spec.name}' is BF16, which Triton's ONNX backend carries from release {_FIRST_WITH_BF16} "
+                    f"'{spec.name}' is BF16, which Triton's ONNX backend carries from release {FIRST_WITH_BF16} "
                     f"on, and the target is {target.release}. Cast it to float32 in the model, or raise the target."
                 )
-            release = release and max(release, _FIRST_WITH_BF16)
+            release = release and max(release, FIRST_WITH_BF16)
     return f"{release} and later" if release else "releases later than any that tritonbuild knows"
 
 

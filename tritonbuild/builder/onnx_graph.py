@@ -8,14 +8,13 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from tritonbuild.builder.axes import Axes
+from tritonbuild.checks.onnx_header import ML_OPSETS
 from tritonbuild.repository.dtypes import Tensors, dtype_name
 from tritonbuild.repository.signature import BATCH
 
 MODEL_FILE = "model.onnx"
 WEIGHTS_FILE = "model.onnx.data"
 _MAX_INLINE_BYTES = 1 << 30  # A protobuf message ends at 2 GB.
-# The ai.onnx.ml opsets that came after release 23.12's ONNX Runtime, by the main opset that each came with.
-_ML_OPSETS = {4: 20, 5: 21}
 
 
 class GraphError(Exception):
@@ -29,7 +28,7 @@ class ValueBranchError(GraphError):
 def opset_of(model: ir.Model) -> int:
     """The opset that a runtime must know to load the model."""
     imports = model.opset_imports
-    return max(imports.get("", imports.get("ai.onnx", 1)), _ML_OPSETS.get(imports.get("ai.onnx.ml", 0), 1))
+    return max(imports.get("", imports.get("ai.onnx", 1)), ML_OPSETS.get(imports.get("ai.onnx.ml", 0), 1))
 
 
 def lower_ir_version(model: ir.Model, limit: int) -> None:

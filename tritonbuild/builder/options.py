@@ -60,6 +60,8 @@ class Options:
     dynamic: Mapping[str, Any]
     task: str | None
     machine: int | str | None
+    engine: str | None
+    tensor_parallel: int | None
     format: str | None
     precision: str
     accelerator: str | None
@@ -105,8 +107,15 @@ def checked(options: Options) -> Options:
     _check_format(options)
     if options.machine is not None:
         cores_of(options.machine)
+    if options.tensor_parallel is not None:
+        check_whole("tensor_parallel", options.tensor_parallel, 1)
     _extra_config(options.config)
     return replace(options, max_batch_size=_batch_limit(options.max_batch_size, options.config))
+
+
+def refuse_engine(options: Options) -> None:
+    if options.engine is not None or options.tensor_parallel is not None:
+        raise BuildError("`engine` and `tensor_parallel` are for Hugging Face models that generate text.")
 
 
 def step_options(

@@ -2,14 +2,15 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tritonbuild.checks.fit import built_targets, faults_for, target_of_image
 from tritonbuild.checks.plans import gpu_faults, warn_of_unknown_versions
 from tritonbuild.errors import TritonBuildError
-from tritonbuild.repository.reader import Repository
+from tritonbuild.repository.config import backend_of
+from tritonbuild.repository.reader import Repository, readable_config
 from tritonbuild.repository.targets import WIDEST, Target, load_facts, release_in, releases, resolve_target
 
 logger = logging.getLogger(__name__)
@@ -42,8 +43,10 @@ def is_gpu_instance(instance_type: str) -> bool:
     return _family(instance_type)[0] in "gp"
 
 
-def nvidia_uri(release: str) -> str:
-    return f"nvcr.io/nvidia/tritonserver:{release}-py3"
+def nvidia_uri(release: str, backends: Iterable[str] = ()) -> str:
+    """Some backends come only in an image of their own."""
+    special = (load_facts()["backends"].get(backend, {}).get("image") for backend in backends)
+    return f"nvcr.io/nvidia/tritonserver:{release}-{next(filter(None, special), 'py3')}"
 
 
 def nvidia_image(
@@ -57,7 +60,7 @@ def nvidia_image(
         release = chosen or _best_release(
             repository, names, [target.release for target in usable], exact=True
         )
-        chosen = nvidia_uri(release)
+        chosen = nvidia_uri(release, (backend_of(readable_config(repository, name)) for name in names))
     return _checked(Image(chosen, target_of_image(chosen)), repository, names)
 
 
@@ -106,18 +109,22 @@ def sagemaker_image(
     return _checked(image, repository, names)
 
 
+def aws_registry(region: str, era: str) -> str | None:
+    """Where AWS publishes its images. `era` is "current" or "legacy"."""
+    facts = load_facts()["sagemaker"]
+    account = facts[f"{era}_accounts"].get(region)
+    return account and f"{account}.dkr.ecr.{region}.{facts['domains'].get(region, 'amazonaws.com')}"
+
+
 def _sagemaker_uri(release: str, region: str, instance_type: str | None, facts: dict[str, Any]) -> str:
     tag = facts["tags"].get(release)
     era = tag["accounts"] if tag else "current" if release >= WIDEST else "legacy"
-    if region not in facts[f"{era}_accounts"]:
+    if (registry := aws_registry(region, era)) is None:
         raise TritonBuildError(
             f"No registry of SageMaker's is known for release {release} in {region}. Name an `image`."
         )
     on_cpu = instance_type is not None and not is_gpu_instance(instance_type)
-    uri = (
-        f"{facts[f'{era}_accounts'][region]}.dkr.ecr.{region}.{facts['domains'].get(region, 'amazonaws.com')}"
-        f"/sagemaker-tritonserver:{release}-py3{'-cpu' if on_cpu else ''}"
-    )
+    uri = f"{registry}/sagemaker-tritonserver:{release}-py3{'-cpu' if on_cpu else ''}"
     if tag is None or not tag["confirmed"] or region in (tag["not_in"] or ()):
         logger.warning("It is unverified that release %s is published in %s: %s", release, region, uri)
     elif on_cpu and not tag["cpu_confirmed"]:

@@ -31,7 +31,7 @@ def same_version(built: str, offered: str | None) -> bool | None:
 def version_fault(plan: dict[str, Any], target: Target) -> str | None:
     if plan["release"] == target.release or same_version(plan["version"], target.tensorrt) is not False:
         return None
-    return f"its plan is for TensorRT {plan['version']}, and release {target.release} has {target.tensorrt}"
+    return f"Its plan is for TensorRT {plan['version']}, and release {target.release} has {target.tensorrt}."
 
 
 def warn_of_unknown_versions(repository: Repository, names: Iterable[str], target: Target | None) -> None:

@@ -5,7 +5,17 @@ import sys
 import typer
 
 from tritonbuild import __version__
-from tritonbuild.cli import building, calling, containers, deploying, inspecting, measuring, serving, signing
+from tritonbuild.cli import (
+    building,
+    calling,
+    checking,
+    containers,
+    deploying,
+    inspecting,
+    measuring,
+    serving,
+    signing,
+)
 from tritonbuild.cli.output import is_verbose, set_verbose, stderr
 from tritonbuild.errors import TritonBuildError
 
@@ -13,7 +23,8 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
-    *(building.build, serving.serve, calling.predict, inspecting.inspect, signing.sign, signing.verify),
+    *(building.build, serving.serve, calling.predict, inspecting.inspect, checking.check),
+    *(signing.sign, signing.verify),
     *(measuring.bench, measuring.tune, containers.ps, containers.logs, containers.stop),
     *(deploying.package, deploying.deploy, deploying.register, deploying.delete, inspecting.doctor),
 ):

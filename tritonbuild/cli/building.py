@@ -29,6 +29,12 @@ Machine = Annotated[
     str | None,
     typer.Option(help="For a Hugging Face model, the cores or the instance type that will serve it."),
 ]
+Engine = Annotated[
+    str | None, typer.Option(help="For a generating model: ctranslate2, transformers or vllm.")
+]
+TensorParallel = Annotated[
+    int | None, typer.Option(min=1, help="For a generating model, how many GPUs share one copy of it.")
+]
 Format = Annotated[str | None, typer.Option(help="onnx, tensorrt, or python to run a model as it is.")]
 Precision = Annotated[str, typer.Option(help="fp32, fp16, int8, int8-dynamic or int8-static.")]
 Instances = Annotated[int | None, typer.Option(min=1, help="How many copies of the model to run.")]
@@ -61,6 +67,8 @@ def build(
     dynamic: Dynamic = None,
     task: Task = None,
     machine: Machine = None,
+    engine: Engine = None,
+    tensor_parallel: TensorParallel = None,
     format: Format = None,
     precision: Precision = "fp32",
     accelerator: Annotated[
@@ -128,6 +136,8 @@ def build(
             examples=read_examples(examples or []),
             task=task,
             machine=machine,
+            engine=engine,
+            tensor_parallel=tensor_parallel,
             format=format,
             precision=precision,
             accelerator=accelerator,

@@ -1,5 +1,6 @@
 """The `package`, `deploy`, `register` and `delete` commands."""
 
+import re
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
@@ -61,10 +62,20 @@ def package(
 
 
 def deploy(
-    source: Source,
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="A repository, a model.tar.gz or its URL. For DJL, a Hub id, an S3 prefix or a folder."
+        ),
+    ],
     role: Annotated[str, typer.Option(help="The name or ARN of the role that the endpoint runs as.")],
     instance_type: Annotated[str, typer.Option(help="Such as ml.g5.xlarge.")],
     endpoint_name: Annotated[str | None, typer.Option(help="By default, tritonbuild-MODEL.")] = None,
+    server: Annotated[Literal["triton", "djl"], typer.Option(help="What the endpoint runs.")] = "triton",
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="For DJL, an option such as data_type=fp16. Repeatable."),
+    ] = None,
     name: Name = None,
     also: Also = None,
     region: Region = None,
@@ -104,6 +115,8 @@ def deploy(
     verbose: Verbose = False,
 ) -> None:
     """Put a model on a SageMaker endpoint, or update the endpoint."""
+    if option and server != "djl":
+        raise typer.BadParameter("these are for --server djl", param_hint="--option")
     if not wait and (autoscaling or multi_model):
         raise typer.BadParameter(
             "--autoscaling and --multi-model act once the endpoint is in service", param_hint="--no-wait"
@@ -136,12 +149,20 @@ def deploy(
             "data_capture": data_capture,
             "autoscaling": autoscaling and sagemaker.Autoscaling(*_parse_autoscaling(autoscaling)),
             "asynchronous": asynchronous,
-            "multi_model": multi_model,
-            "replay": replay,
+            "multi_model": multi_model or None,
+            "replay": None if replay else False,
             "wait": wait,
             "dry_run": dry_run,
         }
-        result: Any = sagemaker.deploy(source, role=role, instance_type=instance_type, **options)
+        result: Any
+        if server == "djl":
+            from tritonbuild.djl import DJLModel
+
+            own = {key: _djl_value(key, text) for key, text in split_pairs(option, "=", "--option").items()}
+            model = DJLModel(source, **{"image_uri": options.pop("image"), **own})
+            result = model.deploy(role=role, instance_type=instance_type, **options)
+        else:
+            result = sagemaker.deploy(source, role=role, instance_type=instance_type, **options)
     if dry_run:
         print(dumps(asdict(result), default=str) if json else result)
     elif json:
@@ -217,6 +238,14 @@ def open_session(region: str | None, profile: str | None) -> Any:
 
     with translated("start an AWS session"):
         return require("boto3", "sagemaker").Session(region_name=region, profile_name=profile)
+
+
+def _djl_value(name: str, text: str) -> Any:
+    if name == "dependencies":
+        return text.split(",")
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    return int(text) if re.fullmatch(r"-?\d+", text) and not name.startswith("option.") else text
 
 
 def _parse_autoscaling(text: str) -> tuple[int, int, float]:

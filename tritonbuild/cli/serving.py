@@ -11,6 +11,7 @@ import typer
 import tritonbuild as tb
 from tritonbuild.cli.building import (
     Dynamic,
+    Engine,
     Env,
     Examples,
     Files,
@@ -69,6 +70,7 @@ def serve(
     examples: Examples = None,
     dynamic: Dynamic = None,
     task: Task = None,
+    engine: Engine = None,
     format: Format = None,
     precision: Precision = "fp32",
     env: Env = None,
@@ -84,25 +86,15 @@ def serve(
         "env": parse_env(env),
         "files": files,
         "task": task,
+        "engine": engine,
         "format": format,
         "precision": precision,
         "instances": instances,
         "max_batch_size": max_batch_size,
     }
     is_repository = what.endswith(".tar.gz") or (Path(what).is_dir() and not _is_a_model(Path(what)))
-    given = (
-        output,
-        examples,
-        dynamic,
-        task,
-        format,
-        env,
-        files,
-        instances,
-        precision != "fp32",
-        max_batch_size == 0,
-    )
-    if is_repository and (any(given) or max_batch_size):
+    given = [value for value in building.values() if value not in (None, {}, [], "fp32")]
+    if is_repository and (given or output or examples):
         raise typer.BadParameter(f"{what} is already a repository, so build options do not apply")
     if detach and not is_repository and output is None:
         raise typer.BadParameter("a detached server needs its repository to stay, so give --output")

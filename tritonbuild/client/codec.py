@@ -53,6 +53,7 @@ class Codec:
         self._inputs = {spec.name: spec for spec in self.signature.inputs}
         self._required = [spec for spec in self.signature.inputs if not spec.optional]
         self._outputs = {spec.name: spec for spec in self.signature.outputs}
+        self._usual_outputs = [spec.name for spec in self.signature.outputs if not spec.optional]
         self._takes_json_parameters = configs.parameter(config, configs.PARAMETERS_KEY) == "json"
         self._has_bytes = any(spec.dtype == "BYTES" for spec in self.signature.inputs)
 
@@ -82,7 +83,7 @@ class Codec:
             name: self._decode_output(a, self._outputs[name], call)
             for name, a in self.outputs(answers).items()
         }
-        if len(self._outputs) == 1 and results:
+        if len(results) == 1 and list(results) == self._usual_outputs:
             return next(iter(results.values()))
         return results
 

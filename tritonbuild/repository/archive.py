@@ -6,7 +6,8 @@ import os
 import re
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -21,6 +22,7 @@ from tritonbuild.repository.signing import digest_variables
 logger = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "SAGEMAKER_TRITON_DEFAULT_MODEL_NAME"
+SHARED_MEMORY = "SAGEMAKER_TRITON_SHM_DEFAULT_BYTE_SIZE"
 EXTRA_FLAGS = "SAGEMAKER_TRITON_ADDITIONAL_ARGS"
 
 # These come first in an archive, so that a client can read them without fetching the weights.
@@ -51,7 +53,7 @@ def container_environment(
     """For an endpoint that serves `names[0]`, or for a multi-model endpoint where `names` is None."""
     environment = {
         # SageMaker's own 16 MB for each Python instance soon fills its shared memory. This grows as needed.
-        "SAGEMAKER_TRITON_SHM_DEFAULT_BYTE_SIZE": str(1 << 20),
+        SHARED_MEMORY: str(1 << 20),
         "SAGEMAKER_TRITON_LOG_VERBOSE": "false",  # Otherwise on, with lines for every request.
         **digest_variables(digests),
     }
@@ -65,10 +67,20 @@ def container_environment(
 
 
 def write_archive(repository: Repository, names: Sequence[str], path: Path) -> None:
-    """The same files always give the same bytes. Links are followed."""
     if path.resolve().is_relative_to(repository.path.resolve()):
         raise DeployError(f"{path} is inside the repository. Write the archive somewhere else.")
-    entries = sorted(entry for name in names for entry in _entries(repository.path / name, name, ()))
+    write_files({name: repository.path / name for name in names}, path)
+
+
+def write_files(files: Mapping[str, Path], path: Path) -> None:
+    """Files and folders, by their names in the archive. The same ones always give the same bytes.
+
+    Links are followed.
+    """
+    entries = sorted(entry for name, file in files.items() for entry in _entries(file, name, ()))
+    entries = [
+        entry for entry in entries if entry[1].name != path.name or entry[1].resolve() != path.resolve()
+    ]
     entries.sort(key=lambda entry: not (entry[1].is_dir() or _HEAD.fullmatch(entry[0])))
     logger.info("Writing %s", path.name)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,7 +100,7 @@ def write_archive(repository: Repository, names: Sequence[str], path: Path) -> N
 def unpack(archive: Path, folder: Path) -> None:
     try:
         extract(archive, folder, outward_links=False)
-    except (tarfile.TarError, EOFError, FileNotFoundError) as error:
+    except (tarfile.TarError, EOFError, OSError, KeyError, zlib.error) as error:
         raise DeployError(f"{archive} cannot be unpacked as a .tar.gz: {error}.") from error
 
 

@@ -74,6 +74,11 @@ def backend_of(config: ModelConfig) -> str:
     return config.backend or _PLATFORMS.get(config.platform, "")
 
 
+def type_name(number: int) -> str:
+    """A `data_type` as a config spells it."""
+    return schema.DataType.Name(number) if number in schema.DataType.values() else str(number)
+
+
 def parameter(config: ModelConfig, key: str) -> str | None:
     return config.parameters[key].string_value if key in config.parameters else None
 
@@ -90,8 +95,10 @@ def declare(signature: Signature, config: ModelConfig) -> None:
                 tensor.reshape.SetInParent()
             if spec.schema:
                 config.parameters[f"tritonbuild.columns.{side}.{spec.name}"].string_value = spec.schema
-            if spec.optional:
+            if spec.optional and side == "input":
                 tensor.optional = True
+            elif spec.optional:
+                config.parameters[f"tritonbuild.optional.output.{spec.name}"].string_value = "true"
             if padded or spec.kind or any(spec.labels[1:] if batched else spec.labels):
                 labels = ",".join(label or "_" for label in spec.labels)
                 config.parameters[
@@ -111,7 +118,7 @@ def _spec(config: ModelConfig, side: str, tensor: Any) -> TensorSpec:
     batched = config.max_batch_size > 0
     shape = (-1, *tensor.dims) if batched else tuple(tensor.dims)
     labels: tuple[str | None, ...] = (BATCH, *[None] * len(tensor.dims)) if batched else ()
-    dtype = from_config_name(schema.DataType.Name(tensor.data_type))
+    dtype = from_config_name(type_name(tensor.data_type))
     kind = None
     if hint := _HINT.fullmatch(parameter(config, f"tritonbuild.{side}.{tensor.name}") or ""):
         kind = hint["kind"] or None if dtype == "BYTES" else None
@@ -121,7 +128,8 @@ def _spec(config: ModelConfig, side: str, tensor: Any) -> TensorSpec:
         if len(hinted) == len(shape):  # Otherwise someone has edited the dims, and those count.
             labels = hinted
     columns = parameter(config, f"tritonbuild.columns.{side}.{tensor.name}")
-    return TensorSpec(tensor.name, dtype, shape, kind, labels, getattr(tensor, "optional", False), columns)
+    optional = getattr(tensor, "optional", f"tritonbuild.optional.output.{tensor.name}" in config.parameters)
+    return TensorSpec(tensor.name, dtype, shape, kind, labels, optional, columns)
 
 
 def _parameter_text(value: object) -> str:

@@ -34,6 +34,12 @@ def from_config_name(name: str) -> str:
     return "BYTES" if name == "TYPE_STRING" else name.removeprefix("TYPE_")
 
 
+def item_size(name: str) -> int:
+    """The bytes in one element of a type that a config names. For a string, only those of its length."""
+    dtype = from_config_name(name)
+    return 4 if dtype == "BYTES" else NUMPY_TYPES[dtype].itemsize if dtype in NUMPY_TYPES else 0
+
+
 def to_bytes(array: Array) -> bytes:
     """Triton's raw form: row-major and little-endian, with a 4-byte length before each BYTES element."""
     if array.dtype.kind != "O":

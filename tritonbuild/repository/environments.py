@@ -1,10 +1,12 @@
 """A Python model's packed environment: where it is, and what it holds."""
 
+import functools
 import logging
 import platform
 import re
 import sys
 import tarfile
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +25,10 @@ ENV_FILE = "env.tar.gz"
 MODEL_DIRECTORY = "$$TRITON_MODEL_DIRECTORY"
 IMAGE_PLATFORM = "linux-64"
 
+_SITE = "lib/python3.*/site-packages"
+_TELLING = re.compile(
+    r"bin/python3[.\d]*|lib/libstdc\+\+\.so[.\d]*|lib/python3\.\d+/(os\.py|site-packages/numpy-[^/]*-info/(METADATA|PKG-INFO))"
+)
 _ELF_MACHINES = {62: "linux-64", 183: "linux-aarch64"}
 
 
@@ -93,6 +99,35 @@ def inspect_env(prefix: Path) -> EnvFacts:
     return EnvFacts(
         libraries[0].name.removeprefix("python"), machine or "not Linux", max(numpy, default=None), glibcxx
     )
+
+
+def survey_env(path: Path) -> tuple[EnvFacts, frozenset[str]]:
+    """An environment's facts and its top-level modules. Of an archive, only the few files that tell are unpacked."""
+    if path.is_dir():
+        return inspect_env(path), frozenset(entry.name.split(".")[0] for entry in path.glob(f"{_SITE}/*"))
+    return _survey_archive(path, path.stat().st_mtime_ns, path.stat().st_size)
+
+
+@functools.lru_cache(16)
+def _survey_archive(path: Path, *stamp: int) -> tuple[EnvFacts, frozenset[str]]:
+    modules, names = set(), set()
+
+    def is_telling(name: str) -> bool:
+        names.add(name)
+        if match := re.match(r"lib/python3\.\d+/site-packages/([^/.]+)", name):
+            modules.add(match[1])
+        return _TELLING.fullmatch(name) is not None
+
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            extract(path, Path(scratch), outward_links=False, wanted=is_telling)
+        except (tarfile.TarError, EOFError, OSError, KeyError) as error:
+            raise TritonBuildError(
+                f"{path.name} is not an archive that conda-pack wrote: {error}."
+            ) from error
+        if "bin/activate" not in names:
+            raise TritonBuildError(f"{path.name} has no bin/activate at its top, which Triton demands.")
+        return inspect_env(Path(scratch)), frozenset(modules)
 
 
 def misfits(env: EnvFacts, target: Target) -> list[str]:

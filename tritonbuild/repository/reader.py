@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from tritonbuild._backends.python.parameters import CALLS_KEY
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
@@ -106,23 +107,32 @@ def choose_model(repository: Repository, name: str | None, among: list[str] | No
 def outermost(repository: Repository, among: list[str] | None = None) -> list[str]:
     """The models that no other calls."""
     models = repository.models if among is None else among
-    called = {name for model in models for name in dependencies(repository.config(model))}
+    called = {name for model in models for name in dependencies(readable_config(repository, model))}
     return [model for model in models if model not in called]
 
 
 def dependencies(config: ModelConfig) -> list[str]:
     """The models that a model calls."""
     steps = [step.model_name for step in config.ensemble_scheduling.step]
-    return list(dict.fromkeys([*steps, *filter(None, [configs.parameter(config, configs.STREAM_KEY)])]))
+    called = [configs.parameter(config, key) for key in (configs.STREAM_KEY, CALLS_KEY)]
+    return list(dict.fromkeys([*steps, *filter(None, called)]))
 
 
 def with_dependencies(repository: Repository, names: list[str]) -> list[str]:
     """`names` and all the models of the repository that they call, however indirectly."""
     found = [choose_model(repository, name) for name in dict.fromkeys(names)]
     for name in found:
-        steps = dependencies(repository.config(name))
+        steps = dependencies(readable_config(repository, name))
         found += [step for step in steps if step not in found and (repository.path / step).is_dir()]
     return found
+
+
+def readable_config(repository: Repository, name: str) -> ModelConfig:
+    """Empty where it cannot be read. `check` says why, and a later Triton may know fields that we do not."""
+    try:
+        return repository.config(name)
+    except TritonBuildError:
+        return configs.parse("")
 
 
 def _listed(models: list[str]) -> str:

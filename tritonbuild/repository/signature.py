@@ -20,6 +20,7 @@ class TensorSpec:
         kind: What the elements of a BYTES tensor hold: "text", "bytes", "json", "image" or "frame".
             None where that is not known.
         labels: A name or None for each axis. Input axes with the same label must have the same size.
+        optional: An input that may be left out, or an output that comes only when it is asked for.
         schema: For a frame, its columns as JSON.
     """
 

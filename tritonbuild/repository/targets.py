@@ -1,5 +1,6 @@
 """Facts about Triton releases and their images. They are data, which a user can extend or correct."""
 
+import functools
 import json
 import logging
 import os
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 WIDEST = "23.12"  # Without a target, a build aims to load in this release and all later ones.
 EMBEDDED = "24.10"
+FIRST_WITH_BF16 = "26.03"  # At the edges of an ONNX model.
 
 _RELEASE = re.compile(r"r?(\d\d\.\d\d)(?!\d)")
 
@@ -35,10 +37,16 @@ class Target:
 
 def load_facts() -> dict[str, Any]:
     """The shipped data, with the file that TRITONBUILD_IMAGES names merged over it."""
+    override = os.environ.get("TRITONBUILD_IMAGES")
+    return _facts(override, read_typed_text(Path(override)) if override else "")
+
+
+@functools.lru_cache(4)
+def _facts(override: str | None, text: str) -> dict[str, Any]:
     facts = json.loads((Path(__file__).parent / "data" / "images.json").read_bytes())
-    if override := os.environ.get("TRITONBUILD_IMAGES"):
+    if override:
         try:
-            _merge(facts, json.loads(read_typed_text(Path(override))))
+            _merge(facts, json.loads(text))
         except (ValueError, AttributeError) as error:
             raise TritonBuildError(
                 f"{override} (TRITONBUILD_IMAGES) is not a JSON object: {error}"

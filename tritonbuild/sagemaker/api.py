@@ -2,24 +2,26 @@
 
 import contextlib
 import logging
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
 from tritonbuild.client.invocations import CONTENT_TYPE
 from tritonbuild.errors import DeployError
 from tritonbuild.sagemaker import plan as planning
 from tritonbuild.sagemaker import resources, storage
 from tritonbuild.sagemaker.aws import Aws, code_of, translated
-from tritonbuild.sagemaker.content import Source, open_content, with_archives
-from tritonbuild.sagemaker.endpoint import Endpoint, under_way
+from tritonbuild.sagemaker.content import Content, Source, open_content, with_archives
+from tritonbuild.sagemaker.endpoint import BaseEndpoint, Endpoint, start_rollout
 from tritonbuild.sagemaker.plan import Plan
-from tritonbuild.sagemaker.rollout import Rollout, check_updatable
-from tritonbuild.sagemaker.settings import check_resource_name, read_settings
+from tritonbuild.sagemaker.resources import Serving
+from tritonbuild.sagemaker.rollout import check_updatable
+from tritonbuild.sagemaker.settings import Settings, check_resource_name, read_settings
 
 logger = logging.getLogger(__name__)
+
+_Endpoint = TypeVar("_Endpoint", bound=BaseEndpoint)
 
 
 @overload
@@ -69,15 +71,13 @@ def deploy(
     )
     if not role or not instance_type:
         raise DeployError("A deployment needs a role and an instance_type.")
-    aws = _signed_in(session, needed=not dry_run)
+    aws = signed_in(session, needed=not dry_run)
     with contextlib.ExitStack() as files:
         scratch = Path(files.enter_context(tempfile.TemporaryDirectory()))
         with translated("prepare the deployment"):
             content = open_content(repo, settings, aws, scratch)
-            name = endpoint_name or planning.default_endpoint_name(content, settings)
-            earlier = resources.serving(aws, name) if aws.has_credentials else None
-            if earlier is not None:
-                check_updatable(aws, earlier, settings)
+            name = endpoint_name or planning.default_endpoint_name(next(iter(content.names), ""), settings)
+            earlier = present_endpoint(aws, name, settings)
             shared = (
                 earlier.container.get("Image")
                 if earlier and planning.keeps_image(earlier, settings)
@@ -85,23 +85,39 @@ def deploy(
             )
             image = planning.choose_image(content, settings, aws, shared)
             content = with_archives(content, settings, image.uri, scratch)
-            plan = planning.make_plan(
-                content, settings, aws, name, image, bool(earlier) if aws.has_credentials else None
-            )
+            plan = planning.make_plan(content, settings, aws, name, image, earlier)
         if dry_run:
             return plan
-        if (
-            earlier
-            and earlier.is_multi_model
-            and earlier.data_url != plan.model["PrimaryContainer"]["ModelDataUrl"]
-        ):
-            raise DeployError(
-                f"The models of {name} are in {earlier.data_url}. Give that bucket and prefix, or they are lost."
-            )
-        rollout = Rollout(aws, plan, content, settings, earlier)
-        rollout.start()
-        shutil.rmtree(scratch / "packed", ignore_errors=True)
-        endpoint = under_way(aws, name, rollout, files.pop_all())
+        return carry_out(Endpoint(name, aws), plan, content, settings, earlier, files, wait)
+
+
+def present_endpoint(aws: Aws, name: str, settings: Settings) -> Serving | None:
+    """The endpoint that a deployment would update. Refuses one that it may not."""
+    earlier = resources.serving(aws, name) if aws.has_credentials else None
+    if earlier is not None:
+        check_updatable(aws, earlier, settings)
+    return earlier
+
+
+def carry_out(
+    endpoint: _Endpoint,
+    plan: Plan,
+    content: Content,
+    settings: Settings,
+    earlier: Serving | None,
+    files: contextlib.ExitStack,
+    wait: bool,
+) -> _Endpoint:
+    """The endpoint takes `files` over, and closes them once the deployment is finished."""
+    if (
+        earlier
+        and earlier.is_multi_model
+        and earlier.data_url != plan.model["PrimaryContainer"]["ModelDataUrl"]
+    ):
+        raise DeployError(
+            f"The models of {endpoint.name} are in {earlier.data_url}. Give that bucket and prefix, or they are lost."
+        )
+    start_rollout(endpoint, plan, content, settings, earlier, files)
     if not wait and (settings.autoscaling or plan.index):
         logger.warning(
             "Autoscaling and a multi-model endpoint's new models take effect only in Endpoint.wait()."
@@ -141,7 +157,7 @@ def register(
     }:
         raise DeployError(f"`register` has no setting '{name}'.")
     settings = read_settings({**options, "instance_type": instance_types[0] if instance_types else None})
-    aws = _signed_in(session, needed=True)
+    aws = signed_in(session, needed=True)
     with tempfile.TemporaryDirectory() as scratch, translated(f"register the model in {group}"):
         content = open_content(repo, settings, aws, Path(scratch))
         image = planning.choose_image(content, settings, aws)
@@ -174,7 +190,7 @@ def register(
         )["ModelPackageArn"]
 
 
-def _signed_in(session: Any, needed: bool) -> Aws:
+def signed_in(session: Any, needed: bool) -> Aws:
     aws = Aws(session)
     with translated("read the AWS credentials"):
         if not aws.has_credentials and needed:

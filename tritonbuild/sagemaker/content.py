@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tritonbuild._backends.python import model as loader
+from tritonbuild.checks.api import require_sound
 from tritonbuild.errors import DeployError, SignatureError
 from tritonbuild.repository import archive, signing
 from tritonbuild.repository.config import CONFIG_FILE
@@ -29,6 +30,7 @@ class Content:
         digests: Those of the signed models' manifests, which the user's key or pins vouch for.
         archives: The files to upload, by the model that each serves.
         url: Where it is already in S3.
+        environment: For a server other than Triton, the variables that it needs.
     """
 
     repository: Repository
@@ -36,6 +38,7 @@ class Content:
     digests: dict[str, str]
     archives: dict[str, Path] = field(default_factory=dict)
     url: str | None = None
+    environment: dict[str, str] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -59,6 +62,7 @@ def open_content(source: Source, settings: Settings, aws: Aws, scratch: Path) ->
             f"{packed} holds {', '.join(members)}. A multi-model endpoint needs an archive for each."
         )
     digests = signing.verify_models([repository.path / name for name in all_members(members)], trusted)
+    require_sound(repository, all_members(members), DeployError)
     return Content(repository, members, digests, dict.fromkeys(members, packed) if packed else {})
 
 

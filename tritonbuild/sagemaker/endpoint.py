@@ -4,7 +4,7 @@ import contextlib
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import DeployError
@@ -14,12 +14,17 @@ from tritonbuild.repository.report import Check
 from tritonbuild.sagemaker import resources, scaling, storage
 from tritonbuild.sagemaker.aws import Aws, translated
 from tritonbuild.sagemaker.clients import archive_of, endpoint_client
+from tritonbuild.sagemaker.content import Content
+from tritonbuild.sagemaker.plan import Plan
 from tritonbuild.sagemaker.resources import Serving
 from tritonbuild.sagemaker.rollout import Rollout
+from tritonbuild.sagemaker.settings import Settings
+
+_Self = TypeVar("_Self", bound="BaseEndpoint")
 
 
-class Endpoint:
-    """A SageMaker endpoint that runs Triton. Making one asks AWS nothing.
+class BaseEndpoint:
+    """An endpoint, whichever server it runs.
 
     Attributes:
         checks: For each model that `deploy` has just put on it, whether it gave the source's answers.
@@ -40,7 +45,7 @@ class Endpoint:
         """As SageMaker names it, such as "Creating" or "InService"."""
         return self._serving().endpoint["EndpointStatus"]
 
-    def wait(self) -> "Endpoint":
+    def wait(self: _Self) -> _Self:
         """Wait until it is in service. After `deploy(wait=False)`, this does the rest of the deployment."""
         if self._pending is not None:
             (rollout, files), self._pending = self._pending, None
@@ -55,38 +60,6 @@ class Endpoint:
             )
             raise DeployError(f"The endpoint {self.name} {reason}")
         return self
-
-    def client(
-        self,
-        name: str | None = None,
-        *,
-        repository: Repository | str | os.PathLike[str] | None = None,
-        timeout: float | None = 300.0,
-    ) -> Client:
-        """The usual client. SageMaker cannot tell a model's signature, so it is read from the archive in S3.
-
-        Args:
-            name: On a multi-model endpoint, the model or its archive.
-            repository: Read the signature from this repository instead.
-        """
-        now, prefix, target = self._serving(), None, None
-        if now.is_multi_model:
-            prefix, name = now.data_url, name or self._only_model(now.data_url)
-            target = archive_of(self._aws, prefix, name)
-        served = now.container.get("Environment", {}).get(DEFAULT_MODEL)
-        if served and name not in (None, served):
-            raise DeployError(f"The endpoint {self.name} answers only for model '{served}'.")
-        with tempfile.TemporaryDirectory() as scratch, translated(f"read the signature from {now.data_url}"):
-            found = (
-                as_repository(repository)
-                if repository
-                else storage.read_head(self._aws, now.data_url + (target or ""), Path(scratch))
-            )
-            model = choose_model(found, served or (name if name in found.models else None))
-            config = found.config(model)
-        return endpoint_client(
-            self._aws, self.name, now.config, name or model, config, target, prefix, timeout
-        )
 
     def delete(self) -> None:
         """Remove the endpoint, and the configs, models, autoscaling and archives that `deploy` made for it.
@@ -113,6 +86,44 @@ class Endpoint:
             raise DeployError(f"There is no endpoint {self.name} in {self._aws.region}.")
         return found
 
+
+class Endpoint(BaseEndpoint):
+    """A SageMaker endpoint that runs Triton. Making one asks AWS nothing."""
+
+    def client(
+        self,
+        name: str | None = None,
+        *,
+        repository: Repository | str | os.PathLike[str] | None = None,
+        timeout: float | None = 300.0,
+    ) -> Client:
+        """The usual client. SageMaker cannot tell a model's signature, so it is read from the archive in S3.
+
+        Args:
+            name: On a multi-model endpoint, the model or its archive.
+            repository: Read the signature from this repository instead.
+        """
+        now, prefix, target = self._serving(), None, None
+        if "/djl-inference:" in now.container.get("Image", ""):
+            raise DeployError(f"The endpoint {self.name} runs DJL Serving. Use tritonbuild.djl.Endpoint.")
+        if now.is_multi_model:
+            prefix, name = now.data_url, name or self._only_model(now.data_url)
+            target = archive_of(self._aws, prefix, name)
+        served = now.container.get("Environment", {}).get(DEFAULT_MODEL)
+        if served and name not in (None, served):
+            raise DeployError(f"The endpoint {self.name} answers only for model '{served}'.")
+        with tempfile.TemporaryDirectory() as scratch, translated(f"read the signature from {now.data_url}"):
+            found = (
+                as_repository(repository)
+                if repository
+                else storage.read_head(self._aws, now.data_url + (target or ""), Path(scratch))
+            )
+            model = choose_model(found, served or (name if name in found.models else None))
+            config = found.config(model)
+        return endpoint_client(
+            self._aws, self.name, now.config, name or model, config, target, prefix, timeout
+        )
+
     def _only_model(self, prefix: str) -> str:
         with translated(f"read the list of models at {prefix}"):
             names = list(storage.read_index(self._aws, prefix))
@@ -123,8 +134,15 @@ class Endpoint:
         return names[0]
 
 
-def under_way(aws: Aws, name: str, rollout: Rollout, files: contextlib.ExitStack) -> Endpoint:
-    """An endpoint whose `wait` finishes `rollout`, and then closes `files`."""
-    endpoint = Endpoint(name, aws)
-    endpoint._pending = (rollout, files)
-    return endpoint
+def start_rollout(
+    endpoint: BaseEndpoint,
+    plan: Plan,
+    content: Content,
+    settings: Settings,
+    earlier: Serving | None,
+    files: contextlib.ExitStack,
+) -> None:
+    """The endpoint's `wait` then finishes the rollout, and closes `files`."""
+    rollout = Rollout(endpoint._aws, plan, content, settings, earlier)
+    rollout.start()
+    endpoint._pending = (rollout, files.pop_all())

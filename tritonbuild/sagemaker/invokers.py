@@ -4,8 +4,10 @@ import contextlib
 import random
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import urllib3
 
 from tritonbuild.client.body import error_text
 from tritonbuild.client.invocations import REAL_TIME_LIMIT
@@ -56,6 +58,23 @@ class RealTime:
             if self._target == used:
                 raise
         return self._invoke(self._target, body, content_type, deadline)
+
+    def stream(self, body: bytes, content_type: str, deadline: Deadline) -> Iterator[bytes]:
+        """The answer's bytes as they come."""
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        def send(runtime: Any) -> Any:
+            return runtime.invoke_endpoint_with_response_stream(
+                EndpointName=self._endpoint, Body=body, ContentType=content_type
+            )["Body"]
+
+        with contextlib.closing(_patiently(self._aws, self._model, send, deadline)) as events:
+            try:
+                for event in events:
+                    deadline.remaining()
+                    yield event.get("PayloadPart", {}).get("Bytes", b"")
+            except (BotoCoreError, ClientError, urllib3.exceptions.HTTPError) as error:
+                raise InferenceError(f"The stream from {self._endpoint} broke off: {error}") from error
 
     def close(self) -> None:
         pass

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritonbuild.checks.api import require_sound
 from tritonbuild.checks.fit import built_targets, faults_for, target_of_image
 from tritonbuild.checks.images import confirmed_targets
 from tritonbuild.errors import DeployError
@@ -58,6 +59,7 @@ def package(
         members = choose_members(repository, name, also, multi_model)
         names = all_members(members)
         digests = signing.verify_models([repository.path / model for model in names], signing.trust())
+        require_sound(repository, names, DeployError)
         _check_fit(repository, names, image)
         if not path.name.endswith(".tar.gz"):
             archives = {main: path / f"{main if multi_model else 'model'}.tar.gz" for main in members}

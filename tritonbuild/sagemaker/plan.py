@@ -54,10 +54,10 @@ class Plan:
         return "\n".join(lines)
 
 
-def default_endpoint_name(content: Content, settings: Settings) -> str:
+def default_endpoint_name(model: str, settings: Settings) -> str:
     if settings.multi_model:
         raise DeployError("Models are added to a multi-model endpoint by its name, so give endpoint_name.")
-    return re.sub(r"[^A-Za-z0-9]+", "-", f"tritonbuild-{content.names[0]}")[:63].strip("-")
+    return re.sub(r"[^A-Za-z0-9]+", "-", f"tritonbuild-{model}")[:63].strip("-")
 
 
 def keeps_image(earlier: Serving, settings: Settings) -> bool:
@@ -101,9 +101,9 @@ def single_upload(file: Path, folder_url: str) -> Upload:
 def container_of(
     content: Content, settings: Settings, image: Image, url: str, digests: list[str]
 ) -> dict[str, Any]:
-    ours = archive.container_environment(
-        content.repository, None if settings.multi_model else content.names, digests
-    )
+    ours, names = content.environment, None if settings.multi_model else content.names
+    if ours is None:
+        ours = archive.container_environment(content.repository, names, digests)
     environment = {**ours, **settings.environment}
     for name in ours.keys() & settings.environment.keys():  # These are lists, to which the user's adds.
         if name == archive.EXTRA_FLAGS or "DIGESTS" in name:
@@ -115,7 +115,7 @@ def container_of(
 
 
 def make_plan(
-    content: Content, settings: Settings, aws: Aws, endpoint: str, image: Image, updates: bool | None
+    content: Content, settings: Settings, aws: Aws, endpoint: str, image: Image, earlier: Serving | None
 ) -> Plan:
     assert settings.role is not None
     home = (
@@ -175,7 +175,7 @@ def make_plan(
         {"ModelName": name, **model},
         config,
         settings.autoscaling,
-        updates,
+        bool(earlier) if aws.has_credentials else None,
         index,
     )
 

@@ -11,24 +11,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from tritonbuild.checks.api import require_sound
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import RuntimeUnavailable, ServeError, TritonBuildError
 from tritonbuild.host.tools import tail
 from tritonbuild.repository import archive, signing
-from tritonbuild.repository import config as configs
-from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
+from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.reader import (
     Repository,
     as_repository,
     choose_model,
     outermost,
+    readable_config,
     with_dependencies,
 )
 from tritonbuild.server.embedded import EmbeddedTriton
+from tritonbuild.server.installation import find_installed
 from tritonbuild.server.readiness import wait_until_ready
 from tritonbuild.server.runtime import STOP_SECONDS, Launch, Ports, Running
 
 logger = logging.getLogger(__name__)
+
+_LOADING_FLAGS = ("--model-config-name", "--model-control-mode", "--model-repository", "--exit-on-error")
 
 
 class Server:
@@ -166,7 +170,7 @@ def serve(
             raise ServeError(f"{repository.path} holds no model. Build one into it first.")
         launch = Launch(
             repository,
-            {name: _readable_config(repository, name) for name in names},
+            {name: readable_config(repository, name) for name in names},
             signing.verify_models(
                 [repository.path / name for name in names], {**signing.trust(), **(env or {})}
             ),
@@ -177,6 +181,10 @@ def serve(
             args=[args] if isinstance(args, str) else args,
             detach=detach,
         )
+        # Another Triton may have later config fields, and flags can change what it loads.
+        if not any(flag in " ".join(launch.args) for flag in _LOADING_FLAGS):
+            is_other = needs_container or runtime == "container" or find_installed(set()) is not None
+            require_sound(repository, names, ServeError, later_fields=is_other)
         if sagemaker:
             from tritonbuild.server.container import rehearsal
 
@@ -233,10 +241,3 @@ def _unpacked(packed: Path, multi_model: bool, resources: contextlib.ExitStack) 
             "It must hold the model's folder, as in model/config.pbtxt."
         )
     return Repository(folder.parent)
-
-
-def _readable_config(repository: Repository, name: str) -> ModelConfig:
-    try:
-        return repository.config(name)
-    except TritonBuildError:  # An installed Triton may know fields that our schema does not.
-        return configs.parse("")

@@ -24,6 +24,7 @@ _EXTRAS = {
     "torch": ("torch", "onnxscript"),
     "tensorflow": ("tf2onnx",),
     "huggingface": ("transformers", "sentence-transformers"),
+    "generation": ("transformers", "ctranslate2"),
     "tensorrt": ("tensorrt",),
     "sagemaker": ("boto3",),
 }

@@ -11,6 +11,7 @@ _TASKS = {
     "token-classification": ("ner",),
     "question-answering": (),
     "image-classification": (),
+    "text-generation": ("generation", "text2text-generation", "summarization", "translation"),
 }
 _BY_HEAD = {
     "ForSequenceClassification": "text-classification",
@@ -18,6 +19,10 @@ _BY_HEAD = {
     "ForQuestionAnswering": "question-answering",
     "ForImageClassification": "image-classification",
     "ForImageClassificationWithTeacher": "image-classification",
+    "ForCausalLM": "text-generation",
+    "LMHeadModel": "text-generation",
+    "ForConditionalGeneration": "text-generation",
+    "MTModel": "text-generation",
 }
 
 

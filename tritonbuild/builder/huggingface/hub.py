@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.imports import require
 
 logger = logging.getLogger(__name__)
@@ -41,13 +41,19 @@ def is_hugging_face(source: Any) -> bool:
     )
 
 
+def parse_reference(text: str) -> tuple[str, str | None] | None:
+    """The id and the revision in "hf:org/name[@revision]"."""
+    match = _REFERENCE.fullmatch(text)
+    return (match["id"], match["revision"]) if match else None
+
+
 def fetch(source: str | os.PathLike[str]) -> Snapshot:
     """The Hub's client finds the user's token by itself, so it never passes through here."""
     if not str(source).startswith("hf:"):
         return Snapshot(Path(source), Path(source).resolve().name)
-    if (match := _REFERENCE.fullmatch(str(source))) is None:
+    if (reference := parse_reference(str(source))) is None:
         raise BuildError(f"A Hub model is written as hf:org/name or hf:org/name@revision. Got '{source}'.")
-    hub, name = require("huggingface_hub", "huggingface"), match["id"]
+    hub, (name, asked) = require("huggingface_hub", "huggingface"), reference
     logger.info("Fetching %s", name)
 
     def download(revision: str | None, patterns: list[str]) -> Path:
@@ -58,12 +64,23 @@ def fetch(source: str | os.PathLike[str]) -> Snapshot:
         )
 
     try:
-        folder = download(match["revision"], _WANTED)
+        folder = download(asked, _WANTED)
         if not any(folder.glob("*.safetensors")):
             download(folder.name, ["pytorch_model*.bin"])
     except Exception as error:  # Its errors share no base class with those of its HTTP library.
         raise BuildError(f"Cannot fetch {name} from the Hugging Face Hub. {_cause(error)}") from error
     return Snapshot(folder, f"hf:{name}@{folder.name}")
+
+
+def fetch_file(name: str, revision: str | None, file: str) -> bytes | None:
+    """None where the model has no such file."""
+    hub = require("huggingface_hub", "sagemaker")
+    try:
+        return Path(hub.hf_hub_download(name, file, revision=revision)).read_bytes()
+    except Exception as error:
+        if type(error).__name__ in ("EntryNotFoundError", "RemoteEntryNotFoundError"):
+            return None
+        raise TritonBuildError(f"Cannot fetch {name} from the Hugging Face Hub. {_cause(error)}") from error
 
 
 def _cause(error: Exception) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.huggingface.detect import detect_task, task_named
 from tritonbuild.builder.huggingface.hub import fetch
-from tritonbuild.builder.options import Options
+from tritonbuild.builder.options import Options, refuse_engine
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import require
 
@@ -20,10 +20,17 @@ def build_hugging_face(
         raise BuildError(
             "`dynamic`, `ranges` and `files` do not apply to a Hugging Face model. Leave them out."
         )
-    if options.env and options.format != "python":
-        raise BuildError("The ensemble brings the packages that it needs, so leave `env` out.")
     snapshot = fetch(source)
     task = asked or detect_task(snapshot)
+    if task == "text-generation":
+        for module in ("torch", "transformers"):
+            require(module, "generation")
+        from tritonbuild.builder.generation.build import build_generation
+
+        return build_generation(snapshot, options, workspace)
+    refuse_engine(options)
+    if options.env and options.format != "python":
+        raise BuildError("The ensemble brings the packages that it needs, so leave `env` out.")
     for module in ("torch", "transformers", "sentence_transformers", "PIL"):
         require(module, "huggingface")
     from tritonbuild.builder.huggingface.build import build_task

@@ -65,8 +65,8 @@ def floats(values: Any) -> Array:
 
 
 @contextlib.contextmanager
-def loading(snapshot: Snapshot) -> Iterator[None]:
-    """Without the libraries' noise, and with their failures as ours."""
+def loading(snapshot: Snapshot, as_ours: bool = True) -> Iterator[None]:
+    """Without the libraries' noise, and unless told otherwise with their failures as ours."""
     bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
     try:
@@ -75,6 +75,8 @@ def loading(snapshot: Snapshot) -> Iterator[None]:
     except TritonBuildError:
         raise
     except Exception as error:
+        if not as_ours:
+            raise
         if "trust_remote_code" in str(error):
             raise BuildError(
                 f"{snapshot.description} needs code from its own repository, which tritonbuild does not run. Load "

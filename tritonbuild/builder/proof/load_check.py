@@ -10,6 +10,7 @@ from typing import Any
 
 from tritonbuild.builder.folder import StagedModel
 from tritonbuild.builder.options import Options
+from tritonbuild.checks.api import require_sound
 from tritonbuild.checks.images import confirmed_targets
 from tritonbuild.checks.plans import plans_in, same_version
 from tritonbuild.client.sync import Client, exchange
@@ -28,12 +29,13 @@ _NAME = "triton"
 
 def check_in_triton(models: Sequence[StagedModel], options: Options) -> None:
     """Record in each model's report that it passed, or why the check was skipped. A failure is raised."""
-    started = _start(models, options) if options.load_check else "load_check is off"
+    staged = _with_called_models(models, options)
+    require_sound(staged, staged.models, BuildError, target=options.target)
+    started = _start(staged, models, options) if options.load_check else "load_check is off"
     if isinstance(started, str):
         for model in models:
             model.record(Check(_NAME, "skipped", started))
         return
-    staged = Repository(models[0].folder.parent)
     on_cpu = next(plans_in(staged, staged.models), None) is None
     try:
         for model in models:
@@ -42,14 +44,19 @@ def check_in_triton(models: Sequence[StagedModel], options: Options) -> None:
         started.stop(0)
 
 
-def _start(models: Sequence[StagedModel], options: Options) -> Server | str:
-    """A server on the staged models, or why there can be none."""
+def _with_called_models(models: Sequence[StagedModel], options: Options) -> Repository:
+    """The staged models, with links to those in the repository that they call."""
     staged = Repository(models[0].folder.parent)
     names = staged.models
     called = [name for model in names for name in dependencies(staged.config(model)) if name not in names]
     for name in with_dependencies(Repository(options.repository), called):
         if name not in names:
             (staged.path / name).symlink_to(options.repository / name)
+    return staged
+
+
+def _start(staged: Repository, models: Sequence[StagedModel], options: Options) -> Server | str:
+    """A server on the staged models, or why there can be none."""
     logger.info("Loading the model in Triton")
     if plans := [plan for _, plan in plans_in(staged, staged.models)]:
         return _start_with_plans(staged, plans[0], options)
@@ -100,7 +107,7 @@ def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
         ):
             model.record(Check(_NAME, "passed", f"Triton loads it{where}; no example was sent to it"))
             return
-        offered = [spec.name for spec in client.signature.outputs]
+        offered = [spec.name for spec in client.signature.outputs if not spec.optional]
         examples, probes = (
             [replace(case, outputs={name: case.outputs[name] for name in offered}) for case in cases]
             for cases in (artifact.examples, artifact.probes if artifact.probes_in_triton else [])

@@ -1,0 +1,73 @@
+"""A stand-in for DJL Serving: the little of `djl_python` that a handler uses, and a server around one.
+
+    python tests/djl_python.py MODEL_DIR [partition KEY=VALUE ...]
+
+serves an unpacked archive on a loopback port, which it prints.
+"""
+
+import http.server
+import json
+import runpy
+import sys
+from pathlib import Path
+
+
+class Input:
+    def __init__(self, properties, body=b""):
+        self._properties, self._body = properties, body
+
+    def get_properties(self):
+        return self._properties
+
+    def is_empty(self):
+        return not self._body
+
+    def get_as_json(self):
+        return json.loads(self._body)
+
+
+class Output:
+    def __init__(self):
+        self.code, self.headers, self.parts = 200, {}, []
+
+    def add_property(self, key, value):
+        self.headers[key] = value
+        return self
+
+    def add_as_json(self, value):
+        self.parts = [json.dumps(value)]
+        return self
+
+    def add_stream_content(self, parts, output_formatter):
+        self.parts = parts
+
+    def error(self, error, code=424):
+        self.code = code
+        return self.add_as_json({"code": code, "error": error})
+
+
+def main(folder, function="handle", *more):
+    lines = [*Path(folder, "serving.properties").read_text().splitlines(), *more]
+    properties = dict(line.removeprefix("option.").split("=", 1) for line in lines)
+    properties["model_dir"] = folder
+    handler = runpy.run_path(str(Path(folder, properties["entryPoint"])))[function]
+    assert handler(Input(properties)) is None
+
+    class Invocations(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            output = handler(Input(properties, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(output.code)
+            for pair in output.headers.items():
+                self.send_header(*pair)
+            self.end_headers()
+            for part in output.parts:
+                self.wfile.write(part.encode())
+
+    if function == "handle":
+        server = http.server.HTTPServer(("127.0.0.1", 0), Invocations)
+        print(f"http://127.0.0.1:{server.server_port}", flush=True)
+        server.serve_forever()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,198 @@
+"""One model as Triton would see it: its config once completed, the versions that load, and their files."""
+
+import ast
+import contextlib
+import re
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from tritonbuild._backends.onnxruntime import onnx_rules
+from tritonbuild.checks.config_text import MAX_BYTES, Parsed, parse_config
+from tritonbuild.checks.findings import Fault, Finding
+from tritonbuild.checks.onnx_header import Header, NotOnnx, read_header
+from tritonbuild.errors import TritonBuildError
+from tritonbuild.repository import config as configs
+from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
+from tritonbuild.repository.manifest import Manifest, read_manifest
+
+# Each backend that Triton tells from a platform or from its default file, in the order in which it tries them.
+KNOWN = [
+    ("tensorflow", "tensorflow_savedmodel", "model.savedmodel"),
+    ("tensorflow", "tensorflow_graphdef", "model.graphdef"),
+    ("tensorrt", "tensorrt_plan", "model.plan"),
+    ("onnxruntime", "onnxruntime_onnx", "model.onnx"),
+    ("openvino", "", "model.xml"),
+    ("pytorch", "pytorch_libtorch", "model.pt"),
+    ("python", "", "model.py"),
+]
+RESERVED_FOLDERS = ("warmup", "initial_state", "configs")
+MAX_CODE_BYTES = 8 << 20
+_NEVER_COMPLETE = ("", "python", "pytorch", "onnxruntime")
+
+
+@dataclass
+class Model:
+    """`config` is the stored one with what Triton fills in. `is_complete` says that its tensors are then known."""
+
+    folder: Path
+    parsed: Parsed
+    config: ModelConfig
+    subfolders: list[str]
+    is_complete: bool = True
+    was_completed: bool = False
+    _headers: dict[int, Header | str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def is_ensemble(self) -> bool:
+        return self.config.platform == "ensemble" or self.config.HasField("ensemble_scheduling")
+
+    @cached_property
+    def present_versions(self) -> list[int]:
+        """Triton reads the number that a folder's name starts with, unless that has a leading zero."""
+        found = (re.match(r"[1-9]\d{0,17}|0$", name) for name in self.subfolders)
+        return sorted({int(match[0]) for match in found if match})
+
+    @cached_property
+    def versions(self) -> list[int]:
+        """Those that its policy loads."""
+        policy, present = self.config.version_policy, self.present_versions
+        if policy.HasField("specific"):
+            return [version for version in present if version in policy.specific.versions]
+        if policy.HasField("latest"):
+            return present[::-1][: policy.latest.num_versions][::-1]
+        return present if self.config.HasField("version_policy") else present[-1:]
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        with contextlib.suppress(TritonBuildError, OSError):
+            return read_manifest(self.folder)
+        return None
+
+    def file(self, version: int) -> Path:
+        path = self.folder / str(version) / self.config.default_model_filename
+        return path / "model.onnx" if self.config.backend == "onnxruntime" and is_folder(path) else path
+
+    def header(self, version: int) -> Header | str:
+        """Of an ONNX model's file, or why it has none."""
+        if version not in self._headers:
+            try:
+                self._headers[version] = (
+                    read_header(self.file(version)) if is_file(self.file(version)) else "it is missing"
+                )
+            except (NotOnnx, OSError) as error:
+                self._headers[version] = str(error)
+        return self._headers[version]
+
+    def finding(self, fault: Fault) -> Finding:
+        position, where = fault.position, fault.where
+        while isinstance(where, tuple) and where and position is None:
+            position, where = self.parsed.positions.get(where), where[:-1]
+        file = CONFIG_FILE if isinstance(where, tuple) else where
+        return Finding(
+            fault.severity,
+            self.name,
+            f"{self.name}/{file}".rstrip("/"),
+            fault.message,
+            fault.fix,
+            *position or (),
+        )
+
+
+def read_model(folder: Path) -> Model:
+    """Raises `OSError` where its folder or its config cannot be read."""
+    data = b""
+    if is_file(folder / CONFIG_FILE):
+        with (folder / CONFIG_FILE).open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    parsed = parse_config(data)
+    config = configs.parse("")
+    config.MergeFrom(parsed.config or config.__class__())
+    model = Model(
+        folder, parsed, config, sorted(entry.name for entry in folder.iterdir() if is_folder(entry))
+    )
+    _fill_in_backend(model)
+    _complete(model)
+    return model
+
+
+def is_file(path: Path) -> bool:
+    """False too for a name that no file can have."""
+    with contextlib.suppress(OSError, ValueError):
+        return path.is_file()
+    return False
+
+
+def is_folder(path: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return path.is_dir()
+    return False
+
+
+def parse_code(path: Path) -> ast.Module:
+    """Raises `SyntaxError`, or `OSError` for a file that cannot be read or is too large or deep to parse."""
+    if path.stat().st_size > MAX_CODE_BYTES:
+        raise OSError(f"it is over {MAX_CODE_BYTES >> 20} MB")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(path.read_bytes(), path.name)
+    except ValueError as error:
+        raise SyntaxError(str(error)) from error
+    except (RecursionError, MemoryError) as error:
+        raise OSError("it is nested too deeply") from error
+
+
+def _fill_in_backend(model: Model) -> None:
+    config = model.config
+    first = model.folder / model.subfolders[0] if model.subfolders else None  # Whatever its name is.
+    for backend, platform, file in KNOWN:
+        may_guess = not config.platform and config.backend in (
+            "",
+            "tensorflow" if backend == "tensorflow" else "",
+        )
+        has_file = first is not None and not config.default_model_filename and (first / file).exists()
+        named = config.default_model_filename == file and (
+            may_guess if backend == "tensorflow" else not config.backend
+        )
+        by_platform = (
+            platform and config.platform == platform and (not config.backend or backend == "tensorflow")
+        )
+        if by_platform or named or (may_guess and has_file) or config.backend == backend != "tensorflow":
+            config.backend, config.platform = config.backend or backend, config.platform or platform
+            if not (backend == "pytorch" and config.runtime == "model.py"):
+                config.default_model_filename = config.default_model_filename or file
+            return
+    if not (config.backend or config.platform or config.default_model_filename) and "." in model.name:
+        config.backend = model.name.partition(".")[2]
+
+
+def _complete(model: Model) -> None:
+    config = model.config
+    partial = not config.input or not config.output
+    if config.backend == "onnxruntime" and partial:
+        header = model.header(model.versions[-1]) if model.versions else ""
+        graph = header.graph if isinstance(header, Header) and not header.unshaped else None
+        tensors = [*graph.inputs.values(), *graph.outputs.values()] if graph else []
+        model.is_complete = model.was_completed = bool(tensors) and all(
+            "TYPE_" in t.data_type for t in tensors
+        )
+        if graph and model.is_complete:
+            completed = configs.from_dict(onnx_rules.complete(configs.to_dict(config), graph), CONFIG_FILE)
+            config.max_batch_size = completed.max_batch_size
+            for side in ("input", "output"):
+                if not getattr(config, side):
+                    getattr(config, side).extend(getattr(completed, side))
+    elif config.backend == "python":
+        for file in filter(is_file, map(model.file, model.versions)):
+            with contextlib.suppress(OSError), file.open("rb") as code:
+                model.is_complete &= b"auto_complete_config" not in code.read(MAX_CODE_BYTES)
+    elif config.backend not in _NEVER_COMPLETE:
+        model.is_complete = not partial and all(
+            t.data_type and t.dims for t in (*config.input, *config.output)
+        )

@@ -1,0 +1,167 @@
+"""An ONNX file's versions, interface and external files, read by stepping over its weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from tritonbuild._backends.onnxruntime.onnx_rules import Graph, GraphTensor
+
+# By their numbers in ONNX's TensorProto.DataType.
+_TYPES = dict(
+    enumerate(
+        [
+            "FP32",
+            "UINT8",
+            "INT8",
+            "UINT16",
+            "INT16",
+            "INT32",
+            "INT64",
+            "STRING",
+            "BOOL",
+            "FP16",
+            "FP64",
+            "UINT32",
+            "UINT64",
+        ],
+        1,
+    )
+)
+_TYPES[16] = "BF16"
+# The ai.onnx.ml opsets that came after release 23.12's ONNX Runtime, by the main opset that each came with.
+ML_OPSETS = {4: 20, 5: 21}
+_MAX_TEXT = 1 << 16
+
+Span = tuple[int, int]
+
+
+class NotOnnx(Exception):
+    pass
+
+
+@dataclass
+class Header:
+    """What a file declares.
+
+    Attributes:
+        opset: The one that a runtime must know to load it.
+        unshaped: The tensors that declare no shape, which ONNX Runtime may infer.
+        external: How many bytes each file of weights must have, by its path from the model's folder.
+    """
+
+    ir_version: int = 0
+    opset: int = 0
+    graph: Graph = field(default_factory=lambda: Graph({}, {}, {}))
+    unshaped: set[str] = field(default_factory=set)
+    external: dict[str, int] = field(default_factory=dict)
+
+
+def read_header(path: Path) -> Header:
+    header = Header()
+    with path.open("rb") as file:
+        reader = _Reader(file)
+        for number, value in reader.fields((0, path.stat().st_size)):
+            if number == 1 and isinstance(value, int):
+                header.ir_version = value
+            elif number == 7 and isinstance(value, tuple):
+                _read_graph(reader, value, header)
+            elif number == 8:
+                entry = dict(reader.fields(value))
+                domain, version = reader.text(entry.get(1)), entry.get(2, 0)
+                if isinstance(version, int) and domain in ("", "ai.onnx", "ai.onnx.ml"):
+                    header.opset = max(
+                        header.opset, ML_OPSETS.get(version, 1) if domain == "ai.onnx.ml" else version
+                    )
+    if not header.graph.outputs:
+        raise NotOnnx("it holds no graph with outputs")
+    return header
+
+
+class _Reader:
+    """Protobuf's wire format. A field's value is a number, or the span of the file that it fills."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def fields(self, span: int | Span | None) -> Iterator[tuple[int, int | Span]]:
+        place, end = span if isinstance(span, tuple) else (0, 0)
+        while place < end:
+            self._file.seek(place)
+            head = self._file.read(20)
+            key, used = _varint(head, 0)
+            value: int | Span = 0
+            if key & 7 in (0, 2):
+                value, used = _varint(head, used)
+            elif key & 7 in (1, 5):
+                used += 8 if key & 7 == 1 else 4
+            if not key >> 3 or key & 7 not in (0, 1, 2, 5):
+                raise NotOnnx("it is not in ONNX's format")
+            place += used
+            if key & 7 == 2 and isinstance(value, int):
+                value = (place, place := place + value)
+            if place > end:
+                raise NotOnnx("it is cut short, or not in ONNX's format")
+            yield key >> 3, value
+
+    def text(self, span: int | Span | None) -> str:
+        start, end = span if isinstance(span, tuple) else (0, 0)
+        self._file.seek(start)
+        return self._file.read(min(end - start, _MAX_TEXT)).decode(errors="replace")
+
+    def first(self, span: int | Span | None, wanted: int) -> int | Span | None:
+        return next((value for number, value in self.fields(span) if number == wanted), None)
+
+
+def _read_graph(reader: _Reader, span: Span, header: Header) -> None:
+    weights = set()
+    inputs: dict[str, GraphTensor] = {}
+    for number, value in reader.fields(span):
+        if number == 5:
+            weights.add(_read_weight(reader, value, header))
+        elif number in (11, 12):
+            name, tensor = _read_tensor(reader, value, header)
+            (inputs if number == 11 else header.graph.outputs)[name] = tensor
+    for name, tensor in inputs.items():
+        (header.graph.overridable if name in weights else header.graph.inputs)[name] = tensor
+
+
+def _read_weight(reader: _Reader, span: int | Span, header: Header) -> str:
+    name, place = "", {}
+    for number, value in reader.fields(span):
+        if number == 8:
+            name = reader.text(value)
+        elif number == 13:
+            entry = dict(reader.fields(value))
+            place[reader.text(entry.get(1))] = reader.text(entry.get(2))
+    if "location" in place:
+        end = sum(int(place[key]) for key in ("offset", "length") if place.get(key, "").isdecimal())
+        header.external[place["location"]] = max(end, header.external.get(place["location"], 0))
+    return name
+
+
+def _read_tensor(reader: _Reader, span: int | Span, header: Header) -> tuple[str, GraphTensor]:
+    described = dict(reader.fields(span))
+    name = reader.text(described.get(1))
+    tensor = dict(reader.fields(reader.first(described.get(2), 1)))
+    if 2 not in tensor:
+        header.unshaped.add(name)
+    sizes = [reader.first(dim, 1) for _, dim in list(reader.fields(tensor.get(2)))]
+    element = tensor.get(1)
+    data_type = (
+        f"TYPE_{_TYPES[element]}"
+        if isinstance(element, int) and element in _TYPES
+        else "not a tensor of Triton's"
+    )
+    return name, GraphTensor(
+        data_type, tuple(size if isinstance(size, int) and size < 2**63 else -1 for size in sizes)
+    )
+
+
+def _varint(data: bytes, place: int) -> tuple[int, int]:
+    value = 0
+    for shift, byte in enumerate(data[place : place + 10]):
+        value |= (byte & 127) << 7 * shift
+        if byte < 128:
+            return value, place + shift + 1
+    raise NotOnnx("it is cut short, or not in ONNX's format")

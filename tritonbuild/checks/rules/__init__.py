@@ -1,0 +1,1 @@
+"""The rules. Each takes a model and yields its faults."""

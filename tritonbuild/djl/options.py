@@ -1,0 +1,128 @@
+"""`DJLModel`'s options, under the SageMaker SDK's names, and the keys that DJL reads them by."""
+
+import difflib
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritonbuild.errors import DeployError
+
+PARTITIONS = "option.tensor_parallel_degree"
+# Each option's key, and what it takes: a type, or the least whole number.
+_KEYS: dict[str, tuple[str, type | int]] = {
+    "task": ("option.task", str),
+    "data_type": ("option.dtype", str),
+    "number_of_partitions": (PARTITIONS, 1),
+    "tensor_parallel_degree": (PARTITIONS, 1),
+    "min_workers": ("minWorkers", 0),
+    "max_workers": ("maxWorkers", 1),
+    "job_queue_size": ("job_queue_size", 0),
+    "parallel_loading": ("option.parallel_loading", bool),
+    "model_loading_timeout": ("option.model_loading_timeout", 0),
+    "prediction_timeout": ("option.predict_timeout", 0),
+    "max_tokens": ("option.max_tokens", 1),
+    "low_cpu_mem_usage": ("option.low_cpu_mem_usage", bool),
+    "enable_cuda_graph": ("option.enable_cuda_graph", bool),
+    "triangular_masking": ("option.triangular_masking", bool),
+    "return_tuple": ("option.return_tuple", bool),
+    "device_id": ("option.device_id", -1),
+    "device_map": ("option.device_map", str),
+    "load_in_8bit": ("option.load_in_8bit", bool),
+    "pipeline_parallel_degree": ("option.pipeline_parallel_degree", 1),
+}
+_OWN = (
+    "djl_version",
+    "engine",
+    "entry_point",
+    "source_dir",
+    "dependencies",
+    "image_uri",
+    "container_log_level",
+)
+_LOG_LEVELS = {
+    logging.NOTSET: "off",
+    logging.DEBUG: "debug",
+    logging.INFO: "info",
+    logging.WARNING: "warn",
+    logging.ERROR: "error",
+    logging.CRITICAL: "fatal",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """`properties` are those that were given explicitly."""
+
+    properties: dict[str, str]
+    djl_version: str | None
+    engine: str | None
+    entry_point: str | None
+    source_dir: Path | None
+    dependencies: tuple[Path, ...]
+    image_uri: str | None
+    log_level: str | None
+
+
+def read_options(options: Mapping[str, Any]) -> Options:
+    """None means that an option is left out."""
+    given = {name: value for name, value in options.items() if value is not None}
+    properties: dict[str, str] = {}
+    for name in (name for name in given if name not in _OWN):
+        key, text = _property(name, given[name])
+        if properties.setdefault(key, text) != text:
+            raise DeployError(
+                f"{name} is {text}, and another option sets {key} to {properties[key]}. Keep one."
+            )
+    paths = given.get("dependencies", ())
+    texts = {name: str(given[name]) if name in given else None for name in _OWN}
+    return Options(
+        properties,
+        texts["djl_version"],
+        texts["engine"],
+        texts["entry_point"],
+        Path(given["source_dir"]).absolute() if "source_dir" in given else None,
+        tuple(Path(path).absolute() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)),
+        texts["image_uri"],
+        _log_level(given["container_log_level"]) if "container_log_level" in given else None,
+    )
+
+
+def _property(name: str, value: Any) -> tuple[str, str]:
+    if name.startswith("option.") and isinstance(value, str | int | float):
+        return name, _text(value)
+    if name.startswith("option."):
+        raise DeployError(f"{name} must be text, a number or a boolean, not {value!r}.")
+    if name not in _KEYS:
+        close = difflib.get_close_matches(name, [*_KEYS, *_OWN], 1)
+        hint = (
+            f"Did you mean {close[0]}?"
+            if close
+            else f"DJL's own keys start with 'option.', as in option.{name}."
+        )
+        raise DeployError(f"There is no option '{name}'. {hint}")
+    key, takes = _KEYS[name]
+    if isinstance(takes, type) and not isinstance(value, takes):
+        raise DeployError(f"{name} must be {'True or False' if takes is bool else 'text'}, not {value!r}.")
+    if (
+        isinstance(takes, int)
+        and (key, value) != (PARTITIONS, "max")
+        and (type(value) is not int or value < takes)
+    ):
+        raise DeployError(f"{name} must be a whole number, {takes} or more. Got {value!r}.")
+    return key, _text(value)
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _log_level(level: Any) -> str:
+    name = _LOG_LEVELS.get(level) if isinstance(level, int) else str(level).lower().replace("warning", "warn")
+    if name not in _LOG_LEVELS.values():
+        raise DeployError(
+            f"container_log_level must be a level of `logging`, or one of {', '.join(_LOG_LEVELS.values())}."
+        )
+    return str(name)

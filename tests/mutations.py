@@ -8,7 +8,6 @@ prints how often `check` agrees with it, and each case where it does not.
 import contextlib
 import os
 import random
-import shutil
 import signal
 import socket
 import struct
@@ -270,8 +269,6 @@ class Judge:
             f"--backend-directory={self.installation.backends}",
             f"--backend-config=python,shm-region-prefix-name={self.scratch.name}_",
             "--model-control-mode=explicit",
-            "--model-load-thread-count=16",
-            "--http-thread-count=32",
             "--http-address=127.0.0.1",
             f"--http-port={port}",
             "--allow-grpc=false",
@@ -323,28 +320,28 @@ class Judge:
 
 
 def judged(seeds):
-    """The cases, each with our errors and with Triton's refusal."""
+    """The cases, each with our errors and with Triton's refusal. A Triton mostly waits, so several work at once."""
+    with ThreadPoolExecutor(6) as pool:
+        parts = pool.map(_judged, [seeds[start : start + 20] for start in range(0, len(seeds), 20)])
+        return [case for part in parts for case in part]
+
+
+def _judged(seeds):
     with tempfile.TemporaryDirectory(prefix="agreement") as scratch:
         root = Path(scratch, "models")
         root.mkdir()
-        judge, cases = Judge(root, Path(scratch)), []
+        judge, cases = Judge(root, Path(scratch)), [write_case(seed, root) for seed in seeds]
         try:
-            for start in range(0, len(seeds), 30):
-                batch = [write_case(seed, root) for seed in seeds[start : start + 30]]
-                for case in batch:
-                    found, _ = check_models(root, case.names, resolve_target(EMBEDDED), gpus=0)
-                    case.errors = [finding for finding in found if finding.severity == "error"]
-                with ThreadPoolExecutor(6) as pool:
-                    refusals = list(pool.map(judge.refusal, batch))
-                judge.restart()
-                for case, refusal in zip(batch, refusals, strict=True):
-                    case.refusal = judge.refusal(case) if refusal is None else refusal
-                    if case.refusal is None:
-                        case.refusal = "Triton crashed or hung"
-                        judge.restart()
-                    for name in case.names:
-                        shutil.rmtree(root / name)
-                cases += batch
+            for case in cases:
+                found, _ = check_models(root, case.names, resolve_target(EMBEDDED), gpus=0)
+                case.errors = [finding for finding in found if finding.severity == "error"]
+                case.refusal = judge.refusal(case)
+                if case.refusal is None:  # An earlier case may have left it unsound.
+                    judge.restart()
+                    case.refusal = judge.refusal(case)
+                if case.refusal is None:
+                    case.refusal = "Triton crashed or hung"
+                    judge.restart()
         finally:
             judge.stop()
     return cases

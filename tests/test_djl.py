@@ -206,7 +206,7 @@ def serving(archive):
 def test_the_handler_on_an_endpoint(cloud, relay, tmp_path):
     name, prompts = "distilbert/distilgpt2", ["東京東京東京東京東京東京", "The fox"]
     made = DJLModel(name, engine="ctranslate2", container_log_level=logging.DEBUG, session=cloud.session)
-    endpoint = made.deploy(role=ROLE, instance_type="ml.c6i.xlarge")
+    endpoint = made.deploy(role=ROLE, instance_type="ml.c5.xlarge")
     container = cloud.container("tritonbuild-distilgpt2")
     assert container["Image"].endswith("us-west-2.amazonaws.com/djl-inference:0.36.0-cpu-full")
     assert container["Environment"] == {"SERVING_OPTS": "-Dai.djl.logging.level=debug"}

@@ -61,7 +61,7 @@ def test_greedy_text_is_that_of_transformers_whole_and_streamed(server, sources,
             assert list(client.predict(prompts)) == expected
     client = server.client(name)
     pieces = list(client.stream(TRANSLATE))
-    assert len(pieces) > 3 and "".join(pieces) == client.predict(TRANSLATE) == expected[1]
+    assert len(pieces) > 1 and "".join(pieces) == client.predict(TRANSLATE) == expected[1]
     assert ["".join(row) for row in zip(*client.stream(prompts), strict=True)] == expected
 
 

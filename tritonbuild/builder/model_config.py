@@ -78,7 +78,9 @@ def _as_graph(signature: Signature) -> onnx_rules.Graph:
     def tensors(specs: tuple[TensorSpec, ...]) -> dict[str, onnx_rules.GraphTensor]:
         return {spec.name: onnx_rules.GraphTensor(config_name(spec.dtype), spec.shape) for spec in specs}
 
-    return onnx_rules.Graph(tensors(signature.inputs), tensors(signature.outputs), {})
+    optional = tuple(spec for spec in signature.inputs if spec.optional)
+    required = tuple(spec for spec in signature.inputs if not spec.optional)
+    return onnx_rules.Graph(tensors(required), tensors(signature.outputs), tensors(optional))
 
 
 def _add_warmup(config: ModelConfig, artifact: Artifact, folder: Path) -> None:

@@ -152,7 +152,8 @@ def _faults(
     # A field that could not be read would be reported again as missing.
     spoilt = {fault.position[0] for fault in model.parsed.faults if fault.position}
     for fault in _config_faults(model, models, target, gpus, cores):
-        if not (spoilt and " has no " in fault.message and _is_within(model, fault, spoilt)):
+        is_echo = spoilt and " has no " in fault.message and _is_within(model, fault, spoilt)
+        if not is_echo and fault.where not in model.parsed.unread:
             yield fault
 
 

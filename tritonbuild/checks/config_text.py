@@ -62,6 +62,7 @@ class Parsed:
     positions: dict[Field, tuple[int, int]] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     unknown_fields: bool = False
+    unread: set[Field] = field(default_factory=set)
 
 
 class _Stop(Exception):
@@ -150,6 +151,7 @@ class _Parser:
             value = _convert(described, kind, text)
             target.append(value) if repeated else setattr(message, described.name, value)
         except (ValueError, TypeError, KeyError):
+            self.result.unread.add(path)
             self._fault(*_bad_value(described, text.decode(errors="replace")), position)
 
     def _message(self, target: Any, described: Any, repeated: bool, path: Field, depth: int) -> None:

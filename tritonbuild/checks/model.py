@@ -168,7 +168,8 @@ def _fill_in_backend(model: Model) -> None:
             if not (backend == "pytorch" and config.runtime == "model.py"):
                 config.default_model_filename = config.default_model_filename or file
             return
-    if not (config.backend or config.platform or config.default_model_filename) and "." in model.name:
+    is_open = not (config.backend or config.platform or config.default_model_filename)
+    if is_open and "." in model.name and model.present_versions:
         config.backend = model.name.partition(".")[2]
 
 

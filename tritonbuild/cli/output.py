@@ -50,7 +50,7 @@ class _Progress(logging.Handler):
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[None]:
+def progress(spinner: bool = True) -> Iterator[None]:
     """Show the library's log as progress. Whatever a model prints meanwhile is kept out of the results."""
     stream = sys.stderr
 
@@ -59,7 +59,7 @@ def progress() -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         handler = _Progress(line, line)
-        if stream.isatty() and not is_verbose():
+        if spinner and stream.isatty() and not is_verbose():
             from rich.console import Console
             from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 

@@ -45,6 +45,7 @@ def serve(
         bool, typer.Option("--multi-model", help="Rehearse a multi-model endpoint.")
     ] = False,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Leave it running in a container.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Load models as they are rebuilt.")] = False,
     device: Annotated[
         str, typer.Option(help="auto, gpu, GPU ids such as 0,1, or cpu to override the configs.")
     ] = "auto",
@@ -96,8 +97,8 @@ def serve(
     given = [value for value in building.values() if value not in (None, {}, [], "fp32")]
     if is_repository and (given or output or examples):
         raise typer.BadParameter(f"{what} is already a repository, so build options do not apply")
-    if detach and not is_repository and output is None:
-        raise typer.BadParameter("a detached server needs its repository to stay, so give --output")
+    if (detach or watch) and not is_repository and output is None:
+        raise typer.BadParameter("--detach and --watch need a repository that stays, so give --output")
     devices = parse_device(device)
     variables = split_pairs(setenv, "=", "--setenv")
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell starts a background job with SIGINT ignored.
@@ -122,6 +123,7 @@ def serve(
                 sagemaker=sagemaker,
                 multi_model=multi_model,
                 detach=detach,
+                watch=watch,
                 device=devices,
                 http_port=http_port,
                 grpc_port=grpc_port,
@@ -137,7 +139,8 @@ def serve(
         with contextlib.suppress(KeyboardInterrupt):
             announce(server, json)
             stderr("Press Ctrl-C to stop.")
-            server.wait()
+            with progress(spinner=False):
+                server.wait()
         if verbose:
             stderr(server.logs())
 

@@ -12,7 +12,7 @@ from tritonbuild.host.files import read_typed_text
 
 PROPERTIES_FILE = "serving.properties"
 _REQUIREMENTS_FILE = "requirements.txt"  # DJL installs these as it loads the model.
-_HANDLER_MODULES = ("__init__", "generator", "parameters", "rows", "choosing", "preparing")
+_HANDLER_MODULES = ("__init__", "generator", "parameters", "rows", "choosing", "preparing", "converting")
 
 
 def users_files(options: Options, model_folder: Path | None) -> dict[str, Path]:

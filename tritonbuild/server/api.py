@@ -7,6 +7,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -25,6 +26,7 @@ from tritonbuild.repository.reader import (
     readable_config,
     with_dependencies,
 )
+from tritonbuild.server import watching
 from tritonbuild.server.embedded import EmbeddedTriton
 from tritonbuild.server.installation import find_installed
 from tritonbuild.server.readiness import wait_until_ready
@@ -60,6 +62,7 @@ class Server:
             resources,
             connect,
         )
+        self._watcher: watching.Watcher | None = None
         ports = running.ports
         self.id = running.id
         self.models = models
@@ -99,6 +102,8 @@ class Server:
 
     def stop(self, timeout: float = STOP_SECONDS) -> None:
         """Stop the server, giving running requests `timeout` seconds to finish. Safe to repeat."""
+        if self._watcher is not None:
+            self._watcher.stop()
         self._running.stop(timeout)
         self._resources.close()
         atexit.unregister(self.stop)
@@ -126,6 +131,7 @@ def serve(
     args: Sequence[str] = (),
     timeout: float = 600.0,
     detach: bool = False,
+    watch: bool = False,
 ) -> Server:
     """Start Triton on a repository, on loopback ports, and return when its models are ready.
 
@@ -144,6 +150,7 @@ def serve(
         args: Further `tritonserver` flags.
         timeout: The seconds that loading may take.
         detach: Leave the container running when this process ends.
+        watch: Load models and versions as they are built, while the earlier ones go on answering.
 
     Raises:
         ServeError: With Triton's own reason, as soon as a model fails to load.
@@ -157,6 +164,10 @@ def serve(
         raise ServeError(
             "`image`, `sagemaker` and `detach` need a container, so leave runtime='embedded' out."
         )
+    if watch and (sagemaker or detach):
+        raise ServeError(
+            "`watch` goes with neither `detach` nor `sagemaker`. Leave one out."
+        )
     if device not in ("auto", "cpu", "gpu") and not (isinstance(device, list | tuple) and device):
         raise ServeError(f"device must be 'auto', 'cpu', 'gpu' or a list of GPU ids, not {device!r}.")
     with contextlib.ExitStack() as resources:
@@ -165,26 +176,14 @@ def serve(
         chosen = [models] if isinstance(models, str) else list(models or ())
         if sagemaker and not chosen and repository.models:
             chosen = outermost(repository) if multi_model else [choose_model(repository, None)]
-        names = with_dependencies(repository, chosen) if chosen else repository.models
-        if not names:
-            raise ServeError(f"{repository.path} holds no model. Build one into it first.")
-        launch = Launch(
-            repository,
-            {name: readable_config(repository, name) for name in names},
-            signing.verify_models(
-                [repository.path / name for name in names], {**signing.trust(), **(env or {})}
-            ),
-            device=device,
-            image=image,
-            ports=Ports(http_port, grpc_port, metrics_port),
-            env=env or {},
-            args=[args] if isinstance(args, str) else args,
-            detach=detach,
-        )
-        # Another Triton may have later config fields, and flags can change what it loads.
-        if not any(flag in " ".join(launch.args) for flag in _LOADING_FLAGS):
-            is_other = needs_container or runtime == "container" or find_installed(set()) is not None
-            require_sound(repository, names, ServeError, later_fields=is_other)
+        flags = [*([args] if isinstance(args, str) else args)]
+        ports = Ports(http_port, grpc_port, metrics_port)
+        settings = Launch(repository, {}, {}, device, image, ports, env or {}, flags, detach, watch)
+        is_other = needs_container or runtime == "container" or find_installed(set()) is not None
+        read = partial(_with_models, settings, chosen, is_other)
+        seen = watching.state_of(repository.path) if watch else {}
+        launch = read()
+        names = list(launch.configs)
         if sagemaker:
             from tritonbuild.server.container import rehearsal
 
@@ -202,11 +201,33 @@ def serve(
             running.stop(0)
             raise
         server = Server(running, repository, names, resources.pop_all(), connect)
+    if watch:
+        server._watcher = watching.Watcher(running, repository.path, seen, read, names)
     if detach:
         running.release()
     else:
         atexit.register(server.stop)
     return server
+
+
+def _with_models(launch: Launch, chosen: list[str], is_other_triton: bool) -> Launch:
+    """The launch for the repository as it is now, once that is verified and checked."""
+    repository = launch.repository
+    names = with_dependencies(repository, chosen) if chosen else repository.models
+    if not names:
+        raise ServeError(f"{repository.path} holds no model. Build one into it first.")
+    digests = signing.verify_models(
+        [repository.path / name for name in names], {**signing.trust(), **launch.env}
+    )
+    # Another Triton may have later config fields, and flags can change what it loads.
+    if not any(flag in " ".join(launch.args) for flag in _LOADING_FLAGS):
+        require_sound(repository, names, ServeError, later_fields=is_other_triton)
+    return replace(
+        launch,
+        configs={name: readable_config(repository, name) for name in names},
+        digests=digests,
+        args=[*(watching.FLAGS if launch.watch else ()), *launch.args],
+    )
 
 
 def _start(launch: Launch, runtime: str) -> Running:

@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 import threading
+import uuid
+from collections.abc import Sequence
 from pathlib import Path
 
 from tritonbuild.checks.plans import plans_in, same_version
@@ -25,7 +27,7 @@ from tritonbuild.server import supervisor
 from tritonbuild.server.installation import EMBEDDED_BACKENDS, Installation, assemble_embedded, find_installed
 from tritonbuild.server.python_models import needed_packages, prepare_python_model
 from tritonbuild.server.runtime import STOP_SECONDS, Launch, Ports
-from tritonbuild.server.view import choose_gpus, moved_to_cpu, needs_gpu, write_view
+from tritonbuild.server.view import choose_gpus, moved_to_cpu, needs_gpu, update_views, write_view
 from tritonbuild.server.wheel import unsupported_reason
 
 logger = logging.getLogger(__name__)
@@ -46,7 +48,8 @@ class EmbeddedTriton:
             undo.callback(remove_tree, folder)
             self._reserved = [undo.enter_context(_reserve(port)) for port in launch.ports]
             self.ports = Ports(*(held.getsockname()[1] for held in self._reserved))
-            installation = _prepare(launch, folder)
+            self._folder, self._installation = folder, (installation := _choose_installation(launch, folder))
+            self.refresh(launch, list(launch.configs))
             # Without a name on disk, so that it can be read after the supervisor has removed the folder.
             self._log = undo.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
             inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONHOME", "PYTHONPATH")}
@@ -88,6 +91,12 @@ class EmbeddedTriton:
             for held in self._reserved:
                 held.close()
 
+    def refresh(self, launch: Launch, changed: Sequence[str]) -> None:
+        drafts = self._folder / "drafts"
+        remove_tree(drafts)
+        _write_views(launch, changed, self._installation, drafts)
+        update_views(self._folder / "models", drafts, launch.configs)
+
     def release(self) -> None:
         raise NotImplementedError("only a container can be detached")
 
@@ -106,7 +115,7 @@ def needed_backends(launch: Launch) -> set[str]:
 
 
 def _variables(launch: Launch) -> dict[str, str]:
-    variables = signing.trust() if launch.digests else {}
+    variables = signing.trust() if launch.digests or launch.watch else {}
     if launch.device not in ("auto", "gpu"):
         chosen = () if launch.device == "cpu" else launch.device
         # The order in which nvidia-smi numbers them.
@@ -114,7 +123,7 @@ def _variables(launch: Launch) -> dict[str, str]:
     return {**variables, **launch.env}
 
 
-def _prepare(launch: Launch, folder: Path) -> Installation:
+def _choose_installation(launch: Launch, folder: Path) -> Installation:
     backends = needed_backends(launch)
     installed = find_installed(backends)
     if installed is None and (missing := backends - EMBEDDED_BACKENDS):
@@ -130,12 +139,15 @@ def _prepare(launch: Launch, folder: Path) -> Installation:
             raise RuntimeUnavailable(
                 f"The plan of model '{name}' is for TensorRT {plan['version']}, and the Triton here has {offered}."
             )
-    gpus = choose_gpus(launch, find_gpus(), "this machine")
-    installation = installed or assemble_embedded(
+    return installed or assemble_embedded(
         folder, needed_packages(launch.repository.path / name for name in launch.configs)
     )
-    for number, (name, config) in enumerate(launch.configs.items()):
-        model = launch.repository.path / name
+
+
+def _write_views(launch: Launch, names: Sequence[str], installation: Installation, folder: Path) -> None:
+    gpus, installed = choose_gpus(launch, find_gpus(), "this machine"), installation.python is None
+    for name in names:
+        model, config = launch.repository.path / name, launch.configs[name]
         on_cpu = launch.device == "cpu"
         # Triton would give these to the GPU, where the embedded backend cannot run them.
         if gpus and backend_of(config) == "onnxruntime" and not (installed or versions("onnxruntime-gpu")):
@@ -149,10 +161,9 @@ def _prepare(launch: Launch, folder: Path) -> Installation:
             )
         changed = moved_to_cpu(config) if on_cpu else None
         if installation.python and backend_of(config) == "python":
-            scratch = folder / "environments" / str(number)
+            scratch = folder.parent / "environments" / uuid.uuid4().hex
             changed = prepare_python_model(model, changed or config, installation.python, scratch) or changed
-        write_view(folder / "models" / name, model, changed, model, signed=name in launch.digests)
-    return installation
+        write_view(folder / name, model, changed, model, signed=name in launch.digests)
 
 
 def _command(installation: Installation, folder: Path, ports: Ports, launch: Launch) -> list[str]:
@@ -165,7 +176,7 @@ def _command(installation: Installation, folder: Path, ports: Ports, launch: Lau
     for service, port in ports._asdict().items():
         command += [f"--{service}-address=127.0.0.1", f"--{service}-port={port}"]
     # Our configs are complete, and finding that out would cost Triton a second for each model.
-    if all(
+    if not launch.watch and all(
         (launch.repository.path / n / MANIFEST_FILE).is_file() and c.input and c.output
         for n, c in launch.configs.items()
     ):

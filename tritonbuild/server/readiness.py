@@ -48,16 +48,20 @@ def answers(port: int, path: str) -> bool:
         connection.close()
 
 
-def _failure(log: str, code: int | None) -> str:
+def load_failures(log: str) -> list[str]:
     parts = _ENTRY.split(log)
     errors = [_unquote(text) for level, text in zip(parts[1::2], parts[2::2], strict=True) if level == "E"]
     reasons = [error for error in errors if _LOAD_FAILURE.search(error)]
     # protobuf reports a syntax error's line and column on a line of its own.
-    reasons += re.findall(r"Error parsing text-format .*", log)
+    return list(dict.fromkeys([*reasons, *re.findall(r"Error parsing text-format .*", log)]))
+
+
+def _failure(log: str, code: int | None) -> str:
+    reasons = load_failures(log)
     if code is not None and "Usage: tritonserver" in log:
         return f"Triton refused its flags:\n{tail(log.split('Usage: tritonserver')[0], 5)}"
     if reasons:
-        return "Triton could not load the repository:\n" + tail("\n".join(dict.fromkeys(reasons)), 40)
+        return "Triton could not load the repository:\n" + tail("\n".join(reasons), 40)
     return f"Triton exited with code {code} before it was ready. Its log ends:\n{tail(log, 15)}"
 
 

@@ -37,6 +37,7 @@ class Launch:
     env: Mapping[str, str]
     args: Sequence[str]
     detach: bool
+    watch: bool = False
 
 
 class Running(Protocol):
@@ -50,6 +51,9 @@ class Running(Protocol):
 
     def logs(self, start: int = 0) -> bytes:
         """Its output from byte `start` on. Also after it has stopped."""
+
+    def refresh(self, launch: Launch, changed: Sequence[str]) -> None:
+        """Make its view that of `launch`, in which these models are new or differ."""
 
     def release(self) -> None:
         """Let it outlive this process."""

@@ -4,12 +4,15 @@ The user's files are never edited. The links also give every model a path withou
 Python backend needs because it starts its stubs through a shell.
 """
 
+import os
+from collections.abc import Container
 from pathlib import Path, PurePath
 
 from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from tritonbuild.checks.plans import gpu_faults
 from tritonbuild.errors import ServeError
+from tritonbuild.host.files import exchange, remove_tree
 from tritonbuild.host.gpus import Gpu
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
@@ -37,6 +40,22 @@ def write_view(
             write_view(folder / entry.name, entry, None, seen_at / entry.name, signed)
         elif entry.name != "__pycache__":
             (folder / entry.name).symlink_to(seen_at / entry.name)
+
+
+def update_views(folder: Path, drafts: Path, names: Container[str]) -> None:
+    """Swap the views in `drafts` into `folder`, each in one step, and remove those that are not in `names`."""
+    folder.mkdir(exist_ok=True)
+    drafts.mkdir(exist_ok=True)
+    for draft in list(drafts.iterdir()):
+        view = folder / draft.name
+        if not os.path.lexists(view):
+            draft.rename(view)
+        elif not exchange(draft, view):
+            view.rename(drafts / f".{view.name}")
+            draft.rename(view)
+    for view in [view for view in folder.iterdir() if view.name not in names]:
+        view.rename(drafts / view.name)
+    remove_tree(drafts)
 
 
 def needs_gpu(config: ModelConfig) -> bool:

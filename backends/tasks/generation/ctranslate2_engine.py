@@ -43,6 +43,11 @@ class Engine:
             for row in rows:
                 self._choose_each_token(row)
             return
+        shortest = [row for row in rows if len(row.ids) == 1]
+        if 0 < len(shortest) < len(rows):  # Beside a prompt of one token, it would repeat the longer ones.
+            self.generate(shortest)
+            self.generate([row for row in rows if row not in shortest])
+            return
         options: dict[str, Any] = {
             "beam_size": decoding.num_beams,
             "length_penalty": decoding.length_penalty,

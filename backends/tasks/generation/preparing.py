@@ -59,9 +59,9 @@ def convert(source: str, settings: dict[str, Any], folder: Path) -> None:
     """Write the weights for the settings' engine, in their type."""
     weights = str(folder / WEIGHTS_FOLDER)
     if settings["engine"] == "ctranslate2":
-        from ctranslate2.converters import TransformersConverter
+        from .converting import Converter
 
-        TransformersConverter(source).convert(weights, quantization=settings["dtype"], force=True)
+        Converter(source, settings["dtype"] == "int8").convert(weights, quantization=settings["dtype"], force=True)
         return
     kind = (
         transformers.AutoModelForSeq2SeqLM

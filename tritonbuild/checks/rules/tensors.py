@@ -55,6 +55,10 @@ def batch_tensors(model: Model) -> Iterator[Fault]:
                     "Use TYPE_INT32 or TYPE_FP32.",
                 )
             targets = list(rule.target_name) if side == "batch_output" else []
+            if side == "batch_output" and not targets:
+                yield Fault(
+                    at, "A batch_output has no target_name, and Triton crashes on that.", "Name an output."
+                )
             for name in set(targets) - set(outputs):
                 yield Fault(
                     (*at, "target_name"), f"'{name}' is not an output.", f"Name one of: {', '.join(outputs)}."

@@ -8,19 +8,25 @@ from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from tritonbuild.checks.images import Image, needed_driver, nvidia_image
 from tritonbuild.errors import ServeError, TritonBuildError
+from tritonbuild.host.files import remove_tree
 from tritonbuild.host.gpus import Gpu
 from tritonbuild.repository.config import backend_of
 from tritonbuild.repository.signing import digest_variables
 from tritonbuild.server.container.engine import connect, engine_gpus
 from tritonbuild.server.container.running import Blueprint, Container
 from tritonbuild.server.runtime import Launch, Ports
-from tritonbuild.server.view import choose_gpus, moved_to_cpu, write_view
+from tritonbuild.server.view import choose_gpus, moved_to_cpu, update_views, write_view
 
 _MODELS = PurePosixPath("/tritonbuild/models")
 _ORIGINALS = PurePosixPath("/tritonbuild/originals")
 _SHARED_MEMORY_EACH = (
     256 << 20
 )  # A limit, not an allocation. A Python instance's tensors all pass through it.
+
+
+class _Plain(Container):
+    def refresh(self, launch: Launch, changed: Sequence[str]) -> None:
+        _write_watched(launch, changed, self._folder)
 
 
 def start_container(launch: Launch) -> Container:
@@ -44,7 +50,7 @@ def start_container(launch: Launch) -> Container:
             [gpu.index for gpu in gpus],
         )
 
-    return Container(engine, launch, plan)
+    return _Plain(engine, launch, plan)
 
 
 def container_gpus(engine: Any, launch: Launch) -> list[Gpu]:
@@ -71,6 +77,9 @@ def _driver(gpus: Sequence[Gpu]) -> int | None:
 
 
 def _mounts(launch: Launch, folder: Path) -> dict[str, Path]:
+    if launch.watch:  # A mount of a model's own folder would stay with the folder that a build replaces.
+        _write_watched(launch, list(launch.configs), folder)
+        return {str(_MODELS): folder / "view", str(_ORIGINALS): launch.repository.path}
     mounts = {}
     for name, config in launch.configs.items():
         model = launch.repository.path / name
@@ -86,6 +95,19 @@ def _mounts(launch: Launch, folder: Path) -> dict[str, Path]:
                 folder / "empty"
             )
     return mounts
+
+
+def _write_watched(launch: Launch, names: Sequence[str], folder: Path) -> None:
+    for name in launch.digests:
+        raise ServeError(
+            f"Model '{name}' is signed, and a container trusts only the version that it started with. "
+            "Watch it in the embedded runtime."
+        )
+    remove_tree(folder / "drafts")
+    for name in names:
+        changed = moved_to_cpu(launch.configs[name]) if launch.device == "cpu" else None
+        write_view(folder / "drafts" / name, launch.repository.path / name, changed, _ORIGINALS / name)
+    update_views(folder / "view", folder / "drafts", launch.configs)
 
 
 def _python_instances(launch: Launch, gpus: int) -> int:

@@ -130,6 +130,9 @@ class Container:
                 self._last = (code or 0, self.logs())
                 self._remove()
 
+    def refresh(self, launch: Launch, changed: Sequence[str]) -> None:
+        raise NotImplementedError("only a plain Triton container can be watched")
+
     def release(self) -> None:
         """Let the container outlive this process."""
         if self._reaper.returncode is None:

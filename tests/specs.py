@@ -172,3 +172,11 @@ class Slow:
     def invoke(self, x, model):
         time.sleep(0.02)
         return x
+
+
+class Scaled:
+    def __init__(self, weights):
+        self.weights = weights.astype(np.float32)
+
+    def invoke(self, x, model):
+        return x @ self.weights

@@ -1,9 +1,11 @@
 """Tiny models, and ways to look at files and processes."""
 
+import re
 import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ FLOAT = TensorProto.FLOAT
 VECTOR = (
     'input { name: "x" data_type: TYPE_FP32 dims: [1] } output { name: "y" data_type: TYPE_FP32 dims: [1] }'
 )
+EXECUTE = "def execute(self, requests): pass"
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(4, 3) / 10
 
 
@@ -106,3 +109,48 @@ def statistics(server, name):
     with tritonclient.grpc.InferenceServerClient(server.grpc_url.removeprefix("grpc://")) as client:
         stats = client.get_inference_statistics(name).model_stats[0]
     return stats.inference_count, stats.execution_count
+
+
+def leftovers(processes):
+    """The run's folder and shared memory regions, found through Triton's command line."""
+    command = next(p.cmdline() for p in processes if p.name() == "tritonserver")
+    folder = Path(re.search(r"--model-repository=(\S+)/models", " ".join(command))[1])
+    found = [folder, *Path("/dev/shm").glob(f"{folder.name}*")]
+    assert len(found) > 1
+    return found
+
+
+class Traffic:
+    """Callers who each send their own rows, over HTTP and gRPC. `right` gives the answers that may come back."""
+
+    def __init__(self, server, right):
+        self.answers, self.errors, self._right, self._ending = 0, [], right, False
+        self._clients = [server.client("model", protocol=name, timeout=30) for name in ("http", "grpc") * 2]
+
+    def __enter__(self):
+        self._pool = ThreadPoolExecutor(len(self._clients))
+        self._calls = [self._pool.submit(self._call, *pair) for pair in enumerate(self._clients)]
+        return self
+
+    def __exit__(self, *exception):
+        self._ending = True
+        for call in self._calls:
+            call.result()
+        self._pool.shutdown()
+
+    def wait_for_answers(self):
+        wanted = self.answers + 50
+        eventually(lambda: self.answers > wanted)
+
+    def _call(self, number, client):
+        rng = np.random.default_rng(number)
+        with client:
+            while not self._ending:
+                x = rng.normal(size=(2, 4)).astype(np.float32)
+                try:
+                    answer = client.predict(x)
+                    assert any(np.allclose(answer, right, atol=1e-5) for right in self._right(x))
+                    self.answers += 1
+                except tb.InferenceError as error:
+                    self.errors.append(error)
+                time.sleep(0.002)

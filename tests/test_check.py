@@ -13,7 +13,7 @@ import specs
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
-from support import FLOAT, VECTOR, build, cli, linear, python_model, rows, save_graph
+from support import EXECUTE, FLOAT, VECTOR, build, cli, linear, python_model, rows, save_graph
 
 import tritonbuild as tb
 from tritonbuild.checks.config_text import parse_config
@@ -21,7 +21,6 @@ from tritonbuild.checks.onnx_header import NotOnnx, read_header
 from tritonbuild.repository import config as configs
 from tritonbuild.sagemaker import package
 
-EXECUTE = "def execute(self, requests): pass"
 X, Y = (
     'input { name: "x" data_type: TYPE_FP32 dims: [4] }',
     'output { name: "y" data_type: TYPE_FP32 dims: [3] }',

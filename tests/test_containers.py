@@ -17,6 +17,7 @@ from moto import mock_aws
 from support import (
     VECTOR,
     WEIGHTS,
+    Traffic,
     build,
     cli,
     descendants,
@@ -241,6 +242,21 @@ def test_a_killed_parents_container_is_removed(built, image, engine, reaper_too)
         assert ours(engine) != before
         cli("ps")
     eventually(lambda: ours(engine) == before)
+
+
+def test_watching_a_container_and_killing_it_under_traffic(built, image, engine, repo, tmp_path):
+    build(linear(tmp_path / "m.onnx"), repo)
+    with tb.serve(repo, image=image, watch=True) as server:
+        with Traffic(server, lambda x: [x @ WEIGHTS, 2 * x @ WEIGHTS]) as traffic:
+            build(linear(tmp_path / "m.onnx", 2), repo)
+            eventually(lambda: server.client().predict([0, 0, 0, 1])[0] > 1.5 * WEIGHTS[3, 0])
+            traffic.wait_for_answers()
+            assert traffic.errors == []
+            engine.api.kill(f"tritonbuild-{server.id}")
+            eventually(lambda: len(traffic.errors) > 30)
+        assert not any(isinstance(error, TimeoutError) for error in traffic.errors)
+    with pytest.raises(tb.ServeError, match="Watch it in the embedded runtime"):
+        tb.serve(built, models=["words"], image=image, watch=True)
 
 
 def test_detach_list_logs_and_stop(built, image, engine):

@@ -59,11 +59,23 @@ def test_importing_loads_no_framework(code, unwanted):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
+def git_url(tmp_path_factory):
+    source = tmp_path_factory.mktemp("git") / "source"
     hidden = shutil.ignore_patterns(".*", "build", "models", "*.egg-info", "__pycache__")
-    shutil.copytree(ROOT, folder / "source", symlinks=True, ignore=hidden)
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, folder / "source")
+    shutil.copytree(ROOT, source, symlinks=True, ignore=hidden)
+    for command in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"],
+    ):
+        run("git", *command, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.fixture(scope="module")
+def wheel(git_url, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, git_url)
     return next(folder.glob("*.whl"))
 
 
@@ -77,10 +89,10 @@ def test_the_wheel_holds_the_backends_and_the_data(wheel):
 @pytest.mark.parametrize(
     ("version", "numpy"), [("3.10", "numpy<2"), ("3.12", "numpy>=2"), ("3.13", "numpy>=2")]
 )
-def test_the_main_job_from_the_wheel(wheel, tmp_path, version, numpy):
+def test_the_main_job_from_the_wheel_or_from_git(wheel, git_url, tmp_path, version, numpy):
     run(find_python(version), "-m", "venv", tmp_path / "venv")
     bin_folder = tmp_path / "venv" / "bin"
-    run(bin_folder / "pip", "install", "--no-compile", wheel, numpy)
+    run(bin_folder / "pip", "install", "--no-compile", git_url if version == "3.12" else wheel, numpy)
     installed = run(bin_folder / "pip", "freeze")
     assert "torch" not in installed
     # With no other Python on PATH, 3.13 must fetch one for the server.

@@ -1,24 +1,24 @@
 """The embedded runtime: starting, failing, stopping, and fetching what it needs."""
 
 import os
-import re
 import shutil
 import signal
 import socket
 import urllib.request
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from support import (
+    EXECUTE,
     VECTOR,
     WEIGHTS,
     build,
     descendants,
     eventually,
     is_alive,
+    leftovers,
     linear,
     python_model,
     rows,
@@ -31,7 +31,7 @@ from tritonbuild.host.gpus import find_gpus
 from tritonbuild.server.installation import assemble_embedded
 from tritonbuild.server.wheel import fetch_triton
 
-NEVER_LOADS = "def initialize(self, args): print('loading', flush=True); time.sleep(3600)"
+NEVER_LOADS = f"def initialize(self, args): print('loading', flush=True); time.sleep(3600)\n{EXECUTE}"
 
 SERVE_AND_WAIT = """
     import sys, time, tritonbuild as tb
@@ -45,15 +45,6 @@ SERVE_AND_WAIT = """
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serve")
     return build(linear(folder / "m.onnx"), folder / "models")
-
-
-def leftovers(processes):
-    """The run's folder and shared memory regions, found through Triton's command line."""
-    command = next(p.cmdline() for p in processes if p.name() == "tritonserver")
-    folder = Path(re.search(r"--model-repository=(\S+)/models", " ".join(command))[1])
-    found = [folder, *Path("/dev/shm").glob(f"{folder.name}*")]
-    assert len(found) > 1
-    return found
 
 
 def test_stopping_leaves_nothing_and_can_be_repeated(built):

@@ -15,6 +15,7 @@ NUMPY_TYPES: dict[str, Any] = {
     **{f"FP{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     "BYTES": np.dtype(object),
 }
+MAX_AXES = 32  # NumPy 1's limit.
 
 
 class Unfit(ValueError):
@@ -30,9 +31,11 @@ def as_array(value: Any) -> Any:
         if str(tensor.dtype) == "torch.bfloat16":  # torch cannot hand these to NumPy.
             return _bfloat16(tensor.float().numpy())
         return tensor.numpy()
-    first = value
+    first, depth = value, 0
     while isinstance(first, (list, tuple)) and first:
-        first = first[0]
+        first, depth = first[0], depth + 1
+        if depth > MAX_AXES:
+            raise ValueError(f"it is nested over {MAX_AXES} levels deep")
     if isinstance(first, (str, bytes)):  # NumPy's own string types drop trailing NUL bytes.
         return np.array(value, dtype=object)
     if first is not value and hasattr(first, "detach"):
@@ -56,9 +59,11 @@ def cast_numbers(value: Any, name: str, wanted: Any) -> Any:
     array = value if type(value) is np.ndarray else checked_array(value)
     if array.dtype == wanted:
         return array
+    if not array.size:
+        return np.empty(array.shape, wanted)
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         for item in array.flat:
-            if not isinstance(item, (numbers.Real, np.bool_)):
+            if not isinstance(item, (numbers.Real, np.bool_)) or isinstance(item, np.timedelta64):
                 raise Unfit(f"takes {name} numbers, but got {show(item)}")
     return _to_integer(array, name, wanted) if wanted.kind in "biu" else _to_float(array, name, wanted)
 
@@ -100,7 +105,7 @@ def _to_float(array: Any, name: str, wanted: Any) -> Any:
 def _to_integer(array: Any, name: str, wanted: Any) -> Any:
     low, high = (0, 1) if wanted.kind == "b" else (np.iinfo(wanted).min, np.iinfo(wanted).max)
     # Python compares integers and floats exactly, where NumPy would first round one of them.
-    if not array.size or array.dtype.kind == "O":
+    if array.dtype.kind == "O":
         suspects = list(array.flat)
     elif array.dtype.kind in "biu":
         suspects = [int(array.min()), int(array.max())]

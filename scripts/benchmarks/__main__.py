@@ -22,6 +22,8 @@ BENCHMARKS = (
     "environment",
     "invocations",
     "upload",
+    "soak",
+    "scaling",
 )
 
 

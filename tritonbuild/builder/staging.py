@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from tritonbuild.errors import BuildError
 from tritonbuild.host.cache import cache_root
-from tritonbuild.host.files import exchange, locked_folder, remove_tree, sync_tree
+from tritonbuild.host.files import exchange, is_writable, locked_folder, remove_tree, sync_tree
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ def _clear(stage: Path, repository: Path) -> None:
 def _staging_home(repository: Path) -> Path:
     """Outside the repository, since Triton loads even hidden folders, but where a rename can reach it."""
     existing = next(folder for folder in (repository, *repository.parents) if folder.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+    if not is_writable(repository):
         raise BuildError(f"Cannot write to {existing}. Choose another place for the repository.")
     if existing != repository:
         return existing

@@ -50,7 +50,7 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="tritonbuild")
-    except TritonBuildError as error:
+    except (TritonBuildError, OSError) as error:
         if is_verbose():
             raise
         stderr(f"error: {error}")

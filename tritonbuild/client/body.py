@@ -1,7 +1,6 @@
 """The body of an HTTP request and of its answer: KServe v2 JSON, followed by binary tensors."""
 
 import json
-import struct
 from typing import Any
 
 from tritonclient.http import InferenceServerClient, InferInput
@@ -9,7 +8,7 @@ from tritonclient.utils import InferenceServerException
 
 from tritonbuild.client.codec import Parameters
 from tritonbuild.errors import InferenceError, RequestError
-from tritonbuild.repository.dtypes import Tensors, dtype_name
+from tritonbuild.repository.dtypes import MALFORMED, Tensors, dtype_name
 
 _KEYWORDS = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
 
@@ -36,7 +35,7 @@ def read_body(body: bytes, json_size: int | str | None) -> Tensors:
     try:
         result = InferenceServerClient.parse_response_body(bytearray(body), header_length=json_size)
         return {o["name"]: result.as_numpy(o["name"]) for o in result.get_response().get("outputs", ())}
-    except (InferenceServerException, ValueError, KeyError, TypeError, AttributeError, struct.error) as error:
+    except (InferenceServerException, *MALFORMED) as error:
         raise InferenceError(f"The answer is not in Triton's format ({error}): {body[:200]!r}") from error
 
 

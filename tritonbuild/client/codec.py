@@ -20,6 +20,7 @@ Parameters = dict[str, str | int | float | bool]
 
 # Triton's scheduler reads these itself, so they always travel as they are.
 _SCHEDULING = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
+_MAX_BYTES = 2**31
 
 
 @dataclass(slots=True)
@@ -155,15 +156,16 @@ class Codec:
         """Tensors that fit the signature, as Triton takes them."""
         tensors = {name: to_wire(array, self._inputs[name], self._limit) for name, array in tensors.items()}
         if not self._limit or not tensors:
-            return [tensors]
+            return [_within_limit(tensors)]
         first = next(iter(tensors))
         rows = len(tensors[first])
         if rows == 0:
             raise RequestError(f"Input '{first}' has no rows. Triton takes at least one.")
         if rows <= self._limit:
-            return [tensors]
+            return [_within_limit(tensors)]
         starts = range(0, rows, self._limit)
-        return [{name: a[start : start + self._limit] for name, a in tensors.items()} for start in starts]
+        parts = ({name: a[start : start + self._limit] for name, a in tensors.items()} for start in starts)
+        return list(map(_within_limit, parts))
 
     def outputs(self, answers: Sequence[Tensors]) -> Tensors:
         """The answers to `requests`, as tensors that fit the signature."""
@@ -217,6 +219,15 @@ class Codec:
         if same_rows and len(value) == len(call.index) and not frames.has_own_index(value):
             value.index = call.index
         return value
+
+
+def _within_limit(tensors: Tensors) -> Tensors:
+    for name, array in tensors.items():
+        if array.nbytes >= _MAX_BYTES:
+            raise RequestError(
+                f"Input '{name}' is over 2 GB, which Triton's protocols cannot carry. Send less a call."
+            )
+    return tensors
 
 
 def _holds_text(value: Any) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 from tritonbuild._backends.python.arrays import object_array
 from tritonbuild.client.codec import Parameters
 from tritonbuild.client.transport import refused
-from tritonbuild.errors import RequestError
-from tritonbuild.repository.dtypes import NUMPY_TYPES, Tensors
+from tritonbuild.errors import InferenceError, RequestError
+from tritonbuild.repository.dtypes import MALFORMED, NUMPY_TYPES, Tensors
 from tritonbuild.repository.signature import Signature, TensorSpec
 
 _USE_GRPC = "Connect to the server's gRPC port instead, as in grpc://host:8001, or pass that as stream_url."
@@ -45,6 +45,13 @@ def write_request(signature: Signature, tensors: Tensors, parameters: Parameters
 
 def read_event(model: str, signature: Signature, line: bytes) -> Tensors:
     """The outputs in one line of the event stream. Empty for a line that holds none."""
+    try:
+        return _read_event(model, signature, line)
+    except MALFORMED as error:
+        raise InferenceError(f"The stream is not in Triton's format ({error}): {line[:200]!r}") from error
+
+
+def _read_event(model: str, signature: Signature, line: bytes) -> Tensors:
     event = json.loads(line[5:]) if line.startswith(b"data:") else {}
     if "error" in event and all(spec.name != "error" for spec in signature.outputs):
         raise refused(model, event["error"])

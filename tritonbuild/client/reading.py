@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tritonbuild.errors import TritonBuildError
-from tritonbuild.host.files import decode_typed_text, read_typed_text
+from tritonbuild.host.files import MAX_TYPED_BYTES, decode_typed_text, read_typed_text
 
 _TEXT_SUFFIXES = (".txt",)
 
@@ -18,7 +18,10 @@ def read_input(argument: str) -> Any:
     """One call's input: a .json, .npy, .npz or .txt file, any other file as bytes, "-", or JSON itself."""
     if argument == "-":
         return _from_request(
-            parse_json(decode_typed_text(sys.stdin.buffer.read(), "standard input"), "standard input")
+            parse_json(
+                decode_typed_text(sys.stdin.buffer.read(MAX_TYPED_BYTES + 1), "standard input"),
+                "standard input",
+            )
         )
     path = Path(argument)
     if not _is_file(path):
@@ -68,7 +71,9 @@ def parse_json(text: str, origin: str) -> Any:
             f"{origin} is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}. "
             "JSON is one value, with double quotes and without comments or trailing commas."
         ) from error
-    except (RecursionError, ValueError) as error:
+    except RecursionError:
+        raise TritonBuildError(f"{origin} is nested too deeply. A tensor has at most 32 axes.") from None
+    except ValueError as error:
         raise TritonBuildError(f"{origin} cannot be read: {error}.") from error
 
 

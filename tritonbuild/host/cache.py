@@ -1,6 +1,10 @@
 """The user's cache of downloads and built environments."""
 
+import contextlib
 import os
+import stat
+import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,13 +12,26 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from tritonbuild.errors import TritonBuildError
-from tritonbuild.host.files import remove_tree
+from tritonbuild.host.files import in_home, is_writable, locked_folder, remove_tree
+from tritonbuild.host.tools import shared_with_tools
 
 _COMPLETE = ".complete"
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("TRITONBUILD_CACHE") or user_cache_path("tritonbuild")).absolute()
+    """A user without a writable home, as in many containers, gets a private folder among the temporary ones."""
+    if chosen := os.environ.get("TRITONBUILD_CACHE"):
+        return Path(chosen).absolute()
+    usual = in_home(lambda: user_cache_path("tritonbuild"))
+    if usual is not None and (usual.is_dir() or is_writable(usual) or sys.platform == "win32"):
+        return usual
+    spare = Path(tempfile.gettempdir(), f"tritonbuild-cache-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        spare.mkdir(mode=0o700, exist_ok=True)
+        # Programs are run from the cache, so one that someone else made first must not be used.
+        if (status := spare.lstat()).st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
+            return spare
+    raise TritonBuildError(f"There is no home folder, and {spare} is not yours alone. Set TRITONBUILD_CACHE.")
 
 
 def is_cached(key: str) -> bool:
@@ -34,10 +51,13 @@ def cached(key: str, fill: Callable[[Path], None]) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not is_cached(key):
-                remove_tree(folder)
+                folder.mkdir(exist_ok=True)
+                with locked_folder(folder):  # A tool that outlived a killed run may still be writing here.
+                    remove_tree(folder)
                 folder.mkdir()
                 try:
-                    fill(folder)
+                    with locked_folder(folder) as lock, shared_with_tools(lock):
+                        fill(folder)
                     (folder / _COMPLETE).touch()
                 except BaseException:
                     remove_tree(folder)

@@ -10,7 +10,7 @@ import stat
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from filelock import FileLock
@@ -18,16 +18,23 @@ from filelock import FileLock
 from tritonbuild._backends.python.model import sha256_file as sha256_file
 from tritonbuild.errors import TritonBuildError
 
+MAX_TYPED_BYTES = 256 << 20
+
 
 def read_typed_text(path: Path) -> str:
     try:
-        return decode_typed_text(path.read_bytes(), str(path))
+        with path.open("rb") as stream:
+            return decode_typed_text(stream.read(MAX_TYPED_BYTES + 1), str(path))
     except OSError as error:
         raise TritonBuildError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def decode_typed_text(data: bytes, origin: str) -> str:
     """Decode what a person wrote, with or without a byte-order mark and with any line ending."""
+    if len(data) > MAX_TYPED_BYTES:
+        raise TritonBuildError(
+            f"{origin} is over {MAX_TYPED_BYTES >> 20} MB. Put large tensors in a .npy file."
+        )
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
         return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
@@ -95,8 +102,12 @@ def exchange(first: Path, second: Path) -> bool:
 
 
 @contextlib.contextmanager
-def locked_folder(path: Path) -> Iterator[None]:
-    """Hold an exclusive lock on a folder without putting a file in it. A killed holder releases it."""
+def locked_folder(path: Path) -> Iterator[int | None]:
+    """Hold an exclusive lock on a folder without putting a file in it. A killed holder releases it.
+
+    Gives the file descriptor that holds it, where there is one.
+    """
+    descriptor: int | None
     with contextlib.ExitStack() as stack:
         try:
             import fcntl
@@ -105,9 +116,24 @@ def locked_folder(path: Path) -> Iterator[None]:
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         except (ImportError, OSError):  # Windows and NFS cannot lock a folder.
+            descriptor = None
             key = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
             stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"tritonbuild-{key}.lock")))
-        yield
+        yield descriptor
+
+
+def in_home(locate: Callable[[], Path]) -> Path | None:
+    """A place that depends on the home folder, or None for a user who has none."""
+    with contextlib.suppress(RuntimeError, KeyError):
+        if (path := locate()).is_absolute():
+            return path
+    return None
+
+
+def is_writable(path: Path) -> bool:
+    """Whether a folder can be written, or made if it is missing."""
+    existing = next(folder for folder in (path, *path.parents) if os.path.exists(folder))  # noqa: PTH110
+    return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
 
 
 def folder_size(folder: Path) -> int:

@@ -1,17 +1,34 @@
 """Running other programs, and failing with their own words."""
 
+import contextlib
 import logging
+import os
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 
 from tritonbuild.errors import TritonBuildError
+from tritonbuild.host.files import in_home
 
 logger = logging.getLogger(__name__)
+
+_locks: ContextVar[tuple[int, ...]] = ContextVar("locks", default=())
 
 
 class ToolError(TritonBuildError):
     """A program failed. The message ends with what it printed."""
+
+
+@contextlib.contextmanager
+def shared_with_tools(lock: int | None) -> Iterator[None]:
+    """Tools that start meanwhile hold this lock too, for as long as they run."""
+    token = _locks.set((*_locks.get(), *([] if lock is None else [lock])))
+    try:
+        yield
+    finally:
+        _locks.reset(token)
 
 
 def run_tool(
@@ -20,9 +37,16 @@ def run_tool(
     """Run a command and return its standard output. `doing` completes the sentence "Failed to …"."""
     logger.debug("Running %s", " ".join(map(str, command)))
     try:
-        result = subprocess.run(
-            command, env=env, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
-        )
+        with _with_home(os.environ if env is None else env) as variables:
+            result = subprocess.run(
+                command,
+                env=variables,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                pass_fds=_locks.get(),
+            )
     except OSError as error:
         raise ToolError(f"Failed to {doing}: cannot run {command[0]}: {error.strerror}.") from error
     if result.returncode != 0:
@@ -31,6 +55,16 @@ def run_tool(
             f"Failed to {doing}. {Path(command[0]).name} exited with {result.returncode}:\n{said}"
         )
     return result.stdout
+
+
+@contextlib.contextmanager
+def _with_home(env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+    """pip and conda fail for a user who has no home folder."""
+    if (home := in_home(Path.home)) is not None and home.is_dir():
+        yield env
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield {**env, "HOME": folder}
 
 
 def tail(text: str, count: int) -> str:

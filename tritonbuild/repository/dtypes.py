@@ -1,5 +1,6 @@
 """The one table of tensor types, and the bytes of a tensor. Types go by their name in Triton's protocol."""
 
+import struct
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -14,6 +15,16 @@ Tensors: TypeAlias = dict[str, Array]
 
 NUMPY_TYPES: dict[str, np.dtype[Any]] = {**arrays.NUMPY_TYPES, "BF16": np.dtype(ml_dtypes.bfloat16)}
 FLOATS = ("BF16", "FP16", "FP32", "FP64")  # From the least precise to the most.
+# What reading tensors from JSON and bytes raises, where those are not what they should be.
+MALFORMED = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    struct.error,
+)
 _NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tritonbuild.repository.dtypes import Tensors, dtype_name, from_bytes, to_bytes
+from tritonbuild.errors import TritonBuildError
+from tritonbuild.repository.dtypes import MALFORMED, Tensors, dtype_name, from_bytes, to_bytes
 
 EXAMPLES_FILE = "examples.json"
 MAX_BYTES = 8_000_000
@@ -39,8 +40,13 @@ def write_examples(folder: Path, examples: Iterable[Example], unstable: Containe
 
 def read_examples(folder: Path) -> list[Example]:
     path = folder / EXAMPLES_FILE
-    stored = json.loads(path.read_bytes()) if path.is_file() else []
-    return [Example(_unpack(example["inputs"]), _unpack(example["outputs"])) for example in stored]
+    try:
+        stored = json.loads(path.read_bytes()) if path.is_file() else []
+        return [Example(_unpack(example["inputs"]), _unpack(example["outputs"])) for example in stored]
+    except MALFORMED as error:
+        raise TritonBuildError(
+            f"{path} is damaged ({error}). Restore it, or build the model again."
+        ) from error
 
 
 def _pack(tensors: Tensors) -> dict[str, Any]:

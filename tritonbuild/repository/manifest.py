@@ -9,12 +9,23 @@ from tritonbuild._backends.python import model as loader
 from tritonbuild._backends.python.model import MANIFEST_FILE as MANIFEST_FILE
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.host.files import sha256_file
+from tritonbuild.repository.conform import conforms
 from tritonbuild.repository.report import Report, report_from_json, report_to_json
 from tritonbuild.repository.signature import Signature, signature_from_json, signature_to_json
 
 FORMAT = 1
 _DRAFT_FILE = ".tritonbuild.json.new"
 _EDITED = "its files were edited after the build, so these checks do not cover them"
+_REQUIRES = {
+    "onnx_ir": int,
+    "onnx_opset": int,
+    "release": str,
+    "python": str | None,
+    "pythons": list[str],
+    "packages": list[str],
+    "env": dict[str, Any] | None,
+    "tensorrt": dict[str, Any],
+}
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,13 @@ def read_manifest(folder: Path) -> Manifest | None:
             for number, v in data["versions"].items()
         }
         signature = signature_from_json(data["signature"])
-        return Manifest(signature, data["generated_config"], versions, data["files"], data["owner"])
+        manifest = Manifest(signature, data["generated_config"], versions, data["files"], data["owner"])
+        if not versions or not conforms(manifest, Manifest):
+            raise TypeError("it has no version, or a value of the wrong type")
+        for key, value in (pair for record in versions.values() for pair in record.requires.items()):
+            if not conforms(value, _REQUIRES.get(key, Any)):
+                raise TypeError(f"{key} has the wrong type")
+        return manifest
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise TritonBuildError(
             f"{path} is damaged ({type(error).__name__}: {error}). Restore it, or remove the folder "

@@ -15,7 +15,7 @@ from platformdirs import user_config_path
 from tritonbuild._backends.python import model as loader
 from tritonbuild._backends.python.model import DIGESTS_VARIABLE, KEY_FILE_VARIABLE, IntegrityError
 from tritonbuild.errors import SignatureError
-from tritonbuild.host.files import locked_folder
+from tritonbuild.host.files import in_home, locked_folder
 from tritonbuild.repository.manifest import MANIFEST_FILE, is_version, read_manifest, rehashed, write_manifest
 from tritonbuild.repository.reader import Repository, as_repository, with_dependencies
 
@@ -27,7 +27,10 @@ _DIGESTS_A_VARIABLE = 15  # SageMaker allows a value 1,024 bytes.
 
 def key_path(chosen: _File = None) -> Path:
     named = chosen or os.environ.get(KEY_FILE_VARIABLE)
-    return Path(named).expanduser().absolute() if named else user_config_path("tritonbuild") / "signing.key"
+    if named:
+        return Path(named).expanduser().absolute()
+    # Never a temporary folder: a key that is lost takes its models with it.
+    return (in_home(lambda: user_config_path("tritonbuild")) or Path(os.devnull)) / "signing.key"
 
 
 def signing_key(chosen: _File = None) -> bytes:

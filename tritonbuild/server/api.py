@@ -165,9 +165,7 @@ def serve(
             "`image`, `sagemaker` and `detach` need a container, so leave runtime='embedded' out."
         )
     if watch and (sagemaker or detach):
-        raise ServeError(
-            "`watch` goes with neither `detach` nor `sagemaker`. Leave one out."
-        )
+        raise ServeError("`watch` goes with neither `detach` nor `sagemaker`. Leave one out.")
     if device not in ("auto", "cpu", "gpu") and not (isinstance(device, list | tuple) and device):
         raise ServeError(f"device must be 'auto', 'cpu', 'gpu' or a list of GPU ids, not {device!r}.")
     with contextlib.ExitStack() as resources:

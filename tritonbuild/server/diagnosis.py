@@ -1,7 +1,6 @@
 """What this machine can do, found without downloading or starting anything."""
 
 import contextlib
-import os
 import platform
 import shutil
 import sys
@@ -11,7 +10,7 @@ from typing import Literal
 from tritonbuild import __version__
 from tritonbuild.errors import RuntimeUnavailable
 from tritonbuild.host.cache import cache_root
-from tritonbuild.host.files import human_size
+from tritonbuild.host.files import human_size, is_writable
 from tritonbuild.host.gpus import find_gpus
 from tritonbuild.host.imports import versions
 from tritonbuild.repository.targets import EMBEDDED
@@ -96,7 +95,7 @@ def _server(has_docker: bool) -> list[Finding]:
 def _cache() -> Finding:
     root = cache_root()
     existing = next(folder for folder in (root, *root.parents) if folder.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)) and not is_fetched():
+    if not is_writable(root) and not is_fetched():
         return Finding(
             "cache", "problem", f"{root} is not writable; set TRITONBUILD_CACHE to a folder that is"
         )

@@ -61,7 +61,9 @@ def convert(source: str, settings: dict[str, Any], folder: Path) -> None:
     if settings["engine"] == "ctranslate2":
         from .converting import Converter
 
-        Converter(source, settings["dtype"] == "int8").convert(weights, quantization=settings["dtype"], force=True)
+        Converter(source, settings["dtype"] == "int8").convert(
+            weights, quantization=settings["dtype"], force=True
+        )
         return
     kind = (
         transformers.AutoModelForSeq2SeqLM

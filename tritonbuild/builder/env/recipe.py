@@ -57,6 +57,8 @@ def from_requirements(lines: Iterable[str], base: Path, origin: str, above: tupl
     pip: list[str] = []
     local: list[Path] = []
     for number, line in _logical_lines(lines):
+        if "\0" in line:
+            raise BuildError(f"{origin}, line {number}: this is not text. Save the file as UTF-8.")
         option, value = match.groups() if (match := _OPTION.fullmatch(line)) else (None, line)
         path = Path(os.path.normpath(base / value))
         if option in ("-e", "--editable"):

@@ -12,13 +12,16 @@ from tritonbuild.repository.config import type_name
 
 def tensors(model: Model) -> Iterator[Fault]:
     for side in ("input", "output") if model.is_complete else ():
-        seen = set()
+        seen, labelled = set(), set()
         for index, tensor in enumerate(getattr(model.config, side)):
             subject = (
                 f"{side.capitalize()} '{tensor.name}'" if tensor.name else f"{side.capitalize()} {index + 1}"
             )
             yield from _tensor(model, tensor, (side, index), subject)
-            if tensor.name in seen:
+            has_labels = bool(getattr(tensor, "label_filename", ""))
+            if has_labels and tensor.name in labelled:
+                yield Fault((side, index), f"{subject} is declared twice with labels.", "Remove one.")
+            elif tensor.name in seen:
                 yield Fault(
                     (side, index),
                     f"{subject} is declared twice, and only the first counts.",
@@ -26,6 +29,7 @@ def tensors(model: Model) -> Iterator[Fault]:
                     "warning",
                 )
             seen.add(tensor.name)
+            labelled |= {tensor.name} if has_labels else set()
 
 
 def batch_tensors(model: Model) -> Iterator[Fault]:

@@ -26,7 +26,7 @@ def warmup(model: Model) -> Iterator[Fault]:
                 at, "The warm-up has no batch_size, so Triton skips it.", "Set `batch_size: 1`.", "warning"
             )
             continue
-        if model.is_complete and sample.batch_size > max(1, config.max_batch_size) and config.max_batch_size:
+        if model.is_complete and sample.batch_size > max(1, config.max_batch_size):
             message = (
                 f"The warm-up has {sample.batch_size} rows, and max_batch_size is {config.max_batch_size}."
             )
@@ -43,6 +43,8 @@ def _input(model: Model, name: str, given: Any, declared: Any, at: Field) -> Ite
     if -1 in dims:
         yield Fault(at, f"{subject} has dims {dims}.", "Give it a fixed size along every axis.")
         return
+    if declared is None and not given.data_type:
+        yield Fault(at, f"{subject} has no data_type.", "Give it one.")
     if declared is not None and declared.data_type != given.data_type:
         yield Fault(
             at,

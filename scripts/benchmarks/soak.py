@@ -1,0 +1,52 @@
+"""100,000 requests from 32 clients, a tenth of them bad, with every answer checked."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import tritonbuild as tb
+from benchmarks.measure import Result
+
+_CLIENTS, _ROUNDS, _EACH = 32, 25, 125
+
+
+def run(scratch: Path) -> Iterator[Result]:
+    def double(x: np.ndarray) -> np.ndarray:
+        if np.isnan(x).any():
+            raise ValueError(f"request {x[0, 0]:.0f} is bad")
+        return 2 * x
+
+    with tb.serve(tb.build(double, scratch, examples=[np.ones((1, 2)), np.ones((1, 3))])) as server:
+        clients = [server.client(protocol="grpc" if number % 2 else "http") for number in range(_CLIENTS)]
+        wrong, memory = 0, []
+        with ThreadPoolExecutor(_CLIENTS) as pool:
+            for turn in range(_ROUNDS):
+                starts = range(turn * _CLIENTS * _EACH, (turn + 1) * _CLIENTS * _EACH, _EACH)
+                wrong += sum(pool.map(_wrong_answers, clients, starts))
+                own = psutil.Process()
+                memory.append(
+                    sum(process.memory_info().rss for process in (own, *own.children(recursive=True)))
+                )
+    yield Result("soak: right answers and errors, of 100,000", 100 - wrong / 1000, "%", at_least=100)
+    detail = f"{memory[-1] / 1e6:.0f} MB against {memory[4] / 1e6:.0f}"
+    yield Result(
+        "soak: memory at the end over that after 20,000", memory[-1] / memory[4], "x", detail, at_most=1.05
+    )
+
+
+def _wrong_answers(client: tb.Client, start: int) -> int:
+    return sum(not right for right in map(partial(_is_right, client), range(start, start + _EACH)))
+
+
+def _is_right(client: tb.Client, number: int) -> bool:
+    is_bad = number % 10 == 0
+    x = np.full((1 + number % 3, 2 + number % 2), float(number))
+    x[-1, -1] = np.nan if is_bad else 0
+    try:
+        return np.array_equal(client.predict(x), 2 * x) and not is_bad
+    except tb.InferenceError as error:
+        return is_bad and f"request {number} is bad" in str(error)

@@ -11,6 +11,7 @@ from support import build, cli, python_model, statistics
 from tiny_hub import generated
 
 import tritonbuild as tb
+from tritonbuild.checks.images import sagemaker_image
 
 GPT2, T5 = "distilbert/distilgpt2", "google-t5/t5-small"
 STORY, TRANSLATE = (
@@ -49,7 +50,14 @@ def test_the_engine_is_reported_with_its_reason(repository):
         == "transformers, since CTranslate2 does not have the architecture 'olmo'"
     )
     assert [check.status for check in repository.report("bytes").checks] == ["passed", "passed"]
-    assert {finding.model for finding in tb.check(repository, "25.09")} == {"olmo_stream"}
+    assert {finding.model for finding in tb.check(repository, "24.09")} == {"olmo_stream"}
+
+
+def test_ctranslate2_gets_an_image_with_its_cuda(repository):
+    names = ["bytes", "bytes_stream"]
+    assert sagemaker_image(repository, names, None, "us-west-2", "ml.g5.xlarge").target.cuda == 12
+    with pytest.raises(tb.TritonBuildError, match="needs CUDA 12"):
+        sagemaker_image(repository, names, "25.09", "us-west-2", "ml.g5.xlarge")
 
 
 @pytest.mark.parametrize("name", ["gpt2", "t5", "bytes", "olmo"])

@@ -170,6 +170,7 @@ def _config_faults(
     if target is not None:
         yield from release.fields(model, target)
         yield from release.needs(model, target)
+        yield from release.cuda(model, target) if gpus != 0 else ()
 
 
 def _is_within(model: Model, fault: Fault, lines: set[int]) -> bool:

@@ -30,7 +30,14 @@ def faults_for(repository: Repository, names: Iterable[str], target: Target) -> 
         with contextlib.suppress(OSError):
             model = read_model(repository.path / name)
             faults = [
-                fault for rule in (rules.fields, rules.backend, rules.needs) for fault in rule(model, target)
+                fault
+                for rule in (rules.fields, rules.backend, rules.needs, rules.cuda)
+                for fault in rule(model, target)
             ]
             found += [f"Model '{name}': {f.message} {f.fix}" for f in faults if f.severity == "error"]
     return list(dict.fromkeys(found))
+
+
+def has_their_cuda(repository: Repository, names: Iterable[str], target: Target) -> bool:
+    """Whether the models would also work there on a GPU."""
+    return not any(any(rules.cuda(read_model(repository.path / name), target)) for name in names)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tritonbuild.checks.fit import built_targets, faults_for, target_of_image
+from tritonbuild.checks.fit import built_targets, faults_for, has_their_cuda, target_of_image
 from tritonbuild.checks.plans import gpu_faults, warn_of_unknown_versions
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository.config import backend_of
@@ -16,7 +16,6 @@ from tritonbuild.repository.targets import WIDEST, Target, load_facts, release_i
 logger = logging.getLogger(__name__)
 
 _FIRST_FOR_TURING_ONLY = "25.03"  # From here on a GPU needs compute capability 7.5.
-_FIRST_WITH_CUDA_13 = "25.08"
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Image:
 
 def needed_driver(target: Target) -> int:
     """The oldest NVIDIA driver under which a release's CUDA runs."""
-    return 580 if target.release >= _FIRST_WITH_CUDA_13 else 525
+    return 580 if target.cuda >= 13 else 525
 
 
 def confirmed_targets() -> list[Target]:
@@ -103,6 +102,11 @@ def sagemaker_image(
                 f"The GPUs of {instance_type} are too old for release {image.target.release}. "
                 "Choose release 24.09 or earlier, or a newer instance type."
             )
+        if not has_their_cuda(repository, names, image.target):
+            raise TritonBuildError(
+                f"CTranslate2 needs CUDA 12 on a GPU, and {image.uri} has {image.target.cuda}. "
+                "Choose release 25.07 or earlier."
+            )
         earlier = [tag for release, tag in sorted(facts["tags"].items()) if release <= image.target.release]
         # The default host's driver may be too old for the image's CUDA, and it then fails without a log.
         image = replace(image, ami=earlier[-1]["ami"] if earlier else None)
@@ -142,9 +146,9 @@ def _best_release(repository: Repository, names: Sequence[str], usable: Sequence
         return built
     later = sorted(release for release in usable if built is not None and release >= built)
     order = [*later, *sorted(usable, reverse=True)]
-    return next(
-        (release for release in order if not faults_for(repository, names, resolve_target(release))), order[0]
-    )
+    fitting = [target for target in map(resolve_target, order) if not faults_for(repository, names, target)]
+    on_gpus = [target for target in fitting if has_their_cuda(repository, names, target)]
+    return next((target.release for target in (*on_gpus, *fitting)), order[0])
 
 
 def _built_image(repository: Repository, names: Sequence[str]) -> str | None:

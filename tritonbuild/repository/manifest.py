@@ -19,6 +19,7 @@ _EDITED = "its files were edited after the build, so these checks do not cover t
 _REQUIRES = {
     "onnx_ir": int,
     "onnx_opset": int,
+    "cuda": int,
     "release": str,
     "python": str | None,
     "pythons": list[str],

@@ -34,6 +34,11 @@ class Target:
     tensorrt: str | None = None
     image: str | None = None
 
+    @property
+    def cuda(self) -> int:
+        """Its major version."""
+        return 13 if self.release >= "25.08" else 12
+
 
 def load_facts() -> dict[str, Any]:
     """The shipped data, with the file that TRITONBUILD_IMAGES names merged over it."""

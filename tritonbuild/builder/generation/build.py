@@ -45,6 +45,7 @@ _GATHERING_US = (
 )
 _FRONTS_FOR_VLLM = 16  # Each waits for one batch of requests, and vLLM takes new ones meanwhile.
 _OUTPUT = "generated_text"
+_FP16_NOTE = "on a CPU, as in this gate, CTranslate2 computes in FP32 from the FP16 weights"
 _TORCH = ["torch", "transformers"]
 
 
@@ -81,6 +82,7 @@ def build_generation(snapshot: Snapshot, options: Options, workspace: Path) -> l
         f"up to {rows} prompts; requests that arrive together are generated together" if rows else "off",
         (check,),
         (),
+        (_FP16_NOTE,) if (choice.engine, precision) == ("ctranslate2", "fp16") else (),
     )
     own = replace(options, name=stream_name, warmup=False)
     stream = Artifact(
@@ -222,7 +224,8 @@ def _with_packages(stream: Artifact, engine: str, settings: dict[str, Any]) -> A
             ["tokenizers", "ctranslate2"] if engine == "ctranslate2" else []
         )  # vLLM's image has tokenizers.
         shipped, requires = add_wheels(stream.folder, packages, options.target)
-        return replace(stream, tools=shipped, requires=requires)
+        cuda = {"cuda": 12} if engine == "ctranslate2" else {}  # Its wheel takes cuBLAS from the image.
+        return replace(stream, tools=shipped, requires={**requires, **cuda})
     env: Env | None = (
         auto_env(_TORCH, options.target)
         if wants_auto(options, tied=False)

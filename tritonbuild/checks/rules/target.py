@@ -104,6 +104,20 @@ def needs(model: Model, target: Target) -> Iterator[Fault]:
             yield from _foreign_code(model, version, target)
 
 
+def cuda(model: Model, target: Target) -> Iterator[Fault]:
+    """Only a warning where the model may end up on a CPU."""
+    groups, records = model.config.instance_group, model.manifest.versions.values() if model.manifest else ()
+    if groups and all(group.kind == group.KIND_CPU for group in groups):
+        return
+    for needed in {record.requires.get("cuda", target.cuda) for record in records} - {target.cuda}:
+        yield Fault(
+            ("instance_group",),
+            f"On a GPU it needs CUDA {needed}, and release {target.release} has {target.cuda}.",
+            "Use release 25.07 or earlier, or build it for the CPU or with another engine.",
+            "error" if any(group.kind == group.KIND_GPU for group in groups) else "warning",
+        )
+
+
 def _unmet(requires: dict[str, Any], target: Target) -> Iterator[tuple[str, str]]:
     release, rebuild = f"release {target.release}", f"Build it with target='{target.release}'."
     if requires.get("onnx_ir", 0) > target.max_ir or requires.get("onnx_opset", 0) > target.max_opset:

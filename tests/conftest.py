@@ -24,6 +24,11 @@ settings.load_profile("seeded")
 # In a background job SIGINT is ignored, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Two workers share two cores, where OpenMP's threads would spin against each other.
+os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+# The tests start hundreds of Pythons, which should cache bytecode as a user's do.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 pytest.register_assert_rewrite("support")
 
 

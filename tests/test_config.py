@@ -119,14 +119,8 @@ def test_batching_can_be_turned_off_through_config(source, repo):
         ({"config": {"name": "other"}}, "names the model 'other'"),
         ({"config": {"backend": "tensorrt"}}, "needs the backend 'onnxruntime'"),
         ({"config": {"max_batch_size": 4}, "max_batch_size": 8}, "8 as an argument and 4 in config"),
-        ({"config": {"dynamic_batching": {"preferred_batch_size": [64]}}}, "over max_batch_size"),
-        (
-            {
-                "config": {"dynamic_batching": {"priority_levels": 2, "default_priority_level": 3}},
-                "load_check": True,
-            },
-            "priority level",
-        ),
+        ({"config": {"dynamic_batching": {"preferred_batch_size": [64]}}}, "preferred_batch_size is 64"),
+        ({"config": {"dynamic_batching": {"priority_levels": 2, "default_priority_level": 3}}}, "2 levels"),
         ({"config": {"parameters": {"execution_mode": "7"}}, "load_check": True}, "execution_mode must be"),
         ({"name": "../out"}, "A model's name"),
         ({"name": "two words"}, "A model's name"),

@@ -15,6 +15,7 @@ import specs
 import tiny_hub
 from moto import mock_aws
 from support import (
+    EXECUTE,
     VECTOR,
     WEIGHTS,
     Traffic,
@@ -192,7 +193,7 @@ def test_a_gpu_repository_on_a_cpu_host(image, engine, repo, monkeypatch):
 
 
 def test_a_load_failure_and_a_crash_keep_their_logs(built, image, engine, repo):
-    python_model(repo, "model", VECTOR, "def initialize(self, args): raise OSError('no weights')")
+    python_model(repo, "model", VECTOR, f"def initialize(self, args): raise OSError('no weights')\n{EXECUTE}")
     with pytest.raises(tb.ServeError, match="failed to load 'model'.*OSError: no weights"):
         tb.serve(repo, image=image)
     with tb.serve(built, models=["network"], image=image) as server:

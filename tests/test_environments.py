@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import specs
 from PIL import Image
-from support import build, python_model
+from support import EXECUTE, build, python_model
 
 import tritonbuild as tb
 from tritonbuild.builder.env.recipe import from_environment_file, from_requirements
@@ -118,7 +118,7 @@ def test_environment_yml_with_numpy_2_is_never_served_embedded(tmp_path, repo):
         tmp_path / "foreign",
         "model",
         'parameters { key: "EXECUTION_ENV_PATH" value { string_value: "$$TRITON_MODEL_DIRECTORY/e.tar.gz" } }',
-        "pass",
+        EXECUTE,
     )
     shutil.copy(repo / "model/env.tar.gz", foreign / "e.tar.gz")
     with pytest.raises(tb.ServeError, match="has NumPy 2"):

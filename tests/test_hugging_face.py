@@ -289,7 +289,7 @@ def test_bad_sources(folders, tmp_path, repo):
         (bare, {}, "Cannot tell the task of bare, whose architecture is BertModel"),
         (bare, {"task": "ner"}, "not trained for this task: it has no weights for classifier"),
         (bare, {"task": "rerank"}, "not trained for this task"),
-        (bare, {"task": "translation"}, "task must be one of"),
+        (bare, {"task": "dancing"}, "task must be one of"),
         (broken, {}, "Cannot load broken"),
         (remote, {"task": "ner"}, "needs code from its own repository"),
         ("hf:a/b/c", {}, "written as hf:org/name"),

@@ -67,7 +67,9 @@ def test_a_bad_request_fails_alone(server):
         np.testing.assert_array_equal(calls[index].result()[0], WEIGHTS[index])
 
 
-def test_triton_refuses_a_config_that_does_not_fit(repo):
+def test_triton_refuses_a_config_that_does_not_fit(repo, monkeypatch):
+    """The backend's own check, with the one before the start out of the way."""
+    monkeypatch.setattr("tritonbuild.server.api.require_sound", lambda *args, **options: None)
     linear(repo / "model" / "1" / "model.onnx", batch=1)
     configure(repo / "model", f"max_batch_size: 1 {X} {Y}")
     with pytest.raises(tb.ServeError, match=r"input 'x' has shape \[1, 4\] in the graph, and batching needs"):

@@ -118,9 +118,7 @@ def test_a_broken_edit_is_neither_kept_nor_dropped(first, second, repo, new, mes
 
 def test_a_failure_in_triton_leaves_the_earlier_model(first, second, repo):
     with pytest.raises(tb.BuildError, match="Triton could not load"):
-        tb.build(
-            second, repo, config={"dynamic_batching": {"priority_levels": 2, "default_priority_level": 3}}
-        )
+        tb.build(second, repo, config={"parameters": {"execution_mode": "7"}})
     assert snapshot(repo) == first
     assert beside(repo) == ["models", "sources"]
 

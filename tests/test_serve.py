@@ -104,9 +104,8 @@ def test_a_killed_triton_is_noticed(built):
 
 def test_a_load_failure_does_not_wait_for_the_other_models(repo):
     python_model(repo, "slow", VECTOR, NEVER_LOADS)
-    python_model(
-        repo, "broken", VECTOR, "def initialize(self, args): raise OSError('the weights are \"gone\"')"
-    )
+    fails = "def initialize(self, args): raise OSError('the weights are \"gone\"')"
+    python_model(repo, "broken", VECTOR, f"{fails}\n{EXECUTE}")
     before = descendants()
     with pytest.raises(tb.ServeError, match="failed to load 'broken'.*OSError: the weights are \"gone\""):
         tb.serve(repo)
@@ -115,7 +114,7 @@ def test_a_load_failure_does_not_wait_for_the_other_models(repo):
 
 def test_a_syntax_error_comes_with_its_line(repo):
     python_model(repo, "model", "input [ {", "pass")
-    with pytest.raises(tb.ServeError, match=r"ModelConfig: 3:\d+"):
+    with pytest.raises(tb.ServeError, match=r"config.pbtxt:3:\d+"):
         tb.serve(repo)
 
 
@@ -171,6 +170,7 @@ def test_paths_that_are_no_repository(built, tmp_path):
 
 def test_a_backend_that_the_embedded_server_lacks(repo):
     (repo / "model" / "1").mkdir(parents=True)
+    (repo / "model" / "1" / "model.plan").write_bytes(b"a plan")
     (repo / "model" / "config.pbtxt").write_text('platform: "tensorrt_plan"')
     with pytest.raises(tb.ServeError, match="needs the tensorrt backend"):
         tb.serve(repo, runtime="embedded")

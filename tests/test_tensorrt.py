@@ -69,7 +69,7 @@ def gpus(tmp_path, monkeypatch):
 
 
 def ours(engine):
-    return engine.containers.list(all=True, filters={"label": "tritonbuild.run"})
+    return engine.containers.list(all=True, filters={"label": "tritonbuild.run"}, ignore_removed=True)
 
 
 def test_a_plan_is_built_and_proven_in_the_targets_image(tmp_path, repo, engine, target, gpus):
@@ -148,8 +148,10 @@ def test_an_interrupted_build_leaves_no_container(tmp_path, repo, engine, target
         tb.build(sys.argv[1], sys.argv[2], format="tensorrt", target=sys.argv[3])
     """
     with start_python(code, sequences(tmp_path, "hangs"), repo, target) as process:
-        eventually(lambda: any(container.status == "running" for container in ours(engine)))
-        process.send_signal(number)
+        try:
+            eventually(lambda: any(container.status == "running" for container in ours(engine)))
+        finally:
+            process.send_signal(number)
     eventually(lambda: not engine.api.containers(all=True, filters={"label": "tritonbuild.run"}))
     assert not repo.exists()
 

@@ -33,9 +33,8 @@ def main(names: list[str]) -> int:
         return 2
     print(f"{_processor()}, {os.cpu_count()} cores, Python {platform.python_version()}\n", flush=True)
     met = True
-    for name in (
-        names or BENCHMARKS
-    ):  # Each in a fresh process, so that none inherits another's heap or threads.
+    for name in names or BENCHMARKS:
+        # Each in a fresh process, so that none inherits another's heap or threads.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             met &= pool.submit(run_one, name).result()
     return 0 if met else 1

@@ -138,9 +138,8 @@ def test_rehearsing_generation(image, engine, repo, tmp_path):
 
 def test_the_rehearsal_finds_what_only_sagemaker_refuses(image, engine, repo, tmp_path):
     build(specs.Double(), repo, examples=rows(1), instances=5)
-    with pytest.raises(
-        tb.ServeError, match="shared memory"
-    ):  # With SageMaker's own default for each instance.
+    # With SageMaker's own default for each instance.
+    with pytest.raises(tb.ServeError, match="shared memory"):
         tb.serve(
             repo, image=image, sagemaker=True, env={"SAGEMAKER_TRITON_SHM_DEFAULT_BYTE_SIZE": "16777216"}
         )

@@ -85,9 +85,8 @@ def test_a_changed_environment_is_refused(for_target, repo, tmp_path, monkeypatc
     with pytest.raises(tb.SignatureError, match="env.tar.gz has changed"):
         tb.serve(repo)
     monkeypatch.setattr("tritonbuild.repository.signing.verify_models", lambda *arguments: {})
-    monkeypatch.setattr(
-        "tritonbuild.server.python_models.env_path", lambda *arguments: None
-    )  # Triton unpacks it.
+    # So that Triton unpacks it.
+    monkeypatch.setattr("tritonbuild.server.python_models.env_path", lambda *arguments: None)
     with pytest.raises(tb.ServeError, match="refusing to load.*env.tar.gz has changed"):
         tb.serve(repo, env={"TRIPWIRE": str(tmp_path / "unpickled")})
     assert not (tmp_path / "unpickled").exists()

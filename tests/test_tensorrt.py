@@ -214,9 +214,8 @@ def test_the_local_package_is_called_as_its_real_bindings_allow(
     else:
         report = tb.build(sequences(tmp_path), repo, **options).report()
         assert "triton    skipped: no Triton with TensorRT 11.4.0.106" in str(report)
-    with pytest.raises(
-        tb.BuildError, match="tritonserver:25.09-py3"
-    ):  # Another version, so the image must do it.
+    # Another version, so the image must do it.
+    with pytest.raises(tb.BuildError, match="tritonserver:25.09-py3"):
         build(sequences(tmp_path), repo, target="25.09", **options)
 
 

@@ -46,9 +46,8 @@ class TritonPythonModel:
     def _answer(self, request: Any) -> Any:
         triton = self._triton
         try:
-            sent = (
-                request.parameters() if hasattr(request, "parameters") else "{}"
-            )  # Early releases have none.
+            # Early releases give a request no parameters.
+            sent = request.parameters() if hasattr(request, "parameters") else "{}"
             parameters = {} if sent == "{}" else self._parse(json.loads(sent))
             outputs = self._step(
                 {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}, parameters

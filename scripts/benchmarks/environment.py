@@ -23,9 +23,8 @@ def run(scratch: Path) -> Iterator[Result]:
         tb.build(normalise, scratch / "specs", examples=np.float32([[3, 4]]), env=["scikit-learn"])
 
     with mock.patch.dict(os.environ, TRITONBUILD_CACHE=str(scratch / "cache")):
-        build_row_maximum(
-            scratch
-        )  # Fetches the server, so that the first build pays only for its environment.
+        # Fetches the server, so that the first build pays only for its environment.
+        build_row_maximum(scratch)
         normalise(np.ones((1, 2)))
         first, again = seconds(build), seconds(build)
     detail = f"{again:.1f} s against {first:.1f} s"

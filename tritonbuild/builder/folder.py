@@ -108,9 +108,8 @@ def stage_model(artifact: Artifact, folder: Path, version: int, owner: str | Non
     if artifact.signed and present is not None and signing.is_signed(destination):
         _check_signed(destination, [*carried, *([CONFIG_FILE] if merged.note else [])])
     for name, file in artifact.shared_files.items():
-        shutil.copyfile(
-            file, folder / name
-        )  # Not a link: an edit in the repository must not reach the cache.
+        # Not a link: an edit in the repository must not reach the cache.
+        shutil.copyfile(file, folder / name)
 
     version_folder = artifact.folder.rename(folder / str(version))
     write_examples(

@@ -24,10 +24,8 @@ def find_gpus() -> list[Gpu]:
     program = shutil.which("nvidia-smi")
     if program is None:
         return []
-    for fields in (
-        "index,name,driver_version,compute_cap",
-        "index,name,driver_version",
-    ):  # Before driver 510.
+    # Drivers before 510 do not know compute_cap.
+    for fields in ("index,name,driver_version,compute_cap", "index,name,driver_version"):
         with contextlib.suppress(ToolError):
             table = run_tool([program, f"--query-gpu={fields}", "--format=csv,noheader"], "list GPUs")
             rows = [[cell.strip() for cell in line.split(",")] for line in table.splitlines()]

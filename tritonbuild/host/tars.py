@@ -53,10 +53,6 @@ def _confined(
         if member.isdev() or not all(Path(os.path.realpath(path)).is_relative_to(root) for path in paths):
             raise tarfile.TarError(f"{member.name!r} is a device or leads out of the folder")
         member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
-        member.uid, member.gid, member.uname, member.gname = (
-            -1,
-            -1,
-            "",
-            "",
-        )  # Root would take the archive's owner.
+        # Root would take the archive's owner.
+        member.uid, member.gid, member.uname, member.gname = -1, -1, "", ""
         yield member

@@ -44,10 +44,8 @@ def replay(client: Client, repository: Repository, on_gpu: bool, tolerance: Tole
             actual = exchange(client, example.inputs)
         except ModelRefused as error:
             raise ParityError(f"It fails on example {number}. {error}") from error
-        except (
-            InferenceError,
-            RequestError,
-        ) as error:  # Such as no permission, which says nothing of the model.
+        except (InferenceError, RequestError) as error:
+            # Such as no permission, which says nothing of the model.
             return _skipped(name, str(error))
         for difference in comparer.differences(expected, actual):
             if difference.outside:

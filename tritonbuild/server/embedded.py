@@ -133,9 +133,8 @@ def _choose_installation(launch: Launch, folder: Path) -> Installation:
             f"server has only {' and '.join(sorted(EMBEDDED_BACKENDS))}. Serve it in a Triton container."
         )
     for name, plan in plans_in(launch.repository, launch.configs):
-        if (
-            same_version(plan["version"], offered := os.environ.get("TRT_VERSION")) is False
-        ):  # As images set it.
+        # NVIDIA's images set this variable.
+        if same_version(plan["version"], offered := os.environ.get("TRT_VERSION")) is False:
             raise RuntimeUnavailable(
                 f"The plan of model '{name}' is for TensorRT {plan['version']}, and the Triton here has {offered}."
             )

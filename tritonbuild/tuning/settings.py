@@ -90,9 +90,8 @@ class Knobs:
         if limit < 2 or decoupled or self.served.HasField("sequence_batching"):
             return
         batcher = self.stored.dynamic_batching
-        if not (
-            batcher.priority_levels or batcher.HasField("default_queue_policy")
-        ):  # Those need the batcher.
+        # Priorities and queue policies need the batcher.
+        if not (batcher.priority_levels or batcher.HasField("default_queue_policy")):
             yield replace(base, delay_us=None, batch=None)
         yield replace(base, delay_us=0, batch=None)
         # A batch that all waiting callers fill leaves at once, without waiting out its delay.

@@ -14,9 +14,8 @@ from .parameters import Decoding, new_token_bounds, read_parameters
 from .rows import Row
 
 WEIGHTS_FOLDER = "weights"
-_CONTEXT_TOKENS = (
-    4  # Some tokenizers drop the space before a text's first word, so new text is decoded after these.
-)
+# Some tokenizers drop the space before a text's first word, so new text is decoded after these.
+_CONTEXT_TOKENS = 4
 _LENGTH_SPREAD = 64  # A batch's shorter prompts wait for its longer ones.
 _MAX_ROWS = 32
 

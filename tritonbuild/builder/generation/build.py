@@ -40,9 +40,8 @@ from tritonbuild.repository.signature import Signature
 logger = logging.getLogger(__name__)
 
 _ROWS = 32
-_GATHERING_US = (
-    3000  # Callers who ask at nearly the same time then share a batch, which costs little more than one.
-)
+# Callers who ask at nearly the same time then share a batch, which costs little more than one.
+_GATHERING_US = 3000
 _FRONTS_FOR_VLLM = 16  # Each waits for one batch of requests, and vLLM takes new ones meanwhile.
 _OUTPUT = "generated_text"
 _FP16_NOTE = "on a CPU, as in this gate, CTranslate2 computes in FP32 from the FP16 weights"

@@ -70,9 +70,8 @@ def _attention(biases: dict[tuple[ir.Value, int], ir.Value], product: ir.Node) -
             sizes = edit.add(
                 "Concat", edit.add("Shape", sources[0]), edit.constant(np.array([heads])), axis=0
             )
-            whole = edit.add(
-                "Gather", sizes, edit.constant(np.array([0, 3, 1, 1]))
-            )  # Rows, heads, tokens twice.
+            # Rows, heads, tokens twice.
+            whole = edit.add("Gather", sizes, edit.constant(np.array([0, 3, 1, 1])))
             biases[bias, heads] = edit.add("Expand", bias, whole)
         extra = [None, None, biases[bias, heads]]
     edit.replace_with(

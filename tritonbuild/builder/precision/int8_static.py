@@ -46,11 +46,8 @@ def to_static_int8(
     ranges = measure_ranges(path, calls, scratch / "ranges")
     model = load_typed(path)
     used = {node.op_type for node in model.graph}
-    convolves = "Conv" in used and not used & {
-        "LayerNormalization",
-        "Erf",
-        "Gelu",
-    }  # Not a vision transformer.
+    # A vision transformer has a convolution too, but does not count.
+    convolves = "Conv" in used and not used & {"LayerNormalization", "Erf", "Gelu"}
     linear = [n for n in model.graph if n.op_type in ("Gemm", "MatMul") and _name(n, 1) not in ranges]
     spiky = [n.name for n in linear if (r := ranges.get(_name(n, 0))) and r.largest > _OUTLIER * r.typical]
     (scratch / "typed").mkdir()

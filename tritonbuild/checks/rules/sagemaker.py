@@ -14,9 +14,8 @@ _INSTANCES_THAT_FIT = 4  # Each takes 16 MB by default, of 64.
 def sagemaker(models: Mapping[str, Model]) -> Iterator[Finding]:
     called = {name for model in models.values() for name in dependencies(model.config)}
     mains = [model for name, model in models.items() if name not in called]
-    is_ours = all(
-        model.manifest for model in models.values()
-    )  # Then `package` and `deploy` set the variables.
+    # For our own models, `package` and `deploy` set the variables.
+    is_ours = all(model.manifest for model in models.values())
     if len(models) > 1 and not is_ours:
         message = (
             f"There are {len(models)} models, and SageMaker's image exits unless it is told which to serve."

@@ -19,9 +19,8 @@ from tritonbuild.server.view import choose_gpus, moved_to_cpu, update_views, wri
 
 _MODELS = PurePosixPath("/tritonbuild/models")
 _ORIGINALS = PurePosixPath("/tritonbuild/originals")
-_SHARED_MEMORY_EACH = (
-    256 << 20
-)  # A limit, not an allocation. A Python instance's tensors all pass through it.
+# A limit, not an allocation. A Python instance's tensors all pass through it.
+_SHARED_MEMORY_EACH = 256 << 20
 
 
 class _Plain(Container):

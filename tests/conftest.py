@@ -18,13 +18,16 @@ NO_REAL_AWS = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
 
+# They start first, so that no worker is left with one at the end.
+SLOW_FILES = {"package", "faults", "generation", "examples", "tensorflow", "docs", "tuning", "check"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 
 # In a background job SIGINT is ignored, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# Two workers share two cores, where OpenMP's threads would spin against each other.
+# The workers share the cores, where OpenMP's threads would spin against each other.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 # The tests start hundreds of Pythons, which should cache bytecode as a user's do.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -36,6 +39,7 @@ pytest.register_assert_rewrite("support")
 def pytest_collection_modifyitems(items):
     """A file's tests share servers, so they stay in one process. So do all that count the engine's containers."""
     with_docker = {item.path for item in items if "image" in item.fixturenames}
+    items.sort(key=lambda item: (item.path not in with_docker, item.path.stem[5:] not in SLOW_FILES))
     for item in items:
         item.add_marker(pytest.mark.xdist_group("docker" if item.path in with_docker else item.path.stem))
 

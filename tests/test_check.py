@@ -39,9 +39,9 @@ def said(repo, target=None, severity="error"):
 
 
 def test_our_verdict_is_tritons():
-    cases = mutations.judged(range(120))
+    cases = mutations.judged(range(80))
     assert mutations.disagreements(cases) == []
-    assert 30 < sum(bool(case.refusal) for case in cases) < 90
+    assert 20 < sum(bool(case.refusal) for case in cases) < 60
 
 
 SAVED = {

@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +43,12 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
         client = server.client()
         contenders = {name: _one_row(rivals.client(name)) for name in ("plain", "handmade")}
         contenders["ours"] = _one_row(client)
-        setting, contenders["litserve"] = _best_litserve(model, rows, stack)
+        litserves = _litserves(model, stack)
         expected = np.stack([contenders["plain"](row) for row in rows])
         cosines = {name: _least_cosine(call, rows, expected) for name, call in contenders.items()}
+        for setting, litserve in litserves.items():
+            with litserve.turn():
+                cosines[setting] = _least_cosine(litserve.call, rows[:32], expected[:32])
         assert min(cosines.values()) > 0.9999, cosines
         yield result("least cosine with the library's answers", cosines["ours"], f"{cosines['ours']:.7f}")
 
@@ -56,11 +60,14 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
             ("own", repository.path / "model_network" / "1" / "model.onnx"),
         ):
             loads.update({(name, n): (_session(graph, n), feeds, CORES // n) for n in {1, CORES}})
-        rates = _in_turns({name: lambda load=load: len(rows) / _work(*load) for name, load in loads.items()})
+        measures = {name: lambda load=load: len(rows) / _work(*load) for name, load in loads.items()}
+        measures.update({name: partial(_litserve_rate, each, rows) for name, each in litserves.items()})
+        rates = _in_turns(measures)
+        setting = max(litserves, key=rates.__getitem__)
         best = {name: max(rates[name, n] for n in {1, CORES}) for name in ("export", "own")}
         for rival, about, least in (
             (rates["plain"], "the library in the Python backend", 3),
-            (rates["litserve"], f"LitServe ({setting})", 3),
+            (rates[setting], f"LitServe ({setting})", 3),
             (rates["handmade"], "the hand-made ensemble", 1.3),
             (best["export"], "a plain export in process", 0.9),
             (best["own"], "our own graph in process", 0.9),
@@ -84,7 +91,7 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
         )
 
         server.stop()
-        tb.tune(repository, objective="latency", inputs=[[row] for row in rows], budget=90)
+        tuning = tb.tune(repository, objective="latency", inputs=[[row] for row in rows], budget=90)
         tuned = {
             "ours": _one_row(stack.enter_context(tb.serve(repository)).client()),
             "plain": contenders["plain"],
@@ -92,7 +99,7 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
         medians = _in_turns(
             {name: lambda call=call: _median(call, rows[:96]) for name, call in tuned.items()}
         )
-        detail = f"{medians['ours'] * 1e3:.1f} ms against {medians['plain'] * 1e3:.1f}"
+        detail = f"{medians['ours'] * 1e3:.1f} ms against {medians['plain'] * 1e3:.1f}. {tuning.verdict}"
         yield result(
             "tuned latency over the Python backend's",
             medians["ours"] / medians["plain"],
@@ -131,15 +138,20 @@ def _one_row(client: tb.Client) -> Call:
     return call
 
 
-def _best_litserve(model: str, rows: list[bytes], stack: contextlib.ExitStack) -> tuple[str, Call]:
-    times = {}
-    for setting in [
-        (workers, batch) for workers in sorted({1, CORES}) for batch in (1, CLIENTS // workers or 2)
-    ]:
-        with servers.litserve(model, *setting) as call:
-            times[setting] = min(_work(call, rows[: len(rows) // 2], CLIENTS) for _ in range(2))
-    workers, batch = min(times, key=times.__getitem__)
-    return f"{workers} workers, batch {batch}", stack.enter_context(servers.litserve(model, workers, batch))
+def _litserves(model: str, stack: contextlib.ExitStack) -> dict[str, servers.LitServe]:
+    """One for each setting. All take their turns, since a short trial can pick the wrong one."""
+    found = {}
+    for workers in sorted({1, CORES}):
+        for batch in (1, max(2, CLIENTS // workers)):
+            server = stack.enter_context(servers.litserve(model, workers, batch))
+            server.pause()
+            found[f"{workers} workers, batch {batch}"] = server
+    return found
+
+
+def _litserve_rate(server: servers.LitServe, rows: list[bytes]) -> float:
+    with server.turn():
+        return len(rows) / _work(server.call, rows, CLIENTS)
 
 
 def _session(graph: Path, threads: int) -> Call:

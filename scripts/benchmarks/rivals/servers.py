@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,28 @@ def write_triton_rivals(model: str, sample: list[bytes], repository: Path) -> Pa
 _WIDTHS = {"minilm": 384, "distilbert": 2, "resnet": 1000}
 
 
+@dataclass(frozen=True)
+class LitServe:
+    """It polls while idle, which takes half a core from the other contenders, so it is paused between its turns."""
+
+    call: Callable[[bytes], Any]
+    processes: list[psutil.Process]
+
+    def pause(self) -> None:
+        for process in self.processes:
+            process.suspend()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        for process in self.processes:
+            process.resume()
+        time.sleep(0.3)  # For it to close the connections that timed out meanwhile.
+        yield
+        self.pause()
+
+
 @contextlib.contextmanager
-def litserve(model: str, workers: int, batch: int) -> Iterator[Callable[[bytes], Any]]:
+def litserve(model: str, workers: int, batch: int) -> Iterator[LitServe]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [
@@ -90,7 +111,7 @@ def litserve(model: str, workers: int, batch: int) -> Iterator[Callable[[bytes],
             if process.poll() is not None:
                 raise RuntimeError(f"LitServe did not start: {' '.join(map(str, command))}")
             time.sleep(0.5)
-        yield call
+        yield LitServe(call, [process, *process.children(recursive=True)])
     finally:
         for own in (*process.children(recursive=True), process):
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -285,7 +285,11 @@ def test_bad_sources(folders, tmp_path, repo):
     remote.mkdir()
     custom = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
     (remote / "config.json").write_text(json.dumps(custom))
+    speech = tmp_path / "speech"
+    transformers.WhisperConfig(architectures=["WhisperForConditionalGeneration"]).save_pretrained(speech)
+    transformers.WhisperFeatureExtractor().save_pretrained(speech)
     for source, options, message in [
+        (speech, {}, "Cannot tell the task of speech.*in a spec"),
         (bare, {}, "Cannot tell the task of bare, whose architecture is BertModel"),
         (bare, {"task": "ner"}, "not trained for this task: it has no weights for classifier"),
         (bare, {"task": "rerank"}, "not trained for this task"),

@@ -339,6 +339,17 @@ def test_magnified_rounding_is_not_a_mismatch(repo):
     assert build(model, repo, examples=torch.randn(1, 64)).signature().max_batch_size == 32
 
 
+def test_magnified_rounding_of_embeddings_is_not_a_mismatch_but_a_real_one_is(repo):
+    torch.manual_seed(0)
+    layers, ids = [nn.Embedding(50, 64), nn.LayerNorm(64), nn.Linear(64, 64)], torch.tensor([[3, 40, 7]])
+    model = nn.Sequential(*layers, Function(lambda x: torch.sin(3000 * x)))
+    assert "rounded differently" in str(build(model, repo, examples=ids).report())
+    assert not layers[0]._forward_hooks
+    wrong = nn.Sequential(*layers, Function(lambda x: x + 0.002 * torch.onnx.is_in_onnx_export()))
+    with pytest.raises(tb.ParityError):
+        build(wrong, repo, examples=ids)
+
+
 def test_ties_in_a_ranking_are_not_a_mismatch(repo):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 9), nn.Softmax(1), Function(lambda x: x.topk(3)))

@@ -41,6 +41,7 @@ def build_network(network: Network, options: Options, workspace: Path) -> Artifa
         (network.declared or network.free, ()),
         free=network.free,
     )
+    gate.judge.nudged = network.nudged
     for change in gate.randomness():
         raise BuildError(
             f"{network.description} gives different answers to the same input, so no export can be proven: "

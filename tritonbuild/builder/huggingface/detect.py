@@ -45,9 +45,12 @@ def detect_task(snapshot: Snapshot) -> str:
     one_score = len(config.get("id2label", "ab")) == 1 and config.get("problem_type") != "regression"
     if task == "text-classification" and (one_score or "sbert_ce_default_activation_function" in config):
         return "reranking"
-    if task is None:
+    takes_media = task == "text-generation" and snapshot.read("preprocessor_config.json")
+    if task is None or takes_media:
         raise BuildError(
             f"Cannot tell the task of {snapshot.description}, whose architecture is {architecture or 'not given'}. "
-            f"Pass `task` (--task) as one of {', '.join(_TASKS)}. A plain text encoder takes 'embedding'."
+            f"Pass `task` (--task) as one of {', '.join(_TASKS)}. A plain text encoder takes 'embedding'. "
+            "For any other task, such as speech, or a model of another library, such as timm, load the model "
+            "yourself and build it as a torch module or in a spec."
         )
     return task

@@ -8,12 +8,12 @@ import numpy as np
 from tritonbuild.builder.proof.compare import Comparer, Difference
 from tritonbuild.builder.proof.probes import Case, Run
 from tritonbuild.errors import ParityError
-from tritonbuild.repository.dtypes import Tensors, is_float
+from tritonbuild.repository.dtypes import Array, Tensors, is_float
 from tritonbuild.repository.report import OutputParity
 from tritonbuild.repository.signature import Signature
 
 _NUDGES = 3
-_NUDGE_STEPS = 4  # Units in the last place.
+NUDGE_STEPS = 4  # Units in the last place.
 _MARGIN = 10
 _REPEATS = 8
 
@@ -27,6 +27,7 @@ class Judge:
 
     Attributes:
         tied: The outputs of indices that were seen to order equal scores differently.
+        nudged: For a source of token ids, which cannot be nudged, the source with its embeddings nudged.
         allow_random: Whether the source may answer differently each time.
         unstable: The outputs in which it was seen to. Only their types are compared.
     """
@@ -36,6 +37,7 @@ class Judge:
         self.source = source
         self.excused: set[str] = set()
         self.tied: set[str] = set()
+        self.nudged: Run | None = None
         self.allow_random = False
         self.unstable: set[str] = set()
 
@@ -83,20 +85,18 @@ class Judge:
 
     def _is_rounding(self, case: Case, difference: Difference, source: Run) -> bool:
         name = difference.output
-        floats = [key for key, array in case.inputs.items() if is_float(array)]
-        if not floats or not self.comparer.is_default(name) or not np.isfinite(difference.largest):
+        if not self.comparer.is_default(name) or not np.isfinite(difference.largest):
             return False
-        rng = np.random.default_rng(0)
+        if any(map(is_float, case.inputs.values())):
+            nudged = _with_nudged_inputs(source)
+        elif self.nudged:
+            source, nudged = self.source, self.nudged
+        else:
+            return False
         try:
             unmoved = source(case.inputs)[name]
             for _ in range(_NUDGES):
-                nudged = dict(case.inputs)
-                for key in floats:
-                    array = nudged[key]
-                    step = _NUDGE_STEPS * float(ml_dtypes.finfo(array.dtype).eps)
-                    moved = array.astype(np.float64) * (1 + step * rng.choice((-1, 1), array.shape))
-                    nudged[key] = np.asarray(moved).astype(array.dtype)
-                answer = source(nudged)[name]
+                answer = nudged(case.inputs)[name]
                 drift = self.comparer.difference(name, unmoved, answer).largest
                 changed = int(np.sum(answer != unmoved))
                 if difference.largest <= _MARGIN * drift < np.inf and difference.outside <= _MARGIN * changed:
@@ -104,6 +104,17 @@ class Judge:
         except Exception:  # The source takes only the exact values, so it shows no such leeway.
             return False
         return False
+
+
+def _with_nudged_inputs(source: Run) -> Run:
+    rng = np.random.default_rng(0)
+
+    def nudge(array: Array) -> Array:
+        step = NUDGE_STEPS * float(ml_dtypes.finfo(array.dtype).eps)
+        moved = array.astype(np.float64) * (1 + step * rng.choice((-1, 1), array.shape))
+        return np.asarray(moved).astype(array.dtype)
+
+    return lambda inputs: source({key: nudge(a) if is_float(a) else a for key, a in inputs.items()})
 
 
 def _is_tie(case: Case, name: str, actual: Tensors) -> bool:

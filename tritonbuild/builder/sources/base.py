@@ -55,6 +55,7 @@ class Network:
         declared: Its inputs, where it fixes their shapes itself.
         free: Its inputs, where it says only which axes are sure to be dynamic.
         advice: What a user can change in the source when no export is right.
+        nudged: The source with what it looks up for its integer inputs rounded differently at each call.
     """
 
     description: str
@@ -67,3 +68,4 @@ class Network:
     declared: Sequence[TensorSpec] | None = None
     notes: Sequence[str] = ()
     free: Sequence[TensorSpec] = ()
+    nudged: Run | None = None

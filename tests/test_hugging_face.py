@@ -268,6 +268,14 @@ def test_another_architecture_and_the_python_format(tmp_path, repo):
             np.testing.assert_allclose(server.client(form).predict(TEXTS), expected, atol=1e-5)
 
 
+def test_a_classifier_that_needs_its_end_token(tmp_path, repo):
+    sizes = {"decoder_layers": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    folder = tiny_hub.text_model(
+        tmp_path / "bart", transformers.BartForSequenceClassification, list("abc"), eos_token_id=3, **sizes
+    )
+    assert build(folder, repo).signature().max_batch_size == 64
+
+
 def test_the_gate_catches_preprocessing_that_differs(folders, tmp_path, repo, monkeypatch):
     monkeypatch.setattr(
         "tritonbuild._backends.tasks.images.ImageOps", type("NoTurning", (), {"exif_transpose": lambda i: i})

@@ -13,6 +13,7 @@ from tritonbuild.builder.proof.values import (
     DIFFERENT_ROWS,
     EXTREME_STYLES,
     MIXED_ROWS,
+    ONE_CHANGED,
     SATURATING_STYLES,
     SIMILAR,
     Values,
@@ -92,7 +93,7 @@ class Prober:
         return self._resized(
             f"a probe with batch {rows}",
             {BATCH: rows},
-            (DIFFERENT_ROWS if self._gentle else MIXED_ROWS, SIMILAR),
+            (DIFFERENT_ROWS if self._gentle else MIXED_ROWS, SIMILAR, ONE_CHANGED),
         )
 
     def sized(self, sizes: Mapping[str, int]) -> Case | None:

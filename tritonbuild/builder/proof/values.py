@@ -11,6 +11,8 @@ from tritonbuild.repository.dtypes import Array, is_float
 SIMILAR = "values like the examples'"
 MIXED_ROWS = "rows of different magnitudes"
 DIFFERENT_ROWS = "different rows"
+# For inputs with a structure that random ones lack, such as texts that must close with an end token.
+ONE_CHANGED = "the middle value of each row changed"
 SATURATING_STYLES = ("values 100 times smaller", "values 10 times larger", "values 1000 times larger")
 FLOAT_STYLES = ("negative values", "positive values", "values of both signs", *SATURATING_STYLES)
 # For an export that may have frozen a branch. They also make ties, which runtimes may break differently.
@@ -60,6 +62,11 @@ class Values:
 
     def make(self, template: Array, style: str, rng: np.random.Generator) -> Array:
         shape = template.shape
+        if style == ONE_CHANGED:
+            rows = np.array(self.plain(template, rng))
+            if not self._is_mask and rows.ndim > 1 and shape[1]:
+                rows[:, shape[1] // 2] = self.make(template, DIFFERENT_ROWS, rng)[:, 0]
+            return rows
         if self._pads:
             return self._padding(shape, rng, pad=True)
         if self._is_mask:

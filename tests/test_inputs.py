@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from onnx import helper
@@ -49,6 +49,7 @@ def codec_for(dtype, kind, shape=(-1, -1), rows=2):
 
 
 @settings(max_examples=1500)
+@example(("BYTES", "json"), (-1,), np.array(False))
 @given(st.sampled_from(KINDS), st.sampled_from([(-1,), (-1, -1), (-1, 2)]), VALUES)
 def test_the_codec_refuses_a_value_or_keeps_it(kind, shape, value):
     try:

@@ -22,7 +22,7 @@ def encode(value: Any, kind: str | None, rank: int, schema: str | None = None) -
     if kind == "frame":
         return frames.encode(value, schema)
     if kind in ("json", "image"):
-        rows = rank > 0 and isinstance(value, (list, tuple, np.ndarray))
+        rows = rank > 0 and isinstance(value, (list, tuple, np.ndarray)) and getattr(value, "ndim", 1) > 0
         convert = _json_bytes if kind == "json" else _image_bytes
         return object_array([convert(item) for item in (value if rows else [value])], -1 if rows else ())
     array = checked_array(value)

@@ -142,7 +142,7 @@ def test_frames_keep_their_types_and_index(connect):
         (lambda f: f.drop(columns="name"), "lacks the column 'name'"),
         (lambda f: f.assign(extra=1), "unknown column 'extra'"),
         (lambda f: f.assign(width=1.5), "'width' that is int32.* but got 1.5"),
-        (lambda f: f.assign(kind="z"), "'z' in column 'kind'"),
+        (lambda f: f.assign(kind=7), "'kind' that has the categories .* but got int 7"),
     ],
 )
 def test_a_frame_that_does_not_fit(server, change, message):

@@ -25,7 +25,9 @@ class Unfit(ValueError):
 def as_array(value: Any) -> Any:
     """An array, a framework's tensor, a number, text or nested lists of those, as a NumPy array."""
     if isinstance(value, np.ndarray):
-        return value
+        return _unmasked(value)
+    if is_series(value) and not isinstance(value.dtype, np.dtype) and value.hasnans:
+        return value.astype(object).to_numpy()  # pandas would make NaN of NA, and floats of the integers.
     if hasattr(value, "detach") and hasattr(value, "cpu"):
         tensor = value.detach().cpu()
         if str(tensor.dtype) == "torch.bfloat16":  # torch cannot hand these to NumPy.
@@ -36,6 +38,8 @@ def as_array(value: Any) -> Any:
         first, depth = first[0], depth + 1
         if depth > MAX_AXES:
             raise ValueError(f"it is nested over {MAX_AXES} levels deep")
+    if depth:
+        _check_masks(value, depth)
     if isinstance(first, (str, bytes)):  # NumPy's own string types drop trailing NUL bytes.
         return np.array(value, dtype=object)
     if first is not value and hasattr(first, "detach"):
@@ -50,6 +54,8 @@ def as_array(value: Any) -> Any:
 def checked_array(value: Any) -> Any:
     try:
         return as_array(value)
+    except Unfit:
+        raise
     except (ValueError, TypeError) as error:
         raise Unfit(f"must be an array, or lists of equal length at each level: {error}") from error
 
@@ -76,8 +82,59 @@ def object_array(items: Any, shape: Any) -> Any:
     return array.reshape(shape)
 
 
+def is_series(value: Any) -> bool:
+    return type(value).__name__ == "Series" and type(value).__module__.startswith("pandas")
+
+
+def check_labels(value: Any) -> None:
+    """A Series travels as its values. Row numbers may stay behind, but labels are data."""
+    if is_series(value) and len(value) and value.index.dtype.kind not in "iu":
+        raise Unfit(
+            "holds a pandas Series, whose labels would be lost. Use to_frame(), to_dict() or to_numpy()"
+        )
+
+
+def check_keys(mapping: Any) -> None:
+    for key in mapping:
+        if not isinstance(key, str):
+            raise Unfit(
+                f"holds the dict key {show(key)}, but JSON's keys are text. Use text keys, or a list of pairs"
+            )
+
+
+def listed(array: Any) -> Any:
+    """An array, a tensor or one of their numbers in Python's own types."""
+    if (
+        isinstance(array, (np.ndarray, np.generic)) and array.dtype.kind in "mM"
+    ):  # These would become integers.
+        raise Unfit(f"holds NumPy's {array.dtype}. Convert it to text, or use a frame's column of that type")
+    check_labels(array)
+    return _unmasked(array).tolist()
+
+
 def show(item: object) -> str:
     return f"{type(item).__name__} {repr(item)[:60]}"
+
+
+def _unmasked(array: Any) -> Any:
+    if type(array) is np.ndarray or not isinstance(array, np.ma.MaskedArray):
+        return array
+    if array.mask.tobytes().strip(b"\0"):  # `any` fails on the mask of an array with fields.
+        raise Unfit(
+            "holds a masked array, whose mask would be lost. Fill it, as with filled(numpy.nan), or pass "
+            "the mask as an array of its own"
+        )
+    return np.asarray(array)
+
+
+def _check_masks(items: Any, depth: int) -> None:
+    """NumPy drops the masks of arrays in a list without a word."""
+    if not {int, float, bool, str, bytes}.issuperset(map(type, items)):
+        for item in items:
+            if isinstance(item, (list, tuple)) and depth:
+                _check_masks(item, depth - 1)
+            else:
+                _unmasked(item)
 
 
 def _bfloat16(array: Any) -> Any:

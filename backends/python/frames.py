@@ -1,124 +1,221 @@
 """pandas frames as one JSON object a row, so that they can be split and stacked like any batch.
 
 The columns' names and types are in a schema, which is JSON too: a list of [name, type], with a
-categorical column's categories and order after those.
+categorical column's categories and order after those, and perhaps a dict of details last.
+
+Cells are plain JSON. What that leaves out is in a row's notes: the tags of its cells, and any column type
+that differs from the schema's. Earlier readers ignore notes, so only a schema with details allows them.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
-import re
 from typing import Any
 
-import numpy as np
-
-from .arrays import Unfit, cast_numbers, object_array, show
+from . import cells, columns, fitting
+from .arrays import Unfit, object_array, show
+from .columns import Column
+from .fitting import Written, in_column
 
 INDEX = "__index__"
+NOTES = "__notes__"
+_MAX_TYPE_BYTES = 2**26
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def is_frame(value: Any) -> bool:
-    return type(value).__module__.split(".")[0] == "pandas" and hasattr(value, "columns")
+    return any(k.__name__ == "DataFrame" and k.__module__.startswith("pandas") for k in type(value).__mro__)
 
 
 def schema_of(frame: Any) -> str:
-    if frame.columns.has_duplicates or not all(
-        isinstance(name, (str, int)) for name in frame.columns.tolist()
-    ):
-        raise Unfit("needs columns with distinct names that are text or whole numbers")
-    columns = []
-    for name, dtype in zip(frame.columns.tolist(), frame.dtypes):
-        extra = [_cells(dtype.categories), bool(dtype.ordered)] if str(dtype) == "category" else []
-        columns.append([name, str(dtype), *extra])
-    return json.dumps(columns)
+    entries = []
+    for name, (_, source) in zip(_names(frame), frame.items()):
+        if name in (INDEX, NOTES):
+            raise Unfit(f"has a column {name!r}, a name that is reserved. Rename the column")
+        with in_column(name):
+            column = columns.column_of(source)
+            if column.dtype == "object":
+                kinds = {type(cell).__name__ for cell in source if not cells.gap_name(cell)}
+                column = column._replace(holds=next((k for k in cells.FROM_TEXT if kinds == {k}), None))
+        entries.append([name, *columns.to_json(column)])
+    if entries and not _has_details(entries):
+        # An earlier client skips a plain column's details, but fails on those of a categorical in an answer.
+        min(entries, key=len).append({"notes": True})
+    return json.dumps(entries)
 
 
 def has_own_index(frame: Any) -> bool:
-    return frame.index.tolist() != list(range(len(frame)))
+    import pandas as pd
+
+    return frame.index.name is not None or not frame.index.equals(pd.RangeIndex(len(frame)))
 
 
 def encode(value: Any, schema: str | None) -> Any:
     """A frame, or a list of records. An index other than 0, 1, 2, … travels in each row."""
-    columns = json.loads(schema or "[]")
-    if is_frame(value):
-        cells = {str(name): _cells(value[name]) for name in value.columns}
-        if has_own_index(value):
-            cells[INDEX] = _cells(value.index)
-        records = [dict(zip(cells, row)) for row in zip(*cells.values())]
-    else:
-        records = [value] if isinstance(value, dict) else value
-        if not isinstance(records, list):
-            raise Unfit(f"takes a pandas frame or a list of records, but got {show(value)}")
-    for column in columns:
-        _column(records, column)
-    unknown = {key for record in records for key in record} - {INDEX, *(str(column[0]) for column in columns)}
-    if unknown:
-        known = ", ".join(str(column[0]) for column in columns)
-        raise Unfit(f"has the unknown column {min(map(str, unknown))!r}. Its columns are {known}")
-    try:
-        return object_array([json.dumps(record, separators=(",", ":")).encode() for record in records], -1)
-    except TypeError as error:
-        raise Unfit(f"takes cells that are numbers, text, times or JSON: {error}") from error
+    declared, has_notes = _parse(schema)
+    sources = _sources(value, declared)
+    rows: list[dict[str, Any]] = [{} for _ in range(1 if isinstance(value, dict) else len(value))]
+    for name, column in declared.items():
+        with in_column(name):
+            _put(rows, str(name), fitting.write(sources[str(name)], column, has_notes))
+    if is_frame(value) and has_own_index(value):
+        with in_column(INDEX):
+            _put_index(rows, value.index)
+    return object_array([_dumps(row).encode() for row in rows], -1)
 
 
 def decode(array: Any, schema: str | None) -> Any:
     import pandas as pd
 
-    try:
-        records = [json.loads(item) for item in array.flat]
-        frame = pd.DataFrame({c[0]: _series(_column(records, c), *c[1:]) for c in json.loads(schema or "[]")})
-    except Unfit:
-        raise
-    except (ValueError, TypeError) as error:
-        raise Unfit(f"does not hold the frame's rows: {error}") from error
-    if records and all(INDEX in record for record in records):
-        frame.index = pd.Index([tuple(r[INDEX]) if isinstance(r[INDEX], list) else r[INDEX] for r in records])
+    rows, found = _rows(array), {}
+    for name, column in _parse(schema)[0].items():
+        _require(rows, str(name))
+        with in_column(name):
+            found[name] = _joined([part.read(column) for part in _take(rows, str(name))])
+    frame = pd.DataFrame(found) if found else pd.DataFrame(index=range(len(rows)))
+    if rows and INDEX not in found and all(INDEX in row for row in rows):
+        with in_column(INDEX):
+            frame.index = _index(rows)
     return frame
 
 
-def _cells(series: Any) -> list[Any]:
-    import pandas as pd
-
-    def plain(cell: Any) -> Any:
-        if cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and cell != cell):
-            return None
-        if isinstance(cell, (np.generic, np.ndarray)):
-            return cell.tolist()
-        return cell.isoformat() if hasattr(cell, "isoformat") else cell
-
-    return [plain(cell) for cell in series.tolist()]
+def types_of(array: Any, schema: str | None) -> str:
+    """The types that `decode` would give these rows, as text to compare. Much cheaper than decoding."""
+    try:
+        rows = _rows(array)
+        return repr([[p.arriving(c) for p in _take(rows, str(n))] for n, c in _parse(schema)[0].items()])
+    except Exception:  # `decode` will name the cause.
+        return ""
 
 
-def _column(records: list[Any], column: list[Any]) -> list[Any]:
-    """One column's cells, if its type holds them without loss."""
-    name, dtype = str(column[0]), column[1]
-    if not all(isinstance(record, dict) and name in record for record in records):
+def records(frame: Any) -> list[dict[str, Any]]:
+    """The rows as plain JSON, without notes."""
+    named = [*frame.items(), *([(INDEX, frame.index)] if has_own_index(frame) else [])]
+    plain = {
+        str(name): [None if cells.gap_name(cell) else cells.write(cell)[0] for cell in source.tolist()]
+        for name, source in named
+    }
+    return [dict(zip(plain, row)) for row in zip(*plain.values())]
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(schema: str | None) -> tuple[dict[Any, Column], bool]:
+    """The columns by name, and whether rows may have notes."""
+    entries = json.loads(schema or "[]")
+    return {entry[0]: columns.from_json(entry[1:]) for entry in entries}, _has_details(entries)
+
+
+def _has_details(entries: list[Any]) -> bool:
+    return any(isinstance(entry[-1], dict) for entry in entries)
+
+
+def _names(frame: Any) -> list[Any]:
+    names, seen = frame.columns.tolist(), set()
+    for name in names:
+        if not isinstance(name, (str, int)):
+            raise Unfit(f"has a column called {show(name)}. Name each column with text or a whole number")
+        if str(name) in seen:
+            raise Unfit(f"has duplicate columns called {str(name)!r}. Give the columns distinct names")
+        seen.add(str(name))
+    return names
+
+
+def _sources(value: Any, declared: dict[Any, Column]) -> dict[str, Any]:
+    """Each column of a frame or of records, by its name as text."""
+    known = list(map(str, declared))
+    if is_frame(value):
+        sources = {str(name): source for name, (_, source) in zip(_names(value), value.items())}
+        rows, given = [sources], set(sources)
+    else:
+        rows = [value] if isinstance(value, dict) else value
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+            raise Unfit(f"takes a pandas frame or a list of records, but got {show(value)}")
+        by_text = [{str(key): cell for key, cell in row.items()} for row in rows]
+        if list(map(len, by_text)) != list(map(len, rows)):
+            raise Unfit("has duplicate columns, one named by a number and one by its text. Keep one of them")
+        rows, given = by_text, {key for row in by_text for key in row} - {INDEX}
+        sources = {name: [row.get(name) for row in rows] for name in known}
+    for name in known:
+        _require(rows, name)
+    for name in sorted(given.difference(known)):
+        raise Unfit(f"has the unknown column {name!r}. Its columns are {', '.join(known)}")
+    return sources
+
+
+def _require(rows: list[dict[str, Any]], name: str) -> None:
+    if not all(name in row for row in rows):
         raise Unfit(f"lacks the column {name!r}")
-    cells = [record[name] for record in records]
-    if dtype == "category":
-        for cell in cells:
-            if cell is not None and cell not in column[2]:
-                raise Unfit(f"has {cell!r} in column {name!r}, whose categories are {column[2]}")
-    elif dtype.lower().startswith(("int", "uint", "float", "bool")) and not dtype.startswith("interval"):
-        nullable = not re.fullmatch(r"bool|u?int\d+", dtype)
-        base = "bool" if dtype == "boolean" else dtype.lower().split("[")[0]
-        present = [cell for cell in cells if cell is not None or not nullable]
-        try:
-            cast_numbers(object_array(present, -1), dtype, np.dtype(base))
-        except Unfit as error:
-            raise Unfit(f"has a column {name!r} that {error}") from error
-    return cells
 
 
-def _series(cells: list[Any], dtype: str, categories: Any = None, ordered: bool = False) -> Any:
+def _rows(array: Any) -> list[dict[str, Any]]:
+    try:
+        rows = [json.loads(item) for item in array.flat]
+    except (ValueError, TypeError) as error:
+        raise Unfit(f"does not hold the frame's rows: {error}") from error
+    if not all(isinstance(row, dict) for row in rows):
+        raise Unfit("does not hold the frame's rows: each must be a JSON object")
+    return rows
+
+
+def _put(rows: list[dict[str, Any]], name: str, written: Written) -> None:
+    for row, cell in zip(rows, written.plain):
+        row[name] = cell
+    for row, tag in zip(rows, written.tags or ()):
+        if tag:
+            _note(row, name)["tag"] = tag
+    if written.own:
+        own = columns.to_json(written.own)
+        if len(_dumps(own)) * len(rows) > _MAX_TYPE_BYTES:  # Every row has it, since rows may be split.
+            raise Unfit("has too many categories that differ from the example's. Convert the column to text")
+        for row in rows:
+            _note(row, name)["type"] = own
+
+
+def _note(row: dict[str, Any], name: str) -> dict[str, Any]:
+    return row.setdefault(NOTES, {}).setdefault(name, {})
+
+
+def _take(rows: list[dict[str, Any]], name: str) -> list[Written]:
+    """A column, in runs of one type. There are several where the rows come from several frames."""
+    if not any(NOTES in row for row in rows):
+        return [Written([row[name] for row in rows])]
+    parts = []
+    noted = [(row[name], row.get(NOTES, {}).get(name, {})) for row in rows]
+    for own, run in itertools.groupby(noted, lambda pair: pair[1].get("type")):
+        plain, notes = zip(*run)
+        parts.append(
+            Written(list(plain), [note.get("tag") for note in notes], own and columns.from_json(own))
+        )
+    return parts
+
+
+def _joined(parts: list[Any]) -> Any:
     import pandas as pd
 
-    if dtype == "category":
-        return pd.Series(pd.Categorical(cells, categories, ordered))
-    if dtype.startswith("datetime64"):
-        return pd.Series(pd.to_datetime(cells, format="ISO8601", utc="," in dtype)).astype(dtype)
-    if dtype.startswith("timedelta64"):
-        return pd.Series(pd.to_timedelta(cells)).astype(dtype)
-    if dtype == "str" and pd.__version__ < "3":  # There it would spell out a missing cell as "None".
-        dtype = "object"
-    return pd.Series(cells, dtype=dtype)
+    if len(parts) == 1:
+        return parts[0]
+    values = [cell for part in parts for cell in part.tolist()]
+    joined = pd.concat(parts, ignore_index=True)
+    if not all(map(cells.same, values, joined.tolist())):
+        return pd.Series(object_array(values, -1), dtype=object)
+    return joined.astype("category") if all(str(part.dtype) == "category" for part in parts) else joined
+
+
+def _put_index(rows: list[dict[str, Any]], index: Any) -> None:
+    _put(rows, INDEX, fitting.write(index.tolist(), Column("object"), has_notes=True))
+    names = cells.write(list(index.names))
+    if any(name is not None for name in index.names):
+        for row in rows:
+            _note(row, INDEX)["names"] = names
+
+
+def _index(rows: list[dict[str, Any]]) -> Any:
+    import pandas as pd
+
+    notes = [row.get(NOTES, {}).get(INDEX, {}) for row in rows]
+    labels = [cells.read(row[INDEX], note.get("tag")) for row, note in zip(rows, notes)]
+    index = pd.Index([tuple(label) if isinstance(label, list) else label for label in labels])
+    names = cells.read(*notes[0].get("names", ([], None)))
+    return index.set_names(names) if len(names) == index.nlevels else index

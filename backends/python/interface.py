@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import frames, kinds, nesting
-from .arrays import NUMPY_TYPES, Unfit, cast_numbers, object_array, show
+from .arrays import NUMPY_TYPES, Unfit, cast_numbers, check_labels, object_array, show
 
 
 class Interface:
@@ -36,6 +36,14 @@ class Interface:
             else {s["name"]: v for s, v in zip(self.inputs, values)}
         )
 
+    def frame_types(self, tensors: Mapping[str, Any]) -> tuple[str, ...]:
+        """Requests that differ in this are not stacked: one's gap would make floats of another's integers."""
+        return tuple(
+            frames.types_of(tensors[spec["name"]], spec.get("schema"))
+            for spec in self.inputs
+            if spec["kind"] == "frame"
+        )
+
     def tensors(self, result: Any, rows: int | None = None) -> dict[str, Any]:
         """A spec's result, checked against the signature. `rows` is the batch's size where that must match."""
         values = {"output": result} if self._output_form == "single" else split(result, self._output_form)
@@ -57,10 +65,14 @@ def split(result: Any, form: str) -> dict[str, Any]:
     parts = nesting.children(result)
     if parts is None or isinstance(result, list):
         raise Unfit(f"The spec returned {show(result)}, where it returned a {form} for the examples")
+    for key in result if isinstance(result, Mapping) else ():
+        if not isinstance(key, str):
+            raise Unfit(f"The spec returned a dict with the key {show(key)}. Name its outputs with text")
     return {nesting.output_name((key,)): value for key, value in parts}
 
 
 def encode(value: Any, spec: Mapping[str, Any]) -> Any:
+    check_labels(value)
     if spec["dtype"] == "BYTES":
         return kinds.encode(value, spec["kind"], len(spec["shape"]), spec.get("schema"))
     return cast_numbers(value, spec["dtype"], NUMPY_TYPES[spec["dtype"]])

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from . import frames
-from .arrays import Unfit, checked_array, object_array, show
+from .arrays import Unfit, check_keys, checked_array, is_series, listed, object_array, show
+from .cells import SCALARS
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
@@ -22,6 +23,7 @@ def encode(value: Any, kind: str | None, rank: int, schema: str | None = None) -
     if kind == "frame":
         return frames.encode(value, schema)
     if kind in ("json", "image"):
+        value = value.tolist() if rank > 0 and is_series(value) else value
         rows = rank > 0 and isinstance(value, (list, tuple, np.ndarray)) and getattr(value, "ndim", 1) > 0
         convert = _json_bytes if kind == "json" else _image_bytes
         return object_array([convert(item) for item in (value if rows else [value])], -1 if rows else ())
@@ -42,6 +44,14 @@ def decode(array: Any, kind: str | None, schema: str | None = None) -> Any:
     return items if kind in ("json", "image") else object_array(items, array.shape)
 
 
+def plain_json(value: Any) -> Any:
+    """`value` in JSON's types. Tuples and arrays become lists, and what JSON would change is refused."""
+    try:
+        return _plain(value)
+    except RecursionError:
+        raise Unfit("takes JSON values, but got one that holds itself or is nested too deeply") from None
+
+
 def is_image(value: Any) -> bool:
     return any(kind.__module__ == "PIL.Image" and kind.__name__ == "Image" for kind in type(value).__mro__)
 
@@ -60,15 +70,25 @@ def _string_bytes(item: Any, kind: str | None) -> bytes:
 
 
 def _json_bytes(item: Any) -> bytes:
-    def plain(value: Any) -> Any:
-        if hasattr(value, "tolist"):  # NumPy's and torch's arrays and numbers.
-            return value.tolist()
-        raise TypeError(f"got {show(value)}")
-
     try:
-        return json.dumps(item, default=plain, separators=(",", ":")).encode()
-    except (TypeError, ValueError, RecursionError) as error:
+        return json.dumps(plain_json(item), separators=(",", ":")).encode()
+    except Unfit:
+        raise
+    except ValueError as error:
         raise Unfit(f"takes JSON values: {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, (list, tuple)):
+        return value if SCALARS.issuperset(map(type, value)) else list(map(_plain, value))
+    if isinstance(value, dict):
+        check_keys(value)
+        return {key: _plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):  # NumPy's and torch's arrays and numbers.
+        return _plain(listed(value))
+    raise Unfit(f"takes JSON values, but got {show(value)}. Convert it to text, a number or None")
 
 
 def _image_bytes(item: Any) -> bytes:

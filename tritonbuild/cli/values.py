@@ -37,7 +37,7 @@ def to_json(value: Any) -> Any:
             value = np.asarray(value).astype(np.float32).astype(str).astype(np.float64)
         return to_json(value.tolist())
     if frames.is_frame(value):
-        return [json.loads(row) for row in frames.encode(value, frames.schema_of(value))]
+        return to_json(frames.records(value))
     if kinds.is_image(value):
         return to_json(kinds.encode(value, "image", 0).item())
     if isinstance(value, dict):

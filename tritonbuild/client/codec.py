@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tritonbuild._backends.python import frames, kinds
-from tritonbuild._backends.python.arrays import Unfit
+from tritonbuild._backends.python.arrays import Unfit, is_series
 from tritonbuild.client.casting import cast
 from tritonbuild.errors import InferenceError, RequestError
 from tritonbuild.repository import config as configs
@@ -177,15 +177,15 @@ class Codec:
         return outputs
 
     def encode_parameters(self, parameters: Mapping[str, Any]) -> Parameters:
-        plain = {
-            key: value.item() if isinstance(value, np.generic) else value for key, value in parameters.items()
-        }
+        try:
+            plain = kinds.plain_json(dict(parameters))
+        except Unfit as error:
+            raise RequestError(f"Parameters must be JSON values. The argument {error}.") from None
         if self._takes_json_parameters:
             own = {key: plain.pop(key) for key in list(plain) if key not in _SCHEDULING}
-            try:
-                return {**plain, configs.PARAMETERS_KEY: json.dumps(own, sort_keys=True)} if own else plain
-            except (TypeError, ValueError) as error:
-                raise RequestError(f"Parameters must be JSON values: {error}") from error
+            # Requests with equal text are stacked. The order of a nested dict is part of its value.
+            text = json.dumps(dict(sorted(own.items())))
+            return {**plain, configs.PARAMETERS_KEY: text} if own else plain
         for key, value in plain.items():
             if not isinstance(value, str | int | float):
                 raise RequestError(
@@ -231,6 +231,8 @@ def _within_limit(tensors: Tensors) -> Tensors:
 
 
 def _holds_text(value: Any) -> bool:
+    if is_series(value):
+        return _holds_text(value.to_numpy())
     if isinstance(value, np.ndarray):
         return value.size > 0 and isinstance(value.flat[0], str)
     if isinstance(value, list | tuple):

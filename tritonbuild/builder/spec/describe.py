@@ -62,7 +62,8 @@ def describe_inputs(calls: Sequence[Any]) -> GivenInputs:
         try:
             tensors = {spec.name: cast(_without_index(call[spec.name]), spec) for spec in specs}
         except RequestError as error:
-            raise BuildError(f"Example {number} is not like example 1. {error}") from error
+            fault = "cannot be sent to a model" if number == 1 else "is not like example 1"
+            raise BuildError(f"Example {number} {fault}. {error}") from error
         rows = {spec.name for spec in specs if spec.kind in ("text", "bytes")}
         examples.append({n: a.reshape(1) if n in rows and a.ndim == 0 else a for n, a in tensors.items()})
     return GivenInputs(Side(form, tuple(specs)), examples)
@@ -131,6 +132,8 @@ def _describe_one(name: str, value: Any, one_row: bool) -> TensorSpec:
         return TensorSpec(name, "BYTES", (), "json")
     try:
         array = as_array(value)
+    except Unfit:
+        raise
     except (ValueError, TypeError):  # Lists of unequal length.
         return TensorSpec(name, "BYTES", (-1,), "json")
     dtype, shape = dtype_name(array.dtype), (-1,) * array.ndim
@@ -163,7 +166,7 @@ def _is_columns(call: Mapping[str, Any]) -> bool:
         or len(set(map(len, call.values()))) != 1
     ):
         return False
-    specs = [_describe_one(name, value, one_row=True) for name, value in call.items()]
+    specs = [_describe("Input", name, [value], one_row=True) for name, value in call.items()]
     # One flat list of numbers is as likely a field of a record.
     return all(spec.kind != "json" for spec in specs) and any(
         spec.kind or len(spec.shape) > 1 for spec in specs

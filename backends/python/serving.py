@@ -72,9 +72,10 @@ class _Plain(_Served):
         groups: dict[Any, list[int]] = {}
         for index, (request, tensors) in enumerate(zip(requests, inputs)):
             shapes = tuple(sorted((name, array.shape[1:]) for name, array in tensors.items()))
-            groups.setdefault((self._parameters(request), shapes), []).append(index)
+            types = self._interface.frame_types(tensors)
+            groups.setdefault((self._parameters(request), shapes, types), []).append(index)
         responses: dict[int, Any] = {}
-        for (parameters, _), members in groups.items():
+        for (parameters, *_), members in groups.items():
             responses.update(zip(members, self._together([inputs[index] for index in members], parameters)))
         return [responses[index] for index in range(len(requests))]
 

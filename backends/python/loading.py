@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import codecs
+import contextlib
 import io
 import json
+import locale
 import os
 import pickle
 import sys
@@ -64,6 +67,7 @@ def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
     for name in ("", ".errors", ".sagemaker", ".djl"):
         sys.modules[f"tritonbuild{name}"] = _stand_in(f"tritonbuild{name}")
     accept_numpy2_pickles()
+    _set_text_encoding()
     data = checked.code.pop("spec.pkl")
     if description["keras_backend"]:
         os.environ.update(KERAS_BACKEND=description["keras_backend"], KERAS_TORCH_DEVICE=device)
@@ -74,6 +78,24 @@ def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
     del data
     hooks = Hooks(payload, checked.folder / FILES_FOLDER, device)
     return hooks, Interface(checked.signature, description["input_form"], description["output_form"])
+
+
+def _set_text_encoding() -> None:
+    """Do what `python` does as it starts: take the environment's locale, and UTF-8 in place of ASCII.
+
+    Triton's stub embeds Python without that step, so `open` and `print` would fail on any other character.
+    """
+    for name in ("", "C.UTF-8", "UTF-8", "en_US.UTF-8"):
+        if _is_ascii(locale.getpreferredencoding(False)):
+            with contextlib.suppress(locale.Error):  # An image may have none of them.
+                locale.setlocale(locale.LC_CTYPE, name)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and _is_ascii(stream.encoding):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _is_ascii(encoding: str) -> bool:
+    return codecs.lookup(encoding).name == "ascii"
 
 
 def _stand_in(package: str) -> ModuleType:

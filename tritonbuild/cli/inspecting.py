@@ -58,7 +58,7 @@ def describe_model(repository: "tb.Repository", name: str, version: int | None =
     backend = backend_of(repository.config(name)) or "backend left to Triton"
     versions = ", ".join(map(str, repository.versions(name))) or "none"
     tensors = re.sub(
-        r"^(\w+) +", lambda match: f"{match[1]:<10}", str(repository.signature(name)), flags=re.MULTILINE
+        r"^.{8}", lambda match: f"{match[0]:<10}", str(repository.signature(name)), flags=re.MULTILINE
     )
     body = (
         f"{tensors}\n{repository.report(name, version) or 'Not built by tritonbuild, so there is no report.'}"

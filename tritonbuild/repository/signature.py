@@ -1,5 +1,6 @@
 """What a model takes and returns, as its caller sees it."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -57,7 +58,27 @@ class Signature:
     max_batch_size: int = 0
 
     def __str__(self) -> str:
-        return "\n".join([*(f"input   {s}" for s in self.inputs), *(f"output  {s}" for s in self.outputs)])
+        lines = []
+        for side, specs in (("input", self.inputs), ("output", self.outputs)):
+            for spec in specs:
+                lines += [f"{side:<8}{spec}", *(f"{'':<10}{column}" for column in _columns(spec.schema))]
+        return "\n".join(lines)
+
+
+def _columns(schema: str | None) -> list[str]:
+    """A frame's columns in words, such as "day: object (date)" or "size: category (S < M < L)"."""
+    lines = []
+    try:
+        for name, dtype, *rest in json.loads(schema or "[]"):
+            if dtype == "category":
+                shown = [*map(str, rest[0][:8]), *(["..."] if rest[0][8:] else [])]
+                detail = (" < " if rest[1] else ", ").join(shown)
+            else:
+                detail = rest[0].get("holds", "") if rest else ""
+            lines.append(f"{name}: {dtype} ({detail})" if detail else f"{name}: {dtype}")
+    except (ValueError, TypeError, LookupError, AttributeError):  # A config can be edited by hand.
+        return [f"columns that cannot be read: {schema}"]
+    return lines
 
 
 def fits(shape: Sequence[int], pattern: Sequence[int]) -> bool:

@@ -24,12 +24,12 @@ if TYPE_CHECKING:
     from tritonbuild.builder.api import build
     from tritonbuild.builder.options import InstanceGroup
     from tritonbuild.builder.pipeline.steps import Pipeline, Step
-    from tritonbuild.builder.proof.compare import Tolerance
     from tritonbuild.checks.api import check
     from tritonbuild.checks.findings import Finding
     from tritonbuild.client.aio import AsyncClient
     from tritonbuild.client.local import load
     from tritonbuild.client.sync import Client
+    from tritonbuild.parity.policy import Tolerance
     from tritonbuild.repository.reader import Repository
     from tritonbuild.repository.report import Report
     from tritonbuild.repository.signature import Signature, TensorSpec
@@ -92,7 +92,7 @@ _LAZY = {
     "Signature": "repository.signature",
     "Step": "builder.pipeline.steps",
     "TensorSpec": "repository.signature",
-    "Tolerance": "builder.proof.compare",
+    "Tolerance": "parity.policy",
     "Tuning": "tuning.result",
     "bench": "tuning.bench",
     "build": "builder.api",

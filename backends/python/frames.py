@@ -46,6 +46,11 @@ def schema_of(frame: Any) -> str:
     return json.dumps(entries)
 
 
+def without_notes(schema: str) -> str:
+    """The schema as earlier releases wrote it, if it has no other details than that rows may have notes."""
+    return json.dumps([[part for part in entry if part != {"notes": True}] for entry in json.loads(schema)])
+
+
 def has_own_index(frame: Any) -> bool:
     import pandas as pd
 

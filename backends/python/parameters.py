@@ -14,6 +14,10 @@ STREAM_KEY = "tritonbuild.stream"
 CALLS_KEY = "tritonbuild.calls"
 # In a spec's config: how many threads each instance's numerical libraries should use.
 THREADS_KEY = "tritonbuild.threads"
+# In the config of a model that takes any number of rows, and whose requests must be neither merged nor split.
+WHOLE_KEY = "tritonbuild.whole_requests"
+# The max_batch_size of a model with a batch axis and no limit.
+ANY_BATCH_SIZE = 2**31 - 1
 
 
 def parse_parameters(sent: Mapping[str, Any]) -> dict[str, Any]:

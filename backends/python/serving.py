@@ -15,7 +15,7 @@ from . import hooks
 from .arrays import Unfit
 from .interface import collect
 from .loading import Checked, WrongPython, load
-from .parameters import STREAM_KEY, THREADS_KEY, parse_parameters
+from .parameters import ANY_BATCH_SIZE, STREAM_KEY, THREADS_KEY, parse_parameters
 
 _HOLD_KEY = "tritonbuild.hold"
 _MAX_HELD = 100_000
@@ -35,7 +35,9 @@ def start(checked: Checked, args: dict[str, str]) -> Any:
     device = f"cuda:{args['model_instance_device_id']}" if args["model_instance_kind"] == "GPU" else "cpu"
     decoupled = config.get("model_transaction_policy", {}).get("decoupled")
     try:
-        return (_Streaming if decoupled else _Plain)(checked, device, config["max_batch_size"] > 0)
+        return (_Streaming if decoupled else _Plain)(
+            checked, device, 0 < config["max_batch_size"] < ANY_BATCH_SIZE
+        )
     except WrongPython as error:
         raise pb_utils.TritonModelException(str(error)) from None
     except _FAILURES as error:

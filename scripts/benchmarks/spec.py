@@ -36,7 +36,7 @@ def run(scratch: Path) -> Iterator[Result]:
     x = np.float32([[1, 2, 3, 4]])
     build = partial(tb.build, path=scratch, examples=x, load_check=False)
     build(Double(0), name="spec")
-    build(Double(0.01), name="batched")
+    build(Double(0.01), name="batched", max_batch_size=32)
     build(Double(0.01), name="unbatched", max_batch_size=0)
     (scratch / "by_hand" / "1").mkdir(parents=True)
     (scratch / "by_hand" / "config.pbtxt").write_text(_CONFIG)

@@ -12,16 +12,16 @@ from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.folder import StagedModel, present_manifest, stage_model, versions_in
 from tritonbuild.builder.huggingface.hub import is_hugging_face
 from tritonbuild.builder.huggingface.source import build_hugging_face
+from tritonbuild.builder.load_check import check_in_triton
 from tritonbuild.builder.options import Bounds, Device, InstanceGroup, Options, checked, refuse_engine
 from tritonbuild.builder.pipeline.build import build_pipeline
 from tritonbuild.builder.pipeline.steps import Pipeline
-from tritonbuild.builder.proof.compare import Tolerances
-from tritonbuild.builder.proof.load_check import check_in_triton
 from tritonbuild.builder.single import build_single
 from tritonbuild.builder.sources.resolve import load_reference
 from tritonbuild.builder.staging import MODELS_FOLDER, locked_repository, publish, staging_area
 from tritonbuild.builder.tensorrt.builders import choose_builder
 from tritonbuild.errors import BuildError, TritonBuildError
+from tritonbuild.parity.policy import Tolerances
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.manifest import read_manifest
@@ -79,8 +79,8 @@ def build(
             "int8" is "int8-static" where the model must run on a GPU, and else "int8-dynamic".
         device: "auto", "cpu", "gpu" or a list of GPU ids.
         instances: How many copies of the model to run, or a list of `InstanceGroup`.
-        max_batch_size: None batches if rows are proven independent, and 0 never does. With any other
-            number the build fails unless they are.
+        max_batch_size: The most rows that Triton may merge from different callers. The build fails if a probe
+            sees rows interact. 0 never merges. By default, exported graphs do and Python code does not.
         target: The Triton release ("25.09") or image that must load it. By default, 23.12 and all later.
         env: For Python code, the environment to pack: requirements as a list or a file, environment.yml, a
             conda prefix, a packed .tar.gz, or "auto" to pin what the code imports. With a `target` the
@@ -149,6 +149,9 @@ def build(
         ) from error
     speeds = {(model.folder.name, model.version): model.artifact.report.speed for model in staged}
     built = built_repository(Path(path), name, speeds)
+    for model in staged:
+        for warning in model.artifact.report.warnings:
+            logger.warning("Model '%s': %s.", model.folder.name, warning)
     logger.info("Built '%s' in %s\n%s", name, built.path, built.report(name, version), extra={"result": True})
     return built
 

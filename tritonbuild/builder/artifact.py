@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild.builder.options import Options
-from tritonbuild.builder.proof.parity import Judge
-from tritonbuild.builder.proof.probes import Case, Run
+from tritonbuild.parity.cases import Case, Run
+from tritonbuild.parity.judge import Judge
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import Signature
@@ -29,6 +29,7 @@ class Artifact:
         replay: False for a model that is proven through another, such as a stream's plain front.
         precision: As in `build`, with the kind of INT8 spelt out.
         dynamic_batching: Whether Triton should merge requests, where the rows allow that.
+        takes_any_batch: Whether its batch limit is only our default, so that a pipeline may lift it.
     """
 
     options: Options
@@ -48,3 +49,4 @@ class Artifact:
     replay: bool = True
     precision: str = "fp32"
     dynamic_batching: bool = True
+    takes_any_batch: bool = False

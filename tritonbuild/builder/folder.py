@@ -1,9 +1,8 @@
 """Putting together a model's next folder: the new version, and all that stays of the present one."""
 
-import filecmp
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,13 +11,14 @@ from tritonbuild._backends.python.model import walk
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.edits import DISCARD, Merged, keep_edits
 from tritonbuild.builder.model_config import WARMUP_FOLDER, check_config, generate_config
+from tritonbuild.builder.versions import beside, check_shared
 from tritonbuild.errors import BuildError, SignatureError
 from tritonbuild.host.files import link_or_copy
 from tritonbuild.repository import config as configs
 from tritonbuild.repository import signing
 from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.environments import ENV_FILE, ENV_KEY
-from tritonbuild.repository.examples import Example, write_examples
+from tritonbuild.repository.examples import MOST_REPLAYED, Example, write_examples
 from tritonbuild.repository.manifest import (
     MANIFEST_FILE,
     Manifest,
@@ -97,7 +97,8 @@ def stage_model(artifact: Artifact, folder: Path, version: int, owner: str | Non
                 "Choose another version, or move it away."
             )
         if others:
-            _check_shared(present, artifact, destination, others)
+            artifact = beside(present.signature, artifact)
+            check_shared(present, artifact, destination, others)
         _carry_over(destination, folder, version, present)
     carried = [path.relative_to(folder).as_posix() for path in walk(folder)]
 
@@ -112,11 +113,7 @@ def stage_model(artifact: Artifact, folder: Path, version: int, owner: str | Non
         shutil.copyfile(file, folder / name)
 
     version_folder = artifact.folder.rename(folder / str(version))
-    write_examples(
-        version_folder,
-        (Example(c.inputs, c.outputs) for c in artifact.examples if artifact.replay),
-        artifact.judge.unstable,
-    )
+    write_examples(version_folder, _examples(artifact, owner), artifact.judge.scales)
     record = VersionRecord(
         replace(artifact.report, notes=(*artifact.report.notes, *filter(None, [merged.note]))),
         {"tritonbuild": __version__, **artifact.tools},
@@ -135,6 +132,14 @@ def stage_model(artifact: Artifact, folder: Path, version: int, owner: str | Non
     staged = StagedModel(folder, version, manifest, replace(artifact, folder=version_folder))
     staged.write_manifest()
     return staged
+
+
+def _examples(artifact: Artifact, owner: str | None) -> Iterator[Example]:
+    """Outputs that differ from call to call are left out. A deployment replays no part of another model."""
+    judge = artifact.judge
+    for number, case in enumerate(artifact.examples if artifact.replay else ()):
+        outputs = {name: array for name, array in case.outputs.items() if name not in judge.unstable}
+        yield Example(case.inputs, outputs, judge.slack(case) if number < MOST_REPLAYED and not owner else {})
 
 
 def _with_edits(
@@ -192,35 +197,3 @@ def _check_signed(destination: Path, carried: Sequence[str]) -> None:
             f"This build would keep and sign what is in {destination}, where {', '.join(changed)} since it was "
             f"last signed. {fix}; overwrite=True (--overwrite) discards edits to the config."
         )
-
-
-def _check_shared(present: Manifest, artifact: Artifact, destination: Path, others: list[int]) -> None:
-    """The versions of a model share its config and its environment."""
-    old, new = present.signature, artifact.signature
-    before = configs.parse(present.generated_config)
-    fix = "Build it under another name, or remove the other versions."
-    which = f"version {', '.join(map(str, others))}"
-    if old != new:
-        raise BuildError(
-            f"The versions of a model share one config, and {which} has\n{old}\nwith max_batch_size "
-            f"{old.max_batch_size}, while the new one has\n{new}\nwith max_batch_size {new.max_batch_size}. {fix}"
-        )
-    backend = configs.backend_of(artifact.config)
-    if backend == "ensemble":
-        raise BuildError(
-            f"A pipeline's steps are in its config, so it has one version, and there is {which}. {fix}"
-        )
-    streams = [configs.STREAM_KEY in config.parameters for config in (before, artifact.config)]
-    if configs.backend_of(before) != backend or streams[0] != streams[1]:
-        raise BuildError(
-            f"The versions of a model share one config, and {which} is another kind of model. {fix}"
-        )
-    for number in others:
-        theirs = present.versions[number].requires.get("tensorrt") if number in present.versions else None
-        if theirs and theirs["version"] != artifact.requires["tensorrt"]["version"]:
-            raise BuildError(
-                f"One server loads all versions, and version {number} is for another TensorRT. {fix}"
-            )
-    env, had = artifact.shared_files.get(ENV_FILE), ENV_KEY in before.parameters
-    if (env is not None) != had or (env and not filecmp.cmp(env, destination / ENV_FILE, shallow=False)):
-        raise BuildError(f"The versions of a model share one environment, and {which} has another. {fix}")

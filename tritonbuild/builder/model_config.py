@@ -52,9 +52,11 @@ def check_config(config: ModelConfig, artifact: Artifact, origin: str) -> None:
     faults = []
     if configs.backend_of(config) != configs.backend_of(artifact.config):
         faults.append(f"the model needs the backend '{configs.backend_of(artifact.config)}'")
-    if config.max_batch_size and not signature.max_batch_size:
+    if not signature.max_batch_size and config.max_batch_size > signature.config_batch_size:
         faults.append(f"it turns batching on, which is {artifact.report.batching}")
-    if config.HasField("dynamic_batching") and not config.max_batch_size:
+    elif not signature.max_batch_size and config.max_batch_size != signature.config_batch_size:
+        faults.append(f"it changes max_batch_size, and batching is {artifact.report.batching}")
+    if config.HasField("dynamic_batching") and not (config.max_batch_size and signature.max_batch_size):
         faults.append(f"dynamic_batching needs batching, which is {artifact.report.batching}")
     if "tensorrt" in artifact.requires:
         faults += _profile_faults(config, artifact.requires["tensorrt"]["profile"])
@@ -85,7 +87,7 @@ def _as_graph(signature: Signature) -> onnx_rules.Graph:
 
 def _add_warmup(config: ModelConfig, artifact: Artifact, folder: Path) -> None:
     """Warm up on a real row. Triton's own zeros and random values are often not valid input."""
-    limit = artifact.signature.max_batch_size
+    limit = artifact.signature.config_batch_size
     example = min(artifact.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
     warmup = config.model_warmup.add(name="example", batch_size=1)
     (folder / WARMUP_FOLDER).mkdir(exist_ok=True)

@@ -1,26 +1,33 @@
 """Building a network as ONNX: try its exporters in turn, and keep the first export that passes the gate."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tritonbuild.builder import onnx_graph
+import numpy as np
+
+from tritonbuild.builder import caveats, guards, onnx_graph
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.axes import Axes
+from tritonbuild.builder.calls import check_examples
+from tritonbuild.builder.dataflow import unbounded_inputs
 from tritonbuild.builder.onnx_graph import GraphError, ValueBranchError
 from tritonbuild.builder.onnx_runner import OnnxRunner
 from tritonbuild.builder.options import Options
 from tritonbuild.builder.precision.reduce import reduce_precision
-from tritonbuild.builder.proof.gate import Gate
-from tritonbuild.builder.proof.parity import check_declared_shapes
-from tritonbuild.builder.proof.probes import Case
 from tritonbuild.builder.sources.base import Export, Exporter, ExportJob, Network
 from tritonbuild.builder.tensorrt.build import TensorRT
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size, remove_tree
 from tritonbuild.host.imports import versions
+from tritonbuild.parity.axes import Axes, find_axes
+from tritonbuild.parity.cases import Case, Origin
+from tritonbuild.parity.gate import Gate, Source
+from tritonbuild.parity.judge import Different
+from tritonbuild.parity.policy import Policy
+from tritonbuild.parity.probes import Hints
+from tritonbuild.parity.rows import DEFAULT_MAX_BATCH_SIZE
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
@@ -29,25 +36,12 @@ from tritonbuild.repository.targets import FIRST_WITH_BF16, WIDEST, Target, olde
 
 logger = logging.getLogger(__name__)
 
+_LIGHT_WEIGHTS, _LIGHT_ROW = 1_000_000, 2_000  # Below these numbers of values, more probes cost little.
+
 
 def build_network(network: Network, options: Options, workspace: Path) -> Artifact:
     logger.info("Running %s on the examples", network.description)
-    gate = Gate(
-        network.run,
-        network.examples,
-        options,
-        network.precision,
-        network.declared,
-        (network.declared or network.free, ()),
-        free=network.free,
-    )
-    gate.judge.nudged = network.nudged
-    for change in gate.randomness():
-        raise BuildError(
-            f"{network.description} gives different answers to the same input, so no export can be proven: "
-            f"{change.detail}. Look for random numbers, dropout that ignores evaluation mode, or state kept "
-            'between calls; or pass format="python".'
-        )
+    gate = _open_gate(network, options)
     tensorrt = TensorRT(options, gate) if options.format == "tensorrt" or options.accelerator else None
     failures: list[tuple[str, Exception]] = []
     for exporter, axes in _attempts(network, gate, options, failures):
@@ -58,18 +52,30 @@ def build_network(network: Network, options: Options, workspace: Path) -> Artifa
             logger.debug("The %s export is not usable: %s", exporter.name, error)
             failures.append((exporter.name, error))
             continue
-        if any(isinstance(error, ValueBranchError) for _, error in failures):
-            logger.warning(
-                "%s branches on values, and the export keeps one path. See its report.", network.description
-            )
+        report = artifact.report
         notes = [f"{name} export not used: {error}" for name, error in _distinct(failures)]
-        if axes != gate.axes:
-            notes.append("the batch size is fixed, since no export was right at other sizes")
-        artifact = replace(artifact, report=replace(artifact.report, notes=(*notes, *artifact.report.notes)))
+        fixed = () if options.trusts_inputs else caveats.fixed_axes(network, gate, axes)
+        report = replace(report, notes=(*notes, *report.notes), warnings=(*fixed, *report.warnings))
+        artifact = replace(artifact, report=report)
         if options.precision != "fp32":
             artifact = reduce_precision(artifact, gate, axes, workspace)
         return tensorrt.apply(artifact, gate, axes, workspace) if tensorrt else artifact
     raise _failure(network, failures)
+
+
+def _open_gate(network: Network, options: Options) -> Gate:
+    check_examples(network.examples)
+    axes = find_axes(network.examples, options.dynamic, network.declared, network.free)
+    kinds = {spec.name: spec.kind for spec in network.declared or network.free}
+    source = Source(network.run, network.examples, axes, kinds, network.rounded(axes))
+    gate = Gate(source, Policy(options.tolerance, network.precision), options.ranges, options.max_batch_size)
+    for change in gate.randomness:
+        raise BuildError(
+            f"{network.description} gives different answers to the same input, so no export can be proven: "
+            f"{change.detail}. Look for random numbers, dropout that ignores evaluation mode, or state kept "
+            'between calls; or pass format="python".'
+        )
+    return gate
 
 
 def _attempts(
@@ -81,8 +87,12 @@ def _attempts(
         # A later opset brings more operators. It does not mend a wrong answer.
         if exporter.opset == exporters[0].opset or not any(isinstance(e, ParityError) for _, e in failures):
             yield exporter, gate.axes
-    # One batch size mends a loop over rows. It would only hide a frozen branch from the probes.
-    branches = any(isinstance(error, ValueBranchError) for _, error in failures)
+    # One batch size mends a loop over rows. It would only hide from the probes what depends on values: a frozen
+    # branch, or whatever makes an export right on noise and wrong on the examples' own rows.
+    branches = any(
+        isinstance(error, ValueBranchError) or (isinstance(error, Different) and error.is_on_derived_probe)
+        for _, error in failures
+    )
     if network.declared is None and not branches and not options.max_batch_size and gate.has_one_batch_size():
         yield from ((e, gate.axes.without_batch()) for e in exporters if e.opset == exporters[0].opset)
 
@@ -96,29 +106,41 @@ def _attempt(
     logger.info(
         "Writing the ONNX graph" if exporter.name.startswith("none") else f"Exporting with {exporter.name}"
     )
-    export = exporter.export(ExportJob(_sample(gate, axes), axes, list(gate.examples[0].outputs), scratch))
+    # TensorRT answers an index that is out of range with zeros, so a guard would not stop it.
+    guarded = not (options.trusts_inputs or options.uses_tensorrt)
+    export = exporter.export(
+        ExportJob(_sample(gate, axes), axes, list(gate.examples[0].outputs), scratch, guarded)
+    )
     requires = _fit_versions(export, options.target)
     logger.info("Comparing the export with the source")
-    gate.prober.suspect(export.suspects, values=bool(export.frozen_at))
+    gate.prober.suspect(_hints(export, gate))
     probes = gate.probes(axes)
     cases = [*gate.examples, *probes]
+    # A guard that valid input would trip is dropped, and the comparison shows whether it was needed.
+    valid = [case.inputs for case in cases if case.origin is not Origin.MISSING]
+    kept = [guard for guard in export.guards if not any(map(guard.refuses, valid))]
+    guards.install(export.model, kept)
     runner = _save(export, cases, axes, folder)
     try:
         verdict = gate.prove(runner, axes, probes)
-    except ParityError as error:
-        where = f" (it froze a Python value at {'; '.join(export.frozen_at)})" if export.frozen_at else ""
-        raise ParityError(f"{error}{where}") from error
+    except Different as error:
+        where = f" (it froze a Python value at {'; '.join(export.frozen_at[:3])})" if export.frozen_at else ""
+        error.args = (f"{error}{where}",)
+        raise
     logger.info("Checking that rows are independent")
-    batching = gate.batching(runner, axes, probes)
-    leading = (BATCH,) if batching.max_batch_size else (None,)
+    batching = gate.batching(runner, axes, probes, by_default=True)
+    keeps_batch_axis = batching.keeps_batch_axis and not options.uses_tensorrt  # A plan has a largest batch.
+    leading = (BATCH,) if batching.max_batch_size or keeps_batch_axis else (None,)
     signature = Signature(
         tuple(replace(spec, labels=axes.stated_labels(spec.name)) for spec in runner.inputs),
         tuple(
             replace(spec, labels=(*leading, *spec.labels[1:])[: len(spec.shape)]) for spec in runner.outputs
         ),
         batching.max_batch_size,
+        keeps_batch_axis,
     )
-    check_declared_shapes(signature, cases)
+    _check_declared_shapes(signature, cases)
+    accepted = [] if options.trusts_inputs else gate.answered_anyway(runner, axes, batching.max_batch_size)
     size = human_size(folder_size(folder))
     since = _oldest_release(requires, signature, options.target)
     if any(spec.dtype == "BF16" for spec in (*signature.inputs, *signature.outputs)):
@@ -130,7 +152,8 @@ def _attempt(
         batching.reason,
         (verdict.parity,),
         verdict.outputs,
-        (*network.notes, *export.notes, *verdict.notes),
+        (*network.notes, *export.notes, *caveats.guard_notes(export, kept), *verdict.notes),
+        warnings=(*caveats.guard_warnings(export, kept, accepted), *verdict.warnings),
     )
     tools = {**network.tools, **versions("onnx", "onnxruntime", "onnxruntime-gpu")}
     config = configs.parse('backend: "onnxruntime"')
@@ -147,7 +170,33 @@ def _attempt(
         tools=tools,
         probes_in_triton=False,
         requires=requires,
+        takes_any_batch=batching.max_batch_size == DEFAULT_MAX_BATCH_SIZE
+        and not (options.max_batch_size or options.uses_tensorrt or BATCH in export.suspects),
     )
+
+
+def _hints(export: Export, gate: Gate) -> Hints:
+    graphs = export.model.graphs()
+    weights = sum(
+        v.const_value.size for g in graphs for v in g.initializers.values() if v.const_value is not None
+    )
+    row = max(
+        sum(np.atleast_1d(array)[:1].size for array in (*case.inputs.values(), *case.outputs.values()))
+        for case in gate.examples
+    )
+    # A frozen value may be the length of a Python loop, which the graph does not show.
+    unbounded = () if export.frozen_at else unbounded_inputs(export.model)
+    return Hints(
+        export.suspects, bool(export.frozen_at), unbounded, weights < _LIGHT_WEIGHTS and row < _LIGHT_ROW
+    )
+
+
+def _check_declared_shapes(signature: Signature, cases: Sequence[Case]) -> None:
+    """Triton refuses an answer whose shape the config does not allow."""
+    for case in cases:
+        for spec in signature.outputs:
+            if not spec.fits(shape := case.outputs[spec.name].shape):
+                raise ParityError(f"it declares {spec}, but on {case} the source gives shape {list(shape)}")
 
 
 def _sample(gate: Gate, axes: Axes) -> Tensors:
@@ -163,7 +212,7 @@ def _sample(gate: Gate, axes: Axes) -> Tensors:
         sample = axes.resize(
             largest.inputs, {n: size for n in axes.names if axes.size(largest.inputs, n) == 1}
         )
-        if gate.accepts(sample):
+        if gate.prober.accepts(sample):
             return sample
     return next(filter(has_no_ones, gate.probes(axes)), largest).inputs
 

@@ -96,14 +96,14 @@ def _in_order_of_need(graph: ir.Graph) -> tuple[list[ir.Node], list[ir.Value]]:
             weights[item] = None
         elif (node := item.producer()) is not None and node.graph is graph and node not in nodes:
             nodes[node] = True
-            stack += [node, *reversed(_needs(node))]
+            stack += [node, *reversed(needs(node))]
     return order, list(weights)
 
 
-def _needs(node: ir.Node) -> list[ir.Value]:
+def needs(node: ir.Node) -> list[ir.Value]:
     """A node's inputs, and all that the graphs inside it read."""
     found = [value for value in node.inputs if value is not None]
     for inner in subgraphs(node):
-        found += [value for part in _in_order_of_need(inner)[0] for value in _needs(part)]
+        found += [value for part in _in_order_of_need(inner)[0] for value in needs(part)]
         found.extend(inner.outputs)
     return found

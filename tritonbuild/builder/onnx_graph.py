@@ -7,8 +7,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from tritonbuild.builder.axes import Axes
 from tritonbuild.checks.onnx_header import ML_OPSETS
+from tritonbuild.parity.axes import Axes
 from tritonbuild.repository.dtypes import Tensors, dtype_name
 from tritonbuild.repository.signature import BATCH
 

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tritonbuild.builder.proof.compare import Tolerance, Tolerances
 from tritonbuild.errors import BuildError
 from tritonbuild.host.cores import cores_of
+from tritonbuild.parity.policy import Tolerance, Tolerances
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.targets import Target
@@ -17,7 +17,6 @@ from tritonbuild.repository.targets import Target
 Device: TypeAlias = str | Sequence[int]
 Bounds: TypeAlias = Mapping[str, Sequence[int] | Mapping[int, Sequence[int]]]
 
-DEFAULT_MAX_BATCH_SIZE = 32
 PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "int8-static")
 
 
@@ -50,6 +49,7 @@ class Options:
     Attributes:
         stage: The build's staging area.
         is_step: Whether this is a step of a pipeline, with the settings of the whole as its defaults.
+        trusts_inputs: Whether a step of ours makes all its inputs, so that it needs no guards against bad ones.
     """
 
     repository: Path
@@ -79,6 +79,7 @@ class Options:
     load_check: bool
     overwrite: bool
     is_step: bool = False
+    trusts_inputs: bool = False
 
     @cached_property
     def groups(self) -> tuple[InstanceGroup, ...]:

@@ -39,7 +39,11 @@ Format = Annotated[str | None, typer.Option(help="onnx, tensorrt, or python to r
 Precision = Annotated[str, typer.Option(help="fp32, fp16, int8, int8-dynamic or int8-static.")]
 Instances = Annotated[int | None, typer.Option(min=1, help="How many copies of the model to run.")]
 MaxBatchSize = Annotated[
-    int | None, typer.Option(min=0, help="0 never batches. By default, batch if rows are proven independent.")
+    int | None,
+    typer.Option(
+        min=0,
+        help="Merge callers' rows up to this many; 0 never does. By default, for graphs whose rows are independent.",
+    ),
 ]
 Env = Annotated[
     str | None,

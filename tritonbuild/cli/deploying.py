@@ -172,7 +172,7 @@ def deploy(
     else:
         print(
             f"{result.name} is {result.status}",
-            *(f"{c.name}: {c.status}: {c.detail}" for c in result.checks),
+            *(f"{check.name}: {check}" for check in result.checks),
             sep="\n",
         )
 

@@ -198,5 +198,5 @@ def load(
 
 
 def _unpadded(tensors: Tensors, signature: Signature) -> Tensors:
-    padded = {spec.name for spec in signature.inputs if is_padded(spec, signature.max_batch_size)}
+    padded = {spec.name for spec in signature.inputs if is_padded(spec, signature.config_batch_size)}
     return {name: array[..., 0] if name in padded else array for name, array in tensors.items()}

@@ -11,9 +11,10 @@ from tritonclient.grpc import model_config_pb2 as schema
 
 from tritonbuild._backends.python.parameters import PARAMETERS_KEY as PARAMETERS_KEY
 from tritonbuild._backends.python.parameters import STREAM_KEY as STREAM_KEY
+from tritonbuild._backends.python.parameters import WHOLE_KEY
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository.dtypes import config_name, from_config_name
-from tritonbuild.repository.signature import BATCH, Signature, TensorSpec, is_padded
+from tritonbuild.repository.signature import ANY_BATCH_SIZE, BATCH, Signature, TensorSpec, is_padded
 
 CONFIG_FILE = "config.pbtxt"
 
@@ -85,7 +86,9 @@ def parameter(config: ModelConfig, key: str) -> str | None:
 
 def declare(signature: Signature, config: ModelConfig) -> None:
     """Write a signature into a config that has no tensors yet."""
-    batched = config.max_batch_size = signature.max_batch_size
+    batched = config.max_batch_size = signature.config_batch_size
+    if signature.keeps_batch_axis:
+        config.parameters[WHOLE_KEY].string_value = "true"
     for side, specs in (("input", signature.inputs), ("output", signature.outputs)):
         for spec in specs:
             tensor = getattr(config, side).add(name=spec.name, data_type=config_name(spec.dtype))
@@ -107,10 +110,12 @@ def declare(signature: Signature, config: ModelConfig) -> None:
 
 
 def signature_of(config: ModelConfig) -> Signature:
+    is_whole = WHOLE_KEY in config.parameters and config.max_batch_size in (0, ANY_BATCH_SIZE)
     return Signature(
         tuple(_spec(config, "input", tensor) for tensor in config.input),
         tuple(_spec(config, "output", tensor) for tensor in config.output),
-        config.max_batch_size,
+        0 if is_whole else config.max_batch_size,
+        is_whole,
     )
 
 

@@ -2,8 +2,8 @@
 
 import base64
 import json
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +12,38 @@ from tritonbuild.repository.dtypes import MALFORMED, Tensors, dtype_name, from_b
 
 EXAMPLES_FILE = "examples.json"
 MAX_BYTES = 8_000_000
+MOST_REPLAYED = 64
 
 
 @dataclass(frozen=True)
 class Example:
+    """A call with the source's answer, and what it takes to judge another answer without the source.
+
+    Attributes:
+        slack: By output, how far rounding moves each of the source's own values, where that passes the tolerance.
+        scales: The usual size of each column and JSON field. Only the first example has them.
+    """
+
     inputs: Tensors
     outputs: Tensors
+    slack: Tensors = field(default_factory=dict)
+    scales: Tensors = field(default_factory=dict)
 
 
-def write_examples(folder: Path, examples: Iterable[Example], unstable: Container[str] = ()) -> None:
+def write_examples(folder: Path, examples: Iterable[Example], scales: Tensors) -> None:
     """Store the examples in a version's folder, leaving out those that would pass the size limit.
 
-    `unstable` outputs differ from call to call, so they are not stored. The file is always written,
-    since git and S3 would drop an ensemble's version folder if it were empty.
+    The file is always written, since git and S3 would drop an ensemble's version folder if it were empty.
     """
     lines: list[str] = []
     room = MAX_BYTES
     for example in examples:
         if sum(a.nbytes for a in (*example.inputs.values(), *example.outputs.values())) < room:
-            outputs = {name: array for name, array in example.outputs.items() if name not in unstable}
-            line = json.dumps({"inputs": _pack(example.inputs), "outputs": _pack(outputs)})
-            if len(line) <= room:
-                lines.append(line)
-                room -= len(line)
+            parts = {"inputs": _pack(example.inputs), "outputs": _pack(example.outputs)}
+            if (size := len(json.dumps(parts))) <= room:
+                extras = {"slack": example.slack, "scales": {} if lines else scales}
+                lines.append(json.dumps({**parts, **{key: _pack(own) for key, own in extras.items() if own}}))
+                room -= size
     (folder / EXAMPLES_FILE).write_bytes(("[\n" + ",\n".join(lines) + "\n]\n").encode())
 
 
@@ -42,7 +51,12 @@ def read_examples(folder: Path) -> list[Example]:
     path = folder / EXAMPLES_FILE
     try:
         stored = json.loads(path.read_bytes()) if path.is_file() else []
-        return [Example(_unpack(example["inputs"]), _unpack(example["outputs"])) for example in stored]
+        return [
+            Example(
+                *map(_unpack, (own["inputs"], own["outputs"], own.get("slack", {}), own.get("scales", {})))
+            )
+            for own in stored
+        ]
     except MALFORMED as error:
         raise TritonBuildError(
             f"{path} is damaged ({error}). Restore it, or build the model again."

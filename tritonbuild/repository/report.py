@@ -6,17 +6,29 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Check:
-    """One step of the proof. A step that did not run is "skipped"; one that fails stops the build."""
+    """One step of the proof. One that fails raises `ParityError`, so no report holds it.
+
+    Attributes:
+        status: "passed" where values were compared and agreed. Otherwise "skipped", printed as "not checked".
+        compared: The number of those values. None in a report from before they were counted.
+    """
 
     name: str
     status: Literal["passed", "skipped"]
     detail: str
+    compared: int | None = None
+
+    def __str__(self) -> str:
+        if self.status == "skipped":
+            return f"not checked: {self.detail}"
+        return f"passed: {self.detail}" + (f" ({self.compared:,} values compared)" if self.compared else "")
 
 
 @dataclass(frozen=True)
 class OutputParity:
     """The largest difference from the source in one output on the examples, and its tolerance there.
 
+    By default each column has an atol of its own, and this is the largest.
     The other measures are set for a model of reduced precision, where they apply. See `Tolerance`.
     """
 
@@ -34,7 +46,7 @@ class OutputParity:
 
     def __str__(self) -> str:
         if not self.is_reduced:
-            limits = f"rtol {self.rtol:.2g}, atol {self.atol:.2g}"
+            limits = f"rtol {self.rtol:.2g}, atol up to {self.atol:.2g}"
             return f"{self.name}: off by at most {self.max_error:.2g} on the examples ({limits})"
         measures = (
             ("relative error {:.2g}", self.relative_error),
@@ -58,6 +70,7 @@ class Report:
         notes: Anything else that the build decided or could not prove.
         speed: For reduced precision, how it compares with FP32. Timings are not stored, so only the
             repository that `build` returned has this.
+        warnings: What a caller of the model may not expect, each with its fix.
     """
 
     source: str
@@ -68,10 +81,12 @@ class Report:
     outputs: tuple[OutputParity, ...]
     notes: tuple[str, ...] = ()
     speed: str | None = None
+    warnings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         rows = [("source", self.source), ("exporter", self.exporter), ("artifact", self.artifact)]
-        rows += [(check.name, f"{check.status}: {check.detail}") for check in self.checks]
+        rows += [("WARNING", warning) for warning in self.warnings]
+        rows += [(check.name, str(check)) for check in self.checks]
         rows += [("output", str(output)) for output in self.outputs]
         rows += [("speed", self.speed)] if self.speed else []
         rows += [("batching", self.batching), *(("note", note) for note in self.notes)]
@@ -79,16 +94,20 @@ class Report:
 
 
 def report_to_json(report: Report) -> dict[str, Any]:
-    return {key: value for key, value in asdict(report).items() if key != "speed"}
+    data = {key: value for key, value in asdict(report).items() if key != "speed"}
+    # Beside the checks, since earlier releases refuse a check with a further key.
+    return {**data, "compared": [check.pop("compared") for check in data["checks"]]}
 
 
 def report_from_json(data: dict[str, Any]) -> Report:
+    counts = data.get("compared", [None] * len(data["checks"]))
     return Report(
         data["source"],
         data["exporter"],
         data["artifact"],
         data["batching"],
-        tuple(Check(**check) for check in data["checks"]),
+        tuple(Check(**check, compared=count) for check, count in zip(data["checks"], counts, strict=True)),
         tuple(OutputParity(**output) for output in data["outputs"]),
         tuple(data["notes"]),
+        warnings=tuple(data.get("warnings", ())),
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tritonbuild._backends.python.parameters import ANY_BATCH_SIZE as ANY_BATCH_SIZE
 from tritonbuild.repository.dtypes import Array
 
 BATCH = "batch"
@@ -51,11 +52,20 @@ class Signature:
 
     Attributes:
         max_batch_size: The most rows in one request, or 0 for a model that Triton does not batch.
+        keeps_batch_axis: For a model that Triton does not batch, that its tensors travel as if it did. Turning
+            batching on or off then changes nothing for its callers.
     """
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     max_batch_size: int = 0
+    keeps_batch_axis: bool = False
+
+    @property
+    def config_batch_size(self) -> int:
+        """The config's max_batch_size. Only a tensor with one value a row travels differently without one."""
+        is_needed = self.keeps_batch_axis and any(len(s.shape) == 1 for s in (*self.inputs, *self.outputs))
+        return ANY_BATCH_SIZE if is_needed else self.max_batch_size
 
     def __str__(self) -> str:
         lines = []
@@ -112,4 +122,5 @@ def signature_from_json(data: dict[str, Any]) -> Signature:
         tuple(TensorSpec(**spec) for spec in data["inputs"]),
         tuple(TensorSpec(**spec) for spec in data["outputs"]),
         data["max_batch_size"],
+        data.get("keeps_batch_axis", False),
     )

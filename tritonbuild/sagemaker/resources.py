@@ -140,7 +140,7 @@ def remove_archives(aws: Aws, urls: set[str]) -> None:
         names = [""]
         if url.endswith("/"):
             names = [
-                *(entry["archive"] for entry in storage.read_index(aws, url).values()),
+                *sorted(storage.archives_in(storage.read_index(aws, url))),
                 storage.INDEX_FILE,
             ]
         for name in names:

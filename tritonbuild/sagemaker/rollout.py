@@ -12,11 +12,13 @@ from tritonbuild.sagemaker.aws import Aws, or_none, translated
 from tritonbuild.sagemaker.clients import endpoint_client
 from tritonbuild.sagemaker.content import Content
 from tritonbuild.sagemaker.plan import Plan, tag_list
-from tritonbuild.sagemaker.replay import replay
+from tritonbuild.sagemaker.replay import NoAnswer, not_checked, replay
 from tritonbuild.sagemaker.resources import Serving
 from tritonbuild.sagemaker.settings import Settings
 
 logger = logging.getLogger(__name__)
+
+_KEPT = "The new version was not checked, so the earlier one is kept: %s"
 
 
 def check_updatable(aws: Aws, earlier: Serving, settings: Settings) -> None:
@@ -88,8 +90,9 @@ class Rollout:
             raise self._failure(f"did not start. SageMaker says: {reason}")
         try:
             checks = self._replay()
+            is_proven = not self._settings.replay or all(check.status == "passed" for check in checks)
             with translated("write the list of models"):
-                replaced = self._commit_index()
+                replaced = self._commit_index(is_proven)
         except (ParityError, DeployError) as error:
             raise self._failure(f"started, but was not kept. {error}") from error
         with translated(f"set up autoscaling for {self._name}, which serves the new version"):
@@ -100,11 +103,21 @@ class Rollout:
             self._resume_scaling()
         try:
             with translated("remove the earlier version"):
-                resources.remove_unused(self._aws, self._name, keep={self._config})
+                self._remove_earlier(is_proven)
                 resources.remove_archives(self._aws, replaced)
         except DeployError as error:
             logger.warning("%s", error)
         return checks
+
+    def _remove_earlier(self, is_proven: bool) -> None:
+        keep = {self._config}
+        if self._earlier and not is_proven:
+            previous = self._earlier.endpoint["EndpointConfigName"]
+            if previous == self._config:  # What an earlier, unchecked deployment kept is still the way back.
+                return
+            logger.warning(_KEPT, previous)
+            keep.add(previous)
+        resources.remove_unused(self._aws, self._name, keep)
 
     def _make_resources(self) -> None:
         aws, plan = self._aws, self._plan
@@ -154,32 +167,36 @@ class Rollout:
         for name in self._content.members:
             config = self._content.repository.config(name)
             if not self._settings.replay or not (config.input and config.output):
-                checks.append(
-                    Check(
-                        name,
-                        "skipped",
-                        "its config lists no tensors" if self._settings.replay else "replay is off",
-                    )
-                )
+                reason = "its config lists no tensors" if self._settings.replay else "replay is off"
+                checks.append(Check(name, "skipped", reason, 0))
                 continue
             logger.info("Replaying the examples of model '%s'", name)
             target = self._plan.index[name]["archive"] if self._plan.index else None
             client = endpoint_client(self._aws, self._name, self._plan.endpoint_config, name, config, target)
-            checks.append(replay(client, self._content.repository, on_gpu, self._settings.tolerance))
+            try:
+                checks.append(replay(client, self._content.repository, on_gpu, self._settings.tolerance))
+            except NoAnswer as error:
+                if self._earlier:  # A version that is known to work is better than one that is not.
+                    raise NoAnswer(
+                        f"{error} Deploy again, or pass replay=False to skip this check."
+                    ) from error
+                checks.append(not_checked(name, str(error.__cause__)))
         return checks
 
-    def _commit_index(self) -> set[str]:
-        """Point a multi-model endpoint's clients at the new archives. Returns the URLs of those replaced."""
+    def _commit_index(self, is_proven: bool) -> set[str]:
+        """Point a multi-model endpoint's clients at the new archives. Returns the URLs of those to remove."""
         if not self._plan.index:
             return set()
         before = storage.read_index(self._aws, self._url)
         after = {**before, **{name: self._plan.index[name] for name in self._content.members}}
+        for name in () if is_proven else before.keys() & self._content.members.keys():
+            if before[name]["archive"] == after[name]["archive"]:
+                after[name] = before[name]
+            else:
+                after[name] = {**after[name], "earlier": before[name]["archive"]}
+                logger.warning(_KEPT, self._url + before[name]["archive"])
         storage.write_index(self._aws, self._url, after, self._settings.kms_key)
-        return {
-            self._url + entry["archive"]
-            for name, entry in before.items()
-            if entry["archive"] != after[name]["archive"]
-        }
+        return {self._url + archive for archive in storage.archives_in(before) - storage.archives_in(after)}
 
     def _resume_scaling(self) -> None:
         if self._paused is not None:

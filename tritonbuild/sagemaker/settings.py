@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tritonbuild.builder.proof.compare import Tolerances
 from tritonbuild.errors import DeployError
+from tritonbuild.parity.policy import Tolerances
 from tritonbuild.repository import signing
 
 _SECRET_NAME = re.compile(

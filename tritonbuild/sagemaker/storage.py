@@ -104,6 +104,11 @@ def read_index(aws: Aws, prefix: str) -> Index:
     return json.load(found["Body"]) if found else {}
 
 
+def archives_in(index: dict[str, Any]) -> set[str]:
+    """Each model's archive, and the "earlier" one that an unchecked deployment kept."""
+    return {entry[key] for entry in index.values() for key in ("archive", "earlier") if key in entry}
+
+
 def write_index(aws: Aws, prefix: str, index: Index, kms_key: str | None) -> None:
     body = json.dumps(index, indent=2, sort_keys=True).encode()
     aws.s3.put_object(**locate(prefix + INDEX_FILE), Body=body, **write_options(aws, prefix, kms_key))

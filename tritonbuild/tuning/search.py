@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from tritonbuild.builder.proof.compare import Tolerances
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import BuildError, InferenceError, ServeError
 from tritonbuild.host.cores import usable_cores
+from tritonbuild.parity.policy import Tolerances
 from tritonbuild.repository.reader import Repository
 from tritonbuild.server.api import serve
 from tritonbuild.tuning.goal import LEAST_GAIN, Goal

@@ -8,6 +8,7 @@ from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 from tritonbuild._backends.python.parameters import THREADS_KEY
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.signature import ANY_BATCH_SIZE
 
 _DELAY_SHARES = (0.1, 0.5)  # Of the time that the model takes for a request.
 
@@ -85,7 +86,11 @@ class Knobs:
                 )
 
     def batchings(self, base: Settings, compute_ms: float, callers: int) -> Iterator[Settings]:
-        limit = self.served.max_batch_size
+        limit = configs.signature_of(self.served).max_batch_size
+        if (
+            limit == ANY_BATCH_SIZE
+        ):  # A pipeline's step. Its preferred size is all that bounds a merged batch.
+            return
         decoupled = self.served.model_transaction_policy.decoupled
         if limit < 2 or decoupled or self.served.HasField("sequence_batching"):
             return

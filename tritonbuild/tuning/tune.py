@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tritonbuild.builder.options import PRECISIONS
-from tritonbuild.builder.proof.compare import Tolerances
 from tritonbuild.builder.staging import staging_area
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import ParityError, TritonBuildError
 from tritonbuild.host.cores import usable_cores
+from tritonbuild.parity.policy import Tolerances
 from tritonbuild.repository.reader import Repository, as_repository, choose_model, with_dependencies
 from tritonbuild.repository.signing import is_signed
 from tritonbuild.server.api import serve
@@ -101,14 +101,14 @@ def tune(
                 )
                 with search.serving(winner) as other:
                     try:
-                        outputs = compare_answers(present, other, workload, reduced, tolerance)
+                        answers = compare_answers(present, other, workload, reduced, tolerance)
                         gain, proven, verdict = _repeat(
                             present, other, workload, goal, seconds, start + budget
                         )
                     except ParityError as error:
                         proven, verdict = False, f"it answers differently: {error}"
                 if proven and reduced and name not in search.settings[best] and repository.report(name):
-                    variants.record_accuracy(winner, name, outputs)
+                    variants.record_accuracy(winner, name, answers)
                 outcome = (
                     "was not kept" if not proven else "was written" if write else "was not written, as asked"
                 )

@@ -11,10 +11,11 @@ from pathlib import Path
 from tritonbuild.builder.api import build
 from tritonbuild.builder.edits import with_comments
 from tritonbuild.builder.onnx_graph import MODEL_FILE, WEIGHTS_FILE
-from tritonbuild.builder.proof.compare import Tolerances
 from tritonbuild.builder.staging import MODELS_FOLDER, locked_repository, publish
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.files import link_or_copy
+from tritonbuild.parity.judge import Outcome
+from tritonbuild.parity.policy import Tolerances
 from tritonbuild.repository import signing
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
 from tritonbuild.repository.examples import read_examples
@@ -25,7 +26,7 @@ from tritonbuild.repository.manifest import (
     write_manifest,
 )
 from tritonbuild.repository.reader import Repository
-from tritonbuild.repository.report import Check, OutputParity
+from tritonbuild.repository.signature import ANY_BATCH_SIZE
 
 logger = logging.getLogger(__name__)
 
@@ -49,13 +50,14 @@ class Variants:
         record = manifest.versions[versions[0]]
         if any(check.name == "precision" for check in record.report.checks):
             raise BuildError("its precision is reduced already")
+        rows = manifest.signature.max_batch_size
         built = build(
             self._latest(name) / MODEL_FILE,
             self._stage / f"{precision}-{name}",
             name=name,
             examples=[example.inputs for example in read_examples(self._latest(name))] or None,
             precision=precision,
-            max_batch_size=manifest.signature.max_batch_size,
+            max_batch_size=None if rows == ANY_BATCH_SIZE else rows,
             target=record.target,
             tolerance=tolerance,
             load_check=False,
@@ -73,7 +75,7 @@ class Variants:
                 (folder / name).symlink_to(self._repository.path / name)
         return Repository(folder)
 
-    def record_accuracy(self, trial: Repository, name: str, outputs: tuple[OutputParity, ...]) -> None:
+    def record_accuracy(self, trial: Repository, name: str, outcome: Outcome) -> None:
         """In the report of an ensemble one of whose steps has changed its precision."""
         folder = trial.path / name
         if folder.is_symlink():
@@ -82,10 +84,10 @@ class Variants:
         manifest = read_manifest(folder)
         assert manifest is not None
         record = manifest.versions[latest := max(manifest.versions)]
-        check = Check(
-            "precision", "passed", "tuning reduced a step's precision; the examples are within its limits"
+        check = outcome.check(
+            "precision", "tuning reduced a step's precision; the examples are within its limits"
         )
-        report = replace(record.report, checks=(*record.report.checks, check), outputs=outputs)
+        report = replace(record.report, checks=(*record.report.checks, check), outputs=outcome.outputs)
         write_manifest(
             folder, replace(manifest, versions={**manifest.versions, latest: replace(record, report=report)})
         )

@@ -23,13 +23,13 @@ from tritonbuild.builder.huggingface.layout import choose_layout
 from tritonbuild.builder.huggingface.shipping import add_wheels, copy_runtime
 from tritonbuild.builder.huggingface.task import decoded, encoded, loading, tensor
 from tritonbuild.builder.options import Options
-from tritonbuild.builder.proof.compare import Comparer, Tolerance
-from tritonbuild.builder.proof.parity import Judge
-from tritonbuild.builder.proof.probes import Case
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size, remove_tree
 from tritonbuild.host.imports import describe, versions
 from tritonbuild.host.noise import quiet_logging
+from tritonbuild.parity.cases import Case, Run
+from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.policy import Policy, Tolerance
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
@@ -72,7 +72,7 @@ def build_generation(snapshot: Snapshot, options: Options, workspace: Path) -> l
     choice, settings, check, reference = _prepare(snapshot, choices, precision, prompts, options, folder)
 
     is_vllm, stream_name = choice.engine == "vllm", f"{options.name}_stream"
-    examples, judge = _examples(reference, prompts, settings, precision)
+    examples, judge, source = _examples(reference, prompts, settings, precision)
     report = Report(
         snapshot.description,
         f"{choice.engine}, {choice.reason}",
@@ -84,9 +84,7 @@ def build_generation(snapshot: Snapshot, options: Options, workspace: Path) -> l
         (_FP16_NOTE,) if (choice.engine, precision) == ("ctranslate2", "fp16") else (),
     )
     own = replace(options, name=stream_name, warmup=False)
-    stream = Artifact(
-        own, folder, signature, _config(rows), report, examples, judge, judge.source, replay=False
-    )
+    stream = Artifact(own, folder, signature, _config(rows), report, examples, judge, source, replay=False)
     stream.config.model_transaction_policy.decoupled = True
     called = []
     if is_vllm:
@@ -109,7 +107,7 @@ def build_generation(snapshot: Snapshot, options: Options, workspace: Path) -> l
     return [
         *called,
         stream,
-        Artifact(plain, front, signature, front_config, report, examples, judge, judge.source, tools=tools),
+        Artifact(plain, front, signature, front_config, report, examples, judge, source, tools=tools),
     ]
 
 
@@ -147,7 +145,7 @@ def _prepare(
                 return (
                     choice,
                     settings,
-                    Check("parity", "skipped", "vLLM runs only on the server's GPUs"),
+                    Check("parity", "skipped", "vLLM runs only on the server's GPUs", 0),
                     None,
                 )
             reference = reference or load_reference(snapshot, settings["encoder_decoder"])
@@ -175,7 +173,7 @@ def _prepare(
 
 def _examples(
     reference: Reference | None, prompts: list[str], settings: dict[str, Any], precision: str
-) -> tuple[list[Case], Judge]:
+) -> tuple[list[Case], Judge, Run]:
     """With the model's own defaults. Only greedy FP32 text can be compared with what a server answers."""
 
     def source(call: Tensors) -> Tensors:
@@ -188,7 +186,7 @@ def _examples(
 
     calls = [{"text": encoded([prompt])} for prompt in prompts[:8]]
     examples = [Case(f"example {number}", call, source(call)) for number, call in enumerate(calls, 1)]
-    judge = Judge(Comparer(None, [case.outputs for case in examples], "FP32", {}), source)
+    judge = Judge(Policy(), source)
     defaults = settings["defaults"]
     if (
         reference is None
@@ -196,8 +194,8 @@ def _examples(
         or defaults.get("do_sample")
         or defaults.get("num_beams", 1) > 1
     ):
-        judge.allow_random, judge.unstable = True, {_OUTPUT}
-    return examples, judge
+        judge.unstable.add(_OUTPUT)
+    return examples, judge, source
 
 
 def _config(rows: int) -> ModelConfig:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
@@ -10,6 +11,9 @@ from tritonbuild._backends.tasks.generation.generator import Generator
 from tritonbuild.builder.huggingface.hub import Snapshot
 from tritonbuild.builder.huggingface.task import load_model
 from tritonbuild.errors import ParityError
+from tritonbuild.parity.cases import Case
+from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.policy import Policy, Tolerance, reduction_of
 from tritonbuild.repository.report import Check
 
 PROMPTS = [
@@ -22,7 +26,7 @@ PROMPTS = [
 _GREEDY = {"do_sample": False, "num_beams": 1, "max_new_tokens": 24}
 _TIE = 1e-3  # Between two logits, which is within FP32's rounding.
 _NEARLY_AS_LIKELY = 0.5  # In log-probability: within a factor of 1.6 of the best.
-_TOP1 = {"fp16": 0.99, "int8": 0.9}
+_TOKENS = "tokens"
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,8 @@ class Reference:
         )
         return after[len(before) :]
 
-    def shortfalls(self, prompt: str, tokens: list[int]) -> list[float]:
-        """How far each token's logit is below the best, given the tokens before it."""
+    def ranks(self, prompt: str, tokens: list[int]) -> tuple[list[int], list[float]]:
+        """The best token at each place given those before it, and how far the logit of this one is below."""
         ids = self.tokenizer(prompt).input_ids
         with torch.no_grad():
             if self.model.config.is_encoder_decoder:
@@ -60,7 +64,8 @@ class Reference:
             else:
                 logits = self.model(torch.tensor([[*ids, *tokens]])).logits
         logits = logits[0, -len(tokens) - 1 : -1]
-        return (logits.max(-1).values - logits[range(len(tokens)), tokens]).tolist()
+        best = logits.max(-1)
+        return best.indices.tolist(), (best.values - logits[range(len(tokens)), tokens]).tolist()
 
 
 def load_reference(snapshot: Snapshot, two_parts: bool) -> Reference:
@@ -74,40 +79,48 @@ def prove(
     """All the prompts go as one batch, which shows too that they do not disturb each other."""
     rows = generator.rows(prompts, _GREEDY)
     generator.run(rows)
-    count = sum(len(row.tokens) for row in rows)
     if precision == "fp32":
-        for row in rows:
-            expected = reference.tokens(row.prompt, **{**_GREEDY, "max_new_tokens": row.limit})
-            if expected != row.tokens and not _parts_at_a_tie(reference, row.prompt, row.tokens, expected):
-                got, wanted = (reference.tokenizer.decode(own) for own in (row.tokens, expected))
-                raise ParityError(
-                    f"it continues {row.prompt!r} with {got!r}, and transformers with {wanted!r}"
-                )
-        return Check(
-            "parity", "passed", f"its {count} greedy tokens for {len(rows)} prompts are those of transformers"
-        )
-    # One other token changes all that follow, so each is judged given those before it.
-    gaps = [gap for row in rows for gap in reference.shortfalls(row.prompt, row.tokens)]
-    share, limit = (
-        sum(gap <= _NEARLY_AS_LIKELY for gap in gaps) / count,
-        _TOP1[precision] if top1 is None else top1,
+        pairs = [_greedy(reference, row.prompt, row.tokens, row.limit) for row in rows]
+    else:
+        pairs = [_one_by_one(reference, row.prompt, row.tokens) for row in rows]
+    cases, answers = [case for case, _ in pairs], iter(tokens for _, tokens in pairs)
+    judge = Judge(Policy(Tolerance(top1=top1), reduction=reduction_of(precision)))
+    outcome = judge.compare(lambda _: {_TOKENS: np.array(next(answers), np.int64)}, cases)
+    if outcome.case is not None:
+        row = rows[cases.index(outcome.case)]
+        expected = reference.tokens(row.prompt, **{**_GREEDY, "max_new_tokens": row.limit})
+        got, wanted = (reference.tokenizer.decode(own) for own in (row.tokens, expected))
+        raise ParityError(f"it continues {row.prompt!r} with {got!r}, and transformers with {wanted!r}")
+    unchecked = "it generated no token for any example"
+    if precision == "fp32":
+        detail = f"its {outcome.compared} greedy tokens for {len(rows)} prompts are those of transformers"
+        return outcome.check("parity", detail, unchecked)
+    best = np.concatenate([case.outputs[_TOKENS] == tokens for case, tokens in pairs]).sum()
+    detail = (
+        f"of {outcome.compared} greedy tokens, {best / max(1, outcome.compared):.0%} are FP32's best, and "
+        f"{outcome.require().outputs[0].top1:.0%} that or nearly"
     )
-    if share < limit:
-        raise ParityError(
-            f"only {share:.0%} of its tokens are the source's best or nearly, and the limit is top1={limit:g}"
-        )
-    best = sum(gap == 0 for gap in gaps) / count
-    return Check(
-        "precision",
-        "passed",
-        f"of {count} greedy tokens, {best:.0%} are FP32's best, and {share:.0%} that or nearly",
-    )
+    return outcome.check("precision", detail, unchecked)
 
 
-def _parts_at_a_tie(reference: Reference, prompt: str, ours: list[int], theirs: list[int]) -> bool:
-    place = next(
-        (index for index, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]), None
-    )
-    return place is not None and all(
-        reference.shortfalls(prompt, own[: place + 1])[-1] < _TIE for own in (ours, theirs)
-    )
+def _greedy(reference: Reference, prompt: str, ours: list[int], limit: int) -> tuple[Case, list[int]]:
+    """Both sides' tokens. Where they part at a tie, what follows cannot be compared and is cut off."""
+    theirs = reference.tokens(prompt, **{**_GREEDY, "max_new_tokens": limit})
+    place = next((i for i, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]), None)
+    ties = [False] * len(theirs)
+    if place is not None and all(
+        reference.ranks(prompt, own[: place + 1])[1][-1] < _TIE for own in (ours, theirs)
+    ):
+        ours, theirs, ties = ours[: place + 1], theirs[: place + 1], [*ties[:place], True]
+    return _case(prompt, theirs, ties), ours
+
+
+def _one_by_one(reference: Reference, prompt: str, ours: list[int]) -> tuple[Case, list[int]]:
+    """One other token changes all that follow, so each is judged given those before it."""
+    best, gaps = reference.ranks(prompt, ours)
+    return _case(prompt, best, [gap <= _NEARLY_AS_LIKELY for gap in gaps]), ours
+
+
+def _case(prompt: str, tokens: list[int], ties: list[bool]) -> Case:
+    slack = {_TOKENS: np.where(ties, np.inf, 0.0)}
+    return Case(f"the prompt {prompt!r}", {}, {_TOKENS: np.array(tokens, np.int64)}, slack=slack)

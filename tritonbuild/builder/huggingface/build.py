@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,18 @@ from tritonbuild.builder.huggingface.network import build_task_network
 from tritonbuild.builder.huggingface.steps import step_artifact, write_step
 from tritonbuild.builder.huggingface.task import Task, loading
 from tritonbuild.builder.options import Options, step_options
-from tritonbuild.builder.proof.accuracy import AccuracyJudge
-from tritonbuild.builder.proof.compare import Comparer
-from tritonbuild.builder.proof.parity import Judge
-from tritonbuild.builder.proof.probes import Case, Run
+from tritonbuild.builder.sources.torch_rounding import with_other_rounding
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.imports import describe, versions
 from tritonbuild.host.noise import quiet_logging
+from tritonbuild.parity.cases import Case, Origin, Run
+from tritonbuild.parity.gate import remarks
+from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.policy import Policy, reduction_of
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
-from tritonbuild.repository.report import Check, Report
+from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import Signature
 
 logger = logging.getLogger(__name__)
@@ -94,13 +96,13 @@ def build_task(
     judge = _judge(task, examples, options, network.precision)
     logger.info("Comparing the whole with the library's own answers")
     try:
-        outputs = judge.prove(run, examples, probes)
+        outcome = judge.compare(run, [*examples, *probes]).require()
     except ParityError as error:
         raise ParityError(
             f"The ensemble for {snapshot.description} is not like the library: {error}."
         ) from error
     odd = ", ".join(case.about for case in probes)
-    checks = [Check("parity", "passed", f"{len(examples)} examples match the library, and so do {odd}")]
+    checks = [outcome.check("parity", f"{len(examples)} examples match the library, and so do {odd}")]
     checks += [check for check in network.report.checks if check.name in ("precision", "tensorrt")]
     report = Report(
         snapshot.description,
@@ -108,8 +110,8 @@ def build_task(
         f"{name}: an ensemble of {', '.join(member.options.name for member in members)}",
         f"up to {rows} rows a request" if rows else "off; a request takes any number of rows",
         tuple(checks),
-        outputs,
-        (*task.notes, *_limits(task), str(layout)),
+        outcome.outputs,
+        (*task.notes, *_limits(task), str(layout), *remarks(outcome, judge)),
         network.report.speed,
     )
     (workspace / "ensemble").mkdir()
@@ -156,7 +158,7 @@ def _cases(task: Task, before: Run, options: Options, rows: int) -> tuple[list[C
     for about, whole in task.edges.items():
         call = {name: array[: rows or None] for name, array in whole.items()}
         with contextlib.suppress(Exception):
-            probes.append(Case(about, call, _quietly(task.reference, call)))
+            probes.append(Case(about, call, _quietly(task.reference, call), Origin.RESAMPLED))
     return examples, probes
 
 
@@ -166,11 +168,12 @@ def _quietly(run: Run, call: Tensors) -> Tensors:
 
 
 def _judge(task: Task, examples: list[Case], options: Options, precision: str) -> Judge:
-    answers = [case.outputs for case in examples]
-    exact = Judge(
-        Comparer(options.tolerance, answers, "FP32", {s.name: s.kind for s in task.outputs}), task.reference
+    policy = Policy(
+        options.tolerance, "FP32", {s.name: s.kind for s in task.outputs}, reduction_of(precision)
     )
-    return exact if precision == "fp32" else AccuracyJudge(exact, options.tolerance, precision)
+    policy.check(examples[0].outputs)
+    reference = partial(_quietly, task.reference)
+    return Judge(policy, reference, with_other_rounding(reference))
 
 
 def _helper_options(options: Options, step: str, layout: Layout) -> Options:

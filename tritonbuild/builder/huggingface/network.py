@@ -17,9 +17,9 @@ from tritonbuild.builder.huggingface.unpad import skip_padding
 from tritonbuild.builder.onnx_graph import MODEL_FILE, GraphError, save
 from tritonbuild.builder.onnx_runner import OnnxRunner
 from tritonbuild.builder.options import Options, step_options
-from tritonbuild.builder.proof.probes import Run
 from tritonbuild.builder.single import build_single
 from tritonbuild.errors import BuildError, ParityError
+from tritonbuild.parity.cases import Run
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.dtypes import Tensors
 
@@ -46,6 +46,7 @@ def build_task_network(
         "instances": layout.groups,
         "max_batch_size": rows,
         "config": options.config,
+        "trusts_inputs": True,
     }
     if is_text and options.uses_tensorrt:
         longest = task.before["max_length"]
@@ -91,7 +92,7 @@ def _for_the_cpu(network: Artifact, folder: Path, is_text: bool, level: str) -> 
         per_token = {spec.name for spec in network.signature.outputs if spec.shape[1:2] == (-1,)}
         skip_padding(path, per_token, alone=not packed)
     runner = OnnxRunner(path)
-    outputs = network.judge.prove(runner, network.examples, network.probes)
+    outputs = network.judge.compare(runner, [*network.examples, *network.probes]).require().outputs
     rows = network.signature.max_batch_size
     how = "texts of like length are packed, without padding" if packed else "each runs alone, at its own size"
     fused = ", ".join(f"{count} {kind}" for kind, count in counts.items())

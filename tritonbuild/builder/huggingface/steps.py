@@ -10,10 +10,10 @@ from tritonbuild._backends import tasks
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.huggingface.shipping import add_wheels, copy_runtime
 from tritonbuild.builder.options import Options
-from tritonbuild.builder.proof.compare import Comparer
-from tritonbuild.builder.proof.parity import Judge
-from tritonbuild.builder.proof.probes import Case, Run
 from tritonbuild.host.files import folder_size, human_size
+from tritonbuild.parity.cases import Case, Run
+from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.policy import Policy
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
@@ -69,7 +69,7 @@ def step_artifact(
             ("its answers are proven as a part of its ensemble",),
         ),
         cases,
-        Judge(Comparer(None, [case.outputs for case in cases], "FP32", {}), run),
+        Judge(Policy()),
         run,
         tools=shipped,
         requires=requires,

@@ -10,10 +10,10 @@ import transformers
 
 from tritonbuild._backends.python.arrays import object_array
 from tritonbuild.builder.huggingface.hub import Snapshot
-from tritonbuild.builder.proof.probes import Run
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.imports import describe
 from tritonbuild.host.noise import quiet_logging
+from tritonbuild.parity.cases import Run
 from tritonbuild.repository.dtypes import Array, Tensors
 from tritonbuild.repository.signature import BATCH, TensorSpec
 

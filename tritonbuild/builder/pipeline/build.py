@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.axes import find_axes
 from tritonbuild.builder.calls import check_examples, split_calls
 from tritonbuild.builder.options import Options, step_options
+from tritonbuild.builder.pipeline.batching import batching_of, fitted
 from tritonbuild.builder.pipeline.members import (
     Member,
     build_member,
@@ -20,18 +20,19 @@ from tritonbuild.builder.pipeline.members import (
 )
 from tritonbuild.builder.pipeline.steps import Pipeline
 from tritonbuild.builder.pipeline.wiring import Wire, Wiring, distinctly_named
-from tritonbuild.builder.proof.accuracy import AccuracyJudge
-from tritonbuild.builder.proof.compare import coarsest
-from tritonbuild.builder.proof.gate import Gate
-from tritonbuild.builder.proof.parity import Judge
-from tritonbuild.builder.proof.probes import Case
 from tritonbuild.builder.spec.describe import describe_inputs
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.axes import find_axes
+from tritonbuild.parity.cases import Case
+from tritonbuild.parity.gate import Gate, Source
+from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.policy import Policy, coarsest, reduction_of
+from tritonbuild.parity.rounding import Rounding
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
-from tritonbuild.repository.signature import BATCH, Signature, TensorSpec, is_padded
+from tritonbuild.repository.signature import BATCH, Signature, TensorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -43,16 +44,22 @@ def build_pipeline(
     members, wiring = _build_steps(pipeline, options, workspace, stack)
     inputs = {wire.spec.name: wire for wire in wiring.wires if wire.step is None}
     outputs = _outputs(pipeline, wiring, inputs, members)
-    limit, reason = _batching(members, options.max_batch_size)
-    if not limit:  # Its requests then have no limit of rows, so its steps cannot have one either.
-        members = [_unbatched(member) for member in members]
-    _check_padding(members, limit)
-    signature = Signature(_specs(inputs, limit), _specs(outputs, limit), limit)
+    batching = batching_of(members, options.max_batch_size)
+    members = [fitted(member, batching, options, workspace) for member in members]
+    limit = batching.max_batch_size
+    has_rows = bool(limit or batching.keeps_batch_axis)
+    signature = Signature(
+        _specs(inputs, has_rows), _specs(outputs, has_rows), limit, batching.keeps_batch_axis
+    )
 
-    def run(call: Tensors) -> Tensors:
+    def run(call: Tensors, rounding: Rounding | None = None) -> Tensors:
         values = {wire.path: call[name] for name, wire in inputs.items()}
         for member in members:
-            answer = member.run({name: values[wire.path] for name, wire in member.links.items()})
+            own = {name: values[wire.path] for name, wire in member.links.items()}
+            rounded = member.artifact.judge.rounded if member.artifact else None
+            if rounding:
+                own = rounding.nudged(own)
+            answer = rounded(own, rounding) if rounded and rounding else member.run(own)
             values.update((f"{member.step}.{name}", array) for name, array in answer.items())
         return {name: values[wire.path] for name, wire in outputs.items()}
 
@@ -61,17 +68,11 @@ def build_pipeline(
         {name: wire.values[index] for name, wire in inputs.items()}
         for index in range(len(members[0].examples))
     ]
-    sides = (signature.inputs, signature.outputs)
-    gate = Gate(
-        run,
-        examples,
-        replace(options, max_batch_size=0, dynamic={}),
-        coarsest(wire.spec.dtype for wire in wiring.wires),
-        signature.inputs,
-        sides,
-        arbitrary=True,
-    )
-    gate.judge.allow_random = True
+    axes, kinds = find_axes(examples, {}, signature.inputs), {s.name: s.kind for s in signature.inputs}
+    source = Source(run, examples, axes, kinds, run, is_arbitrary=True, may_be_random=True)
+    floats = coarsest(wire.spec.dtype for wire in wiring.wires)
+    policy = Policy(options.tolerance, floats, {spec.name: spec.kind for spec in signature.outputs})
+    gate = Gate(source, policy, options.ranges, 0)
     judge, probes, precision = _proof(gate, members, options, limit)
     (workspace / "ensemble.version").mkdir(parents=True)
     steps = ", ".join(member.model for member in members)
@@ -80,14 +81,14 @@ def build_pipeline(
         folder=workspace / "ensemble.version",
         signature=signature,
         config=_ensemble(members, {wire.path: name for name, wire in outputs.items()}),
-        report=Report("Pipeline", "none", f"an ensemble of {steps}", reason, (), ()),
+        report=Report("Pipeline", "none", f"an ensemble of {steps}", batching.reason, (), ()),
         examples=gate.examples,
         judge=judge,
         source=run,
         probes=probes,
         precision=precision,
     )
-    return [*(member.artifact for member in members if member.artifact), ensemble]
+    return [*(own for member in members for own in (member.artifact, member.front) if own), ensemble]
 
 
 def _proof(
@@ -106,8 +107,8 @@ def _proof(
         probes = []  # They could lead a step outside its profile.
     else:
         probes = gate.probes(gate.axes) if precision == "fp32" else gate.prober.near(gate.axes, limit)
-    judge = gate.judge if precision == "fp32" else AccuracyJudge(gate.judge, options.tolerance, precision)
-    return judge, probes, precision
+    gate.judge.learn(probes)
+    return gate.judge.reduced(reduction_of(precision)), probes, precision
 
 
 def _build_steps(
@@ -141,8 +142,8 @@ def _build_steps(
     return members, wiring
 
 
-def _specs(wires: Mapping[str, Wire], limit: int) -> tuple[TensorSpec, ...]:
-    leading = (BATCH,) if limit else ()
+def _specs(wires: Mapping[str, Wire], has_rows: bool) -> tuple[TensorSpec, ...]:
+    leading = (BATCH,) if has_rows else ()
     return tuple(
         replace(wire.spec, name=name, labels=(*leading, *wire.spec.labels[len(leading) :]))
         for name, wire in wires.items()
@@ -194,48 +195,13 @@ def _outputs(
     return outputs
 
 
-def _batching(members: Sequence[Member], asked: int | None) -> tuple[int, str]:
-    least = min(members, key=lambda member: member.signature.max_batch_size)
-    size = least.signature.max_batch_size
-    if asked and asked > size:
-        raise BuildError(f"max_batch_size is {asked}, but that of step '{least.step}' is {size}.")
-    if asked == 0:
-        return 0, "off, as asked"
-    if size:
-        return asked or size, f"up to {asked or size} rows; every step takes that many"
-    why = least.artifact.report.batching if least.artifact else "off"
-    return 0, f"off, because in step '{least.step}' it is {why}"
-
-
-def _unbatched(member: Member) -> Member:
-    if member.artifact is None or not member.signature.max_batch_size:
-        return member
-    signature = replace(member.signature, max_batch_size=0)
-    report = replace(
-        member.artifact.report, batching="off, because another step of its pipeline cannot batch"
-    )
-    return replace(
-        member, signature=signature, artifact=replace(member.artifact, signature=signature, report=report)
-    )
-
-
-def _check_padding(members: Sequence[Member], limit: int) -> None:
-    for member in members:
-        own = member.signature.max_batch_size
-        for spec in (*member.signature.inputs, *member.signature.outputs):
-            if is_padded(spec, own) != is_padded(spec, limit):
-                raise BuildError(
-                    f"Model '{member.model}' batches, so its tensor '{spec.name}' travels with a further axis, which "
-                    "a pipeline without batching cannot give it. Build that model with max_batch_size=0."
-                )
-
-
 def _ensemble(members: Sequence[Member], returned: Mapping[str, str]) -> ModelConfig:
     """`returned` is each output's name by its tensor's path."""
     config = configs.parse('platform: "ensemble"')
     used = {wire.path for member in members for wire in member.links.values()} | set(returned)
     for member in members:
-        step = config.ensemble_scheduling.step.add(model_name=member.model, model_version=-1)
+        called = member.front.options.name if member.front else member.model
+        step = config.ensemble_scheduling.step.add(model_name=called, model_version=-1)
         for name, wire in member.links.items():
             step.input_map[name] = returned.get(wire.path, wire.path)
         for spec in member.signature.outputs:

@@ -14,13 +14,13 @@ from tritonbuild.builder.huggingface.hub import is_hugging_face
 from tritonbuild.builder.options import Options
 from tritonbuild.builder.pipeline.steps import Step
 from tritonbuild.builder.pipeline.wiring import Wire, Wiring, distinctly_named
-from tritonbuild.builder.proof.probes import Run
 from tritonbuild.builder.single import build_single
 from tritonbuild.builder.sources.resolve import input_names, load_reference
 from tritonbuild.builder.spec.describe import GivenInputs, Side
 from tritonbuild.builder.spec.source import is_code
 from tritonbuild.client.sync import exchange
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.cases import Run
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.reader import Repository
@@ -36,6 +36,7 @@ class Member:
         links: The tensor for each of its inputs. Empty for a first step that took the user's examples.
         run: The step in Python.
         artifact: None for a model that is already in the repository.
+        front: A model that the ensemble calls in its place, and that calls it.
     """
 
     step: str
@@ -47,6 +48,7 @@ class Member:
     answers: list[Tensors]
     takes_parameters: bool
     artifact: Artifact | None = None
+    front: Artifact | None = None
 
 
 def default_name(step: Step) -> str:

@@ -8,7 +8,6 @@ import onnx_ir as ir
 
 from tritonbuild.builder import onnx_graph
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.axes import Axes
 from tritonbuild.builder.onnx_graph import GraphError
 from tritonbuild.builder.onnx_runner import OnnxRunner
 from tritonbuild.builder.options import Options
@@ -17,12 +16,12 @@ from tritonbuild.builder.precision.int8_dynamic import to_dynamic_int8
 from tritonbuild.builder.precision.int8_static import to_static_int8
 from tritonbuild.builder.precision.ranges import load_typed, measure_ranges
 from tritonbuild.builder.precision.speed import compare_speed
-from tritonbuild.builder.proof.accuracy import AccuracyJudge
-from tritonbuild.builder.proof.gate import Gate
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size
+from tritonbuild.parity.axes import Axes
+from tritonbuild.parity.gate import Gate
+from tritonbuild.parity.policy import reduction_of
 from tritonbuild.repository.dtypes import Tensors
-from tritonbuild.repository.report import Check
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ def reduce_precision(full: Artifact, gate: Gate, axes: Axes, workspace: Path) ->
     # The graph is fitted to one set of probes and judged on another.
     fitted_to = [case.inputs for case in (*gate.examples, *gate.prober.near(axes, rows, "for calibration"))]
     probes = gate.prober.near(axes, rows)
-    judge = AccuracyJudge(gate.judge, options.tolerance, method)
+    judge = gate.judge.reduced(reduction_of(method))
     try:
         if full.requires["onnx_opset"] < _FIRST_OPSETS[method]:
             raise GraphError(f"that takes opset {_FIRST_OPSETS[method]} or later; export it again with one")
@@ -54,7 +53,7 @@ def reduce_precision(full: Artifact, gate: Gate, axes: Axes, workspace: Path) ->
         logger.info("Comparing the %s model with the source", name)
         # TensorRT's weights of 8 bits would overflow some CPUs' INT8 kernels.
         emulated = {"session.disable_quant_qdq": "1"} if options.format == "tensorrt" else {}
-        outputs = judge.prove(OnnxRunner(path, emulated), gate.examples, probes)
+        outcome = judge.compare(OnnxRunner(path, emulated), [*gate.examples, *probes]).require()
     except GraphError as error:
         raise BuildError(f"{full.report.source} cannot be converted to {name}: {error}.") from error
     except ParityError as error:
@@ -70,8 +69,8 @@ def reduce_precision(full: Artifact, gate: Gate, axes: Axes, workspace: Path) ->
     report = replace(
         full.report,
         artifact=f"{name} " + full.report.artifact.replace(human_size(before), human_size(after)),
-        checks=(*full.report.checks, Check("precision", "passed", detail)),
-        outputs=outputs,
+        checks=(*full.report.checks, outcome.check("precision", detail)),
+        outputs=outcome.outputs,
         notes=(*full.report.notes, *notes),
         speed=None if options.format == "tensorrt" else _speed(source, path, gate, options, name),
     )

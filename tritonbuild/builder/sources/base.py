@@ -6,20 +6,27 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from tritonbuild.builder.axes import Axes
-from tritonbuild.builder.proof.probes import Run
+from tritonbuild.builder.guards import Guard
+from tritonbuild.parity.axes import Axes
+from tritonbuild.parity.cases import Run
+from tritonbuild.parity.rounding import Rounded
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import TensorSpec
 
 
 @dataclass(frozen=True)
 class ExportJob:
-    """What to export: a graph that takes inputs like `sample`, with these dynamic axes."""
+    """What to export: a graph that takes inputs like `sample`, with these dynamic axes.
+
+    Attributes:
+        guarded: Whether the export should come with guards.
+    """
 
     sample: Tensors
     axes: Axes
     outputs: Sequence[str]
     scratch: Path
+    guarded: bool = True
 
 
 @dataclass(frozen=True)
@@ -29,12 +36,14 @@ class Export:
     Attributes:
         suspects: By axis label, sizes outside the range that the exporter assumed.
         frozen_at: Lines of the source where the exporter took a tensor's value for a constant.
+        guards: The input that it must refuse. They are not yet a part of the graph's answer.
     """
 
     model: ir.Model
     notes: Sequence[str] = ()
     suspects: Mapping[str, Sequence[int]] = field(default_factory=dict)
     frozen_at: Sequence[str] = ()
+    guards: Sequence[Guard] = ()
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ class Network:
         declared: Its inputs, where it fixes their shapes itself.
         free: Its inputs, where it says only which axes are sure to be dynamic.
         advice: What a user can change in the source when no export is right.
-        nudged: The source with what it looks up for its integer inputs rounded differently at each call.
+        rounded: Given its dynamic axes, the source with other rounding inside.
     """
 
     description: str
@@ -68,4 +77,4 @@ class Network:
     declared: Sequence[TensorSpec] | None = None
     notes: Sequence[str] = ()
     free: Sequence[TensorSpec] = ()
-    nudged: Run | None = None
+    rounded: Callable[[Axes], Rounded | None] = lambda axes: None

@@ -9,11 +9,11 @@ from typing import Any
 
 from tritonbuild._backends.python import nesting
 from tritonbuild.builder.calls import check_names
-from tritonbuild.builder.proof.compare import coarsest
 from tritonbuild.builder.sources.binding import Layout
 from tritonbuild.builder.sources.callee import Callee, bind_undeclared, declared_spec, match_declared
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import describe, require
+from tritonbuild.parity.policy import coarsest
 
 # Keras numbers these by how many the process has made, so they would change from build to build.
 _MADE_UP_INPUT = re.compile(r"(input_layer|input|keras_tensor)(_\d+)*")

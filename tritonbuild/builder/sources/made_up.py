@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tritonbuild.builder.proof.probes import Run
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.cases import Run
 from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES, Tensors
 from tritonbuild.repository.signature import TensorSpec
 

@@ -12,12 +12,14 @@ from onnx_ir.passes import common as passes
 from tritonbuild.builder.calls import match_calls
 from tritonbuild.builder.onnx_graph import GraphError, opset_of
 from tritonbuild.builder.onnx_runner import OnnxRunner
-from tritonbuild.builder.proof.compare import coarsest
 from tritonbuild.builder.sources.base import Export, Exporter, Network
 from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
+from tritonbuild.builder.sources.onnx_rounding import with_other_rounding
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.policy import coarsest
 from tritonbuild.repository.targets import WIDEST, resolve_target
 
+_MOST_BYTES_TWICE = 1 << 29  # A larger model is not loaded again for other rounding.
 _WEIGHT_TYPES = {ir.DataType.FLOAT: "FP32", ir.DataType.FLOAT16: "FP16", ir.DataType.BFLOAT16: "BF16"}
 
 
@@ -47,7 +49,21 @@ def open_onnx(path: Path, examples: Any) -> Network:
 
     advice = "Export the model again with a lower opset, or choose a later target."
     calls = calls or [made_up_example(runner, runner.inputs, str(path))]
-    return Network(path.name, calls, runner, exporters, precision, {}, advice, runner.inputs, notes)
+    is_small = sum(tensor.nbytes for tensor in weights) < _MOST_BYTES_TWICE
+    rounded = with_other_rounding(lambda: _load(path)) if is_small else None
+    return Network(
+        path.name,
+        calls,
+        runner,
+        exporters,
+        precision,
+        {},
+        advice,
+        runner.inputs,
+        notes,
+        (),
+        lambda _: rounded,
+    )
 
 
 def _load(path: Path, opset: int | None = None) -> ir.Model:

@@ -17,8 +17,9 @@ from onnx_ir.passes import common as passes
 
 from tritonbuild._backends.python import nesting
 from tritonbuild.builder import onnx_graph
-from tritonbuild.builder.axes import Axes
 from tritonbuild.builder.calls import name_outputs
+from tritonbuild.builder.exact_sums import make_sums_exact
+from tritonbuild.builder.guards import index_guards
 from tritonbuild.builder.onnx_edit import GraphEditor, put_in_canonical_form
 from tritonbuild.builder.onnx_graph import GraphError
 from tritonbuild.builder.sources.base import Export, Exporter, ExportJob
@@ -26,6 +27,7 @@ from tritonbuild.builder.sources.callee import Callee
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import require
 from tritonbuild.host.noise import is_debugging, quiet_logging
+from tritonbuild.parity.axes import Axes
 from tritonbuild.repository.dtypes import Tensors, dtype_name
 
 logger = logging.getLogger(__name__)
@@ -61,15 +63,18 @@ class FlatFunction:
 
     def run(self, inputs: Tensors) -> Tensors:
         with quietly():
-            outputs = self({name: tf.constant(array) for name, array in inputs.items()})
-        arrays = {
-            name: np.array(tensor.numpy(), object if tensor.dtype == tf.string else None)
-            for name, tensor in outputs.items()
-        }
-        for name, array in arrays.items():
-            if dtype_name(array.dtype) is None:
-                raise BuildError(f"Output '{name}' is {array.dtype}, a type that Triton does not have.")
-        return arrays
+            return as_arrays(self({name: tf.constant(array) for name, array in inputs.items()}))
+
+
+def as_arrays(outputs: Mapping[str, Any]) -> Tensors:
+    arrays = {
+        name: np.array(tensor.numpy(), object if tensor.dtype == tf.string else None)
+        for name, tensor in outputs.items()
+    }
+    for name, array in arrays.items():
+        if dtype_name(array.dtype) is None:
+            raise BuildError(f"Output '{name}' is {array.dtype}, a type that Triton does not have.")
+    return arrays
 
 
 def tensor_specs(sample: Tensors, axes: Axes) -> dict[str, Any]:
@@ -129,7 +134,8 @@ def _export(flat: FlatFunction, opset: int, job: ExportJob) -> Export:
     onnx_graph.name_interface(model, placeholders, job.sample, job.outputs)
     put_in_canonical_form(model)
     onnx_graph.declare_inputs(model, job.sample, job.axes)
-    return Export(model)
+    make_sums_exact(model)
+    return Export(model, guards=index_guards(model) if job.guarded else ())
 
 
 def _convert(source: Any, traced: Any, inputs: Sequence[str], opset: int) -> onnx.ModelProto:

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tritonbuild._backends.python import nesting
 from tritonbuild.builder.calls import check_names
-from tritonbuild.builder.proof.compare import coarsest
 from tritonbuild.builder.sources.base import Network
 from tritonbuild.builder.sources.binding import Layout, bind_calls
 from tritonbuild.builder.sources.callee import (
@@ -25,8 +24,10 @@ from tritonbuild.builder.sources.frameworks import is_keras
 from tritonbuild.builder.sources.keras_model import keras_callee, keras_precision
 from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
 from tritonbuild.builder.sources.tensorflow_export import FlatFunction, exporters
+from tritonbuild.builder.sources.tensorflow_rounding import with_other_rounding
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import describe, versions
+from tritonbuild.parity.policy import coarsest
 from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES, dtype_name
 from tritonbuild.repository.signature import TensorSpec
 
@@ -48,6 +49,7 @@ def open_tensorflow(source: Any, examples: Any, description: str) -> Network:
         _ADVICE,
         notes=flat.notes,
         free=callee.declared,
+        rounded=partial(with_other_rounding, flat, callee.examples[0]),
     )
 
 

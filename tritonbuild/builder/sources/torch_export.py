@@ -8,7 +8,6 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -20,9 +19,12 @@ from tritonbuild._backends.python import nesting
 from tritonbuild._backends.python.arrays import as_array
 from tritonbuild.builder import onnx_graph
 from tritonbuild.builder.calls import name_outputs
+from tritonbuild.builder.exact_sums import make_sums_exact
+from tritonbuild.builder.guards import index_guards, size_guard
 from tritonbuild.builder.onnx_graph import GraphError, ValueBranchError
 from tritonbuild.builder.sources.base import Export, Exporter, ExportJob
 from tritonbuild.builder.sources.binding import Arrange
+from tritonbuild.builder.sources.torch_checks import Guarded, record_frozen
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import require
 from tritonbuild.repository.dtypes import NUMPY_TYPES, Array, Tensors, dtype_name
@@ -32,7 +34,8 @@ logger = logging.getLogger(__name__)
 _NATIVE_OPSET = 18  # What the dynamo exporter writes without converting, and release 23.03 on reads.
 _LATER_OPSET = 20  # The tracer's last. It adds operators such as AffineGrid and 5-D GridSample.
 _LONGEST_SUSPECT = 4096  # A longer probe would cost too much.
-_FROZEN = re.compile(r"Converting a tensor to a (Python|NumPy)|Iterating over a tensor")
+# With these, a TorchScript module may count an index from the end.
+_FROM_THE_END = re.compile(r"aten::(index|index_put_?|take|Int)\(")
 
 
 class FlatModule(torch.nn.Module):  # type: ignore[misc]
@@ -101,9 +104,10 @@ def _dynamo(flat: FlatModule, opset: int, job: ExportJob) -> Export:
         {axis: torch.export.Dim.DYNAMIC for axis, label in enumerate(job.axes.labels[name]) if label}
         for name in job.sample
     )
+    guarded = Guarded(flat, job)
     with _exporting(), _keeping_epsilons():
         program = torch.onnx.export(
-            flat,
+            guarded,
             tuple(map(to_tensor, job.sample.values())),
             dynamo=True,
             dynamic_shapes=(shapes,) if any(shapes) else None,
@@ -111,8 +115,11 @@ def _dynamo(flat: FlatModule, opset: int, job: ExportJob) -> Export:
             verbose=logger.isEnabledFor(logging.DEBUG),
         )
     placeholders = [value.name for value in program.model.graph.inputs]
-    suspects, notes = _assumed_ranges(program.exported_program, job)
-    return Export(_finish(program.model, placeholders, job), notes, suspects)
+    guards = guarded.take_guards(program.model)
+    model = _finish(program.model, placeholders, job)
+    suspects, notes, limits = _assumed_ranges(program.exported_program, job)
+    guards += [size_guard(model, *limit) for limit in limits if job.guarded]
+    return Export(model, notes, suspects, guards=guards)
 
 
 def _tracer(flat: FlatModule, opset: int, job: ExportJob) -> Export:
@@ -125,13 +132,12 @@ def _tracer(flat: FlatModule, opset: int, job: ExportJob) -> Export:
     }
     path = job.scratch / "traced.onnx"  # A file, because only then can the weights pass 2 GB.
     tensors = tuple(map(to_tensor, job.sample.values()))
-    with _exporting() as caught:
+    guarded, is_script = Guarded(flat, job), isinstance(flat.model, torch.jit.ScriptModule)
+    frozen: dict[str, None] = {}
+    with _exporting():
+        warnings.showwarning = partial(record_frozen, frozen)
         # A TorchScript module keeps its control flow, but only where it is not called from Python.
-        module = (
-            torch.jit.trace(flat, tensors, check_trace=False)
-            if isinstance(flat.model, torch.jit.ScriptModule)
-            else flat
-        )
+        module = torch.jit.trace(flat, tensors, check_trace=False) if is_script else guarded
         torch.onnx.export(
             module,
             tensors,
@@ -141,33 +147,32 @@ def _tracer(flat: FlatModule, opset: int, job: ExportJob) -> Export:
             dynamic_axes=dynamic,
             opset_version=opset,
         )
-    torch_folder = str(Path(torch.__file__).parent)
-    frozen = dict.fromkeys(
-        f"{Path(warning.filename).name}, line {warning.lineno}"
-        for warning in caught
-        if _FROZEN.search(str(warning.message)) and not warning.filename.startswith(torch_folder)
-    )
-    notes = [
-        f"the tracer froze a Python value at {'; '.join(list(frozen)[:3])}. No probe got a different answer, "
-        "but an input that takes another path there would"
-    ]
-    return Export(
-        _finish(ir.load(path), placeholders, job), notes if frozen else [], frozen_at=list(frozen)[:3]
-    )
+    model = ir.load(path)
+    guards = guarded.take_guards(model)
+    _finish(model, placeholders, job)
+    if is_script and job.guarded and not _FROM_THE_END.search(str(module.inlined_graph)):
+        guards = index_guards(model)  # Its calls do not pass through Python, where they could be watched.
+    return Export(model, frozen_at=list(frozen), guards=guards)
 
 
 def _finish(model: ir.Model, placeholders: Sequence[str], job: ExportJob) -> ir.Model:
     onnx_graph.strip_metadata(model)
     onnx_graph.name_interface(model, placeholders, job.sample, job.outputs)
     onnx_graph.declare_inputs(model, job.sample, job.axes)
+    make_sums_exact(model)
     return model
 
 
-def _assumed_ranges(program: Any, job: ExportJob) -> tuple[dict[str, list[int]], list[str]]:
-    """Sizes just outside those that the export is valid for. A branch on a length narrows that silently."""
+def _assumed_ranges(
+    program: Any, job: ExportJob
+) -> tuple[dict[str, list[int]], list[str], list[tuple[str, int, int]]]:
+    """Sizes just outside those that the export is valid for, notes, and each input's axis with its limit.
+
+    A branch or an assertion on a length narrows the range silently.
+    """
     nodes = {node.name: node for node in program.graph.nodes if node.op == "placeholder"}
     suspects: dict[str, list[int]] = {}
-    notes = []
+    notes, limits = [], []
     for name, placeholder in zip(job.sample, program.graph_signature.user_inputs, strict=True):
         for axis, size in enumerate(nodes[placeholder].meta["val"].shape):
             label = job.axes.labels[name][axis]
@@ -180,13 +185,14 @@ def _assumed_ranges(program: Any, job: ExportJob) -> tuple[dict[str, list[int]],
                 suspects.setdefault(label, []).append(int(assumed.lower) - 1)
             if assumed.upper < _LONGEST_SUSPECT:
                 suspects.setdefault(label, []).append(int(assumed.upper) + 1)
+                limits.append((name, axis, int(assumed.upper)))
             elif assumed.upper < 2**31 - 2:
                 notes.append(f"the export assumes at most {assumed.upper} along axis {axis} of '{name}'")
-    return suspects, notes
+    return suspects, notes, limits
 
 
 @contextlib.contextmanager
-def _exporting() -> Iterator[list[warnings.WarningMessage]]:
+def _exporting() -> Iterator[None]:
     """Keep the exporter's noise for debug logging, and reduce its failure to the cause."""
     with contextlib.ExitStack() as stack:
         caught = stack.enter_context(warnings.catch_warnings(record=True))
@@ -200,7 +206,7 @@ def _exporting() -> Iterator[list[warnings.WarningMessage]]:
             # The tracer prints the whole graph from C++ when it fails.
             stack.enter_context(mock.patch.object(torch._C, "_jit_onnx_log", create=True))
         try:
-            yield caught
+            yield
         except Exception as error:
             logger.debug("The exporter failed", exc_info=True)
             raise _explained(error) from error

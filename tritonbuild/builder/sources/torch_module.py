@@ -15,16 +15,15 @@ import torch
 
 from tritonbuild._backends.python.arrays import as_array
 from tritonbuild.builder.calls import match_calls, split_calls
-from tritonbuild.builder.proof.compare import coarsest
-from tritonbuild.builder.proof.parity import NUDGE_STEPS
-from tritonbuild.builder.proof.probes import Run
 from tritonbuild.builder.sources.base import Network
 from tritonbuild.builder.sources.binding import Arrange, Layout, bind_calls
 from tritonbuild.builder.sources.keras_model import keras_callee
 from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
 from tritonbuild.builder.sources.torch_export import FlatModule, dtype_of, exporters
+from tritonbuild.builder.sources.torch_rounding import with_other_rounding
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import describe, versions
+from tritonbuild.parity.policy import coarsest
 from tritonbuild.repository.dtypes import NUMPY_TYPES, Array, Tensors, dtype_name
 from tritonbuild.repository.signature import TensorSpec
 
@@ -183,25 +182,8 @@ def _network(
         _ADVICE,
         declared,
         notes,
-        nudged=_with_nudged_embeddings(flat),
+        rounded=lambda axes: with_other_rounding(flat.run),
     )
-
-
-def _with_nudged_embeddings(flat: FlatModule) -> Run | None:
-    tables = [part for part in flat.modules() if isinstance(part, torch.nn.Embedding)]
-    generator = torch.Generator().manual_seed(0)
-
-    def nudge(table: Any, arguments: Any, rows: Any) -> Any:
-        signs = 2 * torch.randint(2, rows.shape, generator=generator).to(rows.dtype) - 1
-        return rows * (1 + NUDGE_STEPS * torch.finfo(rows.dtype).eps * signs)
-
-    def run(inputs: Tensors) -> Tensors:
-        with contextlib.ExitStack() as hooks:
-            for table in tables:
-                hooks.enter_context(table.register_forward_hook(nudge))
-            return flat.run(inputs)
-
-    return run if tables else None
 
 
 def forward_signature(module: Any) -> inspect.Signature:

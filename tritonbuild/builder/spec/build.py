@@ -13,12 +13,9 @@ from tritonbuild._backends.python.interface import collect
 from tritonbuild._backends.python.loading import FILES_FOLDER
 from tritonbuild._backends.python.model import DESCRIPTION_FILE
 from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.calls import check_examples
 from tritonbuild.builder.env.choose import Env, auto_env, explicit_env, wants_auto
 from tritonbuild.builder.options import Options
-from tritonbuild.builder.proof.compare import coarsest
-from tritonbuild.builder.proof.gate import Gate
-from tritonbuild.builder.proof.probes import Case
-from tritonbuild.builder.proof.rows import Batching
 from tritonbuild.builder.spec.files import copy_user_files, write_runtime
 from tritonbuild.builder.spec.modules import is_local
 from tritonbuild.builder.spec.needs import named_distributions, needed_distributions
@@ -31,6 +28,12 @@ from tritonbuild.client.local import SpecFailure
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size
 from tritonbuild.host.imports import versions
+from tritonbuild.parity.axes import find_axes
+from tritonbuild.parity.cases import Case
+from tritonbuild.parity.gate import Gate, Source
+from tritonbuild.parity.policy import Policy, coarsest
+from tritonbuild.parity.rounding import Rounded
+from tritonbuild.parity.rows import Batching
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.environments import ENV_FILE, ENV_KEY, MODEL_DIRECTORY
@@ -62,7 +65,7 @@ def build_code(code: Code, options: Options, workspace: Path) -> list[Artifact]:
             f"{code.description} writes to {min(written)}, and a signed model's files must not change. "
             "Write to a temporary folder instead."
         )
-    signature = observed_signature(observed, gate.axes, batching.max_batch_size, options.dynamic)
+    signature = observed_signature(observed, gate.axes, batching, options.dynamic)
     description = {
         "input_form": observed.inputs.form,
         "output_form": observed.outputs.form,
@@ -91,6 +94,7 @@ def build_code(code: Code, options: Options, workspace: Path) -> list[Artifact]:
         (passed.verdict.parity,),
         passed.verdict.outputs,
         tuple(notes),
+        warnings=tuple(passed.verdict.warnings),
     )
     artifact = Artifact(
         options=replace(options, warmup=code.is_network if options.warmup is None else options.warmup),
@@ -128,16 +132,22 @@ def _pickles(code: Code, options: Options, workspace: Path) -> list[Pickle]:
 def _examine(code: Code, observed: Observed, options: Options) -> tuple[Gate, list[Case], Batching]:
     outputs = {spec.name for spec in observed.outputs.specs} - {spec.name for spec in observed.inputs.specs}
     dynamic = {name: axes for name, axes in options.dynamic.items() if name not in outputs}
-    gate = Gate(
+    check_examples(observed.examples)
+    inputs, answers = (
+        {spec.name: spec.kind for spec in side.specs} for side in (observed.inputs, observed.outputs)
+    )
+    source = Source(
         observed,
         observed.examples,
-        replace(options, dynamic=dynamic),
-        coarsest(spec.dtype for spec in observed.inputs.specs),
-        specs=(observed.inputs.specs, observed.outputs.specs),
-        arbitrary=not code.is_network,
+        find_axes(observed.examples, dynamic),
+        inputs,
+        _rounded(code, observed),
+        is_arbitrary=not code.is_network,
+        may_be_random=True,
     )
-    gate.judge.allow_random = True
-    gate.judge.unstable.update(change.output for change in gate.randomness())
+    policy = Policy(options.tolerance, coarsest(spec.dtype for spec in observed.inputs.specs), answers)
+    gate = Gate(source, policy, options.ranges, options.max_batch_size)
+    _check_travel(code, observed, gate)
     if observed.streams:
         if options.max_batch_size:
             raise BuildError("A spec that yields takes one request at a time. Leave max_batch_size out.")
@@ -145,7 +155,30 @@ def _examine(code: Code, observed: Observed, options: Options) -> tuple[Gate, li
         return gate, [pair] if pair else [], Batching(0, "off, because the spec yields")
     probes = gate.probes(gate.axes)
     logger.info("Checking that rows are independent")
-    return gate, probes, gate.batching(observed, gate.axes, probes)
+    # A scheduler in `config` asks for batching as plainly as max_batch_size does.
+    is_asked = options.extra_config.WhichOneof("scheduling_choice") is not None
+    return gate, probes, gate.batching(observed, gate.axes, probes, by_default=is_asked)
+
+
+def _rounded(code: Code, observed: Observed) -> Rounded | None:
+    if code.payload["form"] != "torch":
+        return None
+    from tritonbuild.builder.sources.torch_rounding import with_other_rounding
+
+    return with_other_rounding(observed)
+
+
+def _check_travel(code: Code, observed: Observed, gate: Gate) -> None:
+    """The examples were answered as the user gave them. A caller's values are encoded and decoded on their way."""
+    if not observed.has_given_values:
+        return
+    outcome = gate.judge.compare(lambda inputs: observed(dict(inputs)), gate.examples)
+    if outcome.failure:
+        raise ParityError(
+            f"{code.description} answers differently once an example has been sent to it: {outcome.failure}. On the "
+            "way, a frame loses its index, and tuples and arrays inside JSON become lists. Make the index a "
+            "column, or convert those values in your code."
+        ) from outcome.cause
 
 
 def _package(trial: Trial, pickles: list[Pickle], options: Options) -> tuple[Passed, Pickle, Env | None]:

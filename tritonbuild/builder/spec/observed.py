@@ -1,6 +1,7 @@
 """Running the user's code in this process, through the backend's own conversions, to learn what it does."""
 
 import contextlib
+import copy
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tritonbuild._backends.python import frames, hooks
+from tritonbuild._backends.python import frames, hooks, kinds, nesting
 from tritonbuild._backends.python.arrays import Unfit, object_array
 from tritonbuild._backends.python.interface import Interface
-from tritonbuild.builder.proof.variants import variants
 from tritonbuild.builder.spec.describe import Side, describe_inputs, describe_outputs
 from tritonbuild.builder.spec.source import Code
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.imports import describe
+from tritonbuild.parity.variants import variants
 from tritonbuild.repository.dtypes import Tensors
 
 # A stream may be endless, so each is followed only this far.
@@ -26,7 +27,7 @@ _MAX_SECONDS = 3
 
 
 class Observed:
-    """The loaded spec. Call it with tensors by name.
+    """The loaded spec. Call it with tensors by name. For one of `examples`, it gets the user's own values.
 
     For a spec that yields, a call returns each output's pieces laid end to end, which is enough to compare.
 
@@ -42,22 +43,28 @@ class Observed:
         self.notes = list(code.notes)
         self.seen: list[tuple[Tensors, list[Tensors]]] = []
         self._limit: int | None = None
-        if any(frames.is_frame(v) and frames.has_own_index(v) for c in code.calls for v in _values(c)):
+        # Rows of text and tensors arrive as arrays by design. Other values should arrive as they are.
+        self._given = {
+            id(example): own
+            for call, example in zip(code.calls, self.examples, strict=False)
+            if call is not given and (own := _given_values(call, self.inputs))
+        }
+        if any(_has_own_index(v) for c in code.calls for v in _values(c)):
             self.notes.append("a frame's index stays with the client, so the spec sees rows numbered from 0")
         with _blaming(f"{code.description} fails to load"):
             self._hooks = hooks.Hooks(code.payload, model_dir, "cpu")
         self._interface = self._connect(Side("single", ()))
-        results, kinds = [], set()
+        results, yields = [], set()
         for number, example in enumerate(self.examples, 1):
             with _blaming(f"{code.description} fails on example {number}"):
                 result = self._invoke(example)
-                kinds.add(isinstance(result, Iterator))
+                yields.add(isinstance(result, Iterator))
                 results += self._first_pieces(result) if isinstance(result, Iterator) else [result]
-        if len(kinds) > 1 or not results:
+        if len(yields) > 1 or not results:
             raise BuildError(
                 f"{code.description} must either return its answer, or yield at least one piece of it."
             )
-        self.streams = kinds == {True}
+        self.streams = yields == {True}
         first = next(iter(self.examples[0].values()))
         if not self.streams:
             with contextlib.suppress(Exception):  # Only different rows show that a list of lists is ragged.
@@ -78,6 +85,10 @@ class Observed:
         return self.comparable(pieces)
 
     @property
+    def has_given_values(self) -> bool:
+        return bool(self._given)
+
+    @property
     def is_cut_short(self) -> bool:
         """Whether some example's stream was longer than it was followed."""
         return self._limit is not None
@@ -95,7 +106,20 @@ class Observed:
 
     def _invoke(self, inputs: Tensors) -> Any:
         # Copies, since the spec may write into its input.
-        return self._hooks(self._interface.arguments({name: a.copy() for name, a in inputs.items()}), {})
+        argument = self._interface.arguments({name: a.copy() for name, a in inputs.items()})
+        given = self._given.get(id(inputs), {})
+        renumbered = {p: v.reset_index(drop=True) for p, v in given.items() if _has_own_index(v)}
+
+        def ask(values: dict["nesting.Path", Any]) -> Any:
+            return self._hooks(
+                nesting.substitute(argument, copy.deepcopy(values)) if values else argument, {}
+            )
+
+        result = ask({**given, **renumbered})
+        # The answer's own index is the client's business. Its values must not depend on the frame's.
+        return (
+            _with_indices(ask(given), result) if renumbered and not isinstance(result, Iterator) else result
+        )
 
     def _different_rows(self) -> Tensors:
         """The first example's first row, and a variant of it."""
@@ -142,6 +166,39 @@ def _blaming(what: str) -> Iterator[None]:
     except Exception as error:
         hint = " Only what `files` names is in model_dir." if isinstance(error, FileNotFoundError) else ""
         raise BuildError(f"{what}: {describe(error)}.{hint}") from error
+
+
+def _given_values(call: Any, inputs: Side) -> dict["nesting.Path", Any]:
+    """An example's frames, JSON values and images, by their places in the spec's argument."""
+    found: dict[nesting.Path, Any] = {}
+    for index, spec in enumerate(inputs.specs):
+        paths: dict[str, nesting.Path] = {"single": (), "tuple": (index,), "dict": (spec.name,)}
+        path = paths[inputs.form]
+        value = call[path[0]] if path else call
+        if spec.kind in ("json", "image") and spec.shape:
+            value = list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+        is_image = spec.kind == "image" and all(map(kinds.is_image, value if spec.shape else [value]))
+        if spec.kind == "json" or is_image or frames.is_frame(value):
+            found[path] = value
+    return found
+
+
+def _has_own_index(value: Any) -> bool:
+    return frames.is_frame(value) and frames.has_own_index(value)
+
+
+def _with_indices(result: Any, like: Any) -> Any:
+    """A result whose frames have the indices of those in `like`."""
+    own, others = (
+        {path: leaf for path, leaf in nesting.leaves(value, frames.is_frame) if frames.is_frame(leaf)}
+        for value in (result, like)
+    )
+    same = {
+        p: leaf.set_axis(others[p].index)
+        for p, leaf in own.items()
+        if len(others.get(p, ())) == len(leaf) > 0
+    }
+    return nesting.substitute(result, same) if same else result
 
 
 def _values(call: Any) -> Iterable[Any]:

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tritonbuild.builder.axes import Axes
 from tritonbuild.builder.spec.observed import Observed
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.axes import Axes
+from tritonbuild.parity.rows import Batching
 from tritonbuild.repository.signature import BATCH, PIECES, Signature, TensorSpec
 
 
 def observed_signature(
-    observed: Observed, axes: Axes, max_batch_size: int, dynamic: Mapping[str, Any]
+    observed: Observed, axes: Axes, batching: Batching, dynamic: Mapping[str, Any]
 ) -> Signature:
     """The signature of one answer, or of one piece of a stream. `dynamic` names further output axes."""
     inputs = [axes.spec(spec, observed.examples[0]) for spec in observed.inputs.specs]
@@ -22,8 +23,12 @@ def observed_signature(
     outputs = []
     for spec in observed.outputs.specs:
         free = dynamic.get(spec.name, list(range(len(spec.shape))) if opaque else ())
-        outputs.append(_narrowed(spec, [piece[spec.name].shape for _, piece in answers], batches, free))
-    return Signature(tuple(inputs), tuple(outputs), max_batch_size)
+        output = _narrowed(spec, [piece[spec.name].shape for _, piece in answers], batches, free)
+        # Code that drops rows with missing values still gives one row for each of the others.
+        outputs.append(
+            replace(output, labels=(BATCH, *output.labels[1:])) if batching.keeps_batch_axis else output
+        )
+    return Signature(tuple(inputs), tuple(outputs), batching.max_batch_size, batching.keeps_batch_axis)
 
 
 def collected_signature(streamed: Signature) -> Signature:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tritonbuild._backends.python.arrays import as_array
+from tritonbuild._backends.python.arrays import Unfit, checked_array
 from tritonbuild.builder.calls import split_calls
 from tritonbuild.builder.options import Options
 from tritonbuild.builder.sources.frameworks import is_keras, is_tensorflow, is_torch_module, keras_backend
@@ -65,7 +65,10 @@ def open_code(source: Any, options: Options) -> Iterator[Code]:
             calls,
         )
     elif is_keras(source):
-        calls = [as_array(call) if isinstance(call, list) else call for call in calls]
+        try:
+            calls = [checked_array(call) if isinstance(call, list) else call for call in calls]
+        except Unfit as error:
+            raise BuildError(f"An example {error}.") from error
         yield Code(description, {"form": "keras", "object": source}, calls, True, keras_backend(source))
     elif is_torch_module(source):
         from tritonbuild.builder.sources.torch_module import bind_examples, borrowed

@@ -9,13 +9,13 @@ from typing import Any
 import tensorflow as tf
 
 from tritonbuild._backends.python import kinds
-from tritonbuild.builder.axes import find_axes
 from tritonbuild.builder.calls import check_examples
 from tritonbuild.builder.options import Options
 from tritonbuild.builder.sources.callee import Callee
 from tritonbuild.builder.sources.tensorflow_export import FlatFunction, quietly, tensor_specs
 from tritonbuild.builder.sources.tensorflow_model import tensorflow_callee
 from tritonbuild.host.files import remove_tree
+from tritonbuild.parity.axes import find_axes
 
 logger = logging.getLogger(__name__)
 

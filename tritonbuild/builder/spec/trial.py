@@ -10,8 +10,6 @@ from typing import Any
 
 from tritonbuild._backends.python import model as loader
 from tritonbuild._backends.python.loading import FILES_FOLDER, VENDORED_FOLDER
-from tritonbuild.builder.proof.gate import Gate, Verdict
-from tritonbuild.builder.proof.probes import Case
 from tritonbuild.builder.spec.files import copy_modules, write_runtime
 from tritonbuild.builder.spec.modules import Modules, find_modules, is_local
 from tritonbuild.builder.spec.observed import Observed
@@ -20,6 +18,8 @@ from tritonbuild.client.local import SpecFailure, SpecProcess
 from tritonbuild.client.transport import Deadline
 from tritonbuild.errors import ParityError
 from tritonbuild.host.files import link_or_copy, remove_tree
+from tritonbuild.parity.cases import Case
+from tritonbuild.parity.gate import Gate, Verdict
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.manifest import MANIFEST_FILE, hash_version
 from tritonbuild.repository.signature import Signature, signature_to_json

@@ -36,7 +36,7 @@ def with_accelerator(artifact: Artifact, profile: Profile) -> Artifact:
     for end in ("min", "opt", "max") if profile.ranges else ():
         accelerator.parameters[f"trt_profile_{end}_shapes"] = profile.as_flag(end)
     skipped = Check(
-        "tensorrt", "skipped", "the engine is built as the server loads it, so it was not compared"
+        "tensorrt", "skipped", "the engine is built as the server loads it, so it was not compared", 0
     )
     report = replace(artifact.report, checks=(*artifact.report.checks, skipped))
     release = max(_FIRST_WITH_PROFILES, artifact.requires.get("release", ""))

@@ -6,10 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.axes import Axes
 from tritonbuild.builder.onnx_graph import MODEL_FILE
 from tritonbuild.builder.options import Options
-from tritonbuild.builder.proof.gate import Gate
 from tritonbuild.builder.tensorrt.accelerator import with_accelerator
 from tritonbuild.builder.tensorrt.builders import choose_builder
 from tritonbuild.builder.tensorrt.job import PLAN_FILE, PlanJob
@@ -17,6 +15,8 @@ from tritonbuild.builder.tensorrt.shapes import Profile, make_profile, read_boun
 from tritonbuild.builder.tensorrt.trtexec import Trtexec
 from tritonbuild.errors import BuildError
 from tritonbuild.host.files import human_size
+from tritonbuild.parity.axes import Axes
+from tritonbuild.parity.gate import Gate
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.dtypes import dtype_name
 from tritonbuild.repository.signature import BATCH

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tritonbuild.builder.axes import Axes
-from tritonbuild.builder.options import DEFAULT_MAX_BATCH_SIZE, Bounds, Options
+from tritonbuild.builder.options import Bounds, Options
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.axes import Axes
+from tritonbuild.parity.rows import DEFAULT_MAX_BATCH_SIZE
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import BATCH
 

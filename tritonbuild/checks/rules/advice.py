@@ -10,6 +10,7 @@ from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.manifest import MANIFEST_FILE, read_manifest
+from tritonbuild.repository.signature import ANY_BATCH_SIZE
 from tritonbuild.repository.signing import is_signed
 
 _ALWAYS_HASHED = 32 << 20  # A larger file is hashed only if it is newer than its manifest.
@@ -21,7 +22,7 @@ def speed(model: Model, cores: int) -> Iterator[Fault]:
     chosen = model.manifest is not None and model.manifest.files.get(CONFIG_FILE) == _config_hash(model)
     completes = model.was_completed or not model.is_complete
     if (
-        config.max_batch_size > 1
+        1 < config.max_batch_size < ANY_BATCH_SIZE
         and config.WhichOneof("scheduling_choice") is None
         and not (chosen or completes or model.is_ensemble)
     ):

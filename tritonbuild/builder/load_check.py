@@ -28,13 +28,13 @@ _NAME = "triton"
 
 
 def check_in_triton(models: Sequence[StagedModel], options: Options) -> None:
-    """Record in each model's report that it passed, or why the check was skipped. A failure is raised."""
+    """Record in each model's report that it passed, or why it was not checked. A failure is raised."""
     staged = _with_called_models(models, options)
     require_sound(staged, staged.models, BuildError, target=options.target)
     started = _start(staged, models, options) if options.load_check else "load_check is off"
     if isinstance(started, str):
         for model in models:
-            model.record(Check(_NAME, "skipped", started))
+            model.record(Check(_NAME, "skipped", started, 0))
         return
     on_cpu = next(plans_in(staged, staged.models), None) is None
     try:
@@ -105,21 +105,28 @@ def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
         if not (artifact.replay and artifact.examples and _is_loaded(client)) or config.HasField(
             "sequence_batching"
         ):
-            model.record(Check(_NAME, "passed", f"Triton loads it{where}; no example was sent to it"))
+            model.record(Check(_NAME, "skipped", f"Triton loads it{where}, but no example was sent to it", 0))
             return
         offered = [spec.name for spec in client.signature.outputs if not spec.optional]
-        examples, probes = (
-            [replace(case, outputs={name: case.outputs[name] for name in offered}) for case in cases]
-            for cases in (artifact.examples, artifact.probes if artifact.probes_in_triton else [])
-        )
-        try:
-            outputs = artifact.judge.prove(partial(exchange, client), examples, probes)
-        except ParityError as error:
-            raise ParityError(f"Served by Triton, model '{name}' is not like its source: {error}") from error
-    cases = f"the examples and {len(probes)} probes" if probes else "the examples"
-    model.record(
-        Check(_NAME, "passed", f"Triton loads it and gives the source's answers to {cases}{where}"), outputs
+        probes = artifact.probes if artifact.probes_in_triton else []
+        cases = [
+            case
+            if offered == list(case.outputs)
+            else replace(case, outputs={n: case.outputs[n] for n in offered})
+            for case in (*artifact.examples, *probes)
+        ]
+        outcome = artifact.judge.compare(partial(exchange, client), cases)
+    if outcome.failure:
+        raise ParityError(
+            f"Served by Triton, model '{name}' is not like its source: {outcome.failure}"
+        ) from outcome.cause
+    sent = f"the examples and {len(probes)} probes" if probes else "the examples"
+    check = outcome.check(
+        _NAME,
+        f"Triton loads it and gives the source's answers to {sent}{where}",
+        f"Triton loads it and answers {sent}{where}, but none of its values could be compared",
     )
+    model.record(check, outcome.outputs)
 
 
 def _is_loaded(client: Client) -> bool:

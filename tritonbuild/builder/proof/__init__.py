@@ -1,1 +1,0 @@
-"""The parity gate: evidence that a built model gives the answers of its source."""

@@ -92,6 +92,10 @@ def noisy(x):
     return {"exact": x + 1, "noise": np.random.default_rng().random(x.shape)}
 
 
+def noise(x):
+    return noisy(x)["noise"]
+
+
 def positives(x, parameters):
     return x[:, : parameters.get("keep", 2)]
 
@@ -180,3 +184,19 @@ class Scaled:
 
     def invoke(self, x, model):
         return x @ self.weights
+
+
+def impute(frame):
+    return frame.fillna(frame.mean())
+
+
+def centre_on_request(x, parameters):
+    return centred(x) if parameters.get("centre") else x
+
+
+def count_rows(texts, parameters):
+    return [f"{text} of {len(texts)}" if parameters.get("count") else text for text in texts]
+
+
+def shout(texts, parameters):
+    return [text.upper() + parameters.get("end", "") for text in texts]

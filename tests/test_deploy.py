@@ -272,7 +272,7 @@ def test_an_archive_in_s3_is_taken_as_it_is_and_stays(cloud, deploy, repo, tmp_p
 def test_an_update_replaces_the_earlier_version(cloud, deploy, network):
     deploy(network(), autoscaling=sagemaker.Autoscaling(1, 3, 50))
     before = cloud.inventory()
-    endpoint = deploy(network(2), wait=False)
+    endpoint = deploy(network(2), wait=False, replay=False)
     assert endpoint.status == "Updating"
     assert set(before["models"]) < set(cloud.inventory()["models"])
     after = endpoint.wait() and cloud.inventory()
@@ -284,6 +284,35 @@ def test_an_update_replaces_the_earlier_version(cloud, deploy, network):
     order = ["DeregisterScalableTarget", "UpdateEndpoint", "RegisterScalableTarget", "PutScalingPolicy"]
     assert [name for name, _ in cloud.calls if name in order] == order
     assert cloud.sent("RegisterScalableTarget")[0]["MaxCapacity"] == 3
+
+
+def test_an_update_that_gets_no_answer_is_undone(cloud, deploy, relay, network, monkeypatch):
+    monkeypatch.setattr("tritonbuild.sagemaker.invokers._MAX_ATTEMPTS", 1)
+    relay.container, relay.throttle = str, 1000
+    assert str(deploy(network()).checks[0]).startswith("not checked: SageMaker did not pass on the call")
+    before = cloud.inventory()
+    with pytest.raises(tb.DeployError, match="(?s)could not be checked.*replay=False.*still serving"):
+        deploy(network(2))
+    assert cloud.inventory() == before
+
+
+def test_an_update_that_may_not_be_checked_keeps_the_earlier_version(cloud, deploy, network, caplog):
+    seen = []
+    for scale in (1, 2, 3, 3):
+        assert deploy(network(scale)).checks[0].status == "skipped"
+        seen.append(cloud.inventory()["endpoints"]["tritonbuild-model"])
+    after = cloud.inventory()
+    assert after["configs"] == after["models"] == sorted(seen[1:3])
+    assert len(after["objects"]) == 2
+    assert f"the earlier one is kept: {seen[1]}" in caplog.text
+
+
+def test_a_multi_model_endpoint_keeps_the_earlier_archive_too(cloud, deploy, network):
+    for scale in (1, 2, 3, 3):
+        endpoint = deploy(network(scale), endpoint_name="many", multi_model=True)
+    assert len(cloud.inventory()["objects"]) == 3  # Two archives, and their list.
+    endpoint.delete()
+    assert cloud.inventory() == NOTHING
 
 
 def test_a_failed_creation_shows_why_and_leaves_nothing(cloud, deploy, network):

@@ -64,7 +64,7 @@ def test_branches_and_a_model_that_is_already_there(onnx_file, repo):
         ),
         outputs={"total": "join.output", "direct": "plain.y"},
     )
-    built = tb.build(pipeline, repo, examples={"x": rows(1), "bias": np.float32([1])})
+    built = tb.build(pipeline, repo, examples={"x": rows(1), "bias": np.float32([1])}, max_batch_size=8)
     assert built.signature().max_batch_size == 8
     assert built.config("model_plain").instance_group[0].count == 2
     assert snapshot(repo / "shared") == before
@@ -77,6 +77,7 @@ def test_branches_and_a_model_that_is_already_there(onnx_file, repo):
     assert build(tb.Pipeline(specs.Double(), "shared"), repo, examples=rows(1)).models == [
         "model",
         "model_double",
+        "model_shared_pieces",
         "shared",
     ]
     assert all(any(folder.iterdir()) for folder in repo.rglob("*") if folder.is_dir())

@@ -63,7 +63,7 @@ def built(tmp_path_factory, network):
         "double": (specs.Double(), {"examples": ONE, "warmup": True}),
         "hooked": (specs.Hooked(), {"examples": ONE, "files": [folder / "data"]}),
         "recorded": (specs.Recorded(), {"examples": [ONE, ONE[:, :2]], "config": WAIT_FOR_FOUR}),
-        "misbehaving": (specs.Misbehaving(), {"examples": ONE}),
+        "misbehaving": (specs.Misbehaving(), {"examples": ONE, "max_batch_size": 4}),
         "strings": (specs.text_and_bytes, {"examples": {"text": "a b", "data": b"\x00\xff"}}),
         "order": (specs.order_total, {"examples": order}),
         "records": (specs.word_counts, {"examples": [[{"id": 1, "text": "a b"}]]}),
@@ -222,6 +222,20 @@ def test_what_cannot_be_proven_is_reported(built, server):
     report = built.report("noisy")
     assert [output.name for output in report.outputs] == ["exact"]
     assert "'noise' differs from call to call" in report.batching
+
+
+def test_a_check_that_compares_nothing_has_not_passed(repo):
+    report = tb.build(specs.noise, repo, examples=ONE).report()
+    assert [(check.status, check.compared) for check in report.checks] == [("skipped", 0)] * 2
+    assert "triton    not checked" in str(report)
+
+
+def test_the_spec_is_asked_with_the_example_as_it_was_given(repo):
+    with pytest.raises(tb.ParityError, match="once an example has been sent.*Make the index a column"):
+        build(lambda f: f.index.to_numpy(), repo, examples=frame(2, index=[7, 3]))
+    with pytest.raises(tb.ParityError, match="once an example has been sent.*tuples"):
+        build(lambda call: {"same": call["size"] == (2, 3)}, repo, examples={"size": (2, 3)})
+    assert build(lambda f: f.dropna(), repo, examples=frame(3, index=[2, 0, 1])).report().checks[0].compared
 
 
 def test_an_output_axis_named_in_dynamic(server):

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 import torch
 from keras import layers
-from support import build, cli, rows, snapshot, start_python
+from support import build, cli, excused_labels, rows, snapshot, start_python
 from untraceable import Eager
 
 import tritonbuild as tb
@@ -143,7 +143,7 @@ def assert_same(actual, expected):
     expected = list(expected.values()) if isinstance(expected, dict) else tf.nest.flatten(expected)
     for ours, theirs in zip(actual, expected, strict=True):
         assert np.ptp(theirs, axis=0).max() > 1e-3, "the rows' answers must differ for this to show anything"
-        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4 * max(1, np.abs(theirs).max()))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -288,3 +288,27 @@ def test_keras_on_torch(repo):
     process = start_python(code, repo)
     process.communicate()
     assert process.returncode == 0
+
+
+class Table(tf.Module):
+    def __init__(self, rows, head):
+        self.rows, self._head = tf.Variable(np.float32(rows)), head
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)])
+    def __call__(self, ids):
+        return self._head(tf.gather(self.rows, ids))
+
+
+def test_a_label_is_excused_only_at_a_tie_inside_a_saved_model(tmp_path):
+    model = Table([[0.3, 0.30000004, 0.1], [0.1, 0.2, 0.3]], lambda scores: tf.argmax(scores, 1))
+    tf.saved_model.save(model, tmp_path, signatures=model.__call__)
+    assert excused_labels(tmp_path, np.int64([0, 1]), [[0, 2], [1, 1]]) == [True, False]
+
+
+def test_magnified_rounding_is_excused_and_a_negative_id_refused(repo):
+    weights = rows(64, 64, seed=1)
+    model = Table(rows(50, 64), lambda x: tf.sin(3000 * (tf.tanh(x) @ weights)))
+    built = build(model, repo, examples=np.int64([3, 40]))
+    assert "rounded differently" in str(built.report())
+    with tb.serve(built) as server, pytest.raises(tb.InferenceError, match="an index is negative"):
+        server.client().predict([-1, 3])

@@ -1,0 +1,217 @@
+"""The comparison and the probes on plain functions, without a framework or a server."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tritonbuild as tb
+from tritonbuild.parity.axes import find_axes
+from tritonbuild.parity.cases import Case
+from tritonbuild.parity.gate import Gate, Source
+from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.policy import REDUCTIONS, Policy
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(16, 3)).astype(np.float32)
+
+
+def compare(source, built, calls=(X,), rounded=None, **policy):
+    """`source` and `built` take an array and give one, or a dict of them."""
+    source, built = named(source), named(built)
+    cases = [Case("a call", {"x": x}, source({"x": x})) for x in calls]
+    return Judge(Policy(**policy), source, rounded).compare(built, cases)
+
+
+def named(function):
+    return lambda call: y if isinstance(y := function(*call.values()), dict) else {"y": y}
+
+
+def as_json(rows):
+    return np.array([json.dumps(row).encode() for row in rows], object)
+
+
+def gate(function, *examples, asked=None, dynamic=None, ranges=None):
+    calls = [example if isinstance(example, dict) else {"x": example} for example in examples]
+    source = Source(named(function), calls, find_axes(calls, dynamic or {}), {})
+    return Gate(source, Policy(), ranges or {}, asked)
+
+
+def test_a_check_has_three_outcomes_and_counts_its_values():
+    outcomes = [
+        compare(np.sin, np.sin),
+        compare(np.sin, np.cos),
+        compare(lambda x: x[:0], lambda x: x[:0]),
+        compare(np.sin, np.cos, tolerance=tb.Tolerance(atol=np.inf)),
+    ]
+    assert [(o.status, o.compared) for o in outcomes] == [
+        ("passed", 48),
+        ("failed", 0),
+        ("not checked", 0),
+        ("not checked", 0),
+    ]
+    assert str(outcomes[0].check("parity", "it matches")) == "passed: it matches (48 values compared)"
+    assert str(outcomes[2].check("parity", "it matches")).startswith("not checked")
+    with pytest.raises(tb.ParityError, match="is off by"):
+        outcomes[1].check("parity", "it matches")
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda big, small: np.stack([big, small], 1),
+        lambda big, small: np.stack([big, big, big, small], 1),
+        lambda big, small: np.stack([big, small], 1)[:, :, None].repeat(5, 2),
+        lambda big, small: np.stack([big[:, None].repeat(4, 1), small[:, None].repeat(4, 1)], 2),
+    ],
+    ids=["columns", "mostly large", "channels", "steps"],
+)
+@pytest.mark.parametrize("size", [1.0, 1e-9])
+def test_each_column_has_its_own_tolerance(arrange, size):
+    def model(factor):
+        return lambda x: arrange(1e6 * x[:, 0], np.float32(size * factor) * x[:, 1])
+
+    assert compare(model(1), model(1 + 1e-5)).status == "passed"
+    assert compare(model(1), model(1.01)).status == "failed"
+
+
+def test_a_value_near_zero_may_be_as_far_off_as_its_column():
+    x = X.copy()
+    x[0, 0] = 1e-7
+    assert compare(lambda x: x, lambda x: x + np.float32(1e-6), [x]).status == "passed"
+
+
+def test_a_masked_logit_is_not_the_scale_of_its_column():
+    def model(factor):
+        return lambda x: np.where(x < 0.5, np.float32(-1e9), np.float32(factor) * x)
+
+    assert compare(model(1), model(1.01)).status == "failed"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda big, small: {"net": big, "gross": 2 * big, "share": small},
+        lambda big, small: {"lines": [{"price": big, "rate": small}]},
+        lambda big, small: [big, small],
+    ],
+)
+def test_each_json_field_has_its_own_tolerance(row):
+    def model(factor):
+        return lambda x: as_json(row(1e6 * a, factor * b) for a, b, _ in x.tolist())
+
+    assert compare(model(1), model(1 + 1e-6), kinds={"y": "json"}).status == "passed"
+    assert compare(model(1), model(1.01), kinds={"y": "json"}).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual"),
+    [({"id": 10**9}, {"id": 10**9 + 1}), ({"a": None}, {}), ({}, {"a": 1}), ([1], [True]), ([[]], [{}])],
+)
+def test_all_else_in_json_is_exact(expected, actual):
+    outcome = compare(lambda x: as_json([expected]), lambda x: as_json([actual]), kinds={"y": "json"})
+    assert outcome.status == "failed"
+
+
+def test_integers_past_2_to_the_53_are_exact():
+    assert compare(lambda x: x, lambda x: x + 1, [np.int64([2**60])]).status == "failed"
+
+
+def test_a_label_is_excused_only_where_the_source_has_a_tie():
+    x = np.float32([[0.3, 0.3, 0.1], [0.1, 0.2, 0.3]])
+
+    def model(labels):
+        return lambda x: {"y": np.int64(labels), "unrelated": np.full((2, 3), 0.5, np.float32)}
+
+    def source(x):
+        return {**model([])(x), "y": x.argmax(1)}
+
+    assert compare(source, model([1, 2]), [x]).tied == {"y": 1}
+    assert "at [1]" in compare(source, model([1, 1]), [x]).failure
+
+
+def test_rounding_in_one_column_excuses_no_other():
+    def source(x):
+        return np.stack([np.sin(1e5 * x[:, 0]), x[:, 1]], 1)
+
+    def built(factor):
+        return lambda x: source(x * np.float32([1 + 2e-7, factor, 1]))
+
+    assert compare(source, built(1)).excused
+    assert compare(source, built(1.01)).status == "failed"
+    assert compare(source, built(1), tolerance=tb.Tolerance(rtol=1e-4)).status == "failed"
+
+
+def test_a_mask_of_floats_is_not_rounded():
+    """A mask that moved by rounding would move these answers by hundreds, which would excuse anything."""
+    mask = np.ones((4, 3), np.float32)
+    assert compare(lambda m: (1 - m) * -1e9 + 1, lambda m: m * 2, [mask]).status == "failed"
+
+
+@pytest.mark.parametrize("rare", [1, 3, 8])
+@pytest.mark.parametrize("form", ["labels", "scores"])
+def test_always_answering_the_commonest_class_fails(rare, form):
+    classes = np.int64([0] * (100 - rare) + [1] * rare)
+
+    def model(labels):
+        return lambda x: labels if form == "labels" else 10 + np.eye(2, dtype=np.float32)[labels]
+
+    options = {"calls": [classes], "reduction": REDUCTIONS["int8"]}
+    assert "each class's rows" in compare(model(classes), model(0 * classes), **options).failure
+    one_wrong = np.concatenate([[1], classes[1:]])
+    assert compare(model(classes), model(one_wrong), **options).outputs[0].top1 == 0.99
+
+
+def test_reduced_precision_does_not_hide_a_small_column_either():
+    def model(factor):
+        return lambda x: x * np.float32([1e6, 1e6, factor])
+
+    assert compare(model(1), model(1.05), reduction=REDUCTIONS["int8"]).status == "passed"
+    assert "in column 2" in compare(model(1), model(0), reduction=REDUCTIONS["int8"]).failure
+
+
+def test_informative_rows_stand_first_in_the_middle_and_last():
+    blank, signal = np.zeros((2, 1, 4), np.float32)
+    signal[0] = [1, 2, 3, 4]
+    found = gate(lambda x: (np.diff(x) == 1).all(1), blank, signal)
+    full = [case.outputs["y"] for case in found.probes(found.axes) if len(case.inputs["x"]) == 32]
+    assert any(answers[[0, 16, 31]].all() and not answers.all() for answers in full)
+
+
+def test_constant_answers_are_no_evidence():
+    found = gate(lambda x: x > 1e30, X)
+    probes = found.probes(found.axes)
+    built = named(lambda x: np.zeros(x.shape, bool))
+    assert "constant in every probe" in found.prove(built, found.axes, probes).warnings[0]
+    assert "empty or constant" in found.batching(built, found.axes, probes, by_default=True).reason
+
+
+def test_lengths_are_varied_within_their_axis():
+    example = {"x": np.ones((1, 6, 2), np.float32), "n": np.int64([6])}
+    found = gate(lambda x, n: n, example, dynamic={"x": {1: "steps"}})
+    calls = [(case.inputs["x"].shape[1], case.inputs["n"]) for case in found.probes(found.axes)]
+    assert any(steps == 6 and 0 < n.min() <= n.max() < 6 for steps, n in calls)
+    assert any(steps == n[0] == 9 for steps, n in calls)
+
+
+def test_probes_keep_to_the_ranges():
+    found = gate(lambda x: x, np.float32([[0.6, 0.7, 0.8]]), ranges={"x": (0.5, 1)})
+    values = np.concatenate([case.inputs["x"].ravel() for case in found.probes(found.axes)])
+    assert (np.nanmin(values), np.nanmax(values)) == (0.5, 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.where(np.isnan(x), np.nanmean(x, 0), x),
+        lambda x: np.where(x == 0, x.mean(0), x),
+        lambda x: x * np.float32([1e7, 1, 1]) / np.float32([1, 1, np.abs(x).max()]),
+        lambda x: x * (len(np.unique(x, axis=0)) == len(x)),
+    ],
+    ids=["missing values", "zeros", "a small column", "repeated rows"],
+)
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
+def test_rows_that_interact_subtly(function):
+    found = gate(function, X[:2], asked=8)
+    with pytest.raises(tb.BuildError, match="not independent"):
+        found.batching(named(function), found.axes, found.probes(found.axes), by_default=False)

@@ -1,0 +1,87 @@
+"""Judging a deployed model by its build's examples. The endpoint is real Triton, with another model in its place."""
+
+import json
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+from support import FLOAT, build, rows, save_graph
+
+import tritonbuild as tb
+from tritonbuild.sagemaker.replay import replay
+
+LABELS = (TensorProto.INT64, ["n"])
+
+
+def scaled(path, factors, to=FLOAT):
+    nodes = [helper.make_node("Mul", ["x", "w"], ["z"]), helper.make_node("Cast", ["z"], ["y"], to=to)]
+    return save_graph(
+        path, nodes, {"x": (FLOAT, ["n", 2])}, {"y": (to, ["n", 2])}, {"w": np.float32(factors)}
+    )
+
+
+def classifier(path, pick="ArgMax", **options):
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["z"]),
+        helper.make_node(pick, ["z"], ["y"], axis=1, keepdims=0, **options),
+    ]
+    return save_graph(
+        path, nodes, {"x": (FLOAT, ["n", 2])}, {"y": LABELS}, {"w": np.eye(2, dtype=np.float32)}
+    )
+
+
+X, TIED = rows(12, 2), np.float32([[0.5, 0.5], [0.2, 0.7]])
+# What was built, its options, and what the endpoint holds.
+MODELS = {
+    "rounded": (lambda p: scaled(p, [1e6, 1]), {}, lambda p: scaled(p, [1.003e6, 1.003])),
+    "small_column": (lambda p: scaled(p, [1e6, 1]), {}, lambda p: scaled(p, [1e6, -1])),
+    "bf16": (
+        lambda p: scaled(p, [1, 1], TensorProto.BFLOAT16),
+        {},
+        lambda p: scaled(p, [-1, -1], TensorProto.BFLOAT16),
+    ),
+    "labels": (classifier, {}, lambda p: classifier(p, "ArgMin")),
+    "int8_labels": (classifier, {"precision": "int8"}, lambda p: classifier(p, "ArgMin")),
+    "tie": (classifier, {"examples": TIED}, lambda p: classifier(p, select_last_index=1)),
+}
+
+
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("replay")
+    for name, (built, options, served) in MODELS.items():
+        build(built(folder / "m.onnx"), folder / "built", name=name, **{"examples": X, **options})
+        build(served(folder / "m.onnx"), folder / "served", name=name)
+    with tb.serve(folder / "served") as server:
+        yield (
+            lambda name, on_gpu: replay(server.client(name), tb.Repository(folder / "built"), on_gpu, None),
+            folder,
+        )
+
+
+@pytest.mark.parametrize("name", ["small_column", "bf16", "labels", "int8_labels"])
+def test_a_gpu_does_not_excuse_wrong_answers(deployed, name):
+    with pytest.raises(tb.ParityError, match="output 'y'"):
+        deployed[0](name, True)
+
+
+def test_a_gpu_may_round_more_than_a_cpu(deployed):
+    assert deployed[0]("rounded", True).compared == X.size
+    with pytest.raises(tb.ParityError, match="`tolerance` can allow that"):
+        deployed[0]("rounded", False)
+
+
+def test_a_label_may_change_where_the_source_had_a_tie(deployed):
+    assert deployed[0]("tie", False).status == "passed"
+
+
+def test_examples_that_an_earlier_release_stored(deployed):
+    for name in ("rounded", "small_column"):
+        path = deployed[1] / "built" / name / "1" / "examples.json"
+        stored = json.loads(path.read_text())
+        path.write_text(
+            json.dumps([{key: example[key] for key in ("inputs", "outputs")} for example in stored])
+        )
+    assert deployed[0]("rounded", True).status == "passed"
+    with pytest.raises(tb.ParityError):
+        deployed[0]("small_column", True)

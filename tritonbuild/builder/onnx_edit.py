@@ -59,6 +59,8 @@ def put_in_canonical_form(model: ir.Model) -> None:
     for graph in model.graphs():  # Renaming an initializer to a name that another still has would lose one.
         for value in list(graph.initializers.values()):
             value.name = f"unnamed {id(value)}"
+    for body in model.graph.subgraphs():
+        _put_copies_last(body)
     _canonical(model.graph, interface, names)
 
 
@@ -80,6 +82,17 @@ def _canonical(graph: ir.Graph, interface: set[ir.Value], names: Iterator[str]) 
             node.attributes[key] = node.attributes.pop(key)
         for inner in subgraphs(node):
             _canonical(inner, interface, names)
+
+
+def _put_copies_last(body: ir.Graph) -> None:
+    """Where a loop returns one value twice, tf2onnx copies it for either of the two outputs."""
+    outputs = list(body.outputs)
+    for index in range(len(outputs)):
+        node = outputs[index].producer()
+        if node is not None and node.op_type == "Identity" and node.inputs[0] in outputs[index + 1 :]:
+            later = outputs.index(node.inputs[0], index + 1)
+            outputs[index], outputs[later] = outputs[later], outputs[index]
+    body.outputs[:] = outputs
 
 
 def _in_order_of_need(graph: ir.Graph) -> tuple[list[ir.Node], list[ir.Value]]:

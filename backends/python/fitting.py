@@ -59,7 +59,8 @@ def write(source: Any, declared: Column, has_notes: bool) -> Written:
     if has_notes and own and _keeps_own_type(own, declared):
         return _in_own_type(values, own, declared, False)
     arriving = written.arriving(declared)
-    if has_notes and own and own.is_number and declared.is_number and arriving not in (declared, own):
+    # Every row then names the type, so that it stays the same when a long call is split.
+    if has_notes and own and own.is_number and declared.is_number and arriving != declared:
         return _in_own_type(values, own, declared, False)
     if not has_notes:
         _check_for_earlier_model(declared, arriving, own)

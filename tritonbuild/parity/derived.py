@@ -10,7 +10,7 @@ from tritonbuild.parity.axes import Axes
 from tritonbuild.parity.cases import Case, Origin
 from tritonbuild.parity.evidence import row_keys
 from tritonbuild.parity.values import NOISE, Values
-from tritonbuild.parity.variants import with_gaps
+from tritonbuild.parity.variants import gaps, with_gap
 from tritonbuild.repository.dtypes import Array, Tensors, is_float
 from tritonbuild.repository.signature import BATCH
 
@@ -192,8 +192,8 @@ class Deriver:
                     gap = partial(_with_nan, step=step)
                     yield Recipe(f"NaN in {about} of one row of {name}", origin, partial(attempts, name, gap))
             elif array.dtype.kind == "O":
-                for what, item in with_gaps(array.flat[array.size // 2], values.kind).items():
-                    put = partial(_with_item, item=item)
+                for what, path in gaps(array.flat[array.size // 2], values.kind).items():
+                    put = partial(with_gap, kind=values.kind, path=path)
                     yield Recipe(
                         f"a row of {name} without {what}", Origin.MISSING, partial(attempts, name, put)
                     )
@@ -211,8 +211,3 @@ def _with_nan(array: Array, step: int) -> Array:
     rows = array.reshape(len(array) if array.ndim else 1, -1)
     rows[len(rows) // 2, (step - 1) % rows.shape[1] :: step] = np.nan
     return rows.reshape(array.shape)
-
-
-def _with_item(array: Array, item: bytes) -> Array:
-    array.flat[array.size // 2] = item
-    return array

@@ -7,6 +7,7 @@ import numpy as np
 
 from tritonbuild._backends.python import frames, kinds, nesting
 from tritonbuild._backends.python.arrays import object_array
+from tritonbuild.repository.dtypes import Array
 
 _MOST_GAPS = 24
 _ODD_WORDS = ("42", "Déjà", "STOP!")
@@ -71,18 +72,27 @@ def _remix(values: list[Any], rng: np.random.Generator) -> Any:
     return value * float(rng.lognormal()) if isinstance(value, float) else value
 
 
-def with_gaps(item: bytes, kind: str | None) -> dict[str, bytes]:
-    """The row with one value missing, by the name of that value."""
-    if kind == "text":
-        return {"its text": b""}
+def gaps(item: bytes, kind: str | None) -> dict[str, "nesting.Path"]:
+    """The values that a row could lack: the place of each, by its name."""
     if kind not in ("json", "frame"):
-        return {}
-    value = json.loads(item)
-    paths = [path for path, _ in nesting.leaves(value, lambda _: False) if path[:1] != (frames.NOTES,)]
-    return {
-        ".".join(map(str, path)) or "its value": json.dumps(nesting.substitute(value, {path: None})).encode()
-        for path in paths[:_MOST_GAPS]
-    }
+        return {"its text": ()} if kind == "text" else {}
+    leaves = nesting.leaves(json.loads(item), lambda _: False)
+    paths = [path for path, _ in leaves if path[:1] != (frames.NOTES,)]
+    return {".".join(map(str, path)) or "its value": path for path in paths[:_MOST_GAPS]}
+
+
+def with_gap(array: Array, kind: str | None, path: "nesting.Path") -> Array:
+    """The rows, with this value missing in the middle one."""
+    items, middle = list(array.flat), array.size // 2
+    if kind == "text":
+        return object_array([*items[:middle], b"", *items[middle + 1 :]], array.shape)
+    rows = [json.loads(item) for item in items]
+    if kind == "frame" and isinstance(cell := rows[middle].get(path[0]), int):
+        for row in rows:  # As in pandas, the whole column takes a type that can hold the gap.
+            own = ["object" if isinstance(cell, bool) else "float64"]
+            row.setdefault(frames.NOTES, {}).setdefault(path[0], {}).setdefault("type", own)
+    rows[middle] = nesting.substitute(rows[middle], {path: None})
+    return object_array([json.dumps(row).encode() for row in rows], array.shape)
 
 
 def _shifted(value: Any, step: int) -> Any:

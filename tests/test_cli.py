@@ -59,7 +59,7 @@ def test_build_prints_the_report(tmp_path, repo):
         "build", linear(tmp_path / "m.onnx"), "-o", repo, "-e", tmp_path / "x.npy", "--no-load-check"
     )
     assert "parity    passed: 1 example" in result.stdout
-    assert "triton    skipped" in result.stdout
+    assert "triton    not checked" in result.stdout
     assert result.stdout == cli("inspect", repo).stdout
 
 

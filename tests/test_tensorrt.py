@@ -213,7 +213,7 @@ def test_the_local_package_is_called_as_its_real_bindings_allow(
         assert record_in(build(sequences(tmp_path), repo, target="26.05", **options))["timings"] == "timings"
     else:
         report = tb.build(sequences(tmp_path), repo, **options).report()
-        assert "triton    skipped: no Triton with TensorRT 11.4.0.106" in str(report)
+        assert "triton    not checked: no Triton with TensorRT 11.4.0.106" in str(report)
     # Another version, so the image must do it.
     with pytest.raises(tb.BuildError, match="tritonserver:25.09-py3"):
         build(sequences(tmp_path), repo, target="25.09", **options)
@@ -263,7 +263,7 @@ def accelerator_of(repository):
 def test_the_accelerator_needs_no_gpu_to_build(tmp_path, repo):
     command = ["build", sequences(tmp_path), "-o", repo, "--accelerator", "tensorrt", "--precision", "fp16"]
     result = cli(*command, "--dynamic", "x:1=seq", "--bounds", "seq=1,16,128", "--max-batch-size", "8")
-    assert "tensorrt  skipped" in result.stdout, result.stderr
+    assert "tensorrt  not checked" in result.stdout, result.stderr
     assert accelerator_of(tb.Repository(repo)) == {
         "name": "tensorrt",
         "precision_mode": "FP16",

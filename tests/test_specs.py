@@ -294,6 +294,13 @@ def test_a_stream_that_fails_midway(server):
             client.predict("a boom")
 
 
+def test_the_server_survives_many_streams_that_fail(server):
+    client = server.client("words")
+    for _ in range(500):
+        with pytest.raises(tb.InferenceError, match="it went boom"):
+            list(client.stream("a boom"))
+
+
 @pytest.mark.parametrize("protocol", ["url", "grpc_url"])
 def test_async_streams(server, protocol):
     async def main():

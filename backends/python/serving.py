@@ -110,11 +110,13 @@ class _Streaming(_Served):
     def execute(self, requests: list[Any]) -> None:
         for request in requests:
             sender = request.get_response_sender()
+            last = None
             try:
                 self._stream(request, sender)
             except _FAILURES as error:
-                sender.send(_failure(_report(error)))
-            sender.send(flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+                last = _failure(_report(error))
+            # In one message: a gRPC caller leaves at an error, and release 24.10 may crash on an end that follows.
+            sender.send(last, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
     def _stream(self, request: Any, sender: Any) -> None:
         result = self._call(self._read(request), self._parameters(request))

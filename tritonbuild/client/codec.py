@@ -50,7 +50,7 @@ class Codec:
         self.signature = configs.signature_of(config)
         self.decoupled: bool = config.model_transaction_policy.decoupled
         self.stream_model = configs.parameter(config, configs.STREAM_KEY)
-        self._limit = self.signature.max_batch_size
+        self._limit = config.max_batch_size
         self._inputs = {spec.name: spec for spec in self.signature.inputs}
         self._required = [spec for spec in self.signature.inputs if not spec.optional]
         self._outputs = {spec.name: spec for spec in self.signature.outputs}
@@ -119,7 +119,7 @@ class Codec:
     def _mend_shape(self, array: Array, spec: TensorSpec) -> tuple[Array, bool]:
         """Find the one thing that a shape can mean. Also says whether that added the batch axis."""
         shape, wanted = array.shape, spec.shape
-        if is_padded(spec, self.config.max_batch_size) and shape[-1:] == (1,) and fits(shape[:-1], wanted):
+        if is_padded(spec, self._limit) and shape[-1:] == (1,) and fits(shape[:-1], wanted):
             return array[..., 0], False
         # Hand-written configs declare one value a row as `dims: [1]`; a flat list is then a list of rows.
         one_value_a_row = len(wanted) == 2 and wanted[1] == 1
@@ -154,18 +154,17 @@ class Codec:
 
     def requests(self, tensors: Tensors) -> list[Tensors]:
         """Tensors that fit the signature, as Triton takes them."""
-        limit = self.config.max_batch_size
-        tensors = {name: to_wire(array, self._inputs[name], limit) for name, array in tensors.items()}
-        if not limit or not tensors:
+        tensors = {name: to_wire(array, self._inputs[name], self._limit) for name, array in tensors.items()}
+        if not self._limit or not tensors:
             return [_within_limit(tensors)]
         first = next(iter(tensors))
         rows = len(tensors[first])
         if rows == 0:
             raise RequestError(f"Input '{first}' has no rows. Triton takes at least one.")
-        if rows <= limit:
+        if rows <= self._limit:
             return [_within_limit(tensors)]
-        starts = range(0, rows, limit)
-        parts = ({name: a[start : start + limit] for name, a in tensors.items()} for start in starts)
+        starts = range(0, rows, self._limit)
+        parts = ({name: a[start : start + self._limit] for name, a in tensors.items()} for start in starts)
         return list(map(_within_limit, parts))
 
     def outputs(self, answers: Sequence[Tensors]) -> Tensors:

@@ -14,7 +14,7 @@ from tritonbuild.parity.variants import gaps, with_gap
 from tritonbuild.repository.dtypes import Array, Tensors, is_float
 from tritonbuild.repository.signature import BATCH
 
-_FEW_ROWS = 3
+FEW_ROWS = 3
 _MOST_SHAPES = 4
 _FACTORS = 24
 _MUCH_NOISE = 0.7
@@ -63,7 +63,7 @@ class Deriver:
         for number, pool in enumerate(self._pools, 1):
             whose = "the examples" if len(self._pools) == 1 else f"the examples of shape {number}"
             if self._batched:
-                yield self._reordered(f"{whose} in reverse order", pool, np.arange(_FEW_ROWS)[::-1])
+                yield self._reordered(f"{whose} in reverse order", pool, np.arange(FEW_ROWS)[::-1])
             changes = {
                 "with noise": (Origin.RESAMPLED, self._varied),
                 "mixed with each other": (Origin.RESAMPLED, self._mixed),
@@ -71,13 +71,13 @@ class Deriver:
                 "partly set to zero": (Origin.DISTORTED, self._blanked),
             }
             base = self._take(pool, np.arange(rows))
-            for turn in range(rounds if pool is main or rows > _FEW_ROWS else 0):
+            for turn in range(rounds if pool is main or rows > FEW_ROWS else 0):
                 for how, (origin, change) in changes.items():
                     again = f", draw {turn + 1}" if turn else ""
                     yield Recipe(f"{whose} {how}{again}", origin, partial(change, base))
             yield Recipe(f"{whose} cut short", Origin.RESAMPLED, partial(self._shortened, base))
         if self._batched:
-            yield self._reordered("one row of the examples repeated", main, np.zeros(_FEW_ROWS, int))
+            yield self._reordered("one row of the examples repeated", main, np.zeros(FEW_ROWS, int))
         yield from self._with_gaps(main)
 
     def noisy(self, rows: int, draws: int) -> Iterator[Recipe]:
@@ -121,13 +121,13 @@ class Deriver:
         order = np.arange(size)
         order[[0, size // 2, -1]] = 0
         own = self._take(pool, order)
+        is_new = order >= self._count(pool)
         for varied in self._varied(own, rng):
-            is_new = order >= self._count(pool)
+            mixed = dict(own)
             for name in self._batched:
-                varied[name] = np.where(
-                    is_new.reshape(-1, *[1] * (own[name].ndim - 1)), varied[name], own[name]
-                )
-            yield {name: (varied if name in self._batched else own)[name] for name in own}
+                by_row = is_new.reshape(-1, *[1] * (own[name].ndim - 1))
+                mixed[name] = np.where(by_row, varied[name], own[name])
+            yield mixed
         yield own
 
     def _varied(self, call: Tensors, rng: Generator) -> Iterator[Tensors]:
@@ -177,7 +177,7 @@ class Deriver:
 
     def _with_gaps(self, pool: Tensors) -> Iterator[Recipe]:
         """The middle row misses values that the rows around it have, which is where imputing would mix them."""
-        call = self._take(pool, np.arange(_FEW_ROWS))
+        call = self._take(pool, np.arange(FEW_ROWS))
 
         def attempts(name: str, gap: Callable[[Array], Array], rng: Generator) -> Iterator[Tensors]:
             for others in (next(self._varied(call, rng)), call):

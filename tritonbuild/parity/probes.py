@@ -12,7 +12,7 @@ import numpy as np
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.axes import Axes
 from tritonbuild.parity.cases import Case, Origin, Run
-from tritonbuild.parity.derived import Deriver, Recipe, resized
+from tritonbuild.parity.derived import FEW_ROWS, Deriver, Recipe, resized
 from tritonbuild.parity.values import (
     DIFFERENT_ROWS,
     EXTREME_STYLES,
@@ -29,7 +29,7 @@ from tritonbuild.repository.signature import BATCH
 logger = logging.getLogger(__name__)
 
 _NEAR_PROBES, _NEAR_ROWS = 8, 4
-_FEW_ROWS, _MANY_ROWS = 3, 32
+_MANY_ROWS = 32
 _GENTLE_DRAWS, _LABEL_DRAWS = 3, 16
 _MOST_IDS, _MOST_LENGTHS = 4096, 40
 
@@ -134,7 +134,7 @@ class Prober:
         """The probes for a model with these dynamic axes: noise first, and then those from the examples."""
         suffix = "" if BATCH in axes.names or BATCH not in self.axes.names else " at the examples' batch size"
         noise = list(filter(None, self._noise(axes, largest_batch, suffix)))
-        rows = min(_MANY_ROWS if self.is_light else _FEW_ROWS, largest_batch)
+        rows = min(_MANY_ROWS if self.is_light else FEW_ROWS, largest_batch)
         rounds = 1 if not self.is_light else 2 if BATCH in axes.names else 8
         deriver = Deriver(self._examples, noise, axes, self._values)
         recipes = [*deriver.recipes(largest_batch, rows, rounds)]

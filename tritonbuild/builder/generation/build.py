@@ -1,6 +1,5 @@
 """Building a generating model: the engine's decoupled model, and a plain front under the user's name."""
 
-import json
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import transformers
 
 from tritonbuild._backends.python.parameters import CALLS_KEY, THREADS_KEY
-from tritonbuild._backends.tasks import SETTINGS_FILE, BadRequest
+from tritonbuild._backends.tasks import BadRequest
 from tritonbuild._backends.tasks.generation import preparing
 from tritonbuild._backends.tasks.generation.generator import Generator
 from tritonbuild.builder.artifact import Artifact
@@ -20,7 +19,7 @@ from tritonbuild.builder.generation.proof import PROMPTS, Reference, load_refere
 from tritonbuild.builder.generation.vllm import vllm_model
 from tritonbuild.builder.huggingface.hub import Snapshot
 from tritonbuild.builder.huggingface.layout import choose_layout
-from tritonbuild.builder.huggingface.shipping import add_wheels, copy_runtime
+from tritonbuild.builder.huggingface.shipping import add_wheels, copy_runtime, write_settings
 from tritonbuild.builder.huggingface.task import decoded, encoded, loading, tensor
 from tritonbuild.builder.options import Options
 from tritonbuild.errors import BuildError, ParityError
@@ -236,6 +235,5 @@ def _with_packages(stream: Artifact, engine: str, settings: dict[str, Any]) -> A
 
 
 def _write_step(folder: Path, settings: dict[str, Any], modules: list[str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / SETTINGS_FILE).write_bytes(json.dumps(settings, indent=2).encode() + b"\n")
+    write_settings(folder, settings)
     copy_runtime(folder, [f"generation/{name}" for name in ("__init__", *modules)])

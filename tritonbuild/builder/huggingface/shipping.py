@@ -1,5 +1,6 @@
 """What a task's Python model brings along: our code for it, and the few packages that this needs."""
 
+import json
 import logging
 import platform
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild import _backends
+from tritonbuild._backends.tasks import SETTINGS_FILE
 from tritonbuild._backends.tasks.model import RUNTIME, WHEELS_FOLDER
 from tritonbuild.host.distributions import public_version
 from tritonbuild.host.wheels import unpacked_wheel
@@ -18,6 +20,12 @@ logger = logging.getLogger(__name__)
 
 _IMAGE_MACHINE = "x86_64"
 _IMAGE_PYTHONS = ("3.10", "3.12")  # Those of the releases from 23.05 on.
+
+
+def write_settings(folder: Path, settings: dict[str, Any]) -> None:
+    """Write the file from which a step is made."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / SETTINGS_FILE).write_bytes(json.dumps(settings, indent=2).encode() + b"\n")
 
 
 def copy_runtime(folder: Path, modules: Sequence[str], entry_point: str = "tasks/model.py") -> None:

@@ -1,6 +1,5 @@
 """The Python steps around the network."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from tritonbuild._backends import tasks
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.huggingface.shipping import add_wheels, copy_runtime
+from tritonbuild.builder.huggingface.shipping import add_wheels, copy_runtime, write_settings
 from tritonbuild.builder.options import Options
 from tritonbuild.host.files import folder_size, human_size
 from tritonbuild.parity.cases import Case, Run
@@ -31,8 +30,7 @@ _MODULES = {
 
 def write_step(folder: Path, settings: dict[str, Any], tokenizer: str | None) -> Run:
     """Write a step's settings, and return it as it will run."""
-    folder.mkdir(parents=True)
-    (folder / tasks.SETTINGS_FILE).write_bytes(json.dumps(settings, indent=2).encode() + b"\n")
+    write_settings(folder, settings)
     if tokenizer is not None and _MODULES[_module(settings)][1] == "tokenizers":
         (folder / tasks.TOKENIZER_FILE).write_bytes(tokenizer.encode())
     step = tasks.open_step(folder)

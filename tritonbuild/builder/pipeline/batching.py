@@ -1,14 +1,12 @@
 """How many rows a pipeline takes, and what that asks of its steps."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tritonbuild._backends.python.parameters import CALLS_KEY
-from tritonbuild._backends.tasks import SETTINGS_FILE
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.huggingface.shipping import copy_runtime
+from tritonbuild.builder.huggingface.shipping import copy_runtime, write_settings
 from tritonbuild.builder.options import Options, step_options
 from tritonbuild.builder.pipeline.members import Member
 from tritonbuild.errors import BuildError
@@ -74,15 +72,14 @@ def _changed(member: Member, artifact: Artifact, signature: Signature, reason: s
 def _in_pieces(member: Member, options: Options, folder: Path) -> Member:
     """Put a model in front of a step whose limit must stay, to hand it a large request in pieces."""
     limit = member.signature.max_batch_size
-    folder.mkdir(parents=True)
-    copy_runtime(folder, ["pieces"])
     settings = {
         "step": "pieces.Pieces",
         "model": member.model,
         "limit": limit,
         "padded": _padded(member.signature),
     }
-    (folder / SETTINGS_FILE).write_bytes(json.dumps(settings, indent=2).encode() + b"\n")
+    write_settings(folder, settings)
+    copy_runtime(folder, ["pieces"])
     config = configs.from_dict({"backend": "python", "parameters": {CALLS_KEY: member.model}}, "the config")
     config.dynamic_batching.preferred_batch_size.append(limit)
     own = step_options(options, f"{member.step}_pieces", {"device": "cpu", "instances": 1}, False, False)

@@ -14,11 +14,6 @@ import psutil
 from onnx import TensorProto, helper, numpy_helper
 
 import tritonbuild as tb
-from tritonbuild.builder.sources.resolve import open_network
-from tritonbuild.parity.axes import find_axes
-from tritonbuild.parity.cases import Case
-from tritonbuild.parity.judge import Judge
-from tritonbuild.parity.policy import Policy
 
 ROOT = Path(__file__).parent.parent
 FLOAT = TensorProto.FLOAT
@@ -159,16 +154,3 @@ class Traffic:
                 except tb.InferenceError as error:
                     self.errors.append(error)
                 time.sleep(0.002)
-
-
-def excused_labels(source, example, answers):
-    """Whether the comparison accepts each of these answers to the example."""
-    with open_network(source, example) as network:
-        call = network.examples[0]
-        judge = Judge(Policy(), network.run, network.rounded(find_axes([call], {})))
-        case = Case("a call", call, network.run(call))
-        (name,) = case.outputs
-        return [
-            not any(judge.mismatches(case, {name: np.array(own, case.outputs[name].dtype)}))
-            for own in answers
-        ]

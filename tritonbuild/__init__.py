@@ -22,8 +22,8 @@ from tritonbuild.errors import (
 
 if TYPE_CHECKING:
     from tritonbuild.builder.api import build
-    from tritonbuild.builder.options import InstanceGroup
-    from tritonbuild.builder.pipeline.steps import Pipeline, Step
+    from tritonbuild.builder.settings import InstanceGroup
+    from tritonbuild.builder.sources.pipeline.steps import Pipeline, Step
     from tritonbuild.checks.api import check
     from tritonbuild.checks.findings import Finding
     from tritonbuild.client.aio import AsyncClient
@@ -84,13 +84,13 @@ _LAZY = {
     "Client": "client.sync",
     "Finding": "checks.findings",
     "InferenceSpec": "spec",
-    "InstanceGroup": "builder.options",
-    "Pipeline": "builder.pipeline.steps",
+    "InstanceGroup": "builder.settings",
+    "Pipeline": "builder.sources.pipeline.steps",
     "Report": "repository.report",
     "Repository": "repository.reader",
     "Server": "server.api",
     "Signature": "repository.signature",
-    "Step": "builder.pipeline.steps",
+    "Step": "builder.sources.pipeline.steps",
     "TensorSpec": "repository.signature",
     "Tolerance": "parity.policy",
     "Tuning": "tuning.result",

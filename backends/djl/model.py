@@ -16,7 +16,8 @@ from djl_python import Input, Output
 
 _HERE = Path(__file__).parent
 sys.path.insert(0, str(_HERE))
-tasks = importlib.import_module("_tritonbuild_tasks.tasks")
+_RUNTIME = "_tritonbuild_tasks"
+steps = importlib.import_module(f"{_RUNTIME}.common.steps")
 
 _generator: Any = None
 _BAD_REQUEST = 424
@@ -51,10 +52,10 @@ def partition(inputs: Input) -> None:
 
 def _load(properties: dict[str, Any]) -> Any:
     folder = Path(_source(properties))
-    if not (folder / tasks.SETTINGS_FILE).is_file():
+    if not (folder / steps.SETTINGS_FILE).is_file():
         _prepare(properties, folder := Path(tempfile.mkdtemp(prefix="tritonbuild-")))
     gpu = int(properties.get("device_id", -1))
-    settings = json.loads((folder / tasks.SETTINGS_FILE).read_bytes())
+    settings = json.loads((folder / steps.SETTINGS_FILE).read_bytes())
     return _generation("generator").Generator(settings, folder, "cpu" if gpu < 0 else f"cuda:{gpu}")
 
 
@@ -74,7 +75,7 @@ def _source(properties: dict[str, Any]) -> str:
 
 
 def _generation(module: str) -> Any:
-    return importlib.import_module(f"{tasks.__name__}.generation.{module}")
+    return importlib.import_module(f"{_RUNTIME}.generation.{module}")
 
 
 def _read(inputs: Input) -> tuple[list[Any], bool]:

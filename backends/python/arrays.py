@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..common import BadRequest
+
 # By Triton's names. NumPy itself has no BF16.
 NUMPY_TYPES: dict[str, Any] = {
     "BOOL": np.dtype(np.bool_),
@@ -18,7 +20,7 @@ NUMPY_TYPES: dict[str, Any] = {
 MAX_AXES = 32  # NumPy 1's limit.
 
 
-class Unfit(ValueError):
+class Unfit(BadRequest):
     """A value does not fit a tensor. The message continues a sentence that starts with the tensor."""
 
 

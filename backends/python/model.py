@@ -198,9 +198,9 @@ def open_version(module: str, environ: Mapping[str, str]) -> tuple[Any, Any]:
     # Triton puts both folders on the path, from where a module could be imported unchecked.
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() not in (folder, version_folder)]
     sys.meta_path.insert(0, VerifiedImporter(version_folder, runtime, {RUNTIME}))
-    loading = importlib.import_module(f"{RUNTIME}.loading")
+    loading = importlib.import_module(f"{RUNTIME}.python.loading")
     checked = loading.Checked(version_folder, manifest["signature"], code, VerifiedImporter)
-    return importlib.import_module(f"{RUNTIME}.{module}"), checked
+    return importlib.import_module(f"{RUNTIME}.python.{module}"), checked
 
 
 class TritonPythonModel:

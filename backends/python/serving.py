@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import json
 import os
-import traceback
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
+from ..common.parameters import ANY_BATCH_SIZE, STREAM_KEY, THREADS_KEY, parse_parameters
+from ..common.streams import COLLECTED_KEY, Collector
+from ..common.triton import (
+    config_parameter,
+    device_of,
+    end_stream,
+    failure,
+    is_cancelled,
+    raw_parameters,
+    report,
+    response,
+    tensors_of,
+)
 from . import hooks
 from .arrays import Unfit
 from .interface import collect
 from .loading import Checked, WrongPython, load
-from .parameters import ANY_BATCH_SIZE, STREAM_KEY, THREADS_KEY, parse_parameters
 
-_HOLD_KEY = "tritonbuild.hold"
 _MAX_HELD = 100_000
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 _FAILURES = (Exception, SystemExit)
@@ -25,23 +35,19 @@ _FAILURES = (Exception, SystemExit)
 
 def start(checked: Checked, args: dict[str, str]) -> Any:
     config = json.loads(args["model_config"])
-    if STREAM_KEY in config.get("parameters", {}):
-        return _Collector(
-            checked, config["parameters"][STREAM_KEY]["string_value"], int(args["model_version"])
-        )
-    if THREADS_KEY in config.get("parameters", {}):
-        threads = config["parameters"][THREADS_KEY]["string_value"]
+    if config_parameter(args, STREAM_KEY):
+        return _Front(checked, args)
+    if threads := config_parameter(args, THREADS_KEY):
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, threads))
-    device = f"cuda:{args['model_instance_device_id']}" if args["model_instance_kind"] == "GPU" else "cpu"
     decoupled = config.get("model_transaction_policy", {}).get("decoupled")
     try:
         return (_Streaming if decoupled else _Plain)(
-            checked, device, 0 < config["max_batch_size"] < ANY_BATCH_SIZE
+            checked, device_of(args), 0 < config["max_batch_size"] < ANY_BATCH_SIZE
         )
     except WrongPython as error:
         raise pb_utils.TritonModelException(str(error)) from None
     except _FAILURES as error:
-        raise pb_utils.TritonModelException(f"loading the spec failed: {_report(error)}") from None
+        raise pb_utils.TritonModelException(f"loading the spec failed: {report(error)}") from None
 
 
 class _Served:
@@ -51,7 +57,7 @@ class _Served:
         self._scalars = {spec["name"] for spec in self._interface.inputs if not spec["shape"]}
 
     def _read(self, request: Any) -> dict[str, Any]:
-        tensors = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+        tensors = tensors_of(request.inputs())
         for name in self._scalars:
             tensors[name] = tensors[name].reshape(())
         return tensors
@@ -63,7 +69,7 @@ class _Served:
         )
 
     def _parameters(self, request: Any) -> str:
-        return _raw_parameters(request) if self._hooks.takes_parameters else "{}"
+        return raw_parameters(request) if self._hooks.takes_parameters else "{}"
 
 
 class _Plain(_Served):
@@ -88,16 +94,16 @@ class _Plain(_Served):
                 outputs = self._run(stacked, parameters)
                 ends = np.cumsum([_rows(tensors) for tensors in inputs])[:-1]
                 parts = zip(*(np.split(array, ends) for array in outputs.values()))
-                return [_response(dict(zip(outputs, part)), copy=True) for part in parts]
+                return [response(dict(zip(outputs, part)), copy=True) for part in parts]
             except _FAILURES:  # Run them one by one, so that only the request at fault fails.
                 pass
         return [self._alone(tensors, parameters, copy=True) for tensors in inputs]
 
     def _alone(self, tensors: dict[str, Any], parameters: str, copy: bool) -> Any:
         try:
-            return _response(self._run(tensors, parameters), copy)
+            return response(self._run(tensors, parameters), copy)
         except _FAILURES as error:
-            return _failure(_report(error))
+            return failure(report(error))
 
     def _run(self, tensors: dict[str, Any], parameters: str) -> dict[str, Any]:
         rows = _rows(tensors) if self._batching else None
@@ -114,98 +120,45 @@ class _Streaming(_Served):
             try:
                 self._stream(request, sender)
             except _FAILURES as error:
-                last = _failure(_report(error))
-            # In one message: a gRPC caller leaves at an error, and release 24.10 may crash on an end that follows.
-            sender.send(last, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+                last = failure(report(error))
+            end_stream(sender, last)
 
     def _stream(self, request: Any, sender: Any) -> None:
         result = self._call(self._read(request), self._parameters(request))
         pieces = result if isinstance(result, Iterator) else iter([result])
-        # Triton drops an error that follows a piece on its way to another model, so the front gets all at the end.
-        hold = _HOLD_KEY in json.loads(_raw_parameters(request))
+        hold = COLLECTED_KEY in json.loads(raw_parameters(request))
         held: list[Any] = []
         try:
             for piece in pieces:
-                response = _response(self._interface.tensors(piece), copy=hold)
+                answer = response(self._interface.tensors(piece), copy=hold)
                 if len(held) == _MAX_HELD:  # An endless stream would fill the memory.
                     raise Unfit(
                         f"The stream has over {_MAX_HELD:,} pieces, too many for one answer. Call `stream`"
                     )
                 if hold:
-                    held.append(response)
+                    held.append(answer)
                 else:
-                    sender.send(response)
-                if _is_cancelled(sender):
+                    sender.send(answer)
+                if is_cancelled(sender):
                     break
         finally:
             hooks.close(pieces)
-        for response in held:
-            sender.send(response)
+        for answer in held:
+            sender.send(answer)
 
 
-class _Collector:
-    """Answers with all of a stream at once. The spec and its weights are in the streaming model alone."""
+class _Front(Collector):
+    """The spec and its weights are in the streaming model alone."""
 
-    def __init__(self, checked: Checked, model: str, version: int) -> None:
-        self._target = {"model_name": model, "model_version": version}
+    def __init__(self, checked: Checked, args: dict[str, str]) -> None:
+        super().__init__({"triton": args}, checked.folder)
         self._outputs = checked.signature["outputs"]
-        self._scalar_pieces = checked.description["scalar_pieces"]
+        self._scalars = checked.description["scalar_pieces"]
 
-    def execute(self, requests: list[Any]) -> list[Any]:
-        return [self._answer(request) for request in requests]
-
-    def _answer(self, request: Any) -> Any:
-        try:
-            call = pb_utils.InferenceRequest(
-                inputs=request.inputs(),
-                requested_output_names=[spec["name"] for spec in self._outputs],
-                **self._target,
-                parameters={**json.loads(_raw_parameters(request)), _HOLD_KEY: True},
-            )
-            pieces = []
-            stream = call.exec(decoupled=True)
-            for response in stream:
-                if response.has_error():
-                    return _failure(response.error().message())
-                if hasattr(stream, "cancel") and _is_cancelled(request):  # Only later releases can.
-                    stream.cancel()
-                    return _failure("The request was cancelled")
-                piece = {tensor.name(): tensor.as_numpy() for tensor in response.output_tensors()}
-                if piece:
-                    pieces.append(
-                        {n: a.reshape(()) if n in self._scalar_pieces else a for n, a in piece.items()}
-                    )
-            return _response(collect(pieces, self._outputs, request.inputs()[0].shape()[0]), copy=False)
-        except _FAILURES as error:
-            return _failure(_report(error))
+    def join(self, pieces: list[dict[str, Any]], rows: int) -> dict[str, Any]:
+        shaped = [{n: a.reshape(()) if n in self._scalars else a for n, a in own.items()} for own in pieces]
+        return collect(shaped, self._outputs, rows)
 
 
 def _rows(tensors: dict[str, Any]) -> int:
     return len(next(iter(tensors.values())))
-
-
-def _raw_parameters(request: Any) -> str:
-    return request.parameters() if hasattr(request, "parameters") else "{}"  # Early releases have none.
-
-
-def _is_cancelled(subject: Any) -> bool:
-    return hasattr(subject, "is_cancelled") and subject.is_cancelled()
-
-
-def _response(tensors: dict[str, Any], copy: bool) -> Any:
-    """`copy` where the spec runs again before Triton reads these, since it may reuse its arrays."""
-    outputs = []
-    for name, array in tensors.items():
-        shaped = array if array.ndim else array.reshape(1)
-        outputs.append(pb_utils.Tensor(name, shaped.copy() if copy else shaped))
-    return pb_utils.InferenceResponse(outputs)
-
-
-def _failure(message: str) -> Any:
-    return pb_utils.InferenceResponse(output_tensors=[], error=pb_utils.TritonError(message))
-
-
-def _report(error: BaseException) -> str:
-    """Log the traceback, and return the cause for the caller."""
-    pb_utils.Logger.log_error(traceback.format_exc())
-    return str(error) if isinstance(error, Unfit) else f"{type(error).__name__}: {error}"

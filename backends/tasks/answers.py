@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from . import TOKENIZER_FILE, BadRequest, refuse_unknown
+from ..common import BadRequest
+from ..common.steps import TOKENIZER_FILE, refuse_unknown
 from .labels import softmax
 from .text import Tokenize, texts_of
 

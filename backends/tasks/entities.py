@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import BadRequest
+from ..common import BadRequest
 from .labels import json_rows, softmax
 from .text import Tokenize, texts_of
 

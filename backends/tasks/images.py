@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from . import BadRequest, refuse_unknown
+from ..common import BadRequest
+from ..common.steps import refuse_unknown
 
 # Not every format that Pillow knows: some of them start other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from . import TOKENIZER_FILE, BadRequest, refuse_unknown
+from ..common import BadRequest
+from ..common.steps import TOKENIZER_FILE, refuse_unknown
 
 
 def texts_of(tensors: dict[str, Any], name: str) -> list[str]:

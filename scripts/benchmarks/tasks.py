@@ -19,7 +19,7 @@ from sklearn.datasets import load_sample_images
 import tritonbuild as tb
 from benchmarks.measure import Result, seconds
 from benchmarks.rivals import library, servers
-from tritonbuild.builder.huggingface.samples import TEXTS
+from tritonbuild.builder.sources.huggingface.tasks.samples import TEXTS
 from tritonbuild.host.noise import quiet_logging
 
 Call = Callable[[Any], Any]

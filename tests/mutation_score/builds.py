@@ -15,8 +15,8 @@ import tritonbuild as tb
 from mutation_score.oracle import argument
 from mutation_score.shipped_spec import ShippedSpec
 from tritonbuild.builder import single
-from tritonbuild.builder.onnx_graph import GraphError
-from tritonbuild.builder.sources.base import Export, Exporter
+from tritonbuild.builder.engines.network import Export, Exporter
+from tritonbuild.builder.graph.onnx_graph import GraphError
 
 BUILT, REFUSED, CRASHED = "built", "refused", "crashed"
 

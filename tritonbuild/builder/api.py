@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.folder import StagedModel, present_manifest, stage_model, versions_in
-from tritonbuild.builder.huggingface.hub import is_hugging_face
-from tritonbuild.builder.huggingface.source import build_hugging_face
-from tritonbuild.builder.load_check import check_in_triton
-from tritonbuild.builder.options import Bounds, Device, InstanceGroup, Options, checked, refuse_engine
-from tritonbuild.builder.pipeline.build import build_pipeline
-from tritonbuild.builder.pipeline.steps import Pipeline
+from tritonbuild.builder.engines.tensorrt.builders import choose_builder
+from tritonbuild.builder.publish.folder import StagedModel, present_manifest, stage_model, versions_in
+from tritonbuild.builder.publish.load_check import check_in_triton
+from tritonbuild.builder.publish.staging import MODELS_FOLDER, locked_repository, publish, staging_area
+from tritonbuild.builder.settings import Bounds, Device, InstanceGroup, Options, checked, refuse_engine
 from tritonbuild.builder.single import build_single
-from tritonbuild.builder.sources.resolve import load_reference
-from tritonbuild.builder.staging import MODELS_FOLDER, locked_repository, publish, staging_area
-from tritonbuild.builder.tensorrt.builders import choose_builder
+from tritonbuild.builder.sources.huggingface.adapter import build_hugging_face
+from tritonbuild.builder.sources.huggingface.hub import is_hugging_face
+from tritonbuild.builder.sources.pipeline.build import build_pipeline
+from tritonbuild.builder.sources.pipeline.steps import Pipeline
+from tritonbuild.builder.sources.table import load_reference
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.parity.policy import Tolerances
 from tritonbuild.repository import config as configs

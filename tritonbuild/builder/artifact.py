@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tritonbuild.builder.options import Options
+from tritonbuild.builder.settings import Options
 from tritonbuild.parity.cases import Case, Run
 from tritonbuild.parity.judge import Judge
 from tritonbuild.repository.config import ModelConfig

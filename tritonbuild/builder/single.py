@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.network import build_network
-from tritonbuild.builder.options import Options
-from tritonbuild.builder.sources.resolve import open_network
-from tritonbuild.builder.spec.build import build_code
-from tritonbuild.builder.spec.source import is_code, open_code
+from tritonbuild.builder.engines.onnxruntime.export import build_network
+from tritonbuild.builder.engines.python.engine import build_code
+from tritonbuild.builder.settings import Options
+from tritonbuild.builder.sources.code import is_code, open_code
+from tritonbuild.builder.sources.table import open_network
 from tritonbuild.errors import BuildError
 
 

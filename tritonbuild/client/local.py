@@ -13,10 +13,10 @@ from collections.abc import Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tritonbuild._backends.common.parameters import parse_parameters
 from tritonbuild._backends.python import worker
 from tritonbuild._backends.python.arrays import Unfit
 from tritonbuild._backends.python.interface import collect
-from tritonbuild._backends.python.parameters import parse_parameters
 from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.sync import Client
 from tritonbuild.client.transport import Address, Deadline, Transport

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from tritonbuild.builder.huggingface.shipping import copy_runtime
+from tritonbuild.builder.bundle.runtime import DJL, ship_runtime
 from tritonbuild.djl import properties
 from tritonbuild.djl.options import Options
 from tritonbuild.errors import DeployError
@@ -12,7 +12,6 @@ from tritonbuild.host.files import read_typed_text
 
 PROPERTIES_FILE = "serving.properties"
 _REQUIREMENTS_FILE = "requirements.txt"  # DJL installs these as it loads the model.
-_HANDLER_MODULES = ("__init__", "generator", "parameters", "rows", "choosing", "preparing", "converting")
 
 
 def users_files(options: Options, model_folder: Path | None) -> dict[str, Path]:
@@ -66,8 +65,7 @@ def is_asynchronous(handler: str, files: Mapping[str, Path]) -> bool:
 
 def write_handler(folder: Path, engine: str, is_converted: bool, files: Mapping[str, Path]) -> None:
     """Our handler, and the packages that it needs after the user's own."""
-    modules = [f"generation/{name}" for name in (*_HANDLER_MODULES, f"{engine}_engine")]
-    copy_runtime(folder, modules, "djl/model.py")
+    ship_runtime(folder, DJL, "generation")
     lines = read_typed_text(files[_REQUIREMENTS_FILE]).splitlines() if _REQUIREMENTS_FILE in files else []
     lines += ["ctranslate2>=4.6", "tokenizers"] if engine == "ctranslate2" else []
     lines += [] if engine == "ctranslate2" and is_converted else ["torch", "transformers>=5.4"]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tritonbuild._backends.tasks import SETTINGS_FILE
-from tritonbuild.builder.huggingface.hub import fetch_file, parse_reference
+from tritonbuild._backends.common.steps import SETTINGS_FILE
+from tritonbuild.builder.sources.huggingface.hub import fetch_file, parse_reference
 from tritonbuild.errors import DeployError
 from tritonbuild.host.files import decode_typed_text
 from tritonbuild.sagemaker import storage

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from google.protobuf import json_format, text_format
 from tritonclient.grpc import model_config_pb2 as schema
 
-from tritonbuild._backends.python.parameters import PARAMETERS_KEY as PARAMETERS_KEY
-from tritonbuild._backends.python.parameters import STREAM_KEY as STREAM_KEY
-from tritonbuild._backends.python.parameters import WHOLE_KEY
+from tritonbuild._backends.common.parameters import PARAMETERS_KEY as PARAMETERS_KEY
+from tritonbuild._backends.common.parameters import STREAM_KEY as STREAM_KEY
+from tritonbuild._backends.common.parameters import WHOLE_KEY
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository.dtypes import config_name, from_config_name
 from tritonbuild.repository.signature import ANY_BATCH_SIZE, BATCH, Signature, TensorSpec, is_padded

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from tritonbuild._backends.python.parameters import CALLS_KEY
+from tritonbuild._backends.common.parameters import CALLS_KEY
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tritonbuild._backends.python.parameters import ANY_BATCH_SIZE as ANY_BATCH_SIZE
+from tritonbuild._backends.common.parameters import ANY_BATCH_SIZE as ANY_BATCH_SIZE
 from tritonbuild.repository.dtypes import Array
 
 BATCH = "batch"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
-from tritonbuild._backends.python.parameters import THREADS_KEY
+from tritonbuild._backends.common.parameters import THREADS_KEY
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.signature import ANY_BATCH_SIZE

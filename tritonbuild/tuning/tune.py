@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from tritonbuild.builder.options import PRECISIONS
-from tritonbuild.builder.staging import staging_area
+from tritonbuild.builder.publish.staging import staging_area
+from tritonbuild.builder.settings import PRECISIONS
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import ParityError, TritonBuildError
 from tritonbuild.host.cores import usable_cores

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tritonbuild.builder.api import build
-from tritonbuild.builder.edits import with_comments
-from tritonbuild.builder.onnx_graph import MODEL_FILE, WEIGHTS_FILE
-from tritonbuild.builder.staging import MODELS_FOLDER, locked_repository, publish
+from tritonbuild.builder.graph.onnx_graph import MODEL_FILE, WEIGHTS_FILE
+from tritonbuild.builder.publish.edits import with_comments
+from tritonbuild.builder.publish.staging import MODELS_FOLDER, locked_repository, publish
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.files import link_or_copy
 from tritonbuild.parity.judge import Outcome

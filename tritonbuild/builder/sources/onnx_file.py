@@ -10,11 +10,11 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from tritonbuild.builder.calls import match_calls
-from tritonbuild.builder.onnx_graph import GraphError, opset_of
-from tritonbuild.builder.onnx_runner import OnnxRunner
-from tritonbuild.builder.sources.base import Export, Exporter, Network
+from tritonbuild.builder.engines.network import Export, Exporter, Network
+from tritonbuild.builder.graph.onnx_graph import GraphError, opset_of
+from tritonbuild.builder.graph.rounding import with_other_rounding
+from tritonbuild.builder.graph.runner import OnnxRunner
 from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
-from tritonbuild.builder.sources.onnx_rounding import with_other_rounding
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.policy import coarsest
 from tritonbuild.repository.targets import WIDEST, resolve_target

@@ -1,0 +1,73 @@
+"""From a Hugging Face model to the folder that a `Generator` loads. This needs transformers and torch."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from ..common.steps import SETTINGS_FILE, TOKENIZER_FILE
+from .generator import WEIGHTS_FOLDER
+from .parameters import NAMES
+
+_LENGTHS = ("max_position_embeddings", "n_positions", "seq_length")
+_LONGEST = 1 << 20
+_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+
+
+def converts(config: Any) -> bool:
+    """Whether CTranslate2 has this architecture."""
+    from ctranslate2.converters.transformers import _MODEL_LOADERS
+
+    return type(config).__name__ in _MODEL_LOADERS
+
+
+def describe(source: str, engine: str, precision: str, folder: Path) -> dict[str, Any]:
+    """Write all but the weights, and return the settings."""
+    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    try:
+        generation = transformers.GenerationConfig.from_pretrained(source)
+    except OSError:
+        generation = transformers.GenerationConfig.from_model_config(config)
+    two_parts = bool(config.is_encoder_decoder)
+    start, ends = (
+        generation.decoder_start_token_id if two_parts else generation.bos_token_id,
+        generation.eos_token_id,
+    )
+    lengths = [getattr(config.get_text_config(), name, None) for name in _LENGTHS]
+    own = generation.to_diff_dict()
+    settings = {
+        "engine": engine,
+        "dtype": _TYPES[precision],
+        "encoder_decoder": two_parts,
+        "context": next(filter(None, lengths), min(tokenizer.model_max_length, _LONGEST)),
+        "start_ids": [] if start is None else [start],
+        "end_ids": [] if ends is None else ends if isinstance(ends, list) else [ends],
+        "defaults": {name: own[name] for name in NAMES if own.get(name) is not None},
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    stored = {**json.loads(tokenizer.backend_tokenizer.to_str()), "padding": None, "truncation": None}
+    (folder / TOKENIZER_FILE).write_bytes(json.dumps(stored, ensure_ascii=False).encode())
+    (folder / SETTINGS_FILE).write_bytes(json.dumps(settings, indent=2).encode() + b"\n")
+    return settings
+
+
+def convert(source: str, settings: dict[str, Any], folder: Path) -> None:
+    """Write the weights for the settings' engine, in their type."""
+    weights = str(folder / WEIGHTS_FOLDER)
+    if settings["engine"] == "ctranslate2":
+        from .converting import Converter
+
+        Converter(source, settings["dtype"] == "int8").convert(
+            weights, quantization=settings["dtype"], force=True
+        )
+        return
+    kind = (
+        transformers.AutoModelForSeq2SeqLM
+        if settings["encoder_decoder"]
+        else transformers.AutoModelForCausalLM
+    )
+    kind.from_pretrained(source, dtype=settings["dtype"], trust_remote_code=False).save_pretrained(weights)

@@ -1,0 +1,102 @@
+"""Generation in Triton: the decoupled model that holds the engine."""
+
+from __future__ import annotations
+
+import json
+import threading
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..common.parameters import THREADS_KEY, parse_parameters
+from ..common.streams import COLLECTED_KEY
+from ..common.triton import config_parameter, device_of, end_stream, failure, is_cancelled, report, response
+from .generator import Generator
+
+
+class Stream:
+    def __init__(self, settings: dict[str, Any], folder: Path) -> None:
+        args = settings["triton"]
+        threads = int(config_parameter(args, THREADS_KEY) or 0)
+        self._generator = Generator(settings, folder, device_of(args), threads)
+
+    def execute(self, requests: list[Any]) -> None:
+        replies = []
+        for request in requests:
+            reply = _Reply(request.get_response_sender())
+            try:
+                sent = json.loads(request.parameters())
+                prompts = [item.decode() for item in request.inputs()[0].as_numpy().flat]
+                reply.start(self._generator.rows(prompts, parse_parameters(sent)), COLLECTED_KEY in sent)
+                replies.append(reply)
+            except (ValueError, TypeError) as error:
+                reply.fail(str(error))
+        if not getattr(self._generator.engine, "batches_itself", False):
+            self._run(replies)
+            return
+        for reply in replies:
+            threading.Thread(target=self._run, args=([reply],), daemon=True).start()
+
+    def _run(self, replies: list[_Reply]) -> None:
+        """A batch that fails takes only its own requests with it."""
+        owners = {row: reply for reply in replies for row in reply.rows}
+        for batch in self._generator.batches(list(owners)):
+            try:
+                self._generator.run(batch)
+            except Exception as error:
+                cause = report(error)
+                for row in batch:
+                    owners[row].fail(cause)
+
+
+class _Reply:
+    """One request's responses. Each has a text for every row, which is empty for all rows but one."""
+
+    def __init__(self, sender: Any) -> None:
+        self._sender, self._lock = sender, threading.RLock()
+        self.rows: list[Any] = []
+        self._is_whole = False
+
+    def start(self, rows: list[Any], is_whole: bool) -> None:
+        self.rows, self._is_whole = rows, is_whole
+        for number, row in enumerate(rows):
+            row.on_end, row.is_abandoned = self._end, self._is_abandoned
+            if not is_whole:
+                row.emit = partial(self._piece, number)
+
+    def fail(self, message: str) -> None:
+        self._send(failure(message), is_last=True)
+
+    def _piece(self, number: int, text: str, logprobs: list[float]) -> None:
+        parts = [(text, logprobs) if own == number else ("", []) for own in range(len(self.rows))]
+        self._send(self._response(parts), is_last=False)
+
+    def _end(self) -> None:
+        if all(row.is_done for row in self.rows):
+            whole = (
+                self._response([(row.text, row.logprobs) for row in self.rows]) if self._is_whole else None
+            )
+            self._send(whole, is_last=True)
+
+    def _is_abandoned(self) -> bool:
+        sender = self._sender
+        return sender is None or is_cancelled(sender)
+
+    def _response(self, parts: list[tuple[str, list[float]]]) -> Any:
+        outputs = {"generated_text": [text for text, _ in parts]}
+        if self.rows[0].decoding.logprobs:
+            outputs["logprobs"] = [json.dumps(logprobs) for _, logprobs in parts]
+        arrays = {
+            name: np.array([text.encode() for text in texts], object) for name, texts in outputs.items()
+        }
+        return response(arrays)
+
+    def _send(self, answer: Any, is_last: bool) -> None:
+        with self._lock:
+            if self._sender is not None and is_last:
+                end_stream(self._sender, answer)
+                self._sender = None
+            elif self._sender is not None:
+                self._sender.send(answer)

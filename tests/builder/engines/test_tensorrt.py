@@ -1,0 +1,301 @@
+"""TensorRT, as far as it goes without a GPU: in a real container, with stand-ins. See test_gpu.py for the rest."""
+
+import contextlib
+import json
+import os
+import signal
+import sysconfig
+
+import docker
+import numpy as np
+import onnx
+import pytest
+import tensorrt_stand_ins as stand_ins
+from onnx import TensorProto, helper
+from support import FLOAT, WEIGHTS, build, cli, eventually, linear, rows, save_graph, snapshot, start_python
+from tensorrt_stand_ins import derive_image, fake_driver, record_in
+
+import tritonbuild as tb
+from tritonbuild.checks.images import sagemaker_image
+from tritonbuild.host.gpus import find_gpus
+from tritonbuild.host.wheels import install_wheels
+
+A10G, T4 = "NVIDIA A10G, 580.65, 8.6", "Tesla T4, 580.65, 7.5"
+EXAMPLES = [rows(3).reshape(1, 3, 4), rows(12).reshape(2, 6, 4)]
+no_gpu = pytest.mark.skipif(bool(find_gpus()), reason="needs a machine without a GPU")
+
+
+def sequences(path, name="x"):
+    nodes = [helper.make_node("MatMul", [name, "w"], ["y"])]
+    inputs, outputs = {name: (FLOAT, ["n", "t", 4])}, {"y": (FLOAT, ["n", "t", 3])}
+    return save_graph(path / f"{name}.onnx", nodes, inputs, outputs, {"w": WEIGHTS})
+
+
+@pytest.fixture(scope="module")
+def engine(image):
+    with contextlib.closing(docker.from_env()) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def target(engine, image):
+    files = {
+        "usr/src/tensorrt/bin/trtexec": stand_ins.TRTEXEC,
+        "stand-ins/tritonserver": stand_ins.TRITONSERVER,
+    }
+    yield derive_image(engine, image, "tritonbuild-test-tensorrt:25.09", files)
+    engine.images.remove("tritonbuild-test-tensorrt:25.09")
+
+
+@pytest.fixture
+def gpus(tmp_path, monkeypatch):
+    """Pretend to have these GPUs. Returns the ids that each container asked the engine for."""
+    monkeypatch.setenv("PATH", f"{tmp_path / 'driver'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr("tritonbuild.builder.engines.tensorrt.job.cached", lambda key, fill: tmp_path)
+    create, asked = docker.models.containers.ContainerCollection.create, []
+
+    def without_gpus(self, *arguments, device_requests=None, **options):
+        asked.extend(request.device_ids for request in device_requests or ())
+        return create(self, *arguments, **options)
+
+    monkeypatch.setattr(docker.models.containers.ContainerCollection, "create", without_gpus)
+
+    def have(*listed):
+        fake_driver(tmp_path / "driver", *listed)
+        return asked
+
+    have(A10G)
+    return have
+
+
+def ours(engine):
+    return engine.containers.list(all=True, filters={"label": "tritonbuild.run"}, ignore_removed=True)
+
+
+def test_a_plan_is_built_and_proven_in_the_targets_image(tmp_path, repo, engine, target, gpus):
+    asked = gpus(A10G, A10G)
+    options = {"examples": EXAMPLES, "format": "tensorrt", "target": target, "max_batch_size": 16}
+    repository = tb.build(sequences(tmp_path), repo, bounds={"x": {1: (2, 8, 64)}}, **options)
+
+    flags = record_in(repository)["flags"]
+    assert [flags[f"{end}Shapes"] for end in ("min", "opt", "max")] == ["x:1x2x4", "x:2x8x4", "x:16x64x4"]
+    assert flags.keys() >= {"stronglyTyped", "noTF32", "skipInference"}
+    assert not flags.keys() & {"fp16", "int8", "best"}
+    assert asked == [["0"], ["0", "1"]]
+    assert sorted(path.name for path in (repo / "model" / "1").iterdir()) == ["examples.json", "model.plan"]
+    config = repository.config()
+    assert (config.backend, config.max_batch_size, list(config.input[0].dims)) == ("tensorrt", 16, [-1, 4])
+    assert [group.kind for group in config.instance_group] == [config.instance_group[0].KIND_GPU]
+    plan = json.loads((repo / "model" / "tritonbuild.json").read_text())["versions"]["1"]["requires"][
+        "tensorrt"
+    ]
+    assert (plan["version"], plan["gpu"], plan["compute_capability"]) == ("10.13.3", "NVIDIA A10G", "8.6")
+    assert "triton    passed: Triton loads it and gives the source's answers to the examples and" in str(
+        repository.report()
+    )
+    assert not ours(engine)
+
+    # The default profile, a precision, and the timing cache of the build before.
+    repository = tb.build(sequences(tmp_path), repo, precision="int8", **options)
+    record = record_in(repository)
+    assert (record["flags"]["minShapes"], record["flags"]["maxShapes"], record["builds"]) == (
+        "x:1x1x4",
+        "x:16x6x4",
+        2,
+    )
+    assert b"DequantizeLinear" in (repo / "model" / "1" / "model.plan").read_bytes()
+    assert repository.report().outputs[0].cosine > 0.99
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "message"),
+    [
+        ("fails", tb.BuildError, r"(?s)exited with code 1:\n  \[E\] \[TRT\] No importer.*accelerator="),
+        ("silent", tb.BuildError, "wrote no plan"),
+        ("wrong", tb.ParityError, "Served by Triton, model 'model' is not like its source"),
+    ],
+)
+def test_a_bad_plan_leaves_the_earlier_model(tmp_path, repo, engine, target, gpus, name, error, message):
+    build(linear(tmp_path / "earlier.onnx"), repo)
+    before = snapshot(repo)
+    with pytest.raises(error, match=message):
+        tb.build(sequences(tmp_path, name), repo, examples=EXAMPLES, format="tensorrt", target=target)
+    assert snapshot(repo) == before
+    assert not ours(engine)
+    assert not list(tmp_path.glob(".tritonbuild-*"))
+
+
+def test_trtexec_is_found_in_either_place(tmp_path, repo, engine, image, gpus):
+    options = {"examples": EXAMPLES, "format": "tensorrt"}
+    for files in ({"empty": ""}, {"usr/bin/trtexec": stand_ins.TRTEXEC}):
+        other = derive_image(engine, image, "tritonbuild-test-other:26.05", files)
+        try:
+            if "empty" in files:
+                with pytest.raises(tb.BuildError, match="has no trtexec"):
+                    build(sequences(tmp_path), repo, target=other, **options)
+            else:
+                assert record_in(build(sequences(tmp_path), repo, target=other, **options))["builds"] == 1
+        finally:
+            engine.images.remove(other)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_build_leaves_no_container(tmp_path, repo, engine, target, gpus, number):
+    code = """
+        import sys, docker, tritonbuild as tb
+        create = docker.models.containers.ContainerCollection.create
+        docker.models.containers.ContainerCollection.create = lambda *a, device_requests, **k: create(*a, **k)
+        tb.build(sys.argv[1], sys.argv[2], format="tensorrt", target=sys.argv[3])
+    """
+    with start_python(code, sequences(tmp_path, "hangs"), repo, target) as process:
+        try:
+            eventually(lambda: any(container.status == "running" for container in ours(engine)))
+        finally:
+            process.send_signal(number)
+    eventually(lambda: not engine.api.containers(all=True, filters={"label": "tritonbuild.run"}))
+    assert not repo.exists()
+
+
+def test_a_mismatch_is_refused_at_serve_and_deploy(tmp_path, repo, target, gpus):
+    repository = build(sequences(tmp_path), repo, examples=EXAMPLES, format="tensorrt", target=target)
+    with pytest.raises(tb.ServeError, match="plan is for TensorRT 10.13.3, and release 25.04 has 10.9"):
+        tb.serve(repository, image="25.04")
+    with pytest.raises(tb.ServeError, match="runs only on a GPU"):
+        tb.serve(repository, device="cpu")
+    gpus(T4)
+    with pytest.raises(tb.ServeError, match="built on NVIDIA A10G .* GPU 0, Tesla T4, has 7.5"):
+        tb.serve(repository)
+    assert ":25.09-py3" in sagemaker_image(repository, ["model"], None, "us-west-2", "ml.g5.xlarge").uri
+    with pytest.raises(tb.TritonBuildError, match="the GPU of ml.g4dn.xlarge has 7.5"):
+        sagemaker_image(repository, ["model"], None, "us-west-2", "ml.g4dn.xlarge")
+    with pytest.raises(tb.TritonBuildError, match="release 26.03 has 10.16"):
+        sagemaker_image(repository, ["model"], "26.03", "us-west-2", "ml.g5.xlarge")
+
+
+def test_the_config_must_agree_with_the_profile(tmp_path, repo, target, gpus):
+    options = {"examples": EXAMPLES, "format": "tensorrt", "target": target, "max_batch_size": 4}
+    with pytest.raises(
+        tb.BuildError, match=r"may be \[4, 9, 4\], and the plan takes \[1, 1, 4\] to \[4, 6, 4\]"
+    ):
+        build(sequences(tmp_path), repo, config={"input": [{"name": "x", "dims": [9, 4]}]}, **options)
+    build(sequences(tmp_path), repo, **options)
+    config = repo / "model" / "config.pbtxt"
+    config.write_text(config.read_text().replace("max_batch_size: 4", "max_batch_size: 64"))
+    with pytest.raises(tb.BuildError, match="The edited .* the plan takes"):
+        build(sequences(tmp_path), repo, **options)
+
+
+@pytest.mark.parametrize(("version", "major"), [("10.16.1.11", 10), ("11.4.0.106", 11)])
+def test_the_local_package_is_called_as_its_real_bindings_allow(
+    tmp_path, repo, image, gpus, monkeypatch, version, major
+):
+    site = tmp_path / "site"
+    install_wheels([f"tensorrt-cu12-bindings=={version}"], site, sysconfig.get_python_version())
+    (site / "tensorrt").mkdir()
+    (site / "tensorrt" / "__init__.py").write_text(stand_ins.PACKAGE)
+    stand_ins.empty_libraries(site, major)
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(site))
+    gpus(T4, A10G)
+    options = {"examples": EXAMPLES, "format": "tensorrt", "device": [1]}
+
+    repository = build(sequences(tmp_path), repo, **options)
+    assert record_in(repository) == {
+        "strongly_typed": True,
+        "cleared": "TF32",
+        "shapes": {"x": [[1, 1, 4], [2, 6, 4], [32, 6, 4]]},
+        "timings": "",
+        "gpu": "1",
+    }
+    assert f"plan for TensorRT {version} on NVIDIA A10G" in repository.report().artifact
+    if major == 10:
+        assert record_in(build(sequences(tmp_path), repo, target="26.05", **options))["timings"] == "timings"
+    else:
+        report = tb.build(sequences(tmp_path), repo, **options).report()
+        assert "triton    not checked: no Triton with TensorRT 11.4.0.106" in str(report)
+    # Another version, so the image must do it.
+    with pytest.raises(tb.BuildError, match="tritonserver:25.09-py3"):
+        build(sequences(tmp_path), repo, target="25.09", **options)
+
+
+@no_gpu
+def test_without_a_gpu_it_fails_before_the_source_is_loaded(tmp_path, repo):
+    (tmp_path / "model.py").write_text("raise SystemExit('it was loaded')")
+    result = cli("build", f"{tmp_path}/model.py:model", "-o", repo, "--format", "tensorrt")
+    assert result.returncode == 1
+    assert "accelerator='tensorrt'" in " ".join(result.stderr.split())
+    assert not repo.exists()
+
+
+@pytest.mark.parametrize(
+    ("listed", "options", "message"),
+    [
+        ([A10G], {"target": "24.03"}, "takes TensorRT 10"),
+        (["NVIDIA A10G, 550.1, 8.6"], {"target": "25.09"}, "needs NVIDIA driver 580"),
+        ([A10G, T4], {}, "these differ"),
+        ([A10G], {"device": [1]}, r"has the GPUs \[0\]"),
+        ([A10G], {"device": "cpu"}, "only on GPUs"),
+        ([A10G], {"precision": "int8-dynamic"}, "no dynamic quantisation"),
+        ([A10G], {"accelerator": "tensorrt"}, "for the ONNX format"),
+    ],
+)
+def test_what_cannot_become_a_plan(tmp_path, repo, gpus, listed, options, message):
+    gpus(*listed)
+    with pytest.raises(tb.BuildError, match=message):
+        build(sequences(tmp_path), repo, examples=EXAMPLES, format="tensorrt", **options)
+
+
+def test_a_type_that_the_backend_lacks(tmp_path, repo, target, gpus):
+    doubles = (TensorProto.DOUBLE, ["n"])
+    file = save_graph(
+        tmp_path / "m.onnx", [helper.make_node("Neg", ["x"], ["y"])], {"x": doubles}, {"y": doubles}
+    )
+    with pytest.raises(tb.BuildError, match="'x' is FP64"):
+        build(file, repo, format="tensorrt", target=target)
+
+
+def accelerator_of(repository):
+    [accelerator] = repository.config().optimization.execution_accelerators.gpu_execution_accelerator
+    return {"name": accelerator.name, **accelerator.parameters}
+
+
+def test_the_accelerator_needs_no_gpu_to_build(tmp_path, repo):
+    command = ["build", sequences(tmp_path), "-o", repo, "--accelerator", "tensorrt", "--precision", "fp16"]
+    result = cli(*command, "--dynamic", "x:1=seq", "--bounds", "seq=1,16,128", "--max-batch-size", "8")
+    assert "tensorrt  not checked" in result.stdout, result.stderr
+    assert accelerator_of(tb.Repository(repo)) == {
+        "name": "tensorrt",
+        "precision_mode": "FP16",
+        "trt_engine_cache_enable": "1",
+        "trt_engine_cache_path": "/tmp/tritonbuild-tensorrt",
+        "trt_profile_min_shapes": "x:1x1x4",
+        "trt_profile_opt_shapes": "x:2x16x4",
+        "trt_profile_max_shapes": "x:8x128x4",
+    }
+    with tb.serve(repo, device="cpu") as server:
+        np.testing.assert_allclose(server.client().predict(EXAMPLES[1]), EXAMPLES[1] @ WEIGHTS, atol=5e-3)
+
+
+def test_other_weights_get_another_cached_engine(tmp_path, repo):
+    def graph_name(scale):
+        build(linear(tmp_path / "m.onnx", scale), repo, accelerator="tensorrt")
+        return onnx.load(repo / "model" / "1" / "model.onnx").graph.name
+
+    assert graph_name(1) == graph_name(1) != graph_name(2)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "message"),
+    [
+        ({"x": {1: (1, 4)}}, "Example 2 has 6 along"),
+        ({"x": {1: (9, 1)}}, "rising"),
+        ({"x": {1: 512}}, r"Bounds are \(min, max\)"),
+        ({"x": {2: (1, 8)}}, "not dynamic"),
+        ({"seq": (1, 8)}, "the labels are batch and the inputs x"),
+        ({"batch": (1, 8)}, "batches of 1 to 32 rows"),
+    ],
+)
+def test_bad_bounds(tmp_path, repo, bounds, message):
+    with pytest.raises(tb.BuildError, match=message):
+        build(sequences(tmp_path), repo, examples=EXAMPLES, accelerator="tensorrt", bounds=bounds)

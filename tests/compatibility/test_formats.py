@@ -1,0 +1,42 @@
+"""What earlier releases stored must open whole. The files in formats/ are never changed; a new format adds its own.
+
+Each archive is a repository: a network in two versions, a signed spec with a file, a stream and a pipeline.
+"""
+
+import shutil
+import tarfile
+
+import numpy as np
+import pytest
+from support import ROOT, WEIGHTS, build, linear, rows
+
+import tritonbuild as tb
+from tritonbuild import sagemaker
+from tritonbuild.repository.examples import read_examples
+from tritonbuild.repository.manifest import FORMAT
+
+STORED = sorted((ROOT / "tests/compatibility/formats").glob("format-*.tar.gz"))
+
+
+def test_todays_format_has_its_archive():
+    assert f"format-{FORMAT}.tar.gz" in [archive.name for archive in STORED]
+
+
+@pytest.mark.parametrize("archive", STORED, ids=lambda archive: archive.name)
+def test_a_stored_repository_opens_whole(archive, repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITONBUILD_KEY_FILE", shutil.copy(archive.with_name("test-only.key"), str(tmp_path)))
+    with tarfile.open(archive) as tar:
+        tar.extractall(repo)
+    stored, x = tb.Repository(repo), rows(3)
+    assert tb.check(stored) == tb.check(sagemaker.package(stored, tmp_path, name="pipeline")) == []
+    assert tb.verify(stored) and all(stored.report(name).source for name in stored.models)
+    (example,) = read_examples(repo / "network/1")
+    np.testing.assert_allclose(example.outputs["y"], example.inputs["x"] @ WEIGHTS, atol=1e-6)
+    build(linear(tmp_path / "m.onnx", 3), repo, name="network", version=3)
+    with tb.serve(stored) as server:
+        for version in (1, 2, 3):
+            answer = server.client("network", version=version).predict(x)
+            np.testing.assert_allclose(answer, x @ WEIGHTS * version, atol=1e-5)
+        np.testing.assert_allclose(server.client("pipeline").predict(x), 2 * x @ WEIGHTS, atol=1e-5)
+        np.testing.assert_allclose(server.client("spec").predict(x, parameters={"factor": 2}), 2 * x + 0.5)
+        assert list(server.client("words").stream("a é")) == ["A", "É"]

@@ -1,0 +1,1 @@
+"""What ships beside a Python model: our runtime, the user's code and files, and an environment."""

@@ -1,0 +1,92 @@
+"""Creating and packing conda environments, each once."""
+
+import hashlib
+import logging
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritonbuild.builder.bundle.recipe import Recipe
+from tritonbuild.errors import BuildError
+from tritonbuild.host.cache import cached
+from tritonbuild.host.conda import create_environment
+from tritonbuild.host.files import human_size, remove_tree, sha256_file
+from tritonbuild.host.tools import run_tool
+from tritonbuild.host.wheels import pip_environment
+from tritonbuild.repository.environments import ENV_FILE, host_platform
+
+logger = logging.getLogger(__name__)
+
+_DIGEST_FILE = "sha256"
+
+
+@dataclass(frozen=True)
+class Packed:
+    archive: Path
+    digest: str
+
+
+def pack_recipe(recipe: Recipe) -> Packed:
+    def fill(folder: Path) -> None:
+        prefix = folder / "env"
+        logger.info("Creating a conda environment with %s", ", ".join(recipe.conda))
+        create_environment(prefix, recipe.conda, recipe.channels)
+        if recipe.pip:
+            logger.info("Installing its packages with pip")
+            (folder / "requirements.txt").write_text("\n".join(recipe.pip), encoding="utf-8")
+            # Without the user's site, pip would leave out whatever it finds there.
+            command = [
+                str(prefix / "bin" / "python3"),
+                "-I",
+                "-m",
+                "pip",
+                "install",
+                "--no-warn-script-location",
+            ]
+            env = {**pip_environment(), "PYTHONNOUSERSITE": "True"}
+            run_tool([*command, "--quiet", "-r", "requirements.txt"], "install the requirements", env, folder)
+            (folder / "requirements.txt").unlink()  # An index's URL may hold a password.
+        _pack(prefix, folder)
+        remove_tree(prefix)
+
+    return _read(cached(f"packed/{host_platform()}-{recipe.digest()[:32]}", fill))
+
+
+def pack_prefix(prefix: Path) -> Packed:
+    """Pack the user's own environment, again whenever any file in it has changed."""
+    if editable := _editable_installs(prefix):
+        raise BuildError(
+            f"{prefix} has editable installs, which point at this machine and cannot be packed: "
+            f"{', '.join(editable)}. Install them without -e, or uninstall them."
+        )
+    state = hashlib.sha256()
+    for file in sorted(prefix.rglob("*")):
+        if "__pycache__" not in file.parts and not file.is_dir():
+            status = file.lstat()
+            state.update(f"{file} {status.st_size} {status.st_mtime_ns}\n".encode(errors="surrogateescape"))
+    return _read(cached(f"packed/prefix-{state.hexdigest()[:32]}", lambda folder: _pack(prefix, folder)))
+
+
+def _editable_installs(prefix: Path) -> list[str]:
+    found = set()
+    for file in prefix.glob("lib/python3.*/site-packages/*.pth"):
+        paths = [Path(line) for line in file.read_text(errors="replace").splitlines() if line.startswith("/")]
+        if file.name.startswith("__editable__") or not all(path.is_relative_to(prefix) for path in paths):
+            found.add(file.name)
+    return sorted(found)
+
+
+def _pack(prefix: Path, folder: Path) -> None:
+    size = sum(file.lstat().st_size for file in prefix.rglob("*"))
+    logger.info("Packing the environment (%s)", human_size(size))
+    archive = folder / ENV_FILE
+    command = [sys.executable, "-m", "conda_pack.cli", "--quiet", "--n-threads", "-1"]
+    run_tool(
+        [*command, "--prefix", str(prefix), "--output", str(archive)], "pack the environment with conda-pack"
+    )
+    (folder / _DIGEST_FILE).write_text(sha256_file(archive), encoding="ascii")
+    logger.info("Packed the environment into %s", human_size(archive.stat().st_size))
+
+
+def _read(folder: Path) -> Packed:
+    return Packed(folder / ENV_FILE, (folder / _DIGEST_FILE).read_text(encoding="ascii"))

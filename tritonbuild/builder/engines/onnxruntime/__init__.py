@@ -1,0 +1,1 @@
+"""ONNX Runtime: exporting a network, and reducing its precision."""

@@ -1,0 +1,52 @@
+"""Which installed distributions a spec needs."""
+
+from collections.abc import Callable, Iterable
+
+from tritonbuild.builder.bundle.modules import is_local
+from tritonbuild.builder.engines.python.trial import Passed
+from tritonbuild.host.distributions import owners, with_requirements
+from tritonbuild.repository.signature import Signature
+
+# By the model's folder, or by every environment.
+_PROVIDED = {"tritonbuild", "cloudpickle", "numpy", "pip", "setuptools", "triton_python_backend_utils"}
+_KIND_MODULES = {"frame": "pandas", "image": "PIL"}
+
+
+def named_distributions(passed: Passed, signature: Signature) -> set[str]:
+    """Those that its code imports, that its pickles refer to, or that its tensors take."""
+    kinds = {spec.kind for spec in (*signature.inputs, *signature.outputs)}
+    modules = {
+        *passed.modules.installed,
+        *passed.unpickled,
+        *(m for k, m in _KIND_MODULES.items() if k in kinds),
+    }
+    return {name for names in _installed(modules).values() for name in names}
+
+
+def needed_distributions(
+    named: set[str], loaded: Iterable[str], works_without: Callable[[set[str]], bool]
+) -> set[str]:
+    """`named`, and those that the spec cannot do without although nothing requires them.
+
+    Libraries import whatever happens to be installed: scikit-learn loads pandas and does not need it,
+    while transformers loads torch and does. Only a trial with such modules hidden tells the two apart.
+    """
+    modules = _installed(loaded)
+
+    def suffices(distributions: set[str]) -> bool:
+        present = with_requirements(distributions)
+        hidden = {module for module, names in modules.items() if not names & present}
+        return not hidden or works_without(hidden)
+
+    if suffices(named):
+        return named
+    needed = named | {name for names in modules.values() for name in names}
+    for name in sorted(needed - named):
+        if suffices(needed - {name}):
+            needed.remove(name)
+    return needed
+
+
+def _installed(modules: Iterable[str]) -> dict[str, set[str]]:
+    found = owners(module for module in set(modules) - _PROVIDED if not is_local(module))
+    return {module: names for module, names in found.items() if not names & _PROVIDED}

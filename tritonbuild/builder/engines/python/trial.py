@@ -1,0 +1,110 @@
+"""Packaging a spec, and trying the package in a clean process."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritonbuild._backends.python import model as loader
+from tritonbuild._backends.python.loading import FILES_FOLDER, VENDORED_FOLDER
+from tritonbuild.builder.bundle.files import copy_modules
+from tritonbuild.builder.bundle.modules import Modules, find_modules, is_local
+from tritonbuild.builder.bundle.pickling import Pickle
+from tritonbuild.builder.bundle.runtime import SPEC, ship_cloudpickle, ship_runtime
+from tritonbuild.builder.engines.python.observed import Observed
+from tritonbuild.client.local import SpecFailure, SpecProcess
+from tritonbuild.client.transport import Deadline
+from tritonbuild.errors import ParityError
+from tritonbuild.host.files import link_or_copy, remove_tree
+from tritonbuild.parity.cases import Case
+from tritonbuild.parity.gate import Gate, Verdict
+from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.manifest import MANIFEST_FILE, hash_version
+from tritonbuild.repository.signature import Signature, signature_to_json
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Passed:
+    """`loaded` are the top-level modules that the spec loaded, and `unpickled` those that its pickles named."""
+
+    verdict: Verdict
+    modules: Modules
+    loaded: set[str]
+    unpickled: set[str]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Writes a version's folder, whose `files` are already there, and compares it with the spec."""
+
+    folder: Path
+    description: dict[str, Any]
+    signature: Signature
+    observed: Observed
+    gate: Gate
+    probes: list[Case]
+
+    def run(self, pickle: Pickle, prefix: Path | None) -> Passed:
+        """Raises `SpecFailure` where the package fails, and `ParityError` where it answers differently."""
+        wanted = set(pickle.modules)
+        while True:
+            modules = find_modules(wanted)
+            self._write(pickle, modules)
+            try:
+                return self._compare(modules, prefix)
+            except SpecFailure as failure:
+                # A module can be named where no import statement shows it, as in a joblib file.
+                if failure.module is None or failure.module in wanted or not is_local(failure.module):
+                    raise
+                wanted.add(failure.module)
+
+    def works_without(self, hidden: Iterable[str]) -> bool:
+        """Whether what the last `run` wrote still gives the spec's answers with these modules hidden."""
+        try:
+            self._compare(Modules({}, set()), None, hidden)
+        except (SpecFailure, ParityError):
+            return False
+        return True
+
+    def _write(self, pickle: Pickle, modules: Modules) -> None:
+        for name in (loader.RUNTIME, VENDORED_FOLDER):
+            remove_tree(self.folder / name)
+        ship_runtime(self.folder, SPEC, "python")
+        if any(module.startswith("cloudpickle") for module in pickle.modules):
+            ship_cloudpickle(self.folder)
+        copy_modules(modules.local, self.folder / FILES_FOLDER)
+        (self.folder / loader.PICKLE_FILE).unlink(missing_ok=True)
+        link_or_copy(pickle.path, self.folder / loader.PICKLE_FILE)
+        description = {**self.description, "python": pickle.python, "modules": modules.local_names}
+        (self.folder / loader.DESCRIPTION_FILE).write_bytes(
+            json.dumps(description, indent=2).encode() + b"\n"
+        )
+
+    def _compare(self, modules: Modules, prefix: Path | None, hidden: Iterable[str] = ()) -> Passed:
+        manifest = {
+            "signature": signature_to_json(self.signature),
+            "files": {},
+            "versions": {self.folder.name: {"files": hash_version(self.folder)}},
+        }
+        (self.folder.parent / MANIFEST_FILE).write_text(json.dumps(manifest), encoding="utf-8")
+        logger.info("Loading the spec in a clean process")
+        with contextlib.closing(
+            SpecProcess(self.folder, {loader.DIGESTS_VARIABLE: loader.digest(manifest)}, prefix, hidden)
+        ) as process:
+
+            def built(inputs: Tensors) -> Tensors:
+                with contextlib.closing(process.pieces(inputs, {}, None, Deadline(None))) as pieces:
+                    return self.observed.comparable(self.observed.limited(pieces))
+
+            try:
+                verdict = self.gate.prove(built, self.gate.axes, self.probes)
+            except ParityError as error:
+                if isinstance(error.__cause__, SpecFailure):
+                    raise error.__cause__ from None
+                raise
+            return Passed(verdict, modules, *process.modules())

@@ -1,1 +1,0 @@
-"""The conda environment that a Python model brings to its server."""

@@ -1,0 +1,58 @@
+"""Following the values of a graph's inputs to the operators that use them."""
+
+from collections.abc import Callable, Iterable
+
+import onnx_ir as ir
+
+from tritonbuild.builder.graph.editor import needs
+
+# The operands whose values decide how much memory an operator takes.
+_SIZES = {
+    "ConstantOfShape": (0,),
+    "Expand": (1,),
+    "OneHot": (1,),
+    "Pad": (1,),
+    "Range": (0, 1, 2),
+    "Resize": (2, 3),
+    "Tile": (1,),
+}
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ArgMax", "ArgMin", "NonZero")
+
+
+def depending_on(
+    graph: ir.Graph, sources: Iterable[ir.Value], reads: Callable[[ir.Node], Iterable[object]] = needs
+) -> set[object]:
+    """The values that are computed from the contents of `sources`, and not only from their shapes."""
+    found: set[object] = set(sources)
+    for node in graph:
+        if node.op_type not in ("Shape", "Size") and not found.isdisjoint(reads(node)):
+            found.update(node.outputs)
+    return found
+
+
+def growing_with(graph: ir.Graph, sources: Iterable[ir.Value]) -> set[object]:
+    """The values that can be large when `sources` are. What an index looks up cannot, nor can a comparison."""
+
+    def reads(node: ir.Node) -> Iterable[object]:
+        if node.op_type.startswith("Gather"):
+            return node.inputs[:1]
+        return () if node.op_type in _COMPARISONS else needs(node)
+
+    return depending_on(graph, sources, reads)
+
+
+def unbounded_inputs(model: ir.Model) -> list[str]:
+    """The inputs that decide no tensor's size and no loop's length, so that a probe may make them huge."""
+
+    def costs(node: ir.Node) -> Iterable[object]:
+        if node.op_type in ("Loop", "Scan", "If") or node.domain not in ("", "ai.onnx.ml", "com.microsoft"):
+            return needs(node)
+        return [node.inputs[i] for i in _SIZES.get(node.op_type, ()) if i < len(node.inputs)]
+
+    graph = model.graph
+    costly = {value for node in graph for value in costs(node)}
+    return [
+        str(value.name)
+        for value in graph.inputs
+        if not value.is_initializer() and costly.isdisjoint(growing_with(graph, [value]))
+    ]

@@ -1,0 +1,151 @@
+"""Casting a graph to FP16 wherever that is safe, with FP32 at its edges."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from tritonbuild.builder.graph.editor import GraphEditor, subgraphs
+from tritonbuild.builder.graph.ranges import Range
+
+_LARGEST = 65504 / 4  # Inputs that no example shows need room too.
+_SMALLEST = 6.1e-5  # Below this FP16 loses digits, and below 6e-8 all of them.
+# Their sums can overflow although their inputs and outputs do not, or grow with a dynamic length.
+_ACCUMULATING = {
+    "CumSum",
+    "LpNormalization",
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceLogSumExp",
+    "ReduceProd",
+    "ReduceSum",
+    "ReduceSumSquare",
+}
+# What an epsilon passes through before it is divided by.
+_KEEPING_SMALL = {"Add", "Clip", "Expand", "Max", "Pow", "Reciprocal", "Reshape", "Sqrt", "Unsqueeze"}
+_FP32 = ir.TensorType(ir.DataType.FLOAT)
+_EXACT_IN_FP16 = (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8)
+
+
+def to_fp16(model: ir.Model, ranges: Mapping[str, Range]) -> tuple[int, list[str]]:
+    """Convert a model from `load_typed`. Returns how many nodes were converted, and notes."""
+    graph = model.graph
+    overflowing = [node for node in graph if _overflows(node, ranges)]
+    kept = {*overflowing, *_around_epsilons(graph), *_on_counts(graph)}
+    kept.update(node for node in graph if node.op_type in _ACCUMULATING)
+    halves: dict[ir.Value, ir.Value] = {}
+    converted = 0
+    for node in list(graph):
+        if node.op_type in ("Shape", "Size") and node.inputs[0] in halves:
+            node.replace_input_with(0, halves[node.inputs[0]])
+        elif node not in kept and (
+            slots := _convertible_inputs(node, model.opset_imports.get(node.domain, 1))
+        ):
+            _convert(node, slots, halves)
+            converted += 1
+    passes.RemoveUnusedNodesPass()(model)
+    kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(n.op_type for n in overflowing).items())
+    notes = [f"kept in FP32, since their values are too large for FP16: {kinds}"] if overflowing else []
+    if any(next(subgraphs(node), None) is not None for node in graph):
+        notes.append("loops and branches are kept in FP32")
+    return converted, notes
+
+
+def _convert(node: ir.Node, slots: list[int], halves: dict[ir.Value, ir.Value]) -> None:
+    """`halves` holds the FP16 twin of each FP32 value. Casts back that nothing reads are removed later."""
+    edit = GraphEditor(node)
+    for slot in slots:
+        value = node.inputs[slot]
+        assert value is not None
+        if value not in halves:
+            constant = value.const_value if not value.is_graph_input() else None
+            halves[value] = (
+                edit.add("Cast", value, to=ir.DataType.FLOAT16.value)
+                if constant is None
+                else edit.constant(constant.numpy().astype(np.float16))
+            )
+        node.replace_input_with(slot, halves[value])
+    assert node.graph is not None
+    for half in _floats(node.outputs):
+        cast = ir.node("Cast", [None], {"to": ir.DataType.FLOAT.value}, name=f"{half.name}__fp32")
+        full = cast.outputs[0]
+        full.name, full.type, full.shape = half.name, half.type, half.shape
+        node.graph.insert_after(node, cast)
+        half.replace_all_uses_with(full, replace_graph_outputs=True)
+        half.name, half.type = f"{full.name}__fp16", ir.TensorType(ir.DataType.FLOAT16)
+        cast.replace_input_with(0, half)
+        halves[full] = half
+
+
+def _convertible_inputs(node: ir.Node, opset: int) -> list[int]:
+    """The inputs to cast so that all of a node's FP32 outputs become FP16. Empty where there is no such way."""
+    known = all(value.dtype is not None for value in (*node.inputs, *node.outputs) if value and value.name)
+    if not known or not _floats(node.outputs) or not onnx.defs.has(node.op_type, opset, node.domain):
+        return []
+    if next(subgraphs(node), None) is not None or node.op_type == "CastLike":
+        return []
+    schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+    taken = {index: schema.inputs[min(index, len(schema.inputs) - 1)] for index in range(len(node.inputs))}
+    slots = [
+        i for i, formal in taken.items() if _floats([node.inputs[i]]) and "tensor(float16)" in formal.types
+    ]
+    given = {
+        schema.outputs[min(index, len(schema.outputs) - 1)].type_str
+        for index, value in enumerate(node.outputs)
+        if _floats([value])
+    }
+    return slots if given <= {taken[slot].type_str for slot in slots} else []
+
+
+def _overflows(node: ir.Node, ranges: Mapping[str, Range]) -> bool:
+    return any(not _size(value, ranges) <= _LARGEST for value in _floats([*node.inputs, *node.outputs]))
+
+
+def _size(value: ir.Value, ranges: Mapping[str, Range]) -> float:
+    if value.const_value is None:
+        return ranges.get(str(value.name), Range(0, 0)).largest
+    return float(np.abs(value.const_value.numpy()).max(initial=0.0))
+
+
+def _around_epsilons(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes from a tiny constant to the division that it guards. In FP16 it would be zero."""
+    small = {
+        value
+        for value in _floats(list(graph.initializers.values()))
+        if value.const_value is not None and value.const_value.size == 1 and 0 < _size(value, {}) < _SMALLEST
+    }
+    kept = set()
+    for node in graph:
+        if not small.isdisjoint(node.inputs):
+            kept.add(node)
+            small.update(node.outputs if node.op_type in _KEEPING_SMALL else ())
+    return kept
+
+
+def _on_counts(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes that compute on positions, sizes and ids alone. FP16 cannot count past 2048."""
+    counts: set[ir.Value] = set()
+    kept = set()
+    for node in graph:
+        varying = [value for value in _floats(node.inputs) if value.const_value is None]
+        source = node.inputs[0] if node.op_type in ("Cast", "CastLike") else None
+        from_integer = source is not None and source.dtype is not None and source.dtype.is_integer()
+        if node.op_type == "Range" or (from_integer and source and source.dtype not in _EXACT_IN_FP16):
+            counts.update(node.outputs)
+            kept.add(node)
+        elif varying and counts.issuperset(varying):
+            kept.add(node)
+            is_layer = any(v.const_value is not None and _is_matrix(v) for v in _floats(node.inputs))
+            counts.update(() if is_layer or node.op_type in ("Sin", "Cos") else node.outputs)
+    return kept
+
+
+def _is_matrix(value: ir.Value) -> bool:
+    return sum(size != 1 for size in value.shape or ()) > 1
+
+
+def _floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
+    return [value for value in values if value is not None and value.type == _FP32]

@@ -1,0 +1,87 @@
+"""Running a transformer's linear layers on all rows' tokens at once, without their padding.
+
+A short text spends much of its time reading the weights, and rows that are packed share that. Only attention,
+and whatever else does not treat each token alone, sees the padded rows.
+"""
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from tritonbuild.builder.graph.editor import GraphEditor
+
+# These treat each token alone, given constants that are the same for every token.
+_BY_TOKEN = {
+    "Abs",
+    "Add",
+    "BiasGelu",
+    "Cast",
+    "Div",
+    "Erf",
+    "Max",
+    "Mul",
+    "Pow",
+    "QuantizeLinear",
+    "Relu",
+    "Sum",
+    "Tanh",
+}
+_PRODUCTS = {"MatMul", "MatMulInteger"}
+
+
+def pack_tokens(model: ir.Model) -> None:
+    """It takes a tensor of three axes that enters a layer for rows of tokens. The gate shows whether that is so."""
+    graph = model.graph
+    mask = next(value for value in graph.inputs if value.name == "attention_mask")
+    edit = GraphEditor(graph[0])
+    zero, one = (edit.constant(np.array(number)) for number in (0, 1))
+    flat = edit.add("Reshape", edit.add("Min", mask, one), edit.constant(np.array([-1])))
+    real = edit.add("Gather", edit.add("NonZero", flat), zero)
+    # Padding gets a copy of the token before it, which nothing reads.
+    places = edit.add("Max", edit.add("Sub", edit.add("CumSum", flat, zero), one), zero)
+    places = edit.add("Reshape", places, edit.add("Shape", mask))
+    packed: dict[ir.Value, ir.Value] = {}
+    for node in list(graph):
+        varying = [value for value in node.inputs if value is not None and value.const_value is None]
+        if (
+            not varying
+            or not _is_by_token(node)
+            or not all(v in packed or _starts_tokens(node, v) for v in varying)
+        ):
+            continue
+        edit = GraphEditor(node)
+        for slot, value in enumerate(node.inputs):
+            if value is not None and value in varying:
+                if value not in packed:
+                    packed[value] = edit.add("Gather", edit.add("Flatten", value, axis=2), real)
+                node.replace_input_with(slot, packed[value])
+        result = node.outputs[0]
+        spread = ir.node("Gather", [None, places], name=f"{result.name}__spread")
+        padded = spread.outputs[0]
+        padded.name, padded.type, padded.shape = result.name, result.type, result.shape
+        graph.insert_after(node, spread)
+        result.replace_all_uses_with(padded, replace_graph_outputs=True)
+        result.name, result.shape = f"{padded.name}__packed", None
+        spread.replace_input_with(0, result)
+        packed[padded] = result
+    passes.RemoveUnusedNodesPass()(model)
+
+
+def _is_by_token(node: ir.Node) -> bool:
+    constants = [value.const_value for value in node.inputs if value and value.const_value is not None]
+    if node.op_type in _PRODUCTS:
+        weight = node.inputs[1].const_value if node.inputs[1] else None
+        return weight is not None and len(weight.shape) == 2
+    if node.op_type == "ReduceMax":
+        return [tensor.numpy().tolist() for tensor in constants] == [[-1]] and node.attributes.get_int(
+            "keepdims"
+        ) != 0
+    normalises = node.op_type == "LayerNormalization" and node.attributes.get_int("axis") in (None, -1)
+    return (normalises or node.op_type in _BY_TOKEN) and all(len(tensor.shape) <= 1 for tensor in constants)
+
+
+def _starts_tokens(node: ir.Node, value: ir.Value) -> bool:
+    producer = value.producer()
+    if producer is not None and producer.op_type == "MultiHeadAttention":
+        return True
+    return node.op_type in ("LayerNormalization", *_PRODUCTS) and len(value.shape or ()) == 3

@@ -1,0 +1,51 @@
+"""Running an ONNX file in this process, through the same session code as the embedded backend."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tritonbuild._backends.onnxruntime.onnx_rules import GraphTensor
+from tritonbuild._backends.onnxruntime.onnx_session import Session
+from tritonbuild.builder.graph.onnx_graph import GraphError
+from tritonbuild.repository.dtypes import NUMPY_TYPES, Tensors, from_config_name
+from tritonbuild.repository.signature import TensorSpec
+
+_BFLOAT16 = NUMPY_TYPES["BF16"]
+
+
+class OnnxRunner:
+    """Call it with tensors by name."""
+
+    def __init__(
+        self, path: Path, parameters: Mapping[str, str] | None = None, gpu: int | None = None
+    ) -> None:
+        """`parameters` are those of a model's config."""
+        config = {"parameters": {key: {"string_value": value} for key, value in (parameters or {}).items()}}
+        try:
+            self._session = Session(path, config, gpu, quiet=True)
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise GraphError(
+                f"ONNX Runtime cannot load it: {error}".replace(f"{path.parent}/", "")
+            ) from error
+        self.graph = self._session.graph
+        self.inputs = _specs(self.graph.inputs)
+        self.outputs = _specs(self.graph.outputs)
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        feeds = {name: a.view(np.uint16) if a.dtype == _BFLOAT16 else a for name, a in inputs.items()}
+        results = self._session.run(feeds, list(self.graph.outputs))
+        return {
+            spec.name: array.view(_BFLOAT16) if spec.dtype == "BF16" else array
+            for spec, array in zip(self.outputs, results, strict=True)
+        }
+
+
+def _specs(tensors: dict[str, GraphTensor]) -> list[TensorSpec]:
+    specs = []
+    for name, tensor in tensors.items():
+        dtype = from_config_name(tensor.data_type)
+        if dtype not in NUMPY_TYPES:
+            raise GraphError(f"'{name}' is {dtype}, a type that Triton does not have")
+        specs.append(TensorSpec(name, dtype, tensor.shape, "text" if dtype == "BYTES" else None))
+    return specs

@@ -1,1 +1,0 @@
-"""Turning a proven FP32 graph into one of reduced precision."""

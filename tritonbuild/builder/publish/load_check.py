@@ -1,0 +1,136 @@
+"""The last proof: real Triton loads the staged models and repeats the source's answers."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tritonbuild.builder.publish.folder import StagedModel
+from tritonbuild.builder.settings import Options
+from tritonbuild.checks.api import require_sound
+from tritonbuild.checks.images import confirmed_targets
+from tritonbuild.checks.plans import plans_in, same_version
+from tritonbuild.client.sync import Client, exchange
+from tritonbuild.errors import BuildError, InferenceError, ParityError, RuntimeUnavailable, ServeError
+from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
+from tritonbuild.repository.report import Check
+from tritonbuild.repository.targets import EMBEDDED
+from tritonbuild.server.api import Server, serve
+from tritonbuild.server.installation import find_installed
+from tritonbuild.server.view import needs_gpu
+
+logger = logging.getLogger(__name__)
+
+_NAME = "triton"
+
+
+def check_in_triton(models: Sequence[StagedModel], options: Options) -> None:
+    """Record in each model's report that it passed, or why it was not checked. A failure is raised."""
+    staged = _with_called_models(models, options)
+    require_sound(staged, staged.models, BuildError, target=options.target)
+    started = _start(staged, models, options) if options.load_check else "load_check is off"
+    if isinstance(started, str):
+        for model in models:
+            model.record(Check(_NAME, "skipped", started, 0))
+        return
+    on_cpu = next(plans_in(staged, staged.models), None) is None
+    try:
+        for model in models:
+            _replay(started, model, on_cpu)
+    finally:
+        started.stop(0)
+
+
+def _with_called_models(models: Sequence[StagedModel], options: Options) -> Repository:
+    """The staged models, with links to those in the repository that they call."""
+    staged = Repository(models[0].folder.parent)
+    names = staged.models
+    called = [name for model in names for name in dependencies(staged.config(model)) if name not in names]
+    for name in with_dependencies(Repository(options.repository), called):
+        if name not in names:
+            (staged.path / name).symlink_to(options.repository / name)
+    return staged
+
+
+def _start(staged: Repository, models: Sequence[StagedModel], options: Options) -> Server | str:
+    """A server on the staged models, or why there can be none."""
+    logger.info("Loading the model in Triton")
+    if plans := [plan for _, plan in plans_in(staged, staged.models)]:
+        return _start_with_plans(staged, plans[0], options)
+    try:
+        return serve(staged, runtime="embedded", device="cpu")
+    except RuntimeUnavailable as error:
+        logger.warning("The model was not loaded in Triton. %s", error)
+        return str(error).splitlines()[0]
+    except ServeError as error:
+        unknown = re.search(r'has no field named "(\w+)"', str(error))
+        if unknown and options.target is not None and options.target.release > EMBEDDED:
+            return f"the embedded release, {EMBEDDED}, lacks the field {unknown[1]}"
+        if "embedded server's ONNX backend does not support" in str(error):
+            return "the config uses a feature that only NVIDIA's ONNX backend has"
+        hint = "\nIf a later release has that field, name it as the target." if unknown else ""
+        if "loading the spec failed" in str(error) and not any(m.artifact.shared_files for m in models):
+            hint = (
+                "\nThe embedded server runs NumPy 1.26. If your packages need NumPy 2, build with env='auto'."
+            )
+        raise BuildError(f"{error}{hint}") from error
+
+
+def _start_with_plans(staged: Repository, plan: dict[str, Any], options: Options) -> Server | str:
+    """Only a Triton with the plan's own TensorRT can run it, and only on a GPU."""
+    if plan["release"] is not None:
+        return serve(staged, runtime="container")
+    if options.target or find_installed({"tensorrt"}):
+        with contextlib.suppress(RuntimeUnavailable):
+            return serve(staged)
+    elif fitting := [t for t in confirmed_targets() if same_version(plan["version"], t.tensorrt)]:
+        with contextlib.suppress(RuntimeUnavailable):
+            return serve(staged, image=fitting[-1].release)
+    reason = f"no Triton with TensorRT {plan['version']} could be run here, so the plan was not compared"
+    logger.warning(
+        "The plan is unproven: %s. Name a target, and it is built and proven in that image.", reason
+    )
+    return reason
+
+
+def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
+    artifact, name = model.artifact, model.folder.name
+    config = Repository(model.folder.parent).config(name)
+    where = ", on the CPU" if needs_gpu(config) and on_cpu else ""
+    with server.client(name, version=model.version) as client:
+        # A version policy may keep the new version from loading, and a sequence needs its controls.
+        if not (artifact.replay and artifact.examples and _is_loaded(client)) or config.HasField(
+            "sequence_batching"
+        ):
+            model.record(Check(_NAME, "skipped", f"Triton loads it{where}, but no example was sent to it", 0))
+            return
+        offered = [spec.name for spec in client.signature.outputs if not spec.optional]
+        probes = artifact.probes if artifact.probes_in_triton else []
+        cases = [
+            case
+            if offered == list(case.outputs)
+            else replace(case, outputs={n: case.outputs[n] for n in offered})
+            for case in (*artifact.examples, *probes)
+        ]
+        outcome = artifact.judge.compare(partial(exchange, client), cases)
+    if outcome.failure:
+        raise ParityError(
+            f"Served by Triton, model '{name}' is not like its source: {outcome.failure}"
+        ) from outcome.cause
+    sent = f"the examples and {len(probes)} probes" if probes else "the examples"
+    check = outcome.check(
+        _NAME,
+        f"Triton loads it and gives the source's answers to {sent}{where}",
+        f"Triton loads it and answers {sent}{where}, but none of its values could be compared",
+    )
+    model.record(check, outcome.outputs)
+
+
+def _is_loaded(client: Client) -> bool:
+    try:
+        return bool(client.signature)
+    except InferenceError:
+        return False

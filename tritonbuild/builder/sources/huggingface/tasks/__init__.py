@@ -1,0 +1,1 @@
+"""The Hugging Face tasks. Each loads its model, and says what runs before and after the network."""

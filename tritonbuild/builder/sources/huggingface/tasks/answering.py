@@ -1,0 +1,103 @@
+"""Extractive question answering. transformers has no pipeline for it, so the reference is its model and tokenizer."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from tritonbuild._backends.python.heads import Logits
+from tritonbuild._backends.tasks.answers import MAX_ANSWER_TOKENS
+from tritonbuild.builder.sources.huggingface.hub import Snapshot
+from tritonbuild.builder.sources.huggingface.tasks import samples
+from tritonbuild.builder.sources.huggingface.tasks.base import (
+    Task,
+    decoded,
+    encoded,
+    floats,
+    load_model,
+    tensor,
+)
+from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, tokenizing
+from tritonbuild.repository.dtypes import Tensors
+
+_WINDOW, _STRIDE, _QUESTION = 384, 128, 64  # As such models are trained on SQuAD.
+
+
+def question_answering(snapshot: Snapshot) -> Task:
+    model = load_model(transformers.AutoModelForQuestionAnswering, snapshot)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(snapshot.folder, trust_remote_code=False)
+    window = min(_WINDOW, max_length_of(tokenizer, model))
+    before, stored = tokenizing(tokenizer, model, ["question", "context"], window)
+    before.update(
+        step="tasks.answers.Windows",
+        stride=min(_STRIDE, window // 3),
+        max_question=min(_QUESTION, window // 3),
+        parameters=["max_answer_len"],
+    )
+
+    def reference(call: Tensors) -> Tensors:
+        contexts = decoded(call["context"])
+        pairs = zip(decoded(call["question"]), contexts, strict=True)
+        scores, starts, ends = zip(*(_best(model, tokenizer, before, *pair) for pair in pairs), strict=True)
+        return {
+            "answer": encoded(
+                [text[start:end] for text, start, end in zip(contexts, starts, ends, strict=True)]
+            ),
+            "score": floats(scores),
+            "start": np.array(starts, np.int64),
+            "end": np.array(ends, np.int64),
+        }
+
+    def asked(question: str, contexts: list[str]) -> Tensors:
+        return {"question": encoded([question] * len(contexts)), "context": encoded(contexts)}
+
+    odd = samples.odd_texts(window)
+    # An answer that is there once, past the first window.
+    odd["an over-long text"] = [f"{odd['an over-long text'][0]} The key is kept in the blue drawer."]
+    return Task(
+        [tensor("question", "text"), tensor("context", "text")],
+        [tensor("answer", "text"), tensor("score", "FP32"), tensor("start", "INT64"), tensor("end", "INT64")],
+        Logits(model, ["start_logits", "end_logits"]),
+        before,
+        reference,
+        [asked(q, [context]) for q, context in zip(samples.QUESTIONS, samples.CONTEXTS, strict=True)],
+        {about: asked("Where is the key kept?", texts) for about, texts in odd.items()},
+        after={**before, "step": "tasks.answers.Answers", "no_answer_id": tokenizer.cls_token_id},
+        after_takes=["question", "context"],
+        tokenizer=stored,
+    )
+
+
+def _best(
+    model: Any, tokenizer: Any, settings: dict[str, Any], question: str, context: str
+) -> tuple[float, int, int]:
+    """By trying every span of every window, which shares no code with the served step."""
+    offsets = tokenizer(question, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+    if len(offsets) > settings["max_question"]:
+        question = question[: offsets[settings["max_question"] - 1][1]]
+    windows = tokenizer(
+        [question],
+        [context],
+        truncation="only_second",
+        max_length=settings["max_length"],
+        stride=settings["stride"],
+        return_overflowing_tokens=True,
+    )
+    best = (0.0, 0, 0)
+    for number, encoding in enumerate(windows.encodings):
+        with torch.no_grad():
+            answer = model(**{name: torch.tensor([windows[name][number]]) for name in settings["outputs"]})
+        inside = [place for place, sequence in enumerate(encoding.sequence_ids) if sequence == 1]
+        barred = torch.tensor([token != tokenizer.cls_token_id for token in encoding.ids])
+        barred[inside] = False
+        first, last = (
+            logits[0].masked_fill(barred, -torch.inf).softmax(0).tolist()
+            for logits in (answer.start_logits, answer.end_logits)
+        )
+        for index, start in enumerate(inside):
+            for end in inside[index : index + MAX_ANSWER_TOKENS]:
+                if first[start] * last[end] > best[0]:
+                    left, right = (encoding.word_to_chars(encoding.token_to_word(t), 1) for t in (start, end))
+                    best = (first[start] * last[end], left[0], right[1])
+    return best

@@ -1,0 +1,163 @@
+"""Classifying texts, their tokens, and images, as transformers' pipelines do."""
+
+import io
+import json
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+
+from tritonbuild._backends.python.heads import Logits
+from tritonbuild.builder.sources.huggingface.hub import Snapshot
+from tritonbuild.builder.sources.huggingface.tasks import samples
+from tritonbuild.builder.sources.huggingface.tasks.base import (
+    Task,
+    decoded,
+    encoded,
+    floats,
+    load_model,
+    tensor,
+)
+from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, tokenizing
+from tritonbuild.errors import BuildError
+from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.signature import TensorSpec
+
+
+def text_classification(snapshot: Snapshot) -> Task:
+    model = load_model(transformers.AutoModelForSequenceClassification, snapshot)
+    pipeline, before, tokenizer = _text_pipeline("text-classification", model, snapshot)
+    after, outputs, judge = _classes(model, lambda text: pipeline(text, top_k=None, truncation=True))
+    return Task(
+        [tensor("text", "text")],
+        outputs,
+        Logits(model, ["logits"]),
+        before,
+        lambda call: judge(decoded(call["text"])),
+        *_texts(before),
+        after=after,
+        tokenizer=tokenizer,
+    )
+
+
+def token_classification(snapshot: Snapshot) -> Task:
+    model = load_model(transformers.AutoModelForTokenClassification, snapshot)
+    pipeline, before, tokenizer = _text_pipeline("token-classification", model, snapshot)
+    before["parameters"] = ["aggregation_strategy"]
+
+    def reference(call: Tensors) -> Tensors:
+        found = [pipeline(text, aggregation_strategy="simple") for text in decoded(call["text"])]
+        return {"entities": encoded([json.dumps(entities, default=float) for entities in found])}
+
+    unknown = pipeline.tokenizer.unk_token_id
+    return Task(
+        [tensor("text", "text")],
+        [tensor("entities", "json")],
+        Logits(model, ["logits"]),
+        before,
+        reference,
+        *_texts(before),
+        after={**before, "step": "tasks.entities.Entities", "labels": _labels(model), "unknown_id": unknown},
+        after_takes=["text"],
+        tokenizer=tokenizer,
+    )
+
+
+def image_classification(snapshot: Snapshot) -> Task:
+    model = load_model(transformers.AutoModelForImageClassification, snapshot)
+    # With torchvision it would resize in another way than Pillow, which is what the server has.
+    processor = transformers.AutoImageProcessor.from_pretrained(snapshot.folder, backend="pil")
+    pipeline = transformers.pipeline("image-classification", model, image_processor=processor, device="cpu")
+    count = model.config.num_labels
+    after, outputs, judge = _classes(model, lambda data: pipeline(Image.open(io.BytesIO(data)), top_k=count))
+    return Task(
+        [tensor("image", "image")],
+        outputs,
+        Logits(model, ["logits"]),
+        _pixels(processor),
+        lambda call: judge(list(call["image"])),
+        [{"image": encoded([image])} for image in samples.images()],
+        {about: {"image": encoded(images)} for about, images in samples.odd_images().items()},
+        after=after,
+    )
+
+
+def _text_pipeline(task: str, model: Any, snapshot: Snapshot) -> tuple[Any, dict[str, Any], str]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(snapshot.folder, trust_remote_code=False)
+    tokenizer.model_max_length = max_length_of(tokenizer, model)
+    if model.config.pad_token_id is None:  # A decoder finds each row's end by it.
+        model.config.pad_token_id = tokenizer.eos_token_id
+    pipeline = transformers.pipeline(task, model, tokenizer=tokenizer, device="cpu")
+    return pipeline, *tokenizing(tokenizer, model, ["text"], tokenizer.model_max_length)
+
+
+def _texts(before: dict[str, Any]) -> tuple[list[Tensors], dict[str, Tensors]]:
+    odd = {
+        about: {"text": encoded(texts)} for about, texts in samples.odd_texts(before["max_length"]).items()
+    }
+    return [{"text": encoded([text])} for text in samples.TEXTS], odd
+
+
+def _labels(model: Any) -> list[str]:
+    return [str(model.config.id2label[index]) for index in range(model.config.num_labels)]
+
+
+def _classes(
+    model: Any, ranked: Callable[[Any], list[dict[str, Any]]]
+) -> tuple[dict[str, Any], list[TensorSpec], Callable[[list[Any]], Tensors]]:
+    """The last step's settings, the outputs, and the reference. `ranked` is the pipeline's answer to one row."""
+    config = model.config
+    multi_label = config.problem_type == "multi_label_classification"
+    function = "sigmoid" if multi_label or config.num_labels == 1 else "softmax"
+    settings = {
+        "step": "tasks.labels.Classify",
+        "labels": _labels(model),
+        "function": None if config.problem_type == "regression" else function,
+        "multi_label": multi_label,
+    }
+    outputs = [tensor("label", "text"), tensor("score", "FP32"), tensor("logits", "FP32", config.num_labels)]
+
+    def reference(rows: list[Any]) -> Tensors:
+        logits: list[Any] = []
+        with model.register_forward_hook(lambda module, inputs, output: logits.append(output.logits)):
+            answers = [ranked(row) for row in rows]
+        likely = [json.dumps([entry for entry in answer if entry["score"] >= 0.5]) for answer in answers]
+        return {
+            "label": encoded([str(answer[0]["label"]) for answer in answers]),
+            "score": floats([answer[0]["score"] for answer in answers]),
+            "logits": torch.cat(logits).numpy(),
+            **({"labels": encoded(likely)} if multi_label else {}),
+        }
+
+    return settings, [*outputs, *([tensor("labels", "json")] if multi_label else [])], reference
+
+
+def _pixels(processor: Any) -> dict[str, Any]:
+    """The gate shows whether a processor does only what these settings can say."""
+    own = processor.to_dict()
+    size, crop = own.get("size") or {}, own.get("crop_size") if own.get("do_center_crop") else None
+    resize: Any = [size["height"], size["width"]] if size.get("height") else size.get("shortest_edge")
+    crop = crop and [crop["height"], crop["width"]]
+    if own.get("crop_pct") and isinstance(resize, int) and not crop:  # ConvNeXt's, which ResNet uses too.
+        resize, crop = (int(resize / own["crop_pct"]), [resize] * 2) if resize < 384 else ([resize] * 2, None)
+    if not own.get("do_resize") or not resize or (isinstance(resize, int) and not crop):
+        raise BuildError(
+            f"{type(processor).__name__} does not bring all images to one size in a way that the ensemble knows. "
+            "Build the model in a Pipeline, with its own processor as the first step."
+        )
+    factor = own["rescale_factor"] if own.get("do_rescale") else 1
+    mean, std = (
+        (torch.tensor(own[key] if own.get("do_normalize") else default, dtype=torch.float64)).expand(3)
+        for key, default in (("image_mean", 0), ("image_std", 1))
+    )
+    return {
+        "step": "tasks.images.Pixels",
+        "outputs": ["pixel_values"],
+        "resize": resize,
+        "resample": int(own.get("resample", Image.Resampling.BILINEAR)),
+        "crop": crop,
+        "scale": (factor / std).tolist(),
+        "shift": (-mean / std).tolist(),
+    }

@@ -1,0 +1,212 @@
+"""Building a pipeline: each step as a model of its own, and an ensemble that wires them."""
+
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.calls import check_examples, split_calls
+from tritonbuild.builder.engines.python.describe import describe_inputs
+from tritonbuild.builder.settings import Options, step_options
+from tritonbuild.builder.sources.pipeline.batching import batching_of, fitted
+from tritonbuild.builder.sources.pipeline.members import (
+    Member,
+    build_member,
+    check_links,
+    default_name,
+    is_network,
+    with_source,
+)
+from tritonbuild.builder.sources.pipeline.steps import Pipeline
+from tritonbuild.builder.sources.pipeline.wiring import Wire, Wiring, distinctly_named
+from tritonbuild.errors import BuildError
+from tritonbuild.parity.axes import find_axes
+from tritonbuild.parity.cases import Case
+from tritonbuild.parity.gate import Gate, Source
+from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.policy import Policy, coarsest, reduction_of
+from tritonbuild.parity.rounding import Rounding
+from tritonbuild.repository import config as configs
+from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.report import Report
+from tritonbuild.repository.signature import BATCH, Signature, TensorSpec
+
+logger = logging.getLogger(__name__)
+
+
+def build_pipeline(
+    pipeline: Pipeline, options: Options, workspace: Path, stack: contextlib.ExitStack
+) -> list[Artifact]:
+    """The steps that had to be built, and last the ensemble."""
+    members, wiring = _build_steps(pipeline, options, workspace, stack)
+    inputs = {wire.spec.name: wire for wire in wiring.wires if wire.step is None}
+    outputs = _outputs(pipeline, wiring, inputs, members)
+    batching = batching_of(members, options.max_batch_size)
+    members = [fitted(member, batching, options, workspace) for member in members]
+    limit = batching.max_batch_size
+    has_rows = bool(limit or batching.keeps_batch_axis)
+    signature = Signature(
+        _specs(inputs, has_rows), _specs(outputs, has_rows), limit, batching.keeps_batch_axis
+    )
+
+    def run(call: Tensors, rounding: Rounding | None = None) -> Tensors:
+        values = {wire.path: call[name] for name, wire in inputs.items()}
+        for member in members:
+            own = {name: values[wire.path] for name, wire in member.links.items()}
+            rounded = member.artifact.judge.rounded if member.artifact else None
+            if rounding:
+                own = rounding.nudged(own)
+            answer = rounded(own, rounding) if rounded and rounding else member.run(own)
+            values.update((f"{member.step}.{name}", array) for name, array in answer.items())
+        return {name: values[wire.path] for name, wire in outputs.items()}
+
+    logger.info("Running the whole pipeline in Python")
+    examples = [
+        {name: wire.values[index] for name, wire in inputs.items()}
+        for index in range(len(members[0].examples))
+    ]
+    axes, kinds = find_axes(examples, {}, signature.inputs), {s.name: s.kind for s in signature.inputs}
+    source = Source(run, examples, axes, kinds, run, is_arbitrary=True, may_be_random=True)
+    floats = coarsest(wire.spec.dtype for wire in wiring.wires)
+    policy = Policy(options.tolerance, floats, {spec.name: spec.kind for spec in signature.outputs})
+    gate = Gate(source, policy, options.ranges, 0)
+    judge, probes, precision = _proof(gate, members, options, limit)
+    (workspace / "ensemble.version").mkdir(parents=True)
+    steps = ", ".join(member.model for member in members)
+    ensemble = Artifact(
+        options=replace(options, warmup=False),
+        folder=workspace / "ensemble.version",
+        signature=signature,
+        config=_ensemble(members, {wire.path: name for name, wire in outputs.items()}),
+        report=Report("Pipeline", "none", f"an ensemble of {steps}", batching.reason, (), ()),
+        examples=gate.examples,
+        judge=judge,
+        source=run,
+        probes=probes,
+        precision=precision,
+    )
+    return [*(own for member in members for own in (member.artifact, member.front) if own), ensemble]
+
+
+def _proof(
+    gate: Gate, members: Sequence[Member], options: Options, limit: int
+) -> tuple[Judge, list[Case], str]:
+    """How Triton's answers are judged, on which probes, and the coarsest precision among the steps."""
+    built = [member.artifact for member in members if member.artifact]
+    precision = max(
+        (artifact.precision for artifact in built if artifact.precision != "fp32"), default="fp32"
+    )
+    if options.precision != "fp32" and precision == "fp32":
+        raise BuildError("`precision` is for networks, and this pipeline exports none with it.")
+    if options.uses_tensorrt and not any(artifact.options.uses_tensorrt for artifact in built):
+        raise BuildError("TensorRT is for networks, and this pipeline exports none with it.")
+    if any(artifact.options.format == "tensorrt" for artifact in built):
+        probes = []  # They could lead a step outside its profile.
+    else:
+        probes = gate.probes(gate.axes) if precision == "fp32" else gate.prober.near(gate.axes, limit)
+    gate.judge.learn(probes)
+    return gate.judge.reduced(reduction_of(precision)), probes, precision
+
+
+def _build_steps(
+    pipeline: Pipeline, options: Options, workspace: Path, stack: contextlib.ExitStack
+) -> tuple[list[Member], Wiring]:
+    wiring = Wiring()
+    if pipeline.steps[0].inputs is not None:
+        wiring.add(_described_inputs(options))
+    members: list[Member] = []
+    for step, name in zip(pipeline.steps, _step_names(pipeline), strict=True):
+        logger.info("Building step '%s'", name)
+        try:
+            step = with_source(step)
+            own = step_options(options, name, step.options, not wiring.wires, is_network(step))
+            member = build_member(step, name, wiring, own, workspace / name, stack)
+            if not wiring.wires:
+                specs = [spec for spec in member.signature.inputs if spec.name in member.examples[0]]
+                wiring.add(
+                    [Wire(None, spec, [call[spec.name] for call in member.examples]) for spec in specs]
+                )
+                member = replace(member, links={wire.spec.name: wire for wire in wiring.wires})
+            check_links(name, member.links, member.signature)
+        except BuildError as error:
+            raise type(error)(f"In step '{name}': {error}") from error
+        for wire in member.links.values():
+            wire.taken = True
+        wiring.add(
+            [Wire(name, spec, [a[spec.name] for a in member.answers]) for spec in member.signature.outputs]
+        )
+        members.append(member)
+    return members, wiring
+
+
+def _specs(wires: Mapping[str, Wire], has_rows: bool) -> tuple[TensorSpec, ...]:
+    leading = (BATCH,) if has_rows else ()
+    return tuple(
+        replace(wire.spec, name=name, labels=(*leading, *wire.spec.labels[len(leading) :]))
+        for name, wire in wires.items()
+    )
+
+
+def _step_names(pipeline: Pipeline) -> list[str]:
+    names = [step.name or default_name(step) for step in pipeline.steps]
+    for step in pipeline.steps:
+        if step.name and names.count(step.name) > 1:
+            raise BuildError(f"Two steps are called '{step.name}'.")
+    return [name if names.count(name) == 1 else f"{name}_{number}" for number, name in enumerate(names, 1)]
+
+
+def _described_inputs(options: Options) -> list[Wire]:
+    """The pipeline's inputs from the examples alone, where the first step takes only some of them."""
+    if not (calls := split_calls(options.examples)):
+        raise BuildError("The pipeline is proven by running it, so give it examples.")
+    given = describe_inputs(calls)
+    check_examples(given.examples)
+    axes = find_axes(given.examples, options.dynamic)
+    return [
+        Wire(None, axes.spec(s, given.examples[0]), [e[s.name] for e in given.examples])
+        for s in given.side.specs
+    ]
+
+
+def _outputs(
+    pipeline: Pipeline, wiring: Wiring, inputs: Mapping[str, Wire], members: Sequence[Member]
+) -> dict[str, Wire]:
+    if pipeline.outputs is None:
+        outputs = distinctly_named([w for w in wiring.wires if w.step and not w.taken], list(inputs))
+    else:
+        outputs = wiring.named(pipeline.outputs, "The pipeline's `outputs`")
+    for name, wire in outputs.items():
+        if wire.step is None or name in inputs or list(outputs.values()).count(wire) > 1:
+            raise BuildError(
+                f"Output '{name}' must be a step's output, returned once, under a name that no input has."
+            )
+        wire.taken = True
+    for name, wire in inputs.items():
+        if not wire.taken:
+            raise BuildError(f"No step takes the pipeline's input '{name}'.")
+    for member in members:
+        if not any(wire.taken for wire in wiring.wires if wire.step == member.step):
+            raise BuildError(
+                f"Nothing takes an output of step '{member.step}'. Return one, or drop the step."
+            )
+    return outputs
+
+
+def _ensemble(members: Sequence[Member], returned: Mapping[str, str]) -> ModelConfig:
+    """`returned` is each output's name by its tensor's path."""
+    config = configs.parse('platform: "ensemble"')
+    used = {wire.path for member in members for wire in member.links.values()} | set(returned)
+    for member in members:
+        called = member.front.options.name if member.front else member.model
+        step = config.ensemble_scheduling.step.add(model_name=called, model_version=-1)
+        for name, wire in member.links.items():
+            step.input_map[name] = returned.get(wire.path, wire.path)
+        for spec in member.signature.outputs:
+            if (path := f"{member.step}.{spec.name}") in used:
+                step.output_map[spec.name] = returned.get(path, path)
+    if any(member.takes_parameters for member in members):
+        config.parameters[configs.PARAMETERS_KEY].string_value = "json"
+    return config

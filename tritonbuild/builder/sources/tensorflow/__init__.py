@@ -1,0 +1,1 @@
+"""TensorFlow modules, functions and SavedModels, and Keras models that run on TensorFlow."""

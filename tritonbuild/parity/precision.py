@@ -1,0 +1,31 @@
+"""The precisions that a model can be built in."""
+
+from enum import Enum
+
+from tritonbuild.errors import BuildError
+from tritonbuild.parity.policy import REDUCTIONS, Reduction
+
+
+class Precision(Enum):
+    """From the finest to the coarsest. An engine turns `INT8` into the kind of it that it runs."""
+
+    FP32 = "fp32"
+    FP16 = "fp16"
+    INT8 = "int8"
+    INT8_DYNAMIC = "int8-dynamic"
+    INT8_STATIC = "int8-static"
+
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise BuildError(f"precision must be one of {', '.join(own.value for own in cls)}, not {value!r}.")
+
+    def __lt__(self, other: "Precision") -> bool:
+        """Whether this one is finer."""
+        return list(Precision).index(self) < list(Precision).index(other)
+
+    @property
+    def reduction(self) -> Reduction | None:
+        """What it may cost in accuracy. None for FP32, which must give the source's answers."""
+        if self is Precision.FP32:
+            return None
+        return REDUCTIONS["fp16" if self is Precision.FP16 else "int8"]

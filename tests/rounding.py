@@ -1,8 +1,10 @@
 """Asking the parity check which labels it excuses as near ties."""
 
+from contextlib import ExitStack
+
 import numpy as np
 
-from tritonbuild.builder.sources.table import open_network
+from tritonbuild.builder.sources.table import adapter_for
 from tritonbuild.parity.axes import find_axes
 from tritonbuild.parity.cases import Case
 from tritonbuild.parity.judge import Judge
@@ -11,7 +13,8 @@ from tritonbuild.parity.policy import Policy
 
 def excused_labels(source, example, answers):
     """Whether the comparison accepts each of these answers to the example."""
-    with open_network(source, example) as network:
+    with ExitStack() as stack:
+        network = adapter_for(source).network(example, stack)
         call = network.examples[0]
         judge = Judge(Policy(), network.run, network.rounded(find_axes([call], {})))
         case = Case("a call", call, network.run(call))

@@ -11,6 +11,8 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 from ..common import BadRequest
+from ..common.parameters import CALLS_KEY
+from ..common.triton import config_parameter
 from .parameters import Decoding
 from .rows import Row
 
@@ -19,7 +21,7 @@ class Engine:
     batches_itself = True
 
     def __init__(self, settings: dict[str, Any], weights: Path, device: str, threads: int) -> None:
-        self._model = settings["calls"]
+        self._model = config_parameter(settings["triton"], CALLS_KEY)
 
     def check(self, decoding: Decoding) -> None:
         lacking = {

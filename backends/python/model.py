@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 MANIFEST_FILE = "tritonbuild.json"
 KEY_FILE_VARIABLE = "TRITONBUILD_KEY_FILE"
@@ -27,6 +27,16 @@ DESCRIPTION_FILE = "spec.json"
 
 class IntegrityError(Exception):
     """The model is not what was signed, or nothing says what was."""
+
+
+class Change(NamedTuple):
+    """A file that is not as the manifest lists it."""
+
+    path: str
+    how: str
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.how}"
 
 
 def canonical(manifest: Mapping[str, Any]) -> bytes:
@@ -111,16 +121,16 @@ def sha256_file(path: Path) -> str:
 
 def compare_files(
     folder: Path, manifest: Mapping[str, Any], version: str = ""
-) -> tuple[list[str], dict[str, bytes]]:
+) -> tuple[list[Change], dict[str, bytes]]:
     """How the files differ from the manifest, and the very bytes that were hashed of `version`'s code."""
     expected = listed_files(manifest)
     present = {path.relative_to(folder).as_posix(): path for path in walk(folder)}
     present.pop(MANIFEST_FILE, None)
-    faults = [f"{name} was added" for name in present if name not in expected]
+    faults = [Change(name, "was added") for name in present if name not in expected]
     code = {}
     for name, wanted in expected.items():
         if name not in present or not present[name].is_file():
-            faults.append(f"{name} is missing")
+            faults.append(Change(name, "is missing"))
             continue
         first, _, within = name.partition("/")
         if first == version and (within.endswith(".py") or within in (PICKLE_FILE, DESCRIPTION_FILE)):
@@ -129,7 +139,7 @@ def compare_files(
         else:
             actual = sha256_file(present[name])
         if actual != wanted:
-            faults.append(f"{name} has changed")
+            faults.append(Change(name, "has changed"))
     return faults, code
 
 
@@ -141,7 +151,7 @@ def verify(
     if faults:
         more = f", and {len(faults) - 10} more" if len(faults) > 10 else ""
         raise IntegrityError(
-            f"since it was signed, {', '.join(faults[:10])}{more}. If that was meant, run `tritonbuild sign`"
+            f"since it was signed, {', '.join(map(str, faults[:10]))}{more}. If that was meant, run `tritonbuild sign`"
         )
     return manifest, code
 

@@ -1,6 +1,5 @@
 """Asks the real `tb.build` for its verdict on a sound model, or on one whose export was replaced."""
 
-import contextlib
 import tempfile
 import traceback
 from dataclasses import dataclass, replace
@@ -14,8 +13,8 @@ import onnx_ir as ir
 import tritonbuild as tb
 from mutation_score.oracle import argument
 from mutation_score.shipped_spec import ShippedSpec
-from tritonbuild.builder import single
 from tritonbuild.builder.engines.network import Export, Exporter
+from tritonbuild.builder.engines.onnxruntime import engine
 from tritonbuild.builder.graph.onnx_graph import GraphError
 
 BUILT, REFUSED, CRASHED = "built", "refused", "crashed"
@@ -78,14 +77,12 @@ def build_with(subject, source, seed, shipment):
 
 
 def _exporting_with(exporters):
-    real = single.open_network
+    real = engine.export_network
 
-    @contextlib.contextmanager
-    def open_network(*args, **kwargs):
-        with real(*args, **kwargs) as network:
-            yield replace(network, exporters=lambda limit: exporters(network, limit))
+    def export_network(network, *others):
+        return real(replace(network, exporters=lambda limit: exporters(network, limit)), *others)
 
-    return mock.patch.object(single, "open_network", open_network)
+    return mock.patch.object(engine, "export_network", export_network)
 
 
 def _build(subject, source, seed):

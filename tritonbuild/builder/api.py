@@ -3,29 +3,30 @@
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.engines.tensorrt.builders import choose_builder
-from tritonbuild.builder.publish.folder import StagedModel, present_manifest, stage_model, versions_in
+from tritonbuild.builder.job import Job, Workspace
+from tritonbuild.builder.publish.destination import Destination
+from tritonbuild.builder.publish.folder import StagedModel, stage_models
 from tritonbuild.builder.publish.load_check import check_in_triton
-from tritonbuild.builder.publish.staging import MODELS_FOLDER, locked_repository, publish, staging_area
-from tritonbuild.builder.settings import Bounds, Device, InstanceGroup, Options, checked, refuse_engine
-from tritonbuild.builder.single import build_single
-from tritonbuild.builder.sources.huggingface.adapter import build_hugging_face
-from tritonbuild.builder.sources.huggingface.hub import is_hugging_face
-from tritonbuild.builder.sources.pipeline.build import build_pipeline
-from tritonbuild.builder.sources.pipeline.steps import Pipeline
-from tritonbuild.builder.sources.table import load_reference
+from tritonbuild.builder.publish.staging import locked_repository, publish, staging_area
+from tritonbuild.builder.settings import (
+    Bounds,
+    Checking,
+    Conversion,
+    Device,
+    HubSettings,
+    InstanceGroup,
+    Packaging,
+    Serving,
+)
+from tritonbuild.builder.sources.table import build_source
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.parity.policy import Tolerances
-from tritonbuild.repository import config as configs
-from tritonbuild.repository.config import CONFIG_FILE
-from tritonbuild.repository.manifest import read_manifest
-from tritonbuild.repository.reader import Repository, built_repository, dependencies, with_dependencies
+from tritonbuild.parity.precision import Precision
+from tritonbuild.repository.reader import Repository, built_repository
 from tritonbuild.repository.targets import resolve_target
 
 logger = logging.getLogger(__name__)
@@ -106,39 +107,33 @@ def build(
         BuildError: Anything else stops the build.
     """
     repository = Path(path).resolve()
-    if (repository / CONFIG_FILE).exists():
-        raise BuildError(f"{repository} is one model's folder. Build into the repository above it.")
+    with _as_build_errors(), contextlib.ExitStack() as stack:
+        destination = Destination(repository, name, version, overwrite)
+        stage = stack.enter_context(staging_area(repository))
+        release = None if target is None else resolve_target(target)
+        job = Job(
+            name,
+            Checking(examples, dynamic or {}, ranges or {}, tolerance),
+            Conversion(format, accelerator, Precision(precision), bounds or {}),
+            Serving(release, device, instances, max_batch_size, config, warmup),
+            Packaging(env, files),
+            HubSettings(task, machine, engine, tensor_parallel),
+            Workspace(repository, stage, stage / "work", stack),
+        )
+        artifacts = build_source(source, job)
+        with locked_repository(repository):
+            staged = stage_models(artifacts, destination, stage)
+            check_in_triton(staged, repository, release, load_check)
+            folders = [model.folder for model in staged]
+            stale = destination.stale_parts(folders)
+            publish(folders, stale, repository, stage)
+    return _announce(Path(path), staged)
+
+
+@contextlib.contextmanager
+def _as_build_errors() -> Iterator[None]:
     try:
-        with staging_area(repository) as stage:
-            options = Options(
-                repository=repository,
-                stage=stage,
-                name=name,
-                version=version,
-                examples=examples,
-                dynamic=dynamic or {},
-                task=task,
-                machine=machine,
-                engine=engine,
-                tensor_parallel=tensor_parallel,
-                format=format,
-                precision=precision,
-                accelerator=accelerator,
-                bounds=bounds or {},
-                device=device,
-                instances=instances,
-                max_batch_size=max_batch_size,
-                target=None if target is None else resolve_target(target),
-                env=env,
-                files=files,
-                config=config,
-                tolerance=tolerance,
-                ranges=ranges or {},
-                warmup=warmup,
-                load_check=load_check,
-                overwrite=overwrite,
-            )
-            staged = _build(source, checked(options))
+        yield
     except BuildError:
         raise
     except TritonBuildError as error:
@@ -147,65 +142,14 @@ def build(
         raise BuildError(
             f"The build could not read or write its files, and changed nothing: {error}"
         ) from error
-    speeds = {(model.folder.name, model.version): model.artifact.report.speed for model in staged}
-    built = built_repository(Path(path), name, speeds)
+
+
+def _announce(path: Path, staged: list[StagedModel]) -> Repository:
+    name, version = staged[-1].artifact.name, staged[-1].version
+    speeds = {(model.artifact.name, model.version): model.artifact.report.speed for model in staged}
+    built = built_repository(path, name, speeds)
     for model in staged:
         for warning in model.artifact.report.warnings:
-            logger.warning("Model '%s': %s.", model.folder.name, warning)
+            logger.warning("Model '%s': %s.", model.artifact.name, warning)
     logger.info("Built '%s' in %s\n%s", name, built.path, built.report(name, version), extra={"result": True})
     return built
-
-
-def _build(source: Any, options: Options) -> list[StagedModel]:
-    repository, name = options.repository, options.name
-    present_manifest(repository / name, None)  # Refuse a foreign folder before the slow part.
-    if options.format == "tensorrt":
-        choose_builder(options)  # Without a GPU, fail before the source is even loaded.
-    source, examples = load_reference(source, options.examples)
-    options = replace(options, examples=examples)
-    with contextlib.ExitStack() as stack:
-        artifacts = _maker(source, options)(source, options, options.stage / "work", stack)
-        stack.enter_context(locked_repository(repository))
-        version = options.version or max(versions_in(repository / name), default=1)
-        staged = []
-        for artifact in artifacts:
-            own = artifact.options
-            folder = options.stage / MODELS_FOLDER / own.name
-            staged.append(
-                stage_model(
-                    artifact, folder, 1 if own.is_step else version, None if own.name == name else name
-                )
-            )
-        check_in_triton(staged, options)
-        publish([model.folder for model in staged], _stale_parts(options, staged), repository, options.stage)
-    return staged
-
-
-def _maker(source: Any, options: Options) -> Callable[..., list[Artifact]]:
-    if is_hugging_face(source):
-        return build_hugging_face
-    if options.task is not None or options.machine is not None:
-        raise BuildError(
-            "`task` and `machine` are for Hugging Face models. For others, set `instances` or use `tune`."
-        )
-    refuse_engine(options)
-    return build_pipeline if isinstance(source, Pipeline) else build_single
-
-
-def _stale_parts(options: Options, staged: list[StagedModel]) -> list[str]:
-    """The parts that an earlier build of this model wrote, and that nothing calls any more."""
-    earlier = present_manifest(options.repository / options.name, None)
-    if earlier is None:
-        return []
-    repository = Repository(options.repository)
-    called = set(dependencies(configs.parse(earlier.generated_config))) & set(repository.models)
-    stale = set(with_dependencies(repository, sorted(called)))
-    stale = {
-        part
-        for part in stale
-        if getattr(read_manifest(repository.path / part), "owner", None) == options.name
-    }
-    stale -= {model.folder.name for model in staged}
-    stale -= set(dependencies(Repository(staged[-1].folder.parent).config(options.name)))
-    others = set(repository.models) - {options.name, *stale, *(model.folder.name for model in staged)}
-    return sorted(stale - set(with_dependencies(repository, sorted(others)))) if stale else []

@@ -1,12 +1,13 @@
 """What every kind of source turns into: the files of one version, and what was proved about them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tritonbuild.builder.settings import Options
+from tritonbuild.builder.settings import Serving
 from tritonbuild.parity.cases import Case, Run
 from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import Signature
@@ -17,7 +18,6 @@ class Artifact:
     """One version of one model, proven and waiting in the staging area.
 
     Attributes:
-        options: This model's own, with its name.
         folder: Becomes the version's folder.
         config: The fields that this kind of model needs, apart from its signature.
         examples: With the source's answers. They are stored, and Triton must repeat them.
@@ -27,12 +27,13 @@ class Artifact:
         requires: What a server must offer to load it.
         shared_files: Files for the model's own folder, which all its versions share, by name.
         replay: False for a model that is proven through another, such as a stream's plain front.
-        precision: As in `build`, with the kind of INT8 spelt out.
         dynamic_batching: Whether Triton should merge requests, where the rows allow that.
         takes_any_batch: Whether its batch limit is only our default, so that a pipeline may lift it.
+        is_bounded: Whether it takes only the sizes within its `bounds`.
     """
 
-    options: Options
+    name: str
+    serving: Serving
     folder: Path
     signature: Signature
     config: ModelConfig
@@ -47,6 +48,14 @@ class Artifact:
     shared_files: dict[str, Path] = field(default_factory=dict)
     signed: bool = False
     replay: bool = True
-    precision: str = "fp32"
+    precision: Precision = Precision.FP32
     dynamic_batching: bool = True
     takes_any_batch: bool = False
+    is_bounded: bool = False
+
+    def with_notes(self, *notes: str) -> "Artifact":
+        return self.reporting(notes=(*self.report.notes, *notes))
+
+    def reporting(self, **fields: Any) -> "Artifact":
+        """The same with other values in its report."""
+        return replace(self, report=replace(self.report, **fields))

@@ -1,23 +1,21 @@
-"""The settings of a build, checked before any slow work starts."""
+"""The arguments of `build` as a few small values, each checked as it is made. See `build` for their fields."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from tritonbuild.errors import BuildError
 from tritonbuild.host.cores import cores_of
-from tritonbuild.parity.policy import Tolerance, Tolerances
+from tritonbuild.parity.policy import Tolerances
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.targets import Target
 
 Device: TypeAlias = str | Sequence[int]
 Bounds: TypeAlias = Mapping[str, Sequence[int] | Mapping[int, Sequence[int]]]
-
-PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "int8-static")
 
 
 @dataclass(frozen=True)
@@ -43,134 +41,114 @@ class InstanceGroup:
 
 
 @dataclass(frozen=True)
-class Options:
-    """What `build` was asked for. See `build` for each.
+class Checking:
+    """What the model is run on, and how close its answers must be."""
 
-    Attributes:
-        stage: The build's staging area.
-        is_step: Whether this is a step of a pipeline, with the settings of the whole as its defaults.
-        trusts_inputs: Whether a step of ours makes all its inputs, so that it needs no guards against bad ones.
-    """
-
-    repository: Path
-    stage: Path
-    name: str
-    version: int | None
     examples: Any
     dynamic: Mapping[str, Any]
+    ranges: Mapping[str, tuple[float, float]]
+    tolerance: Tolerances
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What a network is turned into. This selects an engine, which checks the rest."""
+
+    format: str | None
+    accelerator: str | None
+    precision: Precision
+    bounds: Bounds
+
+
+@dataclass(frozen=True)
+class Packaging:
+    """What Python code brings along."""
+
+    env: Any
+    files: Any
+
+
+@dataclass(frozen=True)
+class HubSettings:
+    """What only a Hugging Face model takes."""
+
     task: str | None
     machine: int | str | None
     engine: str | None
     tensor_parallel: int | None
-    format: str | None
-    precision: str
-    accelerator: str | None
-    bounds: Bounds
+
+    def __post_init__(self) -> None:
+        if self.machine is not None:
+            cores_of(self.machine)
+        if self.tensor_parallel is not None:
+            check_whole("tensor_parallel", self.tensor_parallel, 1)
+
+    def refuse_engine(self) -> None:
+        if self.engine is not None or self.tensor_parallel is not None:
+            raise BuildError("`engine` and `tensor_parallel` are for Hugging Face models that generate text.")
+
+    def refuse_all(self) -> None:
+        if self.task is not None or self.machine is not None:
+            raise BuildError(
+                "`task` and `machine` are for Hugging Face models. For others, set `instances` or use `tune`."
+            )
+        self.refuse_engine()
+
+
+@dataclass(frozen=True)
+class Serving:
+    """Where and how Triton runs one model. A `max_batch_size` in `config` counts as the argument."""
+
+    target: Target | None
     device: Device
     instances: int | Sequence[InstanceGroup] | None
     max_batch_size: int | None
-    target: Target | None
-    env: Any
-    files: Any
     config: Mapping[str, Any] | str | None
-    tolerance: Tolerances
-    ranges: Mapping[str, tuple[float, float]]
     warmup: bool | None
-    load_check: bool
-    overwrite: bool
-    is_step: bool = False
-    trusts_inputs: bool = False
+
+    def __post_init__(self) -> None:
+        self.groups, self.extra_config  # noqa: B018 - making them checks them.
+        argument = self.max_batch_size
+        limit = self.extra_config.max_batch_size if _names_batch_size(self.config) else argument
+        if argument is not None and limit != argument:
+            raise BuildError(f"max_batch_size is {argument} as an argument and {limit} in config. Keep one.")
+        if limit is not None:
+            check_whole("max_batch_size", limit, 0)
+        object.__setattr__(self, "max_batch_size", limit)
 
     @cached_property
     def groups(self) -> tuple[InstanceGroup, ...]:
-        return _instance_groups(
-            self.instances, "gpu" if self.uses_tensorrt and self.device == "auto" else self.device
-        )
+        given = self.instances
+        if given is None or isinstance(given, int):
+            return (InstanceGroup(1 if given is None else given, self.device),)
+        groups: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+        if not groups or not all(isinstance(group, InstanceGroup) for group in groups):
+            raise BuildError(f"instances must be a count or a list of InstanceGroup, not {given!r}.")
+        return tuple(replace(g, device=self.device) if g.device == "auto" else g for g in groups)
+
+    @cached_property
+    def extra_config(self) -> ModelConfig:
+        if isinstance(self.config, Mapping):
+            return configs.from_dict(self.config, "`config`")
+        if self.config is None or isinstance(self.config, str):
+            return configs.parse(self.config or "", "`config`")
+        raise BuildError(f"config must be a dict or pbtxt text, not {type(self.config).__name__}.")
 
     @property
-    def uses_tensorrt(self) -> bool:
-        return "tensorrt" in (self.format, self.accelerator)
+    def count(self) -> int:
+        return sum(group.count for group in self.groups)
 
     @property
     def insists_on_gpu(self) -> bool:
         return any(group.device not in ("auto", "cpu") for group in self.groups)
 
-    @cached_property
-    def extra_config(self) -> ModelConfig:
-        return _extra_config(self.config)
+    @property
+    def insists_on_cpu(self) -> bool:
+        return any(group.device == "cpu" for group in self.groups)
 
-
-def checked(options: Options) -> Options:
-    """The options, with the batch size to prove taken from `config` if it is set there."""
-    _check_name(options.name)
-    if options.version is not None:
-        check_whole("version", options.version, 1)
-    _check_format(options)
-    if options.machine is not None:
-        cores_of(options.machine)
-    if options.tensor_parallel is not None:
-        check_whole("tensor_parallel", options.tensor_parallel, 1)
-    _extra_config(options.config)
-    return replace(options, max_batch_size=_batch_limit(options.max_batch_size, options.config))
-
-
-def refuse_engine(options: Options) -> None:
-    if options.engine is not None or options.tensor_parallel is not None:
-        raise BuildError("`engine` and `tensor_parallel` are for Hugging Face models that generate text.")
-
-
-def step_options(
-    pipeline: Options, step: str, own: Mapping[str, Any], first: bool, is_network: bool
-) -> Options:
-    """A step's options. `first` says that it takes the pipeline's inputs, which `dynamic` and `ranges` are about.
-
-    The pipeline's format and precision are for its networks.
-    """
-    about_inputs: dict[str, Any] = {} if first else {"dynamic": {}, "ranges": {}}
-    whole_only = {
-        "config": None,
-        "tolerance": _limits_only(pipeline.tolerance),
-        "max_batch_size": pipeline.max_batch_size or None,
-    }
-    dropped: dict[str, Any] = {}
-    if not is_network or own.keys() & {"format", "accelerator"}:
-        dropped.update(format=None, accelerator=None, bounds={})
-    if not is_network or own.get("format") == "python":
-        dropped.update(precision="fp32")
-    changes: dict[str, Any] = {**about_inputs, **whole_only, **dropped, **own}
-    return checked(replace(pipeline, name=f"{pipeline.name}_{step}", is_step=True, **changes))
-
-
-def _limits_only(tolerance: Tolerances) -> Tolerances:
-    """The limits for reduced precision hold for each step. `rtol` and `atol` are about the outputs of the whole."""
-    return replace(tolerance, rtol=None, atol=None) if isinstance(tolerance, Tolerance) else None
-
-
-def _check_format(options: Options) -> None:
-    if options.format not in (None, "onnx", "tensorrt", "python"):
-        raise BuildError(f"format must be 'onnx', 'tensorrt' or 'python', not {options.format!r}.")
-    if options.precision not in PRECISIONS:
-        raise BuildError(f"precision must be one of {', '.join(PRECISIONS)}, not {options.precision!r}.")
-    if options.accelerator not in (None, "tensorrt"):
-        raise BuildError(f"accelerator must be 'tensorrt', not {options.accelerator!r}.")
-    if options.accelerator and options.format not in (None, "onnx"):
-        raise BuildError(f"An accelerator is for the ONNX format, so leave it out with '{options.format}'.")
-    on_cpu = any(group.device == "cpu" for group in options.groups)
-    if options.uses_tensorrt and on_cpu:
-        raise BuildError("TensorRT runs only on GPUs, and this build asks for the CPU.")
-    if options.uses_tensorrt and options.precision == "int8-dynamic":
-        raise BuildError("TensorRT takes no dynamic quantisation. Pass precision='int8'.")
-    if options.bounds and not options.uses_tensorrt:
-        raise BuildError("`bounds` are for TensorRT. An ONNX model takes any size along a dynamic axis.")
-
-
-def _check_name(name: object) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", name):
-        raise BuildError(
-            "A model's name is a folder and a part of URLs, so it takes up to 128 letters, digits, '_', "
-            f"'-' and '.', and starts with neither of the last two. Got {name!r}."
-        )
-    return name
+    def for_helper(self, instances: int) -> "Serving":
+        """For a model that only prepares or passes on the work of this one."""
+        return replace(self, device="cpu", instances=instances, config=None, warmup=False)
 
 
 def check_whole(what: str, value: object, least: int) -> None:
@@ -178,39 +156,8 @@ def check_whole(what: str, value: object, least: int) -> None:
         raise BuildError(f"{what} must be a whole number, {least} or more. Got {value!r}.")
 
 
-def _instance_groups(
-    instances: int | Sequence[InstanceGroup] | None, device: Device
-) -> tuple[InstanceGroup, ...]:
-    if instances is None or isinstance(instances, int):
-        return (InstanceGroup(1 if instances is None else instances, device),)
-    groups = (instances,) if isinstance(instances, InstanceGroup) else instances
-    if (
-        not isinstance(groups, list | tuple)
-        or not groups
-        or not all(isinstance(g, InstanceGroup) for g in groups)
-    ):
-        raise BuildError(f"instances must be a count or a list of InstanceGroup, not {instances!r}.")
-    return tuple(InstanceGroup(g.count, device) if g.device == "auto" else g for g in groups)
-
-
-def _extra_config(config: Mapping[str, Any] | str | None) -> ModelConfig:
-    if isinstance(config, Mapping):
-        return configs.from_dict(config, "`config`")
-    if config is None or isinstance(config, str):
-        return configs.parse(config or "", "`config`")
-    raise BuildError(f"config must be a dict or pbtxt text, not {type(config).__name__}.")
-
-
-def _batch_limit(argument: int | None, config: Mapping[str, Any] | str | None) -> int | None:
-    """The batch size to prove. One that is set through `config` needs the same proof."""
-    # A parsed config cannot tell 0 from unset.
+def _names_batch_size(config: Mapping[str, Any] | str | None) -> bool:
+    """A parsed config cannot tell 0 from unset."""
     if isinstance(config, str):
-        named = re.search(r"^[^#\"'\n]*\bmax_batch_size\b", config, re.MULTILINE) is not None
-    else:
-        named = config is not None and ("max_batch_size" in config or "maxBatchSize" in config)
-    limit = _extra_config(config).max_batch_size if named else argument
-    if argument is not None and limit != argument:
-        raise BuildError(f"max_batch_size is {argument} as an argument and {limit} in config. Keep one.")
-    if limit is not None:
-        check_whole("max_batch_size", limit, 0)
-    return limit
+        return re.search(r"^[^#\"'\n]*\bmax_batch_size\b", config, re.MULTILINE) is not None
+    return config is not None and ("max_batch_size" in config or "maxBatchSize" in config)

@@ -68,7 +68,7 @@ def trust(key_file: _File = None) -> dict[str, str]:
     return variables
 
 
-def changes(folder: Path, environ: Mapping[str, str]) -> list[str]:
+def changes(folder: Path, environ: Mapping[str, str]) -> list[loader.Change]:
     """How a model's files differ from its manifest, once that is known to be the signed one."""
     try:
         return loader.compare_files(folder, loader.trusted_manifest(folder, environ))[0]
@@ -139,7 +139,7 @@ def sign(
                 raise SignatureError(
                     f"{folder / MANIFEST_FILE} is missing. Restore it, or build the model anew."
                 )
-            found[folder.name] = loader.compare_files(folder, _as_stored(folder))[0]
+            found[folder.name] = list(map(str, loader.compare_files(folder, _as_stored(folder))[0]))
         key = signing_key(key_file)
         for folder, manifest in manifests.items():
             assert manifest is not None

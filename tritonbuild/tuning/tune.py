@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tritonbuild.builder.publish.staging import staging_area
-from tritonbuild.builder.settings import PRECISIONS
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import ParityError, TritonBuildError
 from tritonbuild.host.cores import usable_cores
 from tritonbuild.parity.policy import Tolerances
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.reader import Repository, as_repository, choose_model, with_dependencies
 from tritonbuild.repository.signing import is_signed
 from tritonbuild.server.api import serve
@@ -25,6 +25,7 @@ from tritonbuild.tuning.settings import Knobs, threads_key
 from tritonbuild.tuning.variants import Variants
 from tritonbuild.tuning.workload import Workload, make_workload
 
+PRECISIONS = [own.value for own in Precision]
 logger = logging.getLogger(__name__)
 
 _SEARCH_SHARE = 0.65  # Of the budget. The rest is for the repeated runs.

@@ -1,8 +1,9 @@
-"""What the builder needs from a network, whichever framework it comes from."""
+"""What an adapter gives an engine: a network to export, or code to pickle, from whichever framework."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -48,9 +49,12 @@ class Export:
 
 @dataclass(frozen=True)
 class Exporter:
+    """A way to get the graph. It `converts` unless the source is ONNX already."""
+
     name: str
     export: Callable[[ExportJob], Export]
     opset: int | None = None
+    converts: bool = True
 
 
 @dataclass(frozen=True)
@@ -78,3 +82,22 @@ class Network:
     notes: Sequence[str] = ()
     free: Sequence[TensorSpec] = ()
     rounded: Callable[[Axes], Rounded | None] = lambda axes: None
+
+
+@dataclass(frozen=True)
+class Code:
+    """Python code to serve.
+
+    Attributes:
+        payload: What is pickled: the user's "object", and the "form" that says how to call it.
+        is_network: A network takes any numbers, so it can be probed harder than arbitrary code.
+        rounded: Given a way to run it, the same with other rounding inside.
+    """
+
+    description: str
+    payload: dict[str, Any]
+    calls: list[Any]
+    is_network: bool = False
+    keras_backend: str | None = None
+    notes: Sequence[str] = ()
+    rounded: Callable[[Run], Rounded | None] = lambda run: None

@@ -1,64 +1,48 @@
-"""Which engine generates, and why."""
+"""The engines, and which of them a build takes."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import TypeVar
 
-from tritonbuild.builder.settings import Options
-from tritonbuild.checks.parallelism import attention_heads, check_heads
+from tritonbuild.builder.engines.base import Engine, GenerationEngine, LanguageModel, NetworkEngine
+from tritonbuild.builder.engines.ctranslate2 import CTranslate2
+from tritonbuild.builder.engines.onnxruntime.engine import OnnxRuntime
+from tritonbuild.builder.engines.python.engine import Python
+from tritonbuild.builder.engines.tensorrt.accelerator import Accelerator
+from tritonbuild.builder.engines.tensorrt.plan import Plan
+from tritonbuild.builder.engines.transformers import Transformers
+from tritonbuild.builder.engines.vllm import Vllm
+from tritonbuild.builder.settings import Conversion
 from tritonbuild.errors import BuildError
-from tritonbuild.host.files import human_size
-from tritonbuild.host.imports import require
 
-ENGINES = ("ctranslate2", "transformers", "vllm")
-_LARGE = 6_000_000_000  # Bytes of weights: 3 billion parameters of 16 bits.
+_Kind = TypeVar("_Kind", bound=Engine)
 
-
-class Choice(NamedTuple):
-    engine: str
-    reason: str
+# By the argument that selects them. Where it is not given, the first that suits is taken.
+FORMATS: list[NetworkEngine] = [OnnxRuntime(), Plan(), Python()]
+ACCELERATORS: list[NetworkEngine] = [Accelerator()]
+GENERATORS: list[GenerationEngine] = [Vllm(), CTranslate2(), Transformers()]
 
 
-def choose_engines(config: Any, weights: int, on_gpu: bool, options: Options) -> list[Choice]:
-    """The engines to try, in order. `weights` are in bytes."""
-    parts, asked = options.tensor_parallel or 1, options.engine
-    check_heads(attention_heads(config.to_dict()), parts, BuildError)
-    if asked not in (None, *ENGINES):
-        raise BuildError(f"engine must be one of {', '.join(ENGINES)}, not {asked!r}.")
-    if asked == "vllm" or (
-        asked is None and (parts > 1 or (on_gpu and weights > _LARGE and not config.is_encoder_decoder))
-    ):
-        if config.is_encoder_decoder or any(group.device == "cpu" for group in options.groups):
-            raise BuildError(
-                "vLLM, which tensor parallelism needs too, takes a decoder-only model and a GPU."
-            )
-        why = (
-            "as asked"
-            if asked
-            else "for tensor parallelism"
-            if parts > 1
-            else f"for {human_size(weights)} of weights on a GPU"
-        )
-        return [Choice("vllm", why)]
-    if parts > 1:
-        raise BuildError(f"Tensor parallelism needs engine='vllm', not '{asked}'.")
-    if asked == "transformers":
-        return [Choice(asked, "as asked")]
-    require("ctranslate2", "generation")
-    from tritonbuild._backends.generation.preparing import converts
+def network_engine(conversion: Conversion) -> NetworkEngine:
+    engine = FORMATS[0] if conversion.format is None else _named(FORMATS, "format", conversion.format)
+    if conversion.accelerator is None:
+        return engine
+    if not isinstance(engine, OnnxRuntime):
+        raise BuildError(f"An accelerator is for the ONNX format, so leave it out with '{engine.name}'.")
+    return _named(ACCELERATORS, "accelerator", conversion.accelerator)
 
-    if not converts(config):
-        if asked:
-            raise BuildError(
-                f"CTranslate2 does not have the architecture '{config.model_type}'. Leave `engine` out."
-            )
-        return [
-            Choice("transformers", f"since CTranslate2 does not have the architecture '{config.model_type}'")
-        ]
-    if asked:
-        return [Choice(asked, "as asked")]
-    return [
-        Choice(
-            "ctranslate2",
-            f"since it has the architecture '{config.model_type}', and is faster than transformers",
-        ),
-        Choice("transformers", "since CTranslate2 did not give the model's answers"),
-    ]
+
+def generation_engines(model: LanguageModel, asked: str | None) -> Iterator[tuple[GenerationEngine, str]]:
+    """The engines to try, each with the reason for it."""
+    if asked is not None:
+        yield _named(GENERATORS, "engine", asked), "as asked"
+        return
+    for engine in GENERATORS:
+        if reason := engine.reason(model):
+            yield engine, reason
+
+
+def _named(engines: list[_Kind], argument: str, name: str) -> _Kind:
+    for engine in engines:
+        if engine.name == name:
+            return engine
+    raise BuildError(f"{argument} must be one of {', '.join(own.name for own in engines)}, not {name!r}.")

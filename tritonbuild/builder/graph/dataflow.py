@@ -1,10 +1,8 @@
 """Following the values of a graph's inputs to the operators that use them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
-
-from tritonbuild.builder.graph.editor import needs
 
 # The operands whose values decide how much memory an operator takes.
 _SIZES = {
@@ -17,6 +15,41 @@ _SIZES = {
     "Tile": (1,),
 }
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ArgMax", "ArgMin", "NonZero")
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            yield from attribute.as_graphs()
+
+
+def in_order_of_need(graph: ir.Graph) -> tuple[list[ir.Node], list[ir.Value]]:
+    """The graph's nodes and initializers, depth first from its outputs."""
+    nodes: dict[ir.Node, bool] = {}
+    weights: dict[ir.Value, None] = {}
+    order = []
+    stack: list[ir.Value | ir.Node] = list(reversed(graph.outputs))
+    while stack:
+        item = stack.pop()
+        if isinstance(item, ir.Node):
+            order.append(item)
+        elif item.is_initializer() and item.graph is graph:
+            weights[item] = None
+        elif (node := item.producer()) is not None and node.graph is graph and node not in nodes:
+            nodes[node] = True
+            stack += [node, *reversed(needs(node))]
+    return order, list(weights)
+
+
+def needs(node: ir.Node) -> list[ir.Value]:
+    """A node's inputs, and all that the graphs inside it read."""
+    found = [value for value in node.inputs if value is not None]
+    for inner in subgraphs(node):
+        found += [value for part in in_order_of_need(inner)[0] for value in needs(part)]
+        found.extend(inner.outputs)
+    return found
 
 
 def depending_on(

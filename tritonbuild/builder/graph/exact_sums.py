@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from tritonbuild.builder.graph.dataflow import growing_with
@@ -24,10 +23,7 @@ def make_sums_exact(model: ir.Model) -> None:
         if dtype not in _INTEGERS:
             continue
         edit = GraphEditor(node)
-        terms, half = (
-            edit.add("Cast", node.inputs[0], to=ir.DataType.INT64.value),
-            edit.constant(np.int64(2**32)),
-        )
+        terms, half = edit.add("Cast", node.inputs[0], to=ir.DataType.INT64.value), edit.constant(2**32)
         high = edit.add("Div", terms, half)
         low = edit.add("Sub", terms, edit.add("Mul", high, half))
         attributes: dict[str, Any] = dict(node.attributes)

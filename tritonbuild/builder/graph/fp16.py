@@ -8,7 +8,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from tritonbuild.builder.graph.editor import GraphEditor, subgraphs
+from tritonbuild.builder.graph.dataflow import subgraphs
+from tritonbuild.builder.graph.editor import GraphEditor, follow_with
 from tritonbuild.builder.graph.ranges import Range
 
 _LARGEST = 65504 / 4  # Inputs that no example shows need room too.
@@ -68,16 +69,9 @@ def _convert(node: ir.Node, slots: list[int], halves: dict[ir.Value, ir.Value]) 
                 else edit.constant(constant.numpy().astype(np.float16))
             )
         node.replace_input_with(slot, halves[value])
-    assert node.graph is not None
     for half in _floats(node.outputs):
-        cast = ir.node("Cast", [None], {"to": ir.DataType.FLOAT.value}, name=f"{half.name}__fp32")
-        full = cast.outputs[0]
-        full.name, full.type, full.shape = half.name, half.type, half.shape
-        node.graph.insert_after(node, cast)
-        half.replace_all_uses_with(full, replace_graph_outputs=True)
-        half.name, half.type = f"{full.name}__fp16", ir.TensorType(ir.DataType.FLOAT16)
-        cast.replace_input_with(0, half)
-        halves[full] = half
+        halves[follow_with(half, "fp16", "Cast", to=ir.DataType.FLOAT.value)] = half
+        half.type = ir.TensorType(ir.DataType.FLOAT16)
 
 
 def _convertible_inputs(node: ir.Node, opset: int) -> list[int]:

@@ -67,11 +67,9 @@ def _attention(biases: dict[tuple[ir.Value, int], ir.Value], product: ir.Node) -
     extra: list[ir.Value | None] = []
     if bias is not None:  # Older releases do not broadcast it.
         if (bias, heads) not in biases:
-            sizes = edit.add(
-                "Concat", edit.add("Shape", sources[0]), edit.constant(np.array([heads])), axis=0
-            )
+            sizes = edit.add("Concat", edit.add("Shape", sources[0]), [heads], axis=0)
             # Rows, heads, tokens twice.
-            whole = edit.add("Gather", sizes, edit.constant(np.array([0, 3, 1, 1])))
+            whole = edit.add("Gather", sizes, [0, 3, 1, 1])
             biases[bias, heads] = edit.add("Expand", bias, whole)
         extra = [None, None, biases[bias, heads]]
     edit.replace_with(

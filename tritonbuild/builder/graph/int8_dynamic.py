@@ -53,12 +53,12 @@ def _product(
     if (x, node.graph) not in rows:
         rows[x, node.graph] = _quantise_rows(edit, x, opset)
     quantised, row_scales = rows[x, node.graph]
-    sums = edit.add("MatMulInteger", quantised, edit.constant(levels), edit.constant(_ZERO))
-    result = edit.add("Mul", edit.add("Cast", sums, to=ir.DataType.FLOAT.value), edit.constant(scales[0]))
+    sums = edit.add("MatMulInteger", quantised, levels, _ZERO)
+    result = edit.add("Mul", edit.add("Cast", sums, to=ir.DataType.FLOAT.value), scales[0])
     result = edit.add("Mul", result, row_scales)
     if len(node.inputs) > 2 and (bias := node.inputs[2]) is not None:
         if (beta := attributes.get_float("beta", 1.0)) != 1:
-            bias = edit.add("Mul", bias, edit.constant(np.float32(beta)))
+            bias = edit.add("Mul", bias, np.float32(beta))
         result = edit.add("Add", result, bias)
     edit.replace_with(result)
     return True
@@ -67,13 +67,12 @@ def _product(
 def _quantise_rows(edit: GraphEditor, x: ir.Value, opset: int) -> tuple[ir.Value, ir.Value]:
     absolute = edit.add("Abs", x)
     if opset >= 18:
-        largest = edit.add("ReduceMax", absolute, edit.constant(np.array([-1], np.int64)))
+        largest = edit.add("ReduceMax", absolute, np.array([-1], np.int64))
     else:
         largest = edit.add("ReduceMax", absolute, axes=[-1])
-    largest = edit.add("Max", largest, edit.constant(np.float32(1e-30)))  # A row may be all zeros.
-    scales = edit.add("Div", largest, edit.constant(np.float32(_STORED_LEVELS)))
-    one, zero = edit.constant(np.float32(1)), edit.constant(_ZERO)
-    return edit.add("QuantizeLinear", edit.add("Div", x, scales), one, zero), scales
+    largest = edit.add("Max", largest, np.float32(1e-30))  # A row may be all zeros.
+    scales = edit.add("Div", largest, np.float32(_STORED_LEVELS))
+    return edit.add("QuantizeLinear", edit.add("Div", x, scales), np.float32(1), _ZERO), scales
 
 
 def _lookup(node: ir.Node) -> bool:
@@ -82,8 +81,7 @@ def _lookup(node: ir.Node) -> bool:
         return False
     edit = GraphEditor(node)
     levels, scales = (
-        edit.add("Gather", edit.constant(part), node.inputs[1])
-        for part in _quantised(table, (1,), _STORED_LEVELS)
+        edit.add("Gather", part, node.inputs[1]) for part in _quantised(table, (1,), _STORED_LEVELS)
     )
     edit.replace_with(edit.add("Mul", edit.add("Cast", levels, to=ir.DataType.FLOAT.value), scales))
     return True

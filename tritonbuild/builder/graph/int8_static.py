@@ -9,7 +9,6 @@ from onnx_ir.passes import common as passes
 
 from tritonbuild.builder.graph.onnx_graph import GraphError, save, strip_metadata
 from tritonbuild.builder.graph.ranges import load_typed, measure_ranges
-from tritonbuild.builder.settings import Options
 from tritonbuild.host.noise import quiet_logging
 from tritonbuild.repository.dtypes import Tensors
 
@@ -31,7 +30,7 @@ _FOR_TENSORRT = {
 
 
 def to_static_int8(
-    path: Path, calls: Sequence[Tensors], scratch: Path, options: Options
+    path: Path, calls: Sequence[Tensors], scratch: Path, for_gpu: bool, for_plan: bool
 ) -> tuple[ir.Model, int, list[str]]:
     """The quantised model, whose weights stay in `scratch`, how many of its tensors are quantised, and notes."""
     from onnxruntime import quantization
@@ -42,7 +41,7 @@ def to_static_int8(
         def get_next(self) -> Tensors | None:
             return next(self.remaining, None)
 
-    for_gpu, kinds = options.insists_on_gpu, quantization.QuantType
+    kinds = quantization.QuantType
     ranges = measure_ranges(path, calls, scratch / "ranges")
     model = load_typed(path)
     used = {node.op_type for node in model.graph}
@@ -64,8 +63,7 @@ def to_static_int8(
                 else [*_LAYERS, *_BETWEEN_CONVOLUTIONS],
                 nodes_to_exclude=spiky,
                 per_channel=True,
-                reduce_range=options.format
-                != "tensorrt",  # Without VNNI, x86 overflows on weights of 8 bits.
+                reduce_range=not for_plan,  # Without VNNI, x86 overflows on weights of 8 bits.
                 activation_type=kinds.QInt8 if for_gpu else kinds.QUInt8,
                 weight_type=kinds.QInt8,
                 use_external_data_format=len(list(path.parent.iterdir())) > 1,

@@ -4,11 +4,10 @@ A short text spends much of its time reading the weights, and rows that are pack
 and whatever else does not treat each token alone, sees the padded rows.
 """
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from tritonbuild.builder.graph.editor import GraphEditor
+from tritonbuild.builder.graph.editor import GraphEditor, follow_with
 
 # These treat each token alone, given constants that are the same for every token.
 _BY_TOKEN = {
@@ -34,11 +33,10 @@ def pack_tokens(model: ir.Model) -> None:
     graph = model.graph
     mask = next(value for value in graph.inputs if value.name == "attention_mask")
     edit = GraphEditor(graph[0])
-    zero, one = (edit.constant(np.array(number)) for number in (0, 1))
-    flat = edit.add("Reshape", edit.add("Min", mask, one), edit.constant(np.array([-1])))
-    real = edit.add("Gather", edit.add("NonZero", flat), zero)
+    flat = edit.add("Reshape", edit.add("Min", mask, 1), [-1])
+    real = edit.add("Gather", edit.add("NonZero", flat), 0)
     # Padding gets a copy of the token before it, which nothing reads.
-    places = edit.add("Max", edit.add("Sub", edit.add("CumSum", flat, zero), one), zero)
+    places = edit.add("Max", edit.add("Sub", edit.add("CumSum", flat, 0), 1), 0)
     places = edit.add("Reshape", places, edit.add("Shape", mask))
     packed: dict[ir.Value, ir.Value] = {}
     for node in list(graph):
@@ -56,14 +54,8 @@ def pack_tokens(model: ir.Model) -> None:
                     packed[value] = edit.add("Gather", edit.add("Flatten", value, axis=2), real)
                 node.replace_input_with(slot, packed[value])
         result = node.outputs[0]
-        spread = ir.node("Gather", [None, places], name=f"{result.name}__spread")
-        padded = spread.outputs[0]
-        padded.name, padded.type, padded.shape = result.name, result.type, result.shape
-        graph.insert_after(node, spread)
-        result.replace_all_uses_with(padded, replace_graph_outputs=True)
-        result.name, result.shape = f"{padded.name}__packed", None
-        spread.replace_input_with(0, result)
-        packed[padded] = result
+        packed[follow_with(result, "packed", "Gather", places)] = result
+        result.shape = None
     passes.RemoveUnusedNodesPass()(model)
 
 

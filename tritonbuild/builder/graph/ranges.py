@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from tritonbuild.builder.graph import onnx_graph
+from tritonbuild.builder.graph.editor import GraphEditor
 from tritonbuild.builder.graph.runner import OnnxRunner
 from tritonbuild.repository.dtypes import Tensors
 
@@ -38,17 +39,13 @@ def measure_ranges(path: Path, calls: Sequence[Tensors], scratch: Path) -> dict[
         for value in (*graph.inputs, *(output for node in graph for output in node.outputs))
         if value.name and value.dtype == ir.DataType.FLOAT and not value.is_initializer()
     ]
+    edit = GraphEditor(graph)
     for value in watched:  # Reduced at once, so that the activations are not all held together.
-        for measure, each, across in (("max", "Abs", "ReduceMax"), ("square", "Mul", "ReduceMean")):
-            first = ir.node(each, [value] * (2 if each == "Mul" else 1))
-            second = ir.node(across, first.outputs, {"keepdims": 0})
-            first.outputs[0].name, second.outputs[0].name = (
-                f"{value.name}__{each}",
-                f"{value.name}__{measure}",
-            )
-            second.outputs[0].dtype = ir.DataType.FLOAT
-            graph.extend([first, second])
-            graph.outputs.append(second.outputs[0])
+        largest = edit.add("ReduceMax", edit.add("Abs", value), keepdims=0)
+        square = edit.add("ReduceMean", edit.add("Mul", value, value), keepdims=0)
+        for output, measure in ((largest, "max"), (square, "square")):
+            output.name, output.dtype = f"{value.name}__{measure}", ir.DataType.FLOAT
+            graph.outputs.append(output)
     scratch.mkdir(parents=True)
     runner = OnnxRunner(onnx_graph.save(model, scratch))
     answers = [runner(call) for call in calls]

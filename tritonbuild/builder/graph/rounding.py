@@ -56,12 +56,12 @@ def _add_noise(graph: ir.Graph) -> None:
         wide = edit.add("Cast", operand, to=double.value)
         size = edit.add("Abs", wide)
         if node.op_type == "TopK":
-            size = edit.add("Add", size, edit.constant(np.float64(1e7 * TIE_BREAKER)))
+            size = edit.add("Add", size, np.float64(1e7 * TIE_BREAKER))
         else:
-            is_one = edit.add("Equal", size, edit.constant(np.float64(1)))
-            size = edit.add("Where", is_one, edit.constant(np.float64(0)), size)
-        size = edit.add("Min", size, edit.constant(np.float64(1e300)))  # Infinity times noise would be NaN.
+            is_one = edit.add("Equal", size, np.float64(1))
+            size = edit.add("Where", is_one, np.float64(0), size)
+        size = edit.add("Min", size, np.float64(1e300))  # Infinity times noise would be NaN.
         noise = edit.add("RandomUniformLike", wide, low=-0.5, high=1.5, seed=float(number))
-        step = edit.add("Gather", steps, edit.constant(np.int64(FLOATS.index(dtype))))
+        step = edit.add("Gather", steps, np.int64(FLOATS.index(dtype)))
         shift = edit.add("Mul", edit.add("Mul", noise, step), size)
         node.replace_input_with(place, edit.add("Cast", edit.add("Add", wide, shift), to=operand.dtype.value))

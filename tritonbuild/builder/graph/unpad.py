@@ -3,128 +3,94 @@
 On a CPU padding is pure loss. The graph keeps its usual inputs and outputs.
 """
 
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
+import onnx_ir as ir
 
-_MASK = "attention_mask"
-_OURS = "group/"
+from tritonbuild.builder.graph.editor import GraphEditor
+
 _GROUP_LENGTH = 32  # Rows share a group if their lengths are within the same multiple of this,
 _GROUP_TOKENS = 256  # and up to about this many tokens, past which nothing more is gained.
 
 
-class _Nodes(list[onnx.NodeProto]):
-    """Nodes being written. An input is a value's name, or numbers for a constant."""
-
-    def __init__(self, graph: onnx.GraphProto, scope: str) -> None:
-        self._graph, self._scope = graph, scope
-
-    def add(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        stem = f"{_OURS}{self._scope}{len(self)}"
-        names = [
-            value if isinstance(value, str) else self._constant(value, f"{stem}.{n}")
-            for n, value in enumerate(inputs)
-        ]
-        made = [f"{stem}_{number}" for number in range(outputs)]
-        self.append(helper.make_node(operator, names, made, stem, **attributes))
-        return made[0] if outputs == 1 else made
-
-    def _constant(self, value: Any, name: str) -> str:
-        self._graph.initializer.append(numpy_helper.from_array(np.array(value), name))
-        return name
-
-
-def skip_padding(path: Path, per_token: set[str], alone: bool) -> None:
+def skip_padding(model: ir.Model, per_token: set[str], alone: bool) -> None:
     """Wrap the graph in a loop over groups, or over rows if `alone`. Outputs in `per_token` are padded with zeros."""
-    model = onnx.load(path, load_external_data=False)
     graph = model.graph
-    edges = {value.name for value in (*graph.input, *graph.output)}
-    _rename(graph, edges)
-    outer, inner = _Nodes(graph, "outer"), _Nodes(graph, "inner")
-    shape = outer.add("Shape", _MASK)
-    rows, width = outer.add("Gather", shape, [0]), outer.add("Gather", shape, [1])
-    # A row ends at its last token that is not masked.
-    places = outer.add("CumSum", outer.add("Expand", 1, width), 0)
-    ends = outer.add("TopK", outer.add("Mul", outer.add("Min", _MASK, 1), places), [1], outputs=2)[0]
-    lengths, order = outer.add(
-        "TopK", outer.add("Max", outer.add("Reshape", ends, [-1]), 1), rows, outputs=2, largest=0
+    nodes, results = list(graph), list(graph.outputs)
+    uses = {value: list(value.uses()) for value in graph.inputs}
+    graph.outputs.clear()
+    graph.remove(nodes)
+    graph.name = "groups"
+    outer = GraphEditor(graph)
+    mask = next(value for value in graph.inputs if value.name == "attention_mask")
+    rows, width = (outer.add("Gather", outer.add("Shape", mask), [axis]) for axis in (0, 1))
+    lengths, order = _sorted_lengths(outer, mask, rows, width)
+    starts, stops = _groups(outer, lengths, alone)
+
+    number, go = ir.val("group/number", ir.DataType.INT64, []), ir.val("group/go", ir.DataType.BOOL, [])
+    body = ir.Graph([number, go], [], nodes=[], name="group")
+    inner = GraphEditor(body)
+    start, stop = (inner.add("Gather", ends, inner.add("Reshape", number, [1])) for ends in (starts, stops))
+    members = inner.add("Slice", order, start, stop)
+    length = inner.add("Gather", lengths, inner.add("Sub", stop, 1))
+    for value in graph.inputs:
+        cut = inner.add("Slice", inner.add("Gather", value, members), [0], length, [1])
+        cut.type, cut.shape = value.type, value.shape
+        for node, slot in uses[value]:
+            node.replace_input_with(slot, cut)
+    body.extend(nodes)
+    body.outputs.append(go_on := inner.add("Identity", go))
+    go_on.type, go_on.shape = go.type, go.shape
+
+    # Each output starts with no rows, and each turn of the loop appends those of its group.
+    declared = [(str(result.name), result.type, result.shape) for result in results]
+    empty = []
+    for result in results:
+        assert result.dtype is not None and result.shape is not None
+        own, sizes = result, [[size] if isinstance(size, int) else width for size in result.shape[1:]]
+        if result.name in per_token:
+            rank = len(result.shape)
+            pads = [[0] * (rank + 1), inner.add("Sub", width, length), *[[0]] * (rank - 2)]
+            own = inner.add("Pad", result, inner.add("Concat", *pads, axis=0))
+        result.name = f"group/{result.name}"
+        body.inputs.append(so_far := ir.val(f"{result.name} so far", result.dtype))
+        body.outputs.append(inner.add("Concat", so_far, own, axis=0))
+        body.outputs[-1].type = result.type
+        no_rows = outer.add("ConstantOfShape", outer.add("Concat", [0], *sizes, axis=0))
+        empty.append(outer.add("Cast", no_rows, to=result.dtype.value))
+    _rename_sizes(body)
+
+    looped = outer.add_with_outputs(len(empty), "Loop", outer.add("Size", starts), True, *empty, body=body)
+    _, unsorted = outer.add_with_outputs(2, "TopK", order, rows, largest=0)
+    for value, interface in zip(looped, declared, strict=True):
+        graph.outputs.append(output := outer.add("Gather", value, unsorted))
+        output.name, output.type, output.shape = interface
+
+
+def _sorted_lengths(edit: GraphEditor, mask: ir.Value, rows: ir.Value, width: ir.Value) -> Sequence[ir.Value]:
+    """The rows' lengths from the shortest up, and their order. A row ends at its last token that is not masked."""
+    places = edit.add("CumSum", edit.add("Expand", 1, width), 0)
+    ends, _ = edit.add_with_outputs(2, "TopK", edit.add("Mul", edit.add("Min", mask, 1), places), [1])
+    return edit.add_with_outputs(
+        2, "TopK", edit.add("Max", edit.add("Reshape", ends, [-1]), 1), rows, largest=0
     )
-    keys = outer.add("CumSum", lengths, 0)
+
+
+def _groups(edit: GraphEditor, lengths: ir.Value, alone: bool) -> tuple[ir.Value, ir.Value]:
+    """Where each group starts and stops among the sorted rows."""
+    keys = edit.add("CumSum", lengths, 0)
     if not alone:
-        keys = outer.add(
-            "Add",
-            outer.add("Div", keys, _GROUP_TOKENS),
-            outer.add("Div", outer.add("Sub", lengths, 1), _GROUP_LENGTH),
-        )
-    _, starts, _, counts = outer.add("Unique", keys, outputs=4)
-    stops = outer.add("Add", starts, counts)
-
-    number = inner.add("Reshape", f"{_OURS}number", [1])
-    start, stop = inner.add("Gather", starts, number), inner.add("Gather", stops, number)
-    members, length = (
-        inner.add("Slice", order, start, stop),
-        inner.add("Gather", lengths, inner.add("Sub", stop, 1)),
-    )
-    for value in graph.input:
-        inner.add("Slice", inner.add("Gather", value.name, members), [0], length, [1])
-        inner[-1].output[0] = _OURS + value.name
-    inner.extend(graph.node)
-    before, after, empty = [], [], []
-    for output in graph.output:
-        dims, kind = output.type.tensor_type.shape.dim, output.type.tensor_type.elem_type
-        own, sizes = _OURS + output.name, [[dim.dim_value] for dim in dims[1:]]
-        if output.name in per_token:
-            pads = [[0] * (len(dims) + 1), inner.add("Sub", width, length), *[[0]] * (len(dims) - 2)]
-            own, sizes[0] = inner.add("Pad", own, inner.add("Concat", *pads, axis=0)), width
-        before.append(helper.make_tensor_value_info(f"{_OURS}{output.name} so far", kind, None))
-        after.append(
-            helper.make_tensor_value_info(inner.add("Concat", before[-1].name, own, axis=0), kind, None)
-        )
-        empty.append(
-            outer.add("Cast", outer.add("ConstantOfShape", outer.add("Concat", [0], *sizes, axis=0)), to=kind)
-        )
-    go_on = helper.make_tensor_value_info(inner.add("Identity", f"{_OURS}go"), TensorProto.BOOL, [])
-    counters = [(f"{_OURS}number", TensorProto.INT64), (f"{_OURS}go", TensorProto.BOOL)]
-    weights = {tensor.name for tensor in graph.initializer}
-    body = helper.make_graph(
-        inner,
-        "group",
-        [*(helper.make_tensor_value_info(name, kind, []) for name, kind in counters), *before],
-        [go_on, *after],
-        value_info=[
-            _inside(v, edges)
-            for v in (*graph.input, *graph.output, *graph.value_info)
-            if v.name not in weights
-        ],
-    )
-    results = outer.add("Loop", outer.add("Size", starts), True, *empty, outputs=len(empty), body=body)
-    unsorted = outer.add("TopK", order, rows, outputs=2, largest=0)[1]
-    for output, result in zip(graph.output, [results] if len(empty) == 1 else results, strict=True):
-        outer.add("Gather", result, unsorted)
-        outer[-1].output[0] = output.name
-    del graph.value_info[:], graph.node[:]
-    graph.node.extend(outer)
-    path.write_bytes(model.SerializeToString())
+        by_length = edit.add("Div", edit.add("Sub", lengths, 1), _GROUP_LENGTH)
+        keys = edit.add("Add", edit.add("Div", keys, _GROUP_TOKENS), by_length)
+    _, starts, _, counts = edit.add_with_outputs(4, "Unique", keys)
+    return starts, edit.add("Add", starts, counts)
 
 
-def _inside(value: onnx.ValueInfoProto, edges: set[str]) -> onnx.ValueInfoProto:
-    """A value's type within the loop, where the batch and the length are others than outside it."""
-    inner = onnx.ValueInfoProto()
-    inner.CopyFrom(value)
-    inner.name = _OURS + value.name if value.name in edges else value.name
-    for dim in inner.type.tensor_type.shape.dim:
-        if dim.dim_param:
-            dim.dim_param = f"group_{dim.dim_param}"
-    return inner
-
-
-def _rename(graph: onnx.GraphProto, edges: set[str]) -> None:
-    for node in graph.node:
-        for names in (node.input, node.output):
-            names[:] = [_OURS + name if name in edges else name for name in names]
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _rename(attribute.g, edges)
+def _rename_sizes(body: ir.Graph) -> None:
+    """Within the loop, the batch and the length are others than outside it."""
+    for value in (output for node in body for output in node.outputs):
+        if value.shape is not None:
+            value.shape = ir.Shape(
+                size if isinstance(size, int) else size.value and f"group_{size.value}"
+                for size in value.shape
+            )

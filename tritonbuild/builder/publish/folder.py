@@ -9,8 +9,10 @@ from pathlib import Path
 from tritonbuild import __version__
 from tritonbuild._backends.python.model import walk
 from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.publish.destination import Destination, present_manifest, versions_in
 from tritonbuild.builder.publish.edits import DISCARD, Merged, keep_edits
 from tritonbuild.builder.publish.model_config import WARMUP_FOLDER, check_config, generate_config
+from tritonbuild.builder.publish.staging import MODELS_FOLDER
 from tritonbuild.builder.publish.versions import beside, check_shared
 from tritonbuild.errors import BuildError, SignatureError
 from tritonbuild.host.files import link_or_copy
@@ -26,7 +28,6 @@ from tritonbuild.repository.manifest import (
     hash_shared_files,
     hash_version,
     is_version,
-    read_manifest,
     write_manifest,
 )
 from tritonbuild.repository.report import Check, OutputParity
@@ -54,39 +55,22 @@ class StagedModel:
         write_manifest(self.folder, self.manifest, signing.signing_key() if self.artifact.signed else None)
 
 
-def present_manifest(destination: Path, owner: str | None) -> Manifest | None:
-    """The manifest of the model that a build would replace. Refuses a folder that is not its to replace.
-
-    `owner` is the model being built, where `destination` is to hold one of its parts.
-    """
-    if destination.is_symlink():
-        raise BuildError(f"{destination} is a link. Build into the repository that it points into.")
-    if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
-        return None
-    manifest = read_manifest(destination)
-    if manifest is None:
-        raise BuildError(
-            f"{destination} exists and was not built by tritonbuild (it has no {MANIFEST_FILE}), so it is left "
-            "alone. Choose another name, or move it away."
-        )
-    if manifest.owner != owner:
-        whose = f"a part of model '{manifest.owner}'" if manifest.owner else "a model of its own"
-        raise BuildError(
-            f"{destination} is {whose}, so it is left alone. Choose another name, or move it away."
-        )
-    return manifest
+def stage_models(artifacts: Sequence[Artifact], into: Destination, stage: Path) -> list[StagedModel]:
+    """The last artifact is the model that was asked for, and the others are its parts."""
+    *parts, whole = artifacts
+    version = into.version or max(versions_in(into.repository / into.name), default=1)
+    # An ensemble calls the latest version of each step, and any other model the version that it has itself.
+    of_parts = 1 if configs.backend_of(whole.config) == "ensemble" else version
+    staged = [_stage_model(part, into, stage, of_parts, into.name) for part in parts]
+    return [*staged, _stage_model(whole, into, stage, version, None)]
 
 
-def versions_in(folder: Path) -> list[int]:
-    return (
-        sorted(int(entry.name) for entry in folder.iterdir() if is_version(entry)) if folder.is_dir() else []
-    )
-
-
-def stage_model(artifact: Artifact, folder: Path, version: int, owner: str | None) -> StagedModel:
-    """Make `folder` the model as it should be after this build. The repository is only read."""
-    options = artifact.options
-    destination = options.repository / options.name
+def _stage_model(
+    artifact: Artifact, into: Destination, stage: Path, version: int, owner: str | None
+) -> StagedModel:
+    """Make a folder that is the model as it should be after this build. The repository is only read."""
+    destination, folder = into.repository / artifact.name, stage / MODELS_FOLDER / artifact.name
+    target = artifact.serving.target
     present = present_manifest(destination, owner)
     others = [number for number in versions_in(destination) if number != version]
     folder.mkdir(parents=True)
@@ -104,7 +88,7 @@ def stage_model(artifact: Artifact, folder: Path, version: int, owner: str | Non
 
     generated = generate_config(artifact, folder, len(others) + 1)
     check_config(generated, artifact, "`config`")
-    merged = _with_edits(generated, artifact, destination, None if options.overwrite else present)
+    merged = _with_edits(generated, artifact, destination, None if into.overwrite else present)
     (folder / CONFIG_FILE).write_bytes(merged.text)
     if artifact.signed and present is not None and signing.is_signed(destination):
         _check_signed(destination, [*carried, *([CONFIG_FILE] if merged.note else [])])
@@ -117,7 +101,7 @@ def stage_model(artifact: Artifact, folder: Path, version: int, owner: str | Non
     record = VersionRecord(
         replace(artifact.report, notes=(*artifact.report.notes, *filter(None, [merged.note]))),
         {"tritonbuild": __version__, **artifact.tools},
-        (options.target.image or options.target.release) if options.target else None,
+        (target.image or target.release) if target else None,
         artifact.requires,
         hash_version(version_folder),
     )
@@ -189,7 +173,7 @@ def _check_signed(destination: Path, carried: Sequence[str]) -> None:
         return
     fix = "If that is as you want it, run `tritonbuild sign` and build again. Otherwise remove it"
     try:
-        changed = [c for c in signing.changes(destination, signing.trust()) if c.rsplit(" ", 2)[0] in carried]
+        changed = [str(c) for c in signing.changes(destination, signing.trust()) if c.path in carried]
     except SignatureError as error:
         raise BuildError(f"This build would keep and sign {carried[0]}. {error} {fix}.") from error
     if changed:

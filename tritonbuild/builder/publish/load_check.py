@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tritonbuild.builder.publish.folder import StagedModel
-from tritonbuild.builder.settings import Options
 from tritonbuild.checks.api import require_sound
 from tritonbuild.checks.images import confirmed_targets
 from tritonbuild.checks.plans import plans_in, same_version
@@ -17,7 +17,7 @@ from tritonbuild.client.sync import Client, exchange
 from tritonbuild.errors import BuildError, InferenceError, ParityError, RuntimeUnavailable, ServeError
 from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
 from tritonbuild.repository.report import Check
-from tritonbuild.repository.targets import EMBEDDED
+from tritonbuild.repository.targets import EMBEDDED, Target
 from tritonbuild.server.api import Server, serve
 from tritonbuild.server.installation import find_installed
 from tritonbuild.server.view import needs_gpu
@@ -27,11 +27,13 @@ logger = logging.getLogger(__name__)
 _NAME = "triton"
 
 
-def check_in_triton(models: Sequence[StagedModel], options: Options) -> None:
+def check_in_triton(
+    models: Sequence[StagedModel], repository: Path, target: Target | None, load: bool
+) -> None:
     """Record in each model's report that it passed, or why it was not checked. A failure is raised."""
-    staged = _with_called_models(models, options)
-    require_sound(staged, staged.models, BuildError, target=options.target)
-    started = _start(staged, models, options) if options.load_check else "load_check is off"
+    staged = _with_called_models(models, repository)
+    require_sound(staged, staged.models, BuildError, target=target)
+    started = _start(staged, models, target) if load else "load_check is off"
     if isinstance(started, str):
         for model in models:
             model.record(Check(_NAME, "skipped", started, 0))
@@ -44,22 +46,22 @@ def check_in_triton(models: Sequence[StagedModel], options: Options) -> None:
         started.stop(0)
 
 
-def _with_called_models(models: Sequence[StagedModel], options: Options) -> Repository:
+def _with_called_models(models: Sequence[StagedModel], repository: Path) -> Repository:
     """The staged models, with links to those in the repository that they call."""
     staged = Repository(models[0].folder.parent)
     names = staged.models
     called = [name for model in names for name in dependencies(staged.config(model)) if name not in names]
-    for name in with_dependencies(Repository(options.repository), called):
+    for name in with_dependencies(Repository(repository), called):
         if name not in names:
-            (staged.path / name).symlink_to(options.repository / name)
+            (staged.path / name).symlink_to(repository / name)
     return staged
 
 
-def _start(staged: Repository, models: Sequence[StagedModel], options: Options) -> Server | str:
+def _start(staged: Repository, models: Sequence[StagedModel], target: Target | None) -> Server | str:
     """A server on the staged models, or why there can be none."""
     logger.info("Loading the model in Triton")
     if plans := [plan for _, plan in plans_in(staged, staged.models)]:
-        return _start_with_plans(staged, plans[0], options)
+        return _start_with_plans(staged, plans[0], target)
     try:
         return serve(staged, runtime="embedded", device="cpu")
     except RuntimeUnavailable as error:
@@ -67,7 +69,7 @@ def _start(staged: Repository, models: Sequence[StagedModel], options: Options) 
         return str(error).splitlines()[0]
     except ServeError as error:
         unknown = re.search(r'has no field named "(\w+)"', str(error))
-        if unknown and options.target is not None and options.target.release > EMBEDDED:
+        if unknown and target is not None and target.release > EMBEDDED:
             return f"the embedded release, {EMBEDDED}, lacks the field {unknown[1]}"
         if "embedded server's ONNX backend does not support" in str(error):
             return "the config uses a feature that only NVIDIA's ONNX backend has"
@@ -79,11 +81,11 @@ def _start(staged: Repository, models: Sequence[StagedModel], options: Options) 
         raise BuildError(f"{error}{hint}") from error
 
 
-def _start_with_plans(staged: Repository, plan: dict[str, Any], options: Options) -> Server | str:
+def _start_with_plans(staged: Repository, plan: dict[str, Any], target: Target | None) -> Server | str:
     """Only a Triton with the plan's own TensorRT can run it, and only on a GPU."""
     if plan["release"] is not None:
         return serve(staged, runtime="container")
-    if options.target or find_installed({"tensorrt"}):
+    if target or find_installed({"tensorrt"}):
         with contextlib.suppress(RuntimeUnavailable):
             return serve(staged)
     elif fitting := [t for t in confirmed_targets() if same_version(plan["version"], t.tensorrt)]:

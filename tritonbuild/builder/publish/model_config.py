@@ -1,4 +1,4 @@
-"""Writing a model's config from its artifact and the build's options."""
+"""Writing a model's config from its artifact and the user's settings."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,24 +25,24 @@ _KINDS = {
 
 def generate_config(artifact: Artifact, folder: Path, versions: int) -> ModelConfig:
     """The config for a model with this many versions. Warm-up files go into `folder`."""
-    options = artifact.options
+    serving = artifact.serving
     config = configs.parse("")
     config.MergeFrom(artifact.config)
-    config.name = options.name
+    config.name = artifact.name
     configs.declare(artifact.signature, config)
     if versions > 1:  # By default Triton would load only the latest.
         config.version_policy.all.SetInParent()
     scheduled = configs.backend_of(config) != "ensemble"  # An ensemble leaves that to its steps.
     if scheduled and artifact.signature.max_batch_size and artifact.dynamic_batching:
         config.dynamic_batching.SetInParent()
-    for group in options.groups if scheduled else ():
+    for group in serving.groups if scheduled else ():
         if isinstance(group.device, str):
             config.instance_group.add(count=group.count, kind=_KINDS[group.device])
         else:
             config.instance_group.add(count=group.count, kind=ModelInstanceGroup.KIND_GPU, gpus=group.device)
-    if options.warmup is not False and not options.extra_config.model_warmup:
+    if serving.warmup is not False and not serving.extra_config.model_warmup:
         _add_warmup(config, artifact, folder)
-    _merge(config, options.extra_config)
+    _merge(config, serving.extra_config)
     return config
 
 

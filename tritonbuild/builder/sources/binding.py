@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tritonbuild._backends.python import nesting
 from tritonbuild.builder.calls import check_names
@@ -11,6 +11,11 @@ from tritonbuild.errors import BuildError
 
 # From tensors by name to a function's args and kwargs.
 Arrange = Callable[[Mapping[str, Any]], tuple[Any, Any]]
+
+
+class InputNames(NamedTuple):
+    required: list[str]
+    optional: list[str]
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,10 @@ def bind_calls(
     return examples, layout, notes
 
 
-def parameter_names(signature: inspect.Signature) -> tuple[list[str], list[str]]:
-    """The named parameters that a function requires, and the others."""
+def parameter_names(signature: inspect.Signature) -> InputNames:
     named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     required = [p.name for p in named if p.default is p.empty]
-    return required, [p.name for p in named if p.name not in required]
+    return InputNames(required, [p.name for p in named if p.name not in required])
 
 
 def _bind(function: str, signature: inspect.Signature, call: Any, number: int) -> inspect.BoundArguments:

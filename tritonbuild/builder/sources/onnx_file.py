@@ -14,6 +14,7 @@ from tritonbuild.builder.engines.network import Export, Exporter, Network
 from tritonbuild.builder.graph.onnx_graph import GraphError, opset_of
 from tritonbuild.builder.graph.rounding import with_other_rounding
 from tritonbuild.builder.graph.runner import OnnxRunner
+from tritonbuild.builder.sources.base import NetworkAdapter, has_suffix
 from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.policy import coarsest
@@ -23,12 +24,22 @@ _MOST_BYTES_TWICE = 1 << 29  # A larger model is not loaded again for other roun
 _WEIGHT_TYPES = {ir.DataType.FLOAT: "FP32", ir.DataType.FLOAT16: "FP16", ir.DataType.BFLOAT16: "BF16"}
 
 
-def open_onnx(path: Path, examples: Any) -> Network:
+def is_onnx_file(source: Any) -> bool:
+    return has_suffix(source, ".onnx") and Path(source).is_file()
+
+
+class OnnxAdapter(NetworkAdapter):
+    def network(self, examples: Any, stack: contextlib.ExitStack) -> Network:
+        return _open(Path(self.source), examples)
+
+
+def _open(path: Path, examples: Any) -> Network:
     model = _load(path)
     try:
         runner = OnnxRunner(path)
     except GraphError as error:
-        hint = " A scikit-learn classifier needs zipmap=False." if "seq(map" in str(error) else ""
+        has_maps = any(node.op_type == "ZipMap" for node in model.graph)
+        hint = " A scikit-learn classifier needs zipmap=False." if has_maps else ""
         raise BuildError(f"{path} cannot be served: {error}.{hint}") from error
     for value in model.graph.inputs:
         if value.shape is None and not value.is_initializer():
@@ -43,8 +54,10 @@ def open_onnx(path: Path, examples: Any) -> Network:
 
     def exporters(limit: int | None) -> Sequence[Exporter]:
         wanted = limit or resolve_target(WIDEST).max_opset
-        as_it_is = Exporter("none", lambda job: Export(_load(path)))
-        lowered = Exporter(f"none; lowered from opset {opset}", lambda job: Export(_load(path, wanted)))
+        as_it_is = Exporter("none", lambda job: Export(_load(path)), converts=False)
+        lowered = Exporter(
+            f"none; lowered from opset {opset}", lambda job: Export(_load(path, wanted)), converts=False
+        )
         return [as_it_is] if opset <= wanted else [lowered] if limit else [lowered, as_it_is]
 
     advice = "Export the model again with a lower opset, or choose a later target."
@@ -61,8 +74,7 @@ def open_onnx(path: Path, examples: Any) -> Network:
         advice,
         runner.inputs,
         notes,
-        (),
-        lambda _: rounded,
+        rounded=lambda _: rounded,
     )
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,15 @@ import numpy as np
 
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.calls import check_examples
+from tritonbuild.builder.engines.base import Model
 from tritonbuild.builder.engines.network import Export, Exporter, ExportJob, Network
 from tritonbuild.builder.engines.onnxruntime import caveats
-from tritonbuild.builder.engines.onnxruntime.reduce import reduce_precision
-from tritonbuild.builder.engines.tensorrt.engine import TensorRT
 from tritonbuild.builder.graph import guards, onnx_graph
 from tritonbuild.builder.graph.dataflow import unbounded_inputs
 from tritonbuild.builder.graph.onnx_graph import GraphError, ValueBranchError
 from tritonbuild.builder.graph.runner import OnnxRunner
-from tritonbuild.builder.settings import Options
+from tritonbuild.builder.job import Job
+from tritonbuild.builder.settings import Serving
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size, remove_tree
 from tritonbuild.host.imports import versions
@@ -40,50 +40,72 @@ logger = logging.getLogger(__name__)
 _LIGHT_WEIGHTS, _LIGHT_ROW = 1_000_000, 2_000  # Below these numbers of values, more probes cost little.
 
 
-def build_network(network: Network, options: Options, workspace: Path) -> Artifact:
+@dataclass(frozen=True)
+class Exported:
+    """A proven FP32 model, with the gate that it passed and the dynamic axes that it has."""
+
+    artifact: Artifact
+    gate: Gate
+    axes: Axes
+
+
+def open_network(model: Model, job: Job) -> tuple[Network, Gate]:
+    checking = job.checking
+    network = model.network(checking.examples, job.workspace.stack)
+    if not job.is_step and (job.packaging.env or job.packaging.files):
+        raise BuildError(
+            "`env` and `files` are for Python code. An ONNX model needs neither; or pass format='python'."
+        )
     logger.info("Running %s on the examples", network.description)
-    gate = _open_gate(network, options)
-    tensorrt = TensorRT(options, gate) if options.format == "tensorrt" or options.accelerator else None
-    failures: list[tuple[str, Exception]] = []
-    for exporter, axes in _attempts(network, gate, options, failures):
-        remove_tree(workspace)
-        try:
-            artifact = _attempt(network, exporter, axes, gate, options, workspace)
-        except (GraphError, ParityError) as error:
-            logger.debug("The %s export is not usable: %s", exporter.name, error)
-            failures.append((exporter.name, error))
-            continue
-        report = artifact.report
-        notes = [f"{name} export not used: {error}" for name, error in _distinct(failures)]
-        fixed = () if options.trusts_inputs else caveats.fixed_axes(network, gate, axes)
-        report = replace(report, notes=(*notes, *report.notes), warnings=(*fixed, *report.warnings))
-        artifact = replace(artifact, report=report)
-        if options.precision != "fp32":
-            artifact = reduce_precision(artifact, gate, axes, workspace)
-        return tensorrt.apply(artifact, gate, axes, workspace) if tensorrt else artifact
-    raise _failure(network, failures)
-
-
-def _open_gate(network: Network, options: Options) -> Gate:
     check_examples(network.examples)
-    axes = find_axes(network.examples, options.dynamic, network.declared, network.free)
+    axes = find_axes(network.examples, checking.dynamic, network.declared, network.free)
     kinds = {spec.name: spec.kind for spec in network.declared or network.free}
     source = Source(network.run, network.examples, axes, kinds, network.rounded(axes))
-    gate = Gate(source, Policy(options.tolerance, network.precision), options.ranges, options.max_batch_size)
+    policy = Policy(checking.tolerance, network.precision)
+    gate = Gate(source, policy, checking.ranges, job.serving.max_batch_size)
     for change in gate.randomness:
         raise BuildError(
             f"{network.description} gives different answers to the same input, so no export can be proven: "
             f"{change.detail}. Look for random numbers, dropout that ignores evaluation mode, or state kept "
             'between calls; or pass format="python".'
         )
-    return gate
+    return network, gate
+
+
+def export_network(network: Network, gate: Gate, job: Job, is_bounded: bool) -> Exported:
+    """`is_bounded` says that the graph is for TensorRT, which has a largest batch."""
+    failures: list[tuple[str, Exception]] = []
+    for exporter, axes in _attempts(network, gate, job.serving, failures):
+        remove_tree(job.workspace.folder)
+        try:
+            artifact = _attempt(network, exporter, axes, gate, job, is_bounded)
+        except (GraphError, ParityError) as error:
+            logger.debug("The %s export is not usable: %s", exporter.name, error)
+            failures.append((exporter.name, error))
+            continue
+        report = artifact.report
+        notes = [f"{name} export not used: {error}" for name, error in _distinct(failures)]
+        fixed = () if job.trusts_inputs else caveats.fixed_axes(network, gate, axes)
+        artifact = artifact.reporting(notes=(*notes, *report.notes), warnings=(*fixed, *report.warnings))
+        return Exported(artifact, gate, axes)
+    raise _failure(network, failures)
+
+
+def describe_graph(folder: Path, requires: dict[str, Any]) -> str:
+    ir_version, opset = requires["onnx_ir"], requires["onnx_opset"]
+    release = oldest_release_for(ir_version, opset)
+    if release is None:
+        since = "releases later than any that tritonbuild knows"
+    else:
+        since = f"{max(release, requires.get('release', ''))} and later"
+    return f"ONNX, IR {ir_version}, opset {opset}, {human_size(folder_size(folder))}; for Triton {since}"
 
 
 def _attempts(
-    network: Network, gate: Gate, options: Options, failures: list[tuple[str, Exception]]
+    network: Network, gate: Gate, serving: Serving, failures: list[tuple[str, Exception]]
 ) -> Iterator[tuple[Exporter, Axes]]:
     """The exports worth trying, given the `failures` so far."""
-    exporters = network.exporters(options.target.max_opset if options.target else None)
+    exporters = network.exporters(serving.target.max_opset if serving.target else None)
     for exporter in exporters:
         # A later opset brings more operators. It does not mend a wrong answer.
         if exporter.opset == exporters[0].opset or not any(isinstance(e, ParityError) for _, e in failures):
@@ -94,25 +116,24 @@ def _attempts(
         isinstance(error, ValueBranchError) or (isinstance(error, Different) and error.is_on_derived_probe)
         for _, error in failures
     )
-    if network.declared is None and not branches and not options.max_batch_size and gate.has_one_batch_size():
+    if network.declared is None and not branches and not serving.max_batch_size and gate.has_one_batch_size():
         yield from ((e, gate.axes.without_batch()) for e in exporters if e.opset == exporters[0].opset)
 
 
 def _attempt(
-    network: Network, exporter: Exporter, axes: Axes, gate: Gate, options: Options, workspace: Path
+    network: Network, exporter: Exporter, axes: Axes, gate: Gate, job: Job, is_bounded: bool
 ) -> Artifact:
-    scratch, folder = workspace / "scratch", workspace / "version"
+    serving = job.serving
+    scratch, folder = job.workspace.folder / "scratch", job.workspace.folder / "version"
     scratch.mkdir(parents=True)
     folder.mkdir()
-    logger.info(
-        "Writing the ONNX graph" if exporter.name.startswith("none") else f"Exporting with {exporter.name}"
-    )
+    logger.info(f"Exporting with {exporter.name}" if exporter.converts else "Writing the ONNX graph")
     # TensorRT answers an index that is out of range with zeros, so a guard would not stop it.
-    guarded = not (options.trusts_inputs or options.uses_tensorrt)
+    guarded = not (job.trusts_inputs or is_bounded)
     export = exporter.export(
         ExportJob(_sample(gate, axes), axes, list(gate.examples[0].outputs), scratch, guarded)
     )
-    requires = _fit_versions(export, options.target)
+    requires = _fit_versions(export, serving.target)
     logger.info("Comparing the export with the source")
     gate.prober.suspect(_hints(export, gate))
     probes = gate.probes(axes)
@@ -130,7 +151,7 @@ def _attempt(
         raise
     logger.info("Checking that rows are independent")
     batching = gate.batching(runner, axes, probes, by_default=True)
-    keeps_batch_axis = batching.keeps_batch_axis and not options.uses_tensorrt  # A plan has a largest batch.
+    keeps_batch_axis = batching.keeps_batch_axis and not is_bounded
     leading = (BATCH,) if batching.max_batch_size or keeps_batch_axis else (None,)
     signature = Signature(
         tuple(replace(spec, labels=axes.stated_labels(spec.name)) for spec in runner.inputs),
@@ -141,15 +162,12 @@ def _attempt(
         keeps_batch_axis,
     )
     _check_declared_shapes(signature, cases)
-    accepted = [] if options.trusts_inputs else gate.answered_anyway(runner, axes, batching.max_batch_size)
-    size = human_size(folder_size(folder))
-    since = _oldest_release(requires, signature, options.target)
-    if any(spec.dtype == "BF16" for spec in (*signature.inputs, *signature.outputs)):
-        requires["release"] = FIRST_WITH_BF16
+    accepted = [] if job.trusts_inputs else gate.answered_anyway(runner, axes, batching.max_batch_size)
+    requires.update(_release_needed(signature, serving.target))
     report = Report(
         network.description,
         exporter.name,
-        f"ONNX, IR {requires['onnx_ir']}, opset {requires['onnx_opset']}, {size}; for Triton {since}",
+        describe_graph(folder, requires),
         batching.reason,
         (verdict.parity,),
         verdict.outputs,
@@ -159,7 +177,8 @@ def _attempt(
     tools = {**network.tools, **versions("onnx", "onnxruntime", "onnxruntime-gpu")}
     config = configs.parse('backend: "onnxruntime"')
     return Artifact(
-        options,
+        job.name,
+        serving,
         folder,
         signature,
         config,
@@ -172,7 +191,8 @@ def _attempt(
         probes_in_triton=False,
         requires=requires,
         takes_any_batch=batching.max_batch_size == DEFAULT_MAX_BATCH_SIZE
-        and not (options.max_batch_size or options.uses_tensorrt or BATCH in export.suspects),
+        and not (serving.max_batch_size or is_bounded or BATCH in export.suspects),
+        is_bounded=is_bounded,
     )
 
 
@@ -241,8 +261,7 @@ def _save(export: Export, cases: list[Case], axes: Axes, folder: Path) -> OnnxRu
     return runner
 
 
-def _oldest_release(requires: dict[str, Any], signature: Signature, target: Target | None) -> str:
-    release = oldest_release_for(requires["onnx_ir"], requires["onnx_opset"])
+def _release_needed(signature: Signature, target: Target | None) -> dict[str, str]:
     for spec in (*signature.inputs, *signature.outputs):
         if spec.dtype == "BF16":
             if target is not None and target.release < FIRST_WITH_BF16:
@@ -250,8 +269,8 @@ def _oldest_release(requires: dict[str, Any], signature: Signature, target: Targ
                     f"'{spec.name}' is BF16, which Triton's ONNX backend carries from release {FIRST_WITH_BF16} "
                     f"on, and the target is {target.release}. Cast it to float32 in the model, or raise the target."
                 )
-            release = release and max(release, FIRST_WITH_BF16)
-    return f"{release} and later" if release else "releases later than any that tritonbuild knows"
+            return {"release": FIRST_WITH_BF16}
+    return {}
 
 
 def _distinct(failures: list[tuple[str, Exception]]) -> list[tuple[str, Exception]]:

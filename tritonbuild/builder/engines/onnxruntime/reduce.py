@@ -3,10 +3,12 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.engines.onnxruntime.export import Exported, describe_graph
 from tritonbuild.builder.engines.onnxruntime.speed import compare_speed
 from tritonbuild.builder.graph import onnx_graph
 from tritonbuild.builder.graph.fp16 import to_fp16
@@ -15,50 +17,57 @@ from tritonbuild.builder.graph.int8_static import to_static_int8
 from tritonbuild.builder.graph.onnx_graph import GraphError
 from tritonbuild.builder.graph.ranges import load_typed, measure_ranges
 from tritonbuild.builder.graph.runner import OnnxRunner
-from tritonbuild.builder.settings import Options
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size
-from tritonbuild.parity.axes import Axes
-from tritonbuild.parity.gate import Gate
-from tritonbuild.parity.policy import reduction_of
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.dtypes import Tensors
 
 logger = logging.getLogger(__name__)
 
-_NAMES = {"fp16": "FP16", "int8-dynamic": "dynamic INT8", "int8-static": "static INT8"}
-_FIRST_OPSETS = {"fp16": 9, "int8-dynamic": 11, "int8-static": 13}
-_WAYS_OUT = {
-    "fp16": "Keep precision='fp32'",
-    "int8-dynamic": "Try precision='fp16'",
-    "int8-static": "Give more examples to calibrate on, or try precision='int8-dynamic' or 'fp16'",
+
+class _Method(NamedTuple):
+    name: str
+    first_opset: int
+    way_out: str
+
+
+_METHODS = {
+    Precision.FP16: _Method("FP16", 9, "Keep precision='fp32'"),
+    Precision.INT8_DYNAMIC: _Method("dynamic INT8", 11, "Try precision='fp16'"),
+    Precision.INT8_STATIC: _Method(
+        "static INT8", 13, "Give more examples to calibrate on, or try precision='int8-dynamic' or 'fp16'"
+    ),
 }
 
 
-def reduce_precision(full: Artifact, gate: Gate, axes: Axes, workspace: Path) -> Artifact:
-    options = full.options
-    method, folder = _method(options), workspace / "reduced"
-    name, source = _NAMES[method], full.folder / onnx_graph.MODEL_FILE
+def reduce_precision(exported: Exported, precision: Precision, for_plan: bool = False) -> Artifact:
+    """`for_plan` says that only TensorRT will run the graph."""
+    full, gate, axes = exported.artifact, exported.gate, exported.axes
+    if precision is Precision.FP32:
+        return full
+    name, first_opset, way_out = _METHODS[precision]
+    folder = full.folder.with_name("reduced")
     logger.info("Converting to %s", name)
     rows = full.signature.max_batch_size
     # The graph is fitted to one set of probes and judged on another.
     fitted_to = [case.inputs for case in (*gate.examples, *gate.prober.near(axes, rows, "for calibration"))]
     probes = gate.prober.near(axes, rows)
-    judge = gate.judge.reduced(reduction_of(method))
+    judge = gate.judge.reduced(precision.reduction)
     try:
-        if full.requires["onnx_opset"] < _FIRST_OPSETS[method]:
-            raise GraphError(f"that takes opset {_FIRST_OPSETS[method]} or later; export it again with one")
-        model, notes = _convert(source, method, fitted_to, workspace / "fitting", options)
+        if full.requires["onnx_opset"] < first_opset:
+            raise GraphError(f"that takes opset {first_opset} or later; export it again with one")
+        model, notes = _convert(full, precision, fitted_to, for_plan)
         folder.mkdir()
         path = onnx_graph.save(model, folder)
         logger.info("Comparing the %s model with the source", name)
         # TensorRT's weights of 8 bits would overflow some CPUs' INT8 kernels.
-        emulated = {"session.disable_quant_qdq": "1"} if options.format == "tensorrt" else {}
+        emulated = {"session.disable_quant_qdq": "1"} if for_plan else {}
         outcome = judge.compare(OnnxRunner(path, emulated), [*gate.examples, *probes]).require()
     except GraphError as error:
         raise BuildError(f"{full.report.source} cannot be converted to {name}: {error}.") from error
     except ParityError as error:
         raise ParityError(
-            f"In {name}, {full.report.source} is too far from the source: {error}. {_WAYS_OUT[method]}; or, if "
+            f"In {name}, {full.report.source} is too far from the source: {error}. {way_out}; or, if "
             "that is acceptable, set `tolerance`."
         ) from error
     before, after = folder_size(full.folder), folder_size(folder)
@@ -66,30 +75,22 @@ def reduce_precision(full: Artifact, gate: Gate, axes: Axes, workspace: Path) ->
         f"{name} is within its limits on the examples and {len(probes)} probes near them, at "
         f"{after / before:.0%} of FP32's {human_size(before)}"
     )
-    report = replace(
-        full.report,
-        artifact=f"{name} " + full.report.artifact.replace(human_size(before), human_size(after)),
+    reduced = replace(full, folder=folder, judge=judge, probes=probes, precision=precision)
+    return reduced.with_notes(*notes).reporting(
+        artifact=f"{name} {describe_graph(folder, full.requires)}",
         checks=(*full.report.checks, outcome.check("precision", detail)),
         outputs=outcome.outputs,
-        notes=(*full.report.notes, *notes),
-        speed=None if options.format == "tensorrt" else _speed(source, path, gate, options, name),
+        speed=None if for_plan else _speed(full, path, precision),
     )
-    return replace(full, folder=folder, report=report, judge=judge, probes=probes, precision=method)
-
-
-def _method(options: Options) -> str:
-    """A GPU has no kernels for dynamic quantisation."""
-    if options.precision != "int8":
-        return options.precision
-    return "int8-static" if options.insists_on_gpu else "int8-dynamic"
 
 
 def _convert(
-    path: Path, method: str, calls: list[Tensors], scratch: Path, options: Options
+    full: Artifact, precision: Precision, calls: list[Tensors], for_plan: bool
 ) -> tuple[ir.Model, list[str]]:
-    if method == "int8-static":
-        model, converted, notes = to_static_int8(path, calls, scratch, options)
-    elif method == "int8-dynamic":
+    path, scratch = full.folder / onnx_graph.MODEL_FILE, full.folder.with_name("fitting")
+    if precision is Precision.INT8_STATIC:
+        model, converted, notes = to_static_int8(path, calls, scratch, full.serving.insists_on_gpu, for_plan)
+    elif precision is Precision.INT8_DYNAMIC:
         converted, notes = to_dynamic_int8(model := load_typed(path))
     else:
         converted, notes = to_fp16(model := load_typed(path), measure_ranges(path, calls, scratch))
@@ -98,11 +99,13 @@ def _convert(
     return model, notes
 
 
-def _speed(full: Path, reduced: Path, gate: Gate, options: Options, name: str) -> str:
+def _speed(full: Artifact, reduced: Path, precision: Precision) -> str:
     logger.info("Timing it against FP32")
-    on_cpu = all(group.device == "cpu" for group in options.groups)
-    largest = max(gate.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
-    finding, is_gain = compare_speed(full, reduced, largest.inputs, not on_cpu and "dynamic" not in name)
+    on_cpu = precision is Precision.INT8_DYNAMIC or all(
+        group.device == "cpu" for group in full.serving.groups
+    )
+    largest = max(full.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
+    finding, is_gain = compare_speed(full.folder / onnx_graph.MODEL_FILE, reduced, largest.inputs, not on_cpu)
     if not is_gain:
-        logger.warning("Model '%s' in %s is %s.", options.name, name, finding)
+        logger.warning("Model '%s' in %s is %s.", full.name, _METHODS[precision].name, finding)
     return finding

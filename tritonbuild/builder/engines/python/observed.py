@@ -14,8 +14,8 @@ import numpy as np
 from tritonbuild._backends.python import frames, hooks, kinds, nesting
 from tritonbuild._backends.python.arrays import Unfit, object_array
 from tritonbuild._backends.python.interface import Interface
+from tritonbuild.builder.engines.network import Code
 from tritonbuild.builder.engines.python.describe import Side, describe_inputs, describe_outputs
-from tritonbuild.builder.sources.code import Code
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.imports import describe
 from tritonbuild.parity.variants import variants

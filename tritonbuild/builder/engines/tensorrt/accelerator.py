@@ -1,4 +1,4 @@
-"""An ONNX model whose config has ONNX Runtime compile it with TensorRT."""
+"""The engine for `accelerator="tensorrt"`: an ONNX model that ONNX Runtime compiles with TensorRT."""
 
 import hashlib
 from dataclasses import replace
@@ -6,41 +6,49 @@ from dataclasses import replace
 import onnx
 
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.engines.tensorrt.shapes import Profile
+from tritonbuild.builder.engines.base import Model
+from tritonbuild.builder.engines.onnxruntime.export import open_network
+from tritonbuild.builder.engines.tensorrt.engine import TensorRT
 from tritonbuild.builder.graph.onnx_graph import MODEL_FILE
+from tritonbuild.builder.graph.runner import OnnxRunner
+from tritonbuild.builder.job import Job
 from tritonbuild.errors import BuildError
-from tritonbuild.repository import config as configs
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.manifest import hash_version
 from tritonbuild.repository.report import Check
 
 _FIRST_WITH_PROFILES = "24.01"
 _ENGINE_CACHE = "/tmp/tritonbuild-tensorrt"  # The repository may be read-only, as it is on SageMaker.
-_MODES = {"fp32": "FP32", "fp16": "FP16", "int8-static": "INT8"}
+_MODES = {Precision.FP32: "FP32", Precision.FP16: "FP16", Precision.INT8_STATIC: "INT8"}
 
 
-def with_accelerator(artifact: Artifact, profile: Profile) -> Artifact:
-    target = artifact.options.target
-    if target is not None and target.release < _FIRST_WITH_PROFILES:
-        raise BuildError(
-            f"The accelerator takes its shapes from release {_FIRST_WITH_PROFILES} on. Raise the target."
+class Accelerator(TensorRT):
+    def check(self, job: Job) -> None:
+        super().check(job)
+        if job.serving.target is not None and job.serving.target.release < _FIRST_WITH_PROFILES:
+            raise BuildError(
+                f"The accelerator takes its shapes from release {_FIRST_WITH_PROFILES} on. Raise the target."
+            )
+
+    def build(self, model: Model, job: Job) -> list[Artifact]:
+        graph, profile = self.export(*open_network(model, job), job, for_plan=False)
+        _name_by_content(graph)
+        options = graph.config.optimization.execution_accelerators.gpu_execution_accelerator.add(
+            name=self.name
         )
-    _name_by_content(artifact)
-    config = configs.parse("")
-    config.MergeFrom(artifact.config)
-    accelerator = config.optimization.execution_accelerators.gpu_execution_accelerator.add(name="tensorrt")
-    accelerator.parameters.update(
-        precision_mode=_MODES[artifact.precision],
-        trt_engine_cache_enable="1",
-        trt_engine_cache_path=_ENGINE_CACHE,
-    )
-    for end in ("min", "opt", "max") if profile.ranges else ():
-        accelerator.parameters[f"trt_profile_{end}_shapes"] = profile.as_flag(end)
-    skipped = Check(
-        "tensorrt", "skipped", "the engine is built as the server loads it, so it was not compared", 0
-    )
-    report = replace(artifact.report, checks=(*artifact.report.checks, skipped))
-    release = max(_FIRST_WITH_PROFILES, artifact.requires.get("release", ""))
-    return replace(artifact, config=config, report=report, requires={**artifact.requires, "release": release})
+        options.parameters.update(
+            precision_mode=_MODES[graph.precision],
+            trt_engine_cache_enable="1",
+            trt_engine_cache_path=_ENGINE_CACHE,
+        )
+        for end in ("min", "opt", "max") if profile.ranges else ():
+            options.parameters[f"trt_profile_{end}_shapes"] = profile.as_flag(end)
+        graph.requires["release"] = max(_FIRST_WITH_PROFILES, graph.requires.get("release", ""))
+        why = "the engine is built as the server loads it, so it was not compared"
+        return [graph.reporting(checks=(*graph.report.checks, Check("tensorrt", "skipped", why, 0)))]
+
+    def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
+        return replace(built, source=OnnxRunner(built.folder / MODEL_FILE))
 
 
 def _name_by_content(artifact: Artifact) -> None:

@@ -4,7 +4,7 @@ import contextlib
 
 from tritonbuild.builder.engines.tensorrt.local import LocalTensorRT, find_local
 from tritonbuild.builder.engines.tensorrt.trtexec import Trtexec
-from tritonbuild.builder.settings import Options
+from tritonbuild.builder.settings import Serving
 from tritonbuild.checks.images import confirmed_targets, needed_driver, nvidia_uri
 from tritonbuild.checks.plans import same_version
 from tritonbuild.errors import BuildError, RuntimeUnavailable
@@ -18,14 +18,14 @@ _INSTEAD = (
 )
 
 
-def choose_builder(options: Options) -> tuple[Trtexec | LocalTensorRT, Gpu]:
-    target = options.target
+def choose_builder(serving: Serving) -> tuple[Trtexec | LocalTensorRT, Gpu]:
+    target = serving.target
     if target is not None and target.release < _FIRST_WITH_TENSORRT_10:
         raise BuildError(
             f"Plans are built strongly typed, which takes TensorRT 10 and so release {_FIRST_WITH_TENSORRT_10} or "
             f"later. The target is {target.release}. Raise it, or pass accelerator='tensorrt' in place of the format."
         )
-    gpu = _gpu(options)
+    gpu = _gpu(serving)
     local = find_local()
     if local and (target is None or same_version(local.version, target.tensorrt)):
         return local, gpu
@@ -49,13 +49,13 @@ def choose_builder(options: Options) -> tuple[Trtexec | LocalTensorRT, Gpu]:
     return Trtexec(image), gpu
 
 
-def _gpu(options: Options) -> Gpu:
+def _gpu(serving: Serving) -> Gpu:
     present = {gpu.index: gpu for gpu in find_gpus()}
     if not present:
         raise BuildError(
             f"A TensorRT plan is built on a GPU like the one that will serve it, and here is none. {_INSTEAD}"
         )
-    named = [index for group in options.groups if not isinstance(group.device, str) for index in group.device]
+    named = [index for group in serving.groups if not isinstance(group.device, str) for index in group.device]
     for index in set(named) - set(present):
         raise BuildError(f"The plan is for GPU {index}, and this machine has the GPUs {list(present)}.")
     chosen = [present[index] for index in named or present]

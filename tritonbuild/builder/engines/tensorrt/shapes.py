@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tritonbuild.builder.settings import Bounds, Options
+from tritonbuild.builder.settings import Bounds
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.axes import Axes
 from tritonbuild.parity.rows import DEFAULT_MAX_BATCH_SIZE
@@ -54,12 +54,14 @@ class Profile:
         return "; ".join(f"{label} {r.min} to {r.max}, tuned for {r.opt}" for label, r in self.ranges.items())
 
 
-def read_bounds(options: Options, axes: Axes, examples: Sequence[Tensors]) -> dict[str, tuple[int, ...]]:
-    """The user's bounds by label, checked against the examples. A pipeline's may be about other steps."""
-    if not isinstance(options.bounds, Mapping):
-        raise BuildError(f"{_FORM}. Got {options.bounds!r}.")
+def read_bounds(
+    bounds: Bounds, axes: Axes, examples: Sequence[Tensors], lenient: bool
+) -> dict[str, tuple[int, ...]]:
+    """The user's bounds by label, checked against the examples. If `lenient`, some may be for other steps."""
+    if not isinstance(bounds, Mapping):
+        raise BuildError(f"{_FORM}. Got {bounds!r}.")
     found: dict[str, tuple[int, ...]] = {}
-    for label, given in _by_label(options.bounds, axes, options.is_step):
+    for label, given in _by_label(bounds, axes, lenient):
         whole = isinstance(given, list | tuple) and all(type(size) is int for size in given)
         if not whole or len(given) not in (2, 3) or list(given) != sorted(given) or given[0] < 1:
             raise BuildError(

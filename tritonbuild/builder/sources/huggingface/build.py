@@ -1,25 +1,26 @@
 """Building a Hugging Face model: the network, the steps around it, and the ensemble that is proven as a whole."""
 
 import contextlib
+import importlib
 import logging
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tritonbuild._backends.common import BadRequest
 from tritonbuild._backends.python import kinds
-from tritonbuild._backends.tasks.answers import MAX_WINDOWS
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.calls import match_calls, split_calls
-from tritonbuild.builder.settings import Options, step_options
+from tritonbuild.builder.engines.table import network_engine
+from tritonbuild.builder.ensemble import Link, ensemble_config
+from tritonbuild.builder.job import Job
+from tritonbuild.builder.sources.huggingface import tasks
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.layout import Layout, choose_layout
-from tritonbuild.builder.sources.huggingface.network import build_task_network
-from tritonbuild.builder.sources.huggingface.steps import step_artifact, write_step
-from tritonbuild.builder.sources.huggingface.tasks import answering, classifying, sentences
-from tritonbuild.builder.sources.huggingface.tasks.base import Task, loading
+from tritonbuild.builder.sources.huggingface.steps import build_step, write_step
+from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text, loading
+from tritonbuild.builder.sources.huggingface.tasks.table import TaskKind
+from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter
 from tritonbuild.builder.sources.pytorch.rounding import with_other_rounding
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.imports import describe, versions
@@ -27,73 +28,43 @@ from tritonbuild.host.noise import quiet_logging
 from tritonbuild.parity.cases import Case, Origin, Run
 from tritonbuild.parity.gate import remarks
 from tritonbuild.parity.judge import Judge
-from tritonbuild.parity.policy import Policy, reduction_of
-from tritonbuild.repository import config as configs
-from tritonbuild.repository.config import ModelConfig
+from tritonbuild.parity.policy import Policy, Tolerances
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import Signature
 
 logger = logging.getLogger(__name__)
 
-_LOADERS: dict[str, Callable[[Snapshot], Task]] = {
-    "embedding": sentences.embedding,
-    "reranking": sentences.reranking,
-    "text-classification": classifying.text_classification,
-    "token-classification": classifying.token_classification,
-    "image-classification": classifying.image_classification,
-    "question-answering": answering.question_answering,
-}
-_TEXT_ROWS, _IMAGE_ROWS = 64, 16
+_LENGTH = "seq"
+_USUAL_LENGTH = 128
 # The least padded lengths. On a CPU the network skips its padding, so there nearly all texts can have one shape.
 _GPU_LENGTH, _CPU_LENGTH = 16, 128
 
 
-def build_task(
-    snapshot: Snapshot, name: str, options: Options, workspace: Path, stack: contextlib.ExitStack
-) -> list[Artifact]:
+def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
     """The steps, and last the ensemble."""
-    logger.info("Loading %s for %s", snapshot.description, name)
+    logger.info("Loading %s for %s", snapshot.description, kind.name)
+    module, _, function = kind.loader.partition(".")
+    load = getattr(importlib.import_module(f"{tasks.__name__}.{module}"), function)
     with loading(snapshot):
-        task = _LOADERS[name](snapshot)
+        task: Task = load(snapshot)
     weights = sum(parameter.nbytes for parameter in task.network.parameters())
-    layout = choose_layout(options, weights, heavy_input=task.tokenizer is None)
-    rows, network_rows = _batch_limits(name, task, layout, options.max_batch_size)
-    unpadded = write_step(workspace / "unpadded", {**task.before, "least_padded": 0}, task.tokenizer)
-    examples, probes = _cases(task, unpadded, options, rows)
-    calls = [unpadded(case.inputs) for case in examples]
-    network, run_network = build_task_network(
-        task, calls, network_rows, layout, options, workspace / "network", stack
-    )
-
-    least = (_GPU_LENGTH if layout.on_gpu else _CPU_LENGTH) if network.dynamic_batching else 0
-    settings = [{**step, "least_padded": least} for step in (task.before, task.after) if step]
-    folders = [workspace / part for part in ("preprocess", "postprocess")]
-    before, *after = (write_step(f, own, task.tokenizer) for f, own in zip(folders, settings, strict=False))
+    serving = network_engine(job.conversion).placed(job.serving)
+    layout = choose_layout(serving, job.hub.machine, weights, task.medium.is_heavy)
+    rows, network_rows = task.medium.batch_limits(serving.max_batch_size, layout.on_gpu)
+    unpadded = write_step(job.workspace.folder / "unpadded", task.before, 0)
+    examples, probes = _cases(task, unpadded, job.checking.examples, rows)
+    network = _build_network(task, [unpadded(case.inputs) for case in examples], network_rows, layout, job)
+    members = _with_steps(network, task, rows, layout, job)
 
     def run(inputs: Tensors) -> Tensors:
-        found = {**inputs, **run_network(before(inputs))}
-        found.update(after[0](found) if after else {})
+        found = dict(inputs)
+        for member in members:
+            found.update(member.source({spec.name: found[spec.name] for spec in member.signature.inputs}))
         return {spec.name: found[spec.name] for spec in task.outputs}
 
-    made = {spec.name for spec in network.signature.outputs}
-    signatures = [
-        Signature(tuple(task.inputs), network.signature.inputs, rows),
-        Signature(
-            (*network.signature.outputs, *(spec for spec in task.inputs if spec.name in task.after_takes)),
-            tuple(spec for spec in task.outputs if spec.name not in made),
-            rows,
-        ),
-    ]
-    step_calls = [[case.inputs for case in examples], [{**examples[0].inputs, **network.examples[0].outputs}]]
-    steps = [
-        step_artifact(folder, own, step, signature, inputs, _helper_options(options, folder.name, layout))
-        for folder, own, step, signature, inputs in zip(
-            folders, settings, [before, *after], signatures, step_calls, strict=False
-        )
-    ]
-    members = [steps[0], network, *steps[1:]]
-    judge = _judge(task, examples, options, network.precision)
+    judge = _judge(task, examples, job.checking.tolerance, network.precision)
     logger.info("Comparing the whole with the library's own answers")
     try:
         outcome = judge.compare(run, [*examples, *probes]).require()
@@ -103,23 +74,24 @@ def build_task(
         ) from error
     odd = ", ".join(case.about for case in probes)
     checks = [outcome.check("parity", f"{len(examples)} examples match the library, and so do {odd}")]
-    checks += [check for check in network.report.checks if check.name in ("precision", "tensorrt")]
+    checks += [check for check in network.report.checks if check.name != "parity"]
     report = Report(
         snapshot.description,
         network.report.exporter,
-        f"{name}: an ensemble of {', '.join(member.options.name for member in members)}",
+        f"{kind.name}: an ensemble of {', '.join(member.name for member in members)}",
         f"up to {rows} rows a request" if rows else "off; a request takes any number of rows",
         tuple(checks),
         outcome.outputs,
-        (*task.notes, *_limits(task), str(layout), *remarks(outcome, judge)),
+        (*task.notes, *task.medium.notes(), str(layout), *remarks(outcome, judge)),
         network.report.speed,
     )
-    (workspace / "ensemble").mkdir()
+    (folder := job.workspace.folder / "ensemble").mkdir()
     ensemble = Artifact(
-        replace(options, warmup=False, config=None, target=network.options.target),
-        workspace / "ensemble",
+        job.name,
+        replace(serving, warmup=False, config=None, target=network.serving.target),
+        folder,
         Signature(tuple(task.inputs), tuple(task.outputs), rows),
-        _ensemble(members),
+        ensemble_config(map(_link, members), takes_parameters=True),
         report,
         examples,
         judge,
@@ -131,23 +103,56 @@ def build_task(
     return [*members, ensemble]
 
 
-def _batch_limits(name: str, task: Task, layout: Layout, asked: int | None) -> tuple[int, int]:
-    """The most rows in a request to the ensemble, and to the network."""
-    if name == "question-answering":  # Its network's rows are windows, of which a pair has any number.
-        if asked:
-            raise BuildError(
-                "Question answering takes any number of pairs a request, so leave max_batch_size out."
-            )
-        return 0, MAX_WINDOWS if layout.on_gpu else 0
-    rows = asked if asked is not None else _TEXT_ROWS if task.tokenizer else _IMAGE_ROWS
-    return rows, rows
+def _build_network(task: Task, calls: list[Tensors], rows: int, layout: Layout, job: Job) -> Artifact:
+    """Built as any other network, and then fitted to its machine."""
+    engine = network_engine(job.conversion)
+    own = {
+        "examples": calls,
+        "instances": layout.groups,
+        "max_batch_size": rows,
+        "config": job.serving.config,
+    }
+    if isinstance(task.medium, Text):
+        longest = task.medium.max_length
+        own["dynamic"] = {name: {1: _LENGTH} for name in calls[0]}
+        if engine.is_bounded:
+            own["bounds"] = {_LENGTH: (1, min(_USUAL_LENGTH, longest), longest), **job.conversion.bounds}
+    step = replace(job.step("network", own, takes_inputs=True, is_network=True), trusts_inputs=True)
+    [network] = ModuleAdapter(task.network).build(step)
+    if not layout.on_gpu:
+        network.config.parameters[engine.threads_key].string_value = str(layout.threads)
+    return engine.fit_transformer(network, layout.on_gpu, isinstance(task.medium, Text))
 
 
-def _cases(task: Task, before: Run, options: Options, rows: int) -> tuple[list[Case], list[Case]]:
+def _with_steps(network: Artifact, task: Task, rows: int, layout: Layout, job: Job) -> list[Artifact]:
+    least = (_GPU_LENGTH if layout.on_gpu else _CPU_LENGTH) if network.dynamic_batching else 0
+    signature = Signature(tuple(task.inputs), network.signature.inputs, rows)
+    before = build_step(
+        task.before, job.step("preprocess", {}, False, False), signature, least, layout.helpers
+    )
+    if task.after is None:
+        return [before, network]
+    made = network.signature.outputs
+    inputs = (*made, *(spec for spec in task.inputs if spec.name in task.after.takes))
+    outputs = tuple(spec for spec in task.outputs if spec.name not in {own.name for own in made})
+    signature = Signature(inputs, outputs, rows)
+    after = build_step(
+        task.after, job.step("postprocess", {}, False, False), signature, least, layout.helpers
+    )
+    return [before, network, after]
+
+
+def _link(member: Artifact) -> Link:
+    """Each tensor has one name throughout."""
+    inputs, outputs = member.signature.inputs, member.signature.outputs
+    return Link(member.name, {s.name: s.name for s in inputs}, {s.name: s.name for s in outputs})
+
+
+def _cases(task: Task, before: Run, given: Any, rows: int) -> tuple[list[Case], list[Case]]:
     """The examples and the odd inputs, with the library's answers. One that it refuses is not valid input."""
-    given = [[call] if kinds.is_image(call) else call for call in split_calls(options.examples)]
+    calls = [[call] if kinds.is_image(call) else call for call in split_calls(given)]
     examples = []
-    for number, call in enumerate(match_calls(given or None, task.inputs) or task.examples, 1):
+    for number, call in enumerate(match_calls(calls or None, task.inputs) or task.examples, 1):
         try:
             before(call)
             examples.append(Case(f"example {number}", call, _quietly(task.reference, call)))
@@ -167,35 +172,8 @@ def _quietly(run: Run, call: Tensors) -> Tensors:
         return run(call)
 
 
-def _judge(task: Task, examples: list[Case], options: Options, precision: str) -> Judge:
-    policy = Policy(
-        options.tolerance, "FP32", {s.name: s.kind for s in task.outputs}, reduction_of(precision)
-    )
+def _judge(task: Task, examples: list[Case], tolerance: Tolerances, precision: Precision) -> Judge:
+    policy = Policy(tolerance, "FP32", {s.name: s.kind for s in task.outputs}, precision.reduction)
     policy.check(examples[0].outputs)
     reference = partial(_quietly, task.reference)
     return Judge(policy, reference, with_other_rounding(reference))
-
-
-def _helper_options(options: Options, step: str, layout: Layout) -> Options:
-    own: dict[str, Any] = {"device": "cpu", "instances": layout.helpers}
-    return step_options(options, step, own, False, False)
-
-
-def _limits(task: Task) -> list[str]:
-    length = task.before.get("max_length")
-    if "stride" in task.before:
-        return [
-            f"a long context is read in windows of {length} tokens that overlap by {task.before['stride']}"
-        ]
-    return [f"a text is cut at {length} tokens"] if length else []
-
-
-def _ensemble(members: Sequence[Artifact]) -> ModelConfig:
-    """Each tensor has one name throughout."""
-    config = configs.parse('platform: "ensemble"')
-    for member in members:
-        step = config.ensemble_scheduling.step.add(model_name=member.options.name, model_version=-1)
-        step.input_map.update({spec.name: spec.name for spec in member.signature.inputs})
-        step.output_map.update({spec.name: spec.name for spec in member.signature.outputs})
-    config.parameters[configs.PARAMETERS_KEY].string_value = "json"
-    return config

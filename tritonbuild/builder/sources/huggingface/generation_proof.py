@@ -13,7 +13,8 @@ from tritonbuild.builder.sources.huggingface.tasks.base import load_model
 from tritonbuild.errors import ParityError
 from tritonbuild.parity.cases import Case
 from tritonbuild.parity.judge import Judge
-from tritonbuild.parity.policy import Policy, Tolerance, reduction_of
+from tritonbuild.parity.policy import Policy, Tolerance
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.report import Check
 
 PROMPTS = [
@@ -74,17 +75,17 @@ def load_reference(snapshot: Snapshot, two_parts: bool) -> Reference:
 
 
 def prove(
-    generator: Generator, reference: Reference, prompts: list[str], precision: str, top1: float | None
+    generator: Generator, reference: Reference, prompts: list[str], precision: Precision, top1: float | None
 ) -> Check:
     """All the prompts go as one batch, which shows too that they do not disturb each other."""
     rows = generator.rows(prompts, _GREEDY)
     generator.run(rows)
-    if precision == "fp32":
+    if precision is Precision.FP32:
         pairs = [_greedy(reference, row.prompt, row.tokens, row.limit) for row in rows]
     else:
         pairs = [_one_by_one(reference, row.prompt, row.tokens) for row in rows]
     cases, answers = [case for case, _ in pairs], iter(tokens for _, tokens in pairs)
-    judge = Judge(Policy(Tolerance(top1=top1), reduction=reduction_of(precision)))
+    judge = Judge(Policy(Tolerance(top1=top1), reduction=precision.reduction))
     outcome = judge.compare(lambda _: {_TOKENS: np.array(next(answers), np.int64)}, cases)
     if outcome.case is not None:
         row = rows[cases.index(outcome.case)]
@@ -92,7 +93,7 @@ def prove(
         got, wanted = (reference.tokenizer.decode(own) for own in (row.tokens, expected))
         raise ParityError(f"it continues {row.prompt!r} with {got!r}, and transformers with {wanted!r}")
     unchecked = "it generated no token for any example"
-    if precision == "fp32":
+    if precision is Precision.FP32:
         detail = f"its {outcome.compared} greedy tokens for {len(rows)} prompts are those of transformers"
         return outcome.check("parity", detail, unchecked)
     best = np.concatenate([case.outputs[_TOKENS] == tokens for case, tokens in pairs]).sum()

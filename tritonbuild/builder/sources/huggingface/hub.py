@@ -20,10 +20,14 @@ _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "checkpoint
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`description` names a Hub model with its commit, so that it can be fetched again."""
+    """A model's files, and if they are from the Hub its id and commit there."""
 
     folder: Path
-    description: str
+    on_hub: tuple[str, str] | None = None
+
+    @property
+    def description(self) -> str:
+        return "hf:{}@{}".format(*self.on_hub) if self.on_hub else self.folder.resolve().name
 
     def read(self, name: str) -> Any:
         """A JSON file's content, or an empty dict where there is no such file."""
@@ -31,14 +35,6 @@ class Snapshot:
             return json.loads((self.folder / name).read_bytes()) if (self.folder / name).is_file() else {}
         except ValueError as error:
             raise BuildError(f"{name} of {self.description} is not JSON: {error}.") from error
-
-
-def is_hugging_face(source: Any) -> bool:
-    if not isinstance(source, str | os.PathLike):
-        return False
-    return str(source).startswith("hf:") or any(
-        Path(source, n).is_file() for n in ("config.json", "modules.json")
-    )
 
 
 def parse_reference(text: str) -> tuple[str, str | None] | None:
@@ -50,7 +46,7 @@ def parse_reference(text: str) -> tuple[str, str | None] | None:
 def fetch(source: str | os.PathLike[str]) -> Snapshot:
     """The Hub's client finds the user's token by itself, so it never passes through here."""
     if not str(source).startswith("hf:"):
-        return Snapshot(Path(source), Path(source).resolve().name)
+        return Snapshot(Path(source))
     if (reference := parse_reference(str(source))) is None:
         raise BuildError(f"A Hub model is written as hf:org/name or hf:org/name@revision. Got '{source}'.")
     hub, (name, asked) = require("huggingface_hub", "huggingface"), reference
@@ -69,7 +65,7 @@ def fetch(source: str | os.PathLike[str]) -> Snapshot:
             download(folder.name, ["pytorch_model*.bin"])
     except Exception as error:  # Its errors share no base class with those of its HTTP library.
         raise BuildError(f"Cannot fetch {name} from the Hugging Face Hub. {_cause(error)}") from error
-    return Snapshot(folder, f"hf:{name}@{folder.name}")
+    return Snapshot(folder, (name, folder.name))
 
 
 def fetch_file(name: str, revision: str | None, file: str) -> bytes | None:

@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from tritonbuild._backends.common.parameters import CALLS_KEY
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.bundle.runtime import ship_step
-from tritonbuild.builder.settings import Options, step_options
+from tritonbuild.builder.ensemble import part_artifact
+from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.pipeline.members import Member
 from tritonbuild.errors import BuildError
-from tritonbuild.parity.judge import Judge
-from tritonbuild.parity.policy import Policy
 from tritonbuild.parity.rows import Batching
-from tritonbuild.repository import config as configs
-from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import ANY_BATCH_SIZE, Signature, is_padded
 
 
@@ -35,19 +31,19 @@ def batching_of(members: Sequence[Member], asked: int | None) -> Batching:
     return Batching(0, reason, least.signature.keeps_batch_axis)
 
 
-def fitted(member: Member, whole: Batching, options: Options, workspace: Path) -> Member:
+def fitted(member: Member, whole: Batching, job: Job) -> Member:
     """The step, able to take every request that the pipeline takes."""
     signature, artifact = member.signature, member.artifact
     if whole.max_batch_size or (whole.keeps_batch_axis and not signature.max_batch_size):
         return member
     # Tensors with one value a row travel differently in a pipeline without a batch axis.
-    may_batch = whole.keeps_batch_axis or (options.max_batch_size is None and not _padded(signature))
+    may_batch = whole.keeps_batch_axis or (job.serving.max_batch_size is None and not _padded(signature))
     if artifact and artifact.takes_any_batch and may_batch:
         artifact.config.dynamic_batching.preferred_batch_size.append(signature.max_batch_size)
         reason = f"requests are merged {artifact.report.batching}. One request may have more rows"
         return _changed(member, artifact, replace(signature, max_batch_size=ANY_BATCH_SIZE), reason)
     if whole.keeps_batch_axis:
-        return _in_pieces(member, options, workspace / f"{member.step}.pieces")
+        return _in_pieces(member, job.step(f"{member.step}_pieces", {}, False, False))
     if artifact and (signature.max_batch_size or signature.keeps_batch_axis):
         reason = "off, because another step of its pipeline cannot batch"
         return _changed(member, artifact, Signature(signature.inputs, signature.outputs), reason)
@@ -65,11 +61,11 @@ def _padded(signature: Signature) -> list[str]:
 
 
 def _changed(member: Member, artifact: Artifact, signature: Signature, reason: str) -> Member:
-    artifact = replace(artifact, signature=signature, report=replace(artifact.report, batching=reason))
+    artifact = replace(artifact.reporting(batching=reason), signature=signature)
     return replace(member, signature=signature, artifact=artifact)
 
 
-def _in_pieces(member: Member, options: Options, folder: Path) -> Member:
+def _in_pieces(member: Member, job: Job) -> Member:
     """Put a model in front of a step whose limit must stay, to hand it a large request in pieces."""
     limit = member.signature.max_batch_size
     settings = {
@@ -78,29 +74,10 @@ def _in_pieces(member: Member, options: Options, folder: Path) -> Member:
         "limit": limit,
         "padded": _padded(member.signature),
     }
-    ship_step(folder, settings)
-    config = configs.from_dict({"backend": "python", "parameters": {CALLS_KEY: member.model}}, "the config")
-    config.dynamic_batching.preferred_batch_size.append(limit)
-    own = step_options(options, f"{member.step}_pieces", {"device": "cpu", "instances": 1}, False, False)
-    report = Report(
-        f"pieces for {member.model}",
-        "none",
-        "Python",
-        f"any number of rows, which it passes on {limit} at a time",
-        (),
-        (),
-        ("its answers are proven as a part of its ensemble",),
-    )
+    ship_step(job.workspace.folder, settings)
     signature = replace(member.signature, max_batch_size=ANY_BATCH_SIZE)
-    front = Artifact(
-        replace(own, warmup=False),
-        folder,
-        signature,
-        config,
-        report,
-        [],
-        Judge(Policy()),
-        member.run,
-        replay=False,
-    )
+    batching = f"any number of rows, which it passes on {limit} at a time"
+    front = part_artifact(job, signature, member.run, f"pieces for {member.model}", batching, instances=1)
+    front.config.parameters[CALLS_KEY].string_value = member.model
+    front.config.dynamic_batching.preferred_batch_size.append(limit)
     return replace(member, front=front)

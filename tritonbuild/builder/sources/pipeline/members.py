@@ -1,9 +1,7 @@
 """Building one step of a pipeline, on the tensors that the steps before it gave."""
 
-import contextlib
-import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +9,12 @@ from typing import Any
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.calls import match_calls
 from tritonbuild.builder.engines.python.describe import GivenInputs, Side
-from tritonbuild.builder.settings import Options
-from tritonbuild.builder.single import build_single
-from tritonbuild.builder.sources.code import is_code
-from tritonbuild.builder.sources.huggingface.hub import is_hugging_face
+from tritonbuild.builder.engines.table import network_engine
+from tritonbuild.builder.job import Job
+from tritonbuild.builder.sources.base import Adapter, NetworkAdapter
 from tritonbuild.builder.sources.pipeline.steps import Step
 from tritonbuild.builder.sources.pipeline.wiring import Wire, Wiring, distinctly_named
-from tritonbuild.builder.sources.table import input_names, load_reference
+from tritonbuild.builder.sources.reference import load_reference
 from tritonbuild.client.sync import exchange
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.cases import Run
@@ -58,19 +55,6 @@ def default_name(step: Step) -> str:
     return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower()).strip("_") or "step"
 
 
-def with_source(step: Step) -> Step:
-    """The step with the object that "file.py:object" names."""
-    if _names_a_model(step):
-        return step
-    loaded = copy.copy(step)
-    loaded.source = load_reference(step.source, None)[0]
-    return loaded
-
-
-def is_network(step: Step) -> bool:
-    return not (_names_a_model(step) or is_code(step.source))
-
-
 def _names_a_model(step: Step) -> bool:
     source = step.source
     if not isinstance(source, str) or not re.fullmatch(r"[\w.-]+", source):
@@ -79,48 +63,46 @@ def _names_a_model(step: Step) -> bool:
 
 
 def build_member(
-    step: Step, name: str, wiring: Wiring, options: Options, workspace: Path, stack: contextlib.ExitStack
+    step: Step, name: str, wiring: Wiring, whole: Job, adapter_for: Callable[[Any], Adapter]
 ) -> Member:
-    """With no tensors in `wiring`, the step takes the examples in `options`."""
+    """With no tensors in `wiring`, the step takes the examples of the `whole`."""
     if _names_a_model(step):
-        return _existing(step, name, wiring, options, stack)
-    source = step.source
-    if is_hugging_face(source):
+        return _existing(step, name, wiring, whole)
+    adapter = adapter_for(Step(load_reference(step.source, None)[0]).source)  # `Step` refuses a pipeline.
+    if adapter.is_from_hub:
         raise BuildError(
             "Build a Hugging Face model into the repository first, and then give its name as the step."
         )
+    job = whole.step(name, step.options, not wiring.wires, isinstance(adapter, NetworkAdapter))
+    network_engine(job.conversion).check(job)
     links: dict[str, Wire] = {}
     if wiring.wires:
-        names = None if is_code(source) else input_names(source)
-        if names is None:
-            links, examples = _for_code(step, name, wiring)
-        else:
+        if names := adapter.input_names():
             links = wiring.for_network(name, *names, step.inputs)
-            examples = _calls(links)
-        dynamic = (
-            {} if isinstance(source, str | Path) or hasattr(source, "graph_signature") else _dynamic(links)
-        )
-        options = replace(options, examples=examples, dynamic={**dynamic, **options.dynamic})
-    *streaming, artifact = build_single(source, options, workspace, stack)
+            examples: Any = _calls(links)
+        else:
+            links, examples = _for_code(step, name, wiring)
+        dynamic = {} if adapter.has_own_axes else _dynamic(links)
+        job = job.changed(examples=examples, dynamic={**dynamic, **job.checking.dynamic})
+    *streaming, built = adapter.build(job)
     if streaming:
         raise BuildError("It yields, and a pipeline's steps must return.")
-    inputs, answers = [c.inputs for c in artifact.examples], [c.outputs for c in artifact.examples]
-    is_spec = configs.backend_of(artifact.config) == "python"
+    inputs, answers = [case.inputs for case in built.examples], [case.outputs for case in built.examples]
+    takes_parameters = configs.PARAMETERS_KEY in built.config.parameters
     return Member(
-        name, options.name, artifact.signature, links, artifact.source, inputs, answers, is_spec, artifact
+        name, job.name, built.signature, links, built.source, inputs, answers, takes_parameters, built
     )
 
 
-def _existing(step: Step, name: str, wiring: Wiring, options: Options, stack: contextlib.ExitStack) -> Member:
-    model = step.source
-    if not (options.repository / model).is_dir():
-        raise BuildError(f"'{model}' is neither a file nor a model in {options.repository}.")
+def _existing(step: Step, name: str, wiring: Wiring, whole: Job) -> Member:
+    model, folder, stack = step.source, whole.workspace.repository, whole.workspace.stack
+    if not (folder / model).is_dir():
+        raise BuildError(f"'{model}' is neither a file nor a model in {folder}.")
     if step.options:
         raise BuildError(f"'{model}' is already built, so {', '.join(step.options)} cannot be set here.")
-    repository = Repository(options.repository)
-    client = stack.enter_context(
-        stack.enter_context(serve(repository, models=[model], device="cpu")).client(model)
-    )
+    repository = Repository(folder)
+    server = stack.enter_context(serve(repository, models=[model], device="cpu"))
+    client = stack.enter_context(server.client(model))
     signature = client.signature
     links: dict[str, Wire] = {}
     if wiring.wires:
@@ -129,7 +111,7 @@ def _existing(step: Step, name: str, wiring: Wiring, options: Options, stack: co
         )
         links = wiring.for_network(name, required, optional, step.inputs)
         check_links(name, links, signature)
-    examples = _calls(links) if links else match_calls(options.examples, signature.inputs)
+    examples = _calls(links) if links else match_calls(whole.checking.examples, signature.inputs)
     if not examples:
         raise BuildError("The pipeline is proven by running it, so give it examples.")
 

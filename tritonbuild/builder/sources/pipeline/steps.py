@@ -3,24 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tritonbuild.builder.job import STEP_ARGUMENTS
 from tritonbuild.errors import BuildError
-
-_OPTIONS = (
-    "accelerator",
-    "bounds",
-    "config",
-    "device",
-    "dynamic",
-    "env",
-    "files",
-    "format",
-    "instances",
-    "max_batch_size",
-    "precision",
-    "ranges",
-    "tolerance",
-    "warmup",
-)
 
 
 class Step:
@@ -42,8 +26,8 @@ class Step:
                 A tensor is a pipeline input or an earlier output, as "logits" or as "step.logits".
             options: Arguments of `build` for this step alone, such as `files`, `env` or `instances`.
         """
-        for option in options.keys() - set(_OPTIONS):
-            raise BuildError(f"A Step has no option '{option}'. It takes: {', '.join(_OPTIONS)}.")
+        for option in options.keys() - set(STEP_ARGUMENTS):
+            raise BuildError(f"A Step has no option '{option}'. It takes: {', '.join(STEP_ARGUMENTS)}.")
         if isinstance(source, Pipeline):
             raise BuildError("To use a pipeline as a step, build it first, and then give its name.")
         self.source = source

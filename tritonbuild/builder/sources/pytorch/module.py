@@ -1,4 +1,4 @@
-"""A PyTorch module or exported program as a source."""
+"""Opening a PyTorch module or exported program as a network."""
 
 import contextlib
 import copy
@@ -7,7 +7,6 @@ import itertools
 import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,12 @@ from tritonbuild._backends.python.arrays import as_array
 from tritonbuild.builder.calls import match_calls, split_calls
 from tritonbuild.builder.engines.network import Network
 from tritonbuild.builder.sources.binding import Arrange, Layout, bind_calls
-from tritonbuild.builder.sources.keras_model import keras_callee
+from tritonbuild.builder.sources.keras_inputs import keras_callee
 from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
 from tritonbuild.builder.sources.pytorch.export import FlatModule, dtype_of, exporters
 from tritonbuild.builder.sources.pytorch.rounding import with_other_rounding
 from tritonbuild.errors import BuildError
-from tritonbuild.host.imports import describe, versions
+from tritonbuild.host.imports import versions
 from tritonbuild.parity.policy import coarsest
 from tritonbuild.repository.dtypes import NUMPY_TYPES, Array, Tensors, dtype_name
 from tritonbuild.repository.signature import TensorSpec
@@ -61,7 +60,7 @@ def open_keras_on_torch(model: Any, examples: Any, description: str) -> Iterator
 
 
 @contextlib.contextmanager
-def open_program(program: Any, examples: Any, description: str = "ExportedProgram") -> Iterator[Network]:
+def open_program(program: Any, examples: Any, description: str) -> Iterator[Network]:
     nodes = {node.name: node for node in program.graph.nodes if node.op == "placeholder"}
     arguments = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
     declared = []
@@ -86,16 +85,6 @@ def open_program(program: Any, examples: Any, description: str = "ExportedProgra
 
     with borrowed(program.module()) as working:
         yield _network(description, working, match_calls(examples, declared), arrange, [], declared)
-
-
-def open_saved_program(path: Path, examples: Any) -> contextlib.AbstractContextManager[Network]:
-    try:
-        program = torch.export.load(path)
-    except Exception as error:
-        raise BuildError(
-            f"{path} is not a program that torch.export.save wrote: {describe(error)}"
-        ) from error
-    return open_program(program, examples, path.name)
 
 
 @contextlib.contextmanager

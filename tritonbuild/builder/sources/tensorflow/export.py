@@ -19,7 +19,8 @@ from tritonbuild._backends.python import nesting
 from tritonbuild.builder.calls import name_outputs
 from tritonbuild.builder.engines.network import Export, Exporter, ExportJob
 from tritonbuild.builder.graph import onnx_graph
-from tritonbuild.builder.graph.editor import GraphEditor, put_in_canonical_form
+from tritonbuild.builder.graph.canonical import put_in_canonical_form
+from tritonbuild.builder.graph.editor import GraphEditor
 from tritonbuild.builder.graph.exact_sums import make_sums_exact
 from tritonbuild.builder.graph.guards import index_guards
 from tritonbuild.builder.graph.onnx_graph import GraphError
@@ -167,7 +168,7 @@ def _fill_in_operators(model: ir.Model) -> None:
             missing.add(node.op_type)
             continue
         edit, x = GraphEditor(node), node.inputs[0]
-        one = edit.add("CastLike", edit.constant(np.float32(1)), x)
+        one = edit.add("CastLike", np.float32(1), x)
         if node.op_type == "Erfc":  # GELU is written with it.
             edit.replace_with(edit.add("Sub", one, edit.add("Erf", x)))
         elif node.op_type == "Expm1":

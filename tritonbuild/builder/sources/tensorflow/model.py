@@ -1,10 +1,9 @@
-"""A Keras model, a `tf.Module`, a `tf.function` or a SavedModel as a source."""
+"""Finding out how to call a TensorFlow model, and opening it as a network."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +11,7 @@ import tensorflow as tf
 from tritonbuild._backends.python import nesting
 from tritonbuild.builder.calls import check_names
 from tritonbuild.builder.engines.network import Network
-from tritonbuild.builder.sources.binding import Layout, bind_calls
+from tritonbuild.builder.sources.binding import InputNames, Layout, bind_calls, parameter_names
 from tritonbuild.builder.sources.callee import (
     Callee,
     bind_undeclared,
@@ -20,16 +19,14 @@ from tritonbuild.builder.sources.callee import (
     declared_spec,
     match_declared,
 )
-from tritonbuild.builder.sources.frameworks import is_keras
-from tritonbuild.builder.sources.keras_model import keras_callee, keras_precision
+from tritonbuild.builder.sources.keras_inputs import is_keras, keras_callee, keras_precision
 from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
 from tritonbuild.builder.sources.tensorflow.export import FlatFunction, exporters
 from tritonbuild.builder.sources.tensorflow.rounding import with_other_rounding
 from tritonbuild.errors import BuildError
-from tritonbuild.host.imports import describe, versions
+from tritonbuild.host.imports import versions
 from tritonbuild.parity.policy import coarsest
 from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES, dtype_name
-from tritonbuild.repository.signature import TensorSpec
 
 _ADVICE = 'Replace what ONNX cannot express, or pass format="python", which serves the model in TensorFlow.'
 _FUNCTIONS = (tf.types.experimental.PolymorphicFunction, tf.types.experimental.ConcreteFunction)
@@ -62,19 +59,14 @@ def tensorflow_callee(source: Any, examples: Any, description: str) -> Callee:
     return replace(callee, examples=[example], notes=[*callee.notes, MADE_UP])
 
 
-def parameters_of(source: Any) -> inspect.Signature | Sequence[TensorSpec]:
+def input_names(source: Any) -> InputNames:
     """A source's declared inputs, or else the parameters that its examples would fill."""
     try:
-        return (keras_callee(source, None) if is_keras(source) else _function_callee(source, None)).declared
+        callee = keras_callee(source, None) if is_keras(source) else _function_callee(source, None)
     except BuildError:
-        return call_signature(source.call if is_keras(source) else _python_of(_entry_point(source)))
-
-
-def load_saved_model(path: Path) -> Any:
-    try:
-        return tf.saved_model.load(str(path))
-    except Exception as error:
-        raise BuildError(f"TensorFlow cannot load the SavedModel {path}: {describe(error)}") from error
+        function = source.call if is_keras(source) else _python_of(_entry_point(source))
+        return parameter_names(call_signature(function))
+    return InputNames([spec.name for spec in callee.declared], [])
 
 
 def _function_callee(source: Any, examples: Any) -> Callee:

@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from tritonbuild._backends.python import kinds
 from tritonbuild.builder.calls import check_examples
-from tritonbuild.builder.settings import Options
+from tritonbuild.builder.engines.network import Code
+from tritonbuild.builder.settings import Checking
 from tritonbuild.builder.sources.callee import Callee
+from tritonbuild.builder.sources.keras_inputs import is_keras
 from tritonbuild.builder.sources.tensorflow.export import FlatFunction, quietly, tensor_specs
 from tritonbuild.builder.sources.tensorflow.model import tensorflow_callee
 from tritonbuild.host.files import remove_tree
@@ -33,16 +35,13 @@ class _Saved:
         return bytes, (self._data,)
 
 
-def tensorflow_payload(
-    source: Any, options: Options, description: str
-) -> tuple[dict[str, Any], list[Any], list[str]]:
-    """What to pickle, the example calls, and notes for the report."""
-    callee = tensorflow_callee(source, options.examples, description)
+def tensorflow_code(source: Any, description: str, checking: Checking, scratch: Path) -> Code:
+    callee = tensorflow_callee(source, checking.examples, description)
     check_examples(callee.examples)
     flat = FlatFunction(source, callee)
     # The class is there so that the pickle names TensorFlow, which is how a packed environment gets it.
     payload: dict[str, Any] = {"form": "tensorflow", "needs": tf.TensorSpec}
-    if (data := _saved(flat, callee, options)) is None:
+    if (data := _saved(flat, callee, checking, scratch)) is None:
         payload.update(object=callee.function, arguments=callee.layout.arguments, paths=callee.layout.paths)
     else:
         names = list(callee.examples[0])
@@ -52,14 +51,14 @@ def tensorflow_payload(
             paths={name: (0, 0, name) for name in names},
         )
     calls = [{name: _as_text(array) for name, array in call.items()} for call in callee.examples]
-    return payload, calls, list(callee.notes)
+    backend = "tensorflow" if is_keras(payload["object"]) else None
+    return Code(description, payload, calls, True, backend, callee.notes)
 
 
-def _saved(flat: FlatFunction, callee: Callee, options: Options) -> bytes | None:
+def _saved(flat: FlatFunction, callee: Callee, checking: Checking, folder: Path) -> bytes | None:
     """The zipped SavedModel. None for a model that needs Python to run."""
-    about_inputs = {name: axes for name, axes in options.dynamic.items() if name in callee.examples[0]}
+    about_inputs = {name: axes for name, axes in checking.dynamic.items() if name in callee.examples[0]}
     axes = find_axes(callee.examples, about_inputs, free=callee.declared)
-    folder = options.stage / "saved-model"
     root = tf.Module()
     try:
         with quietly():

@@ -1,5 +1,6 @@
 """Extractive question answering. transformers has no pipeline for it, so the reference is its model and tokenizer."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,12 @@ import torch
 import transformers
 
 from tritonbuild._backends.python.heads import Logits
-from tritonbuild._backends.tasks.answers import MAX_ANSWER_TOKENS
+from tritonbuild._backends.tasks.answers import MAX_ANSWER_TOKENS, MAX_WINDOWS
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.tasks import samples
 from tritonbuild.builder.sources.huggingface.tasks.base import (
     Task,
+    Text,
     decoded,
     encoded,
     floats,
@@ -19,19 +21,39 @@ from tritonbuild.builder.sources.huggingface.tasks.base import (
     tensor,
 )
 from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, tokenizing
+from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import Tensors
 
 _WINDOW, _STRIDE, _QUESTION = 384, 128, 64  # As such models are trained on SQuAD.
+
+
+@dataclass(frozen=True)
+class _Windows(Text):
+    """The network's rows are windows, of which a pair of question and context has any number."""
+
+    stride: int
+
+    def batch_limits(self, asked: int | None, on_gpu: bool) -> tuple[int, int]:
+        if asked:
+            raise BuildError(
+                "Question answering takes any number of pairs a request, so leave max_batch_size out."
+            )
+        return 0, MAX_WINDOWS if on_gpu else 0
+
+    def notes(self) -> list[str]:
+        return [
+            f"a long context is read in windows of {self.max_length} tokens that overlap by {self.stride}"
+        ]
 
 
 def question_answering(snapshot: Snapshot) -> Task:
     model = load_model(transformers.AutoModelForQuestionAnswering, snapshot)
     tokenizer = transformers.AutoTokenizer.from_pretrained(snapshot.folder, trust_remote_code=False)
     window = min(_WINDOW, max_length_of(tokenizer, model))
-    before, stored = tokenizing(tokenizer, model, ["question", "context"], window)
-    before.update(
+    stride = min(_STRIDE, window // 3)
+    before = tokenizing(tokenizer, model, ["question", "context"], window).changed(
         step="tasks.answers.Windows",
-        stride=min(_STRIDE, window // 3),
+        stride=stride,
         max_question=min(_QUESTION, window // 3),
         parameters=["max_answer_len"],
     )
@@ -39,7 +61,9 @@ def question_answering(snapshot: Snapshot) -> Task:
     def reference(call: Tensors) -> Tensors:
         contexts = decoded(call["context"])
         pairs = zip(decoded(call["question"]), contexts, strict=True)
-        scores, starts, ends = zip(*(_best(model, tokenizer, before, *pair) for pair in pairs), strict=True)
+        scores, starts, ends = zip(
+            *(_best(model, tokenizer, before.settings, *pair) for pair in pairs), strict=True
+        )
         return {
             "answer": encoded(
                 [text[start:end] for text, start, end in zip(contexts, starts, ends, strict=True)]
@@ -56,6 +80,7 @@ def question_answering(snapshot: Snapshot) -> Task:
     # An answer that is there once, past the first window.
     odd["an over-long text"] = [f"{odd['an over-long text'][0]} The key is kept in the blue drawer."]
     return Task(
+        _Windows(window, stride),
         [tensor("question", "text"), tensor("context", "text")],
         [tensor("answer", "text"), tensor("score", "FP32"), tensor("start", "INT64"), tensor("end", "INT64")],
         Logits(model, ["start_logits", "end_logits"]),
@@ -63,9 +88,9 @@ def question_answering(snapshot: Snapshot) -> Task:
         reference,
         [asked(q, [context]) for q, context in zip(samples.QUESTIONS, samples.CONTEXTS, strict=True)],
         {about: asked("Where is the key kept?", texts) for about, texts in odd.items()},
-        after={**before, "step": "tasks.answers.Answers", "no_answer_id": tokenizer.cls_token_id},
-        after_takes=["question", "context"],
-        tokenizer=stored,
+        before.changed(
+            ["question", "context"], step="tasks.answers.Answers", no_answer_id=tokenizer.cls_token_id
+        ),
     )
 
 

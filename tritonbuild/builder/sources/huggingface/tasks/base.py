@@ -2,8 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import transformers
@@ -19,31 +19,73 @@ from tritonbuild.repository.signature import BATCH, TensorSpec
 
 
 @dataclass(frozen=True)
+class Step:
+    """A class of backends/tasks that runs before or after the network.
+
+    Attributes:
+        packages: What it imports beside NumPy.
+        tokenizer: What goes into its tokenizer.json.
+        takes: For a step after the network, the task's inputs that it reads too.
+    """
+
+    settings: dict[str, Any]
+    packages: Sequence[str] = ()
+    tokenizer: str | None = None
+    takes: Sequence[str] = ()
+
+    def changed(self, takes: Sequence[str] = (), **settings: Any) -> "Step":
+        return replace(self, settings={**self.settings, **settings}, takes=takes)
+
+
+class Medium:
+    """What a task takes. `rows` is the default batch limit, and `is_heavy` says that the first step has much to do."""
+
+    rows: ClassVar[int]
+    is_heavy: ClassVar[bool] = False
+
+    def batch_limits(self, asked: int | None, on_gpu: bool) -> tuple[int, int]:
+        """The most rows in a request to the ensemble, and to the network."""
+        rows = self.rows if asked is None else asked
+        return rows, rows
+
+    def notes(self) -> list[str]:
+        return []
+
+
+class Images(Medium):
+    rows, is_heavy = 16, True
+
+
+@dataclass(frozen=True)
+class Text(Medium):
+    rows = 64
+    max_length: int
+
+    def notes(self) -> list[str]:
+        return [f"a text is cut at {self.max_length} tokens"]
+
+
+@dataclass(frozen=True)
 class Task:
     """A loaded model.
 
     Attributes:
         network: A torch module from the first step's outputs to tensors by name.
-        before: The settings of the step before the network.
-        after: Those of the step after it, if there is one.
-        after_takes: The task's inputs that this step reads too.
         reference: The library's own answer.
         examples: Calls to use where the user gives none.
         edges: Further calls that the gate tries, by what is special about them.
-        tokenizer: What goes into tokenizer.json.
     """
 
+    medium: Medium
     inputs: Sequence[TensorSpec]
     outputs: Sequence[TensorSpec]
     network: Any
-    before: dict[str, Any]
+    before: Step
     reference: Run
     examples: list[Tensors]
     edges: dict[str, Tensors]
-    after: dict[str, Any] | None = None
-    after_takes: Sequence[str] = ()
-    tokenizer: str | None = None
-    notes: list[str] = field(default_factory=list)
+    after: Step | None = None
+    notes: Sequence[str] = ()
 
 
 def tensor(name: str, dtype: str, *row: int) -> TensorSpec:

@@ -13,6 +13,8 @@ from tritonbuild._backends.python.heads import Logits
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.tasks import samples
 from tritonbuild.builder.sources.huggingface.tasks.base import (
+    Images,
+    Step,
     Task,
     decoded,
     encoded,
@@ -20,52 +22,38 @@ from tritonbuild.builder.sources.huggingface.tasks.base import (
     load_model,
     tensor,
 )
-from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, tokenizing
+from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, text_task, tokenizing
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import TensorSpec
 
 
-def text_classification(snapshot: Snapshot) -> Task:
+def texts(snapshot: Snapshot) -> Task:
     model = load_model(transformers.AutoModelForSequenceClassification, snapshot)
-    pipeline, before, tokenizer = _text_pipeline("text-classification", model, snapshot)
+    pipeline, before = _text_pipeline("text-classification", model, snapshot)
     after, outputs, judge = _classes(model, lambda text: pipeline(text, top_k=None, truncation=True))
-    return Task(
-        [tensor("text", "text")],
-        outputs,
-        Logits(model, ["logits"]),
-        before,
-        lambda call: judge(decoded(call["text"])),
-        *_texts(before),
-        after=after,
-        tokenizer=tokenizer,
+    return text_task(
+        outputs, Logits(model, ["logits"]), before, lambda call: judge(decoded(call["text"])), after
     )
 
 
-def token_classification(snapshot: Snapshot) -> Task:
+def tokens(snapshot: Snapshot) -> Task:
     model = load_model(transformers.AutoModelForTokenClassification, snapshot)
-    pipeline, before, tokenizer = _text_pipeline("token-classification", model, snapshot)
-    before["parameters"] = ["aggregation_strategy"]
+    pipeline, before = _text_pipeline("token-classification", model, snapshot)
+    before = before.changed(parameters=["aggregation_strategy"])
+    unknown = pipeline.tokenizer.unk_token_id
+    after = before.changed(
+        ["text"], step="tasks.entities.Entities", labels=_labels(model), unknown_id=unknown
+    )
 
     def reference(call: Tensors) -> Tensors:
         found = [pipeline(text, aggregation_strategy="simple") for text in decoded(call["text"])]
         return {"entities": encoded([json.dumps(entities, default=float) for entities in found])}
 
-    unknown = pipeline.tokenizer.unk_token_id
-    return Task(
-        [tensor("text", "text")],
-        [tensor("entities", "json")],
-        Logits(model, ["logits"]),
-        before,
-        reference,
-        *_texts(before),
-        after={**before, "step": "tasks.entities.Entities", "labels": _labels(model), "unknown_id": unknown},
-        after_takes=["text"],
-        tokenizer=tokenizer,
-    )
+    return text_task([tensor("entities", "json")], Logits(model, ["logits"]), before, reference, after)
 
 
-def image_classification(snapshot: Snapshot) -> Task:
+def images(snapshot: Snapshot) -> Task:
     model = load_model(transformers.AutoModelForImageClassification, snapshot)
     # With torchvision it would resize in another way than Pillow, which is what the server has.
     processor = transformers.AutoImageProcessor.from_pretrained(snapshot.folder, backend="pil")
@@ -73,31 +61,25 @@ def image_classification(snapshot: Snapshot) -> Task:
     count = model.config.num_labels
     after, outputs, judge = _classes(model, lambda data: pipeline(Image.open(io.BytesIO(data)), top_k=count))
     return Task(
+        Images(),
         [tensor("image", "image")],
         outputs,
         Logits(model, ["logits"]),
-        _pixels(processor),
+        Step(_pixels(processor), ["pillow"]),
         lambda call: judge(list(call["image"])),
         [{"image": encoded([image])} for image in samples.images()],
-        {about: {"image": encoded(images)} for about, images in samples.odd_images().items()},
-        after=after,
+        {about: {"image": encoded(odd)} for about, odd in samples.odd_images().items()},
+        after,
     )
 
 
-def _text_pipeline(task: str, model: Any, snapshot: Snapshot) -> tuple[Any, dict[str, Any], str]:
+def _text_pipeline(task: str, model: Any, snapshot: Snapshot) -> tuple[Any, Step]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(snapshot.folder, trust_remote_code=False)
     tokenizer.model_max_length = max_length_of(tokenizer, model)
     if model.config.pad_token_id is None:  # A decoder finds each row's end by it.
         model.config.pad_token_id = tokenizer.eos_token_id
     pipeline = transformers.pipeline(task, model, tokenizer=tokenizer, device="cpu")
-    return pipeline, *tokenizing(tokenizer, model, ["text"], tokenizer.model_max_length)
-
-
-def _texts(before: dict[str, Any]) -> tuple[list[Tensors], dict[str, Tensors]]:
-    odd = {
-        about: {"text": encoded(texts)} for about, texts in samples.odd_texts(before["max_length"]).items()
-    }
-    return [{"text": encoded([text])} for text in samples.TEXTS], odd
+    return pipeline, tokenizing(tokenizer, model, ["text"], tokenizer.model_max_length)
 
 
 def _labels(model: Any) -> list[str]:
@@ -106,8 +88,8 @@ def _labels(model: Any) -> list[str]:
 
 def _classes(
     model: Any, ranked: Callable[[Any], list[dict[str, Any]]]
-) -> tuple[dict[str, Any], list[TensorSpec], Callable[[list[Any]], Tensors]]:
-    """The last step's settings, the outputs, and the reference. `ranked` is the pipeline's answer to one row."""
+) -> tuple[Step, list[TensorSpec], Callable[[list[Any]], Tensors]]:
+    """The last step, the outputs, and the reference. `ranked` is the pipeline's answer to one row."""
     config = model.config
     multi_label = config.problem_type == "multi_label_classification"
     function = "sigmoid" if multi_label or config.num_labels == 1 else "softmax"
@@ -131,7 +113,7 @@ def _classes(
             **({"labels": encoded(likely)} if multi_label else {}),
         }
 
-    return settings, [*outputs, *([tensor("labels", "json")] if multi_label else [])], reference
+    return Step(settings), [*outputs, *([tensor("labels", "json")] if multi_label else [])], reference
 
 
 def _pixels(processor: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The tasks that sentence-transformers defines: embedding and reranking."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from tritonbuild._backends.python.heads import Embedding, Relevance
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.tasks import samples
 from tritonbuild.builder.sources.huggingface.tasks.base import (
+    Step,
     Task,
+    Text,
     decoded,
     encoded,
     floats,
     load_model,
     tensor,
 )
-from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, tokenizing
+from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, text_task, tokenizing
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import Tensors
 
@@ -26,14 +29,9 @@ _OPTIONS: dict[str, Any] = {"device": "cpu", "model_kwargs": {"dtype": "float32"
 
 def embedding(snapshot: Snapshot) -> Task:
     model = sentence_transformers.SentenceTransformer(str(snapshot.folder), **_OPTIONS).eval()
-    before, tokenizer = _tokenizing(model, ["text"], snapshot)
+    before = _tokenizing(model, ["text"], snapshot)
     if not all(getattr(part, "include_prompt", True) for part in model):
-        before["outputs"].append("pooling_mask")
-    notes = (
-        []
-        if snapshot.read("modules.json")
-        else ["it names no pooling, so sentence-transformers' default is used"]
-    )
+        before.settings["outputs"].append("pooling_mask")
 
     def reference(call: Tensors) -> Tensors:
         return {
@@ -41,24 +39,17 @@ def embedding(snapshot: Snapshot) -> Task:
         }
 
     width = reference({"text": encoded(["a"])})["embedding"].shape[1]
-    return Task(
-        [tensor("text", "text")],
-        [tensor("embedding", "FP32", width)],
-        Embedding(model),
-        before,
-        reference,
-        [{"text": encoded([text])} for text in samples.TEXTS],
-        {about: {"text": encoded(texts)} for about, texts in samples.odd_texts(before["max_length"]).items()},
-        tokenizer=tokenizer,
-        notes=notes,
-    )
+    task = text_task([tensor("embedding", "FP32", width)], Embedding(model), before, reference)
+    if snapshot.read("modules.json"):
+        return task
+    return replace(task, notes=["it names no pooling, so sentence-transformers' default is used"])
 
 
 def reranking(snapshot: Snapshot) -> Task:
     if not snapshot.read("modules.json"):  # CrossEncoder would make up a head that is missing.
         load_model(transformers.AutoModelForSequenceClassification, snapshot)
     model = sentence_transformers.CrossEncoder(str(snapshot.folder), **_OPTIONS).eval()
-    before, tokenizer = _tokenizing(model, ["text", "text_pair"], snapshot)
+    before = _tokenizing(model, ["text", "text_pair"], snapshot)
 
     def reference(call: Tensors) -> Tensors:
         pairs = list(zip(decoded(call["text"]), decoded(call["text_pair"]), strict=True))
@@ -67,9 +58,10 @@ def reranking(snapshot: Snapshot) -> Task:
     def asked(question: str, texts: list[str]) -> Tensors:
         return {"text": encoded([question] * len(texts)), "text_pair": encoded(texts)}
 
-    odd = samples.odd_texts(before["max_length"])
+    odd = samples.odd_texts(model.max_seq_length)
     row = np.shape(reference(asked("a", ["b"]))["score"])[1:]
     return Task(
+        Text(model.max_seq_length),
         [tensor("text", "text"), tensor("text_pair", "text")],
         [tensor("score", "FP32", *row)],
         Relevance(model),
@@ -77,11 +69,10 @@ def reranking(snapshot: Snapshot) -> Task:
         reference,
         [asked(question, samples.TEXTS[2 * n : 2 * n + 1]) for n, question in enumerate(samples.QUESTIONS)],
         {about: asked(samples.QUESTIONS[0], texts) for about, texts in odd.items()},
-        tokenizer=tokenizer,
     )
 
 
-def _tokenizing(model: Any, inputs: list[str], snapshot: Snapshot) -> tuple[dict[str, Any], str]:
+def _tokenizing(model: Any, inputs: list[str], snapshot: Snapshot) -> Step:
     first = model[0]
     if not hasattr(first, "auto_model") or "message" in getattr(first, "modality_config", ()):
         raise BuildError(
@@ -90,9 +81,7 @@ def _tokenizing(model: Any, inputs: list[str], snapshot: Snapshot) -> tuple[dict
         )
     first.auto_model.config.use_cache = False
     model.max_seq_length = max_length_of(model.tokenizer, first.auto_model)  # Its own is the tokenizer's.
-    settings, tokenizer = tokenizing(model.tokenizer, first.auto_model, inputs, model.max_seq_length)
     prompts = {name: prompt for name, prompt in model.prompts.items() if prompt is not None}
-    settings.update(
+    return tokenizing(model.tokenizer, first.auto_model, inputs, model.max_seq_length).changed(
         parameters=["prompt", "prompt_name"], prompts=prompts, default_prompt=model.default_prompt_name
     )
-    return settings, tokenizer

@@ -1,10 +1,14 @@
-"""A transformers tokenizer as the settings of our own tokenizing step."""
+"""A transformers tokenizer as our own tokenizing step, and a task that starts with it."""
 
 import inspect
 import json
 from typing import Any
 
+from tritonbuild.builder.sources.huggingface.tasks import samples
+from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task, Text, encoded, tensor
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.cases import Run
+from tritonbuild.repository.signature import TensorSpec
 
 _LONGEST = 8192  # Where neither the tokenizer nor the model names a limit.
 
@@ -17,8 +21,7 @@ def max_length_of(tokenizer: Any, model: Any) -> int:
     return min(tokenizer.model_max_length, positions - unused)
 
 
-def tokenizing(tokenizer: Any, model: Any, inputs: list[str], max_length: int) -> tuple[dict[str, Any], str]:
-    """The step's settings, and the content of its tokenizer.json."""
+def tokenizing(tokenizer: Any, model: Any, inputs: list[str], max_length: int) -> Step:
     if not getattr(tokenizer, "is_fast", False):
         raise BuildError(
             f"{type(tokenizer).__name__} is written in Python, and the server has only the `tokenizers` library. "
@@ -38,4 +41,14 @@ def tokenizing(tokenizer: Any, model: Any, inputs: list[str], max_length: int) -
     }
     # The file's own padding and truncation are whatever its last call left, and are not what the library uses.
     stored = {**json.loads(tokenizer.backend_tokenizer.to_str()), "padding": None, "truncation": None}
-    return settings, json.dumps(stored, ensure_ascii=False)
+    return Step(settings, ["tokenizers"], json.dumps(stored, ensure_ascii=False))
+
+
+def text_task(
+    outputs: list[TensorSpec], network: Any, before: Step, reference: Run, after: Step | None = None
+) -> Task:
+    """A task whose one input is "text"."""
+    text = Text(before.settings["max_length"])
+    examples = [{"text": encoded([own])} for own in samples.TEXTS]
+    edges = {about: {"text": encoded(odd)} for about, odd in samples.odd_texts(text.max_length).items()}
+    return Task(text, [tensor("text", "text")], outputs, network, before, reference, examples, edges, after)

@@ -1,24 +1,20 @@
 """Building a pipeline: each step as a model of its own, and an ensemble that wires them."""
 
-import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.calls import check_examples, split_calls
 from tritonbuild.builder.engines.python.describe import describe_inputs
-from tritonbuild.builder.settings import Options, step_options
+from tritonbuild.builder.engines.table import network_engine
+from tritonbuild.builder.ensemble import Link, ensemble_config
+from tritonbuild.builder.job import Job
+from tritonbuild.builder.settings import Checking, Conversion
+from tritonbuild.builder.sources.base import Adapter
 from tritonbuild.builder.sources.pipeline.batching import batching_of, fitted
-from tritonbuild.builder.sources.pipeline.members import (
-    Member,
-    build_member,
-    check_links,
-    default_name,
-    is_network,
-    with_source,
-)
+from tritonbuild.builder.sources.pipeline.members import Member, build_member, check_links, default_name
 from tritonbuild.builder.sources.pipeline.steps import Pipeline
 from tritonbuild.builder.sources.pipeline.wiring import Wire, Wiring, distinctly_named
 from tritonbuild.errors import BuildError
@@ -26,9 +22,9 @@ from tritonbuild.parity.axes import find_axes
 from tritonbuild.parity.cases import Case
 from tritonbuild.parity.gate import Gate, Source
 from tritonbuild.parity.judge import Judge
-from tritonbuild.parity.policy import Policy, coarsest, reduction_of
+from tritonbuild.parity.policy import Policy, coarsest
+from tritonbuild.parity.precision import Precision
 from tritonbuild.parity.rounding import Rounding
-from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
@@ -37,15 +33,49 @@ from tritonbuild.repository.signature import BATCH, Signature, TensorSpec
 logger = logging.getLogger(__name__)
 
 
-def build_pipeline(
-    pipeline: Pipeline, options: Options, workspace: Path, stack: contextlib.ExitStack
-) -> list[Artifact]:
-    """The steps that had to be built, and last the ensemble."""
-    members, wiring = _build_steps(pipeline, options, workspace, stack)
+def is_pipeline(source: Any) -> bool:
+    return isinstance(source, Pipeline)
+
+
+class PipelineAdapter(Adapter):
+    def __init__(self, source: Pipeline, adapter_for: Callable[[Any], Adapter]) -> None:
+        super().__init__(source)
+        self._adapter_for = adapter_for
+
+    def build(self, job: Job) -> list[Artifact]:
+        """The steps that had to be built, and last the ensemble."""
+        return _join(self.source, *self._build_steps(job), job)
+
+    def _build_steps(self, job: Job) -> tuple[list[Member], Wiring]:
+        wiring = Wiring()
+        if self.source.steps[0].inputs is not None:
+            wiring.add(_described_inputs(job.checking))
+        members: list[Member] = []
+        for step, name in zip(self.source.steps, _step_names(self.source), strict=True):
+            logger.info("Building step '%s'", name)
+            try:
+                member = build_member(step, name, wiring, job, self._adapter_for)
+                if not wiring.wires:
+                    specs = [spec for spec in member.signature.inputs if spec.name in member.examples[0]]
+                    wiring.add([Wire(None, s, [call[s.name] for call in member.examples]) for s in specs])
+                    member = replace(member, links={wire.spec.name: wire for wire in wiring.wires})
+                check_links(name, member.links, member.signature)
+            except BuildError as error:
+                raise type(error)(f"In step '{name}': {error}") from error
+            for wire in member.links.values():
+                wire.taken = True
+            wiring.add(
+                [Wire(name, s, [own[s.name] for own in member.answers]) for s in member.signature.outputs]
+            )
+            members.append(member)
+        return members, wiring
+
+
+def _join(pipeline: Pipeline, members: list[Member], wiring: Wiring, job: Job) -> list[Artifact]:
     inputs = {wire.spec.name: wire for wire in wiring.wires if wire.step is None}
     outputs = _outputs(pipeline, wiring, inputs, members)
-    batching = batching_of(members, options.max_batch_size)
-    members = [fitted(member, batching, options, workspace) for member in members]
+    batching = batching_of(members, job.serving.max_batch_size)
+    members = [fitted(member, batching, job) for member in members]
     limit = batching.max_batch_size
     has_rows = bool(limit or batching.keeps_batch_axis)
     signature = Signature(
@@ -71,14 +101,15 @@ def build_pipeline(
     axes, kinds = find_axes(examples, {}, signature.inputs), {s.name: s.kind for s in signature.inputs}
     source = Source(run, examples, axes, kinds, run, is_arbitrary=True, may_be_random=True)
     floats = coarsest(wire.spec.dtype for wire in wiring.wires)
-    policy = Policy(options.tolerance, floats, {spec.name: spec.kind for spec in signature.outputs})
-    gate = Gate(source, policy, options.ranges, 0)
-    judge, probes, precision = _proof(gate, members, options, limit)
-    (workspace / "ensemble.version").mkdir(parents=True)
+    policy = Policy(job.checking.tolerance, floats, {spec.name: spec.kind for spec in signature.outputs})
+    gate = Gate(source, policy, job.checking.ranges, 0)
+    judge, probes, precision = _proof(gate, members, job.conversion, limit)
+    (folder := job.workspace.folder / "ensemble").mkdir(parents=True)
     steps = ", ".join(member.model for member in members)
     ensemble = Artifact(
-        options=replace(options, warmup=False),
-        folder=workspace / "ensemble.version",
+        name=job.name,
+        serving=replace(job.serving, warmup=False),
+        folder=folder,
         signature=signature,
         config=_ensemble(members, {wire.path: name for name, wire in outputs.items()}),
         report=Report("Pipeline", "none", f"an ensemble of {steps}", batching.reason, (), ()),
@@ -92,54 +123,21 @@ def build_pipeline(
 
 
 def _proof(
-    gate: Gate, members: Sequence[Member], options: Options, limit: int
-) -> tuple[Judge, list[Case], str]:
+    gate: Gate, members: Sequence[Member], asked: Conversion, limit: int
+) -> tuple[Judge, list[Case], Precision]:
     """How Triton's answers are judged, on which probes, and the coarsest precision among the steps."""
     built = [member.artifact for member in members if member.artifact]
-    precision = max(
-        (artifact.precision for artifact in built if artifact.precision != "fp32"), default="fp32"
-    )
-    if options.precision != "fp32" and precision == "fp32":
+    precision = max((artifact.precision for artifact in built), default=Precision.FP32)
+    if asked.precision is not Precision.FP32 and precision is Precision.FP32:
         raise BuildError("`precision` is for networks, and this pipeline exports none with it.")
-    if options.uses_tensorrt and not any(artifact.options.uses_tensorrt for artifact in built):
+    if network_engine(asked).is_bounded and not any(artifact.is_bounded for artifact in built):
         raise BuildError("TensorRT is for networks, and this pipeline exports none with it.")
-    if any(artifact.options.format == "tensorrt" for artifact in built):
-        probes = []  # They could lead a step outside its profile.
+    if any(artifact.is_bounded and artifact.probes_in_triton for artifact in built):
+        probes = []  # They could lead a step outside its bounds.
     else:
-        probes = gate.probes(gate.axes) if precision == "fp32" else gate.prober.near(gate.axes, limit)
+        probes = gate.probes(gate.axes) if precision is Precision.FP32 else gate.prober.near(gate.axes, limit)
     gate.judge.learn(probes)
-    return gate.judge.reduced(reduction_of(precision)), probes, precision
-
-
-def _build_steps(
-    pipeline: Pipeline, options: Options, workspace: Path, stack: contextlib.ExitStack
-) -> tuple[list[Member], Wiring]:
-    wiring = Wiring()
-    if pipeline.steps[0].inputs is not None:
-        wiring.add(_described_inputs(options))
-    members: list[Member] = []
-    for step, name in zip(pipeline.steps, _step_names(pipeline), strict=True):
-        logger.info("Building step '%s'", name)
-        try:
-            step = with_source(step)
-            own = step_options(options, name, step.options, not wiring.wires, is_network(step))
-            member = build_member(step, name, wiring, own, workspace / name, stack)
-            if not wiring.wires:
-                specs = [spec for spec in member.signature.inputs if spec.name in member.examples[0]]
-                wiring.add(
-                    [Wire(None, spec, [call[spec.name] for call in member.examples]) for spec in specs]
-                )
-                member = replace(member, links={wire.spec.name: wire for wire in wiring.wires})
-            check_links(name, member.links, member.signature)
-        except BuildError as error:
-            raise type(error)(f"In step '{name}': {error}") from error
-        for wire in member.links.values():
-            wire.taken = True
-        wiring.add(
-            [Wire(name, spec, [a[spec.name] for a in member.answers]) for spec in member.signature.outputs]
-        )
-        members.append(member)
-    return members, wiring
+    return gate.judge.reduced(precision.reduction), probes, precision
 
 
 def _specs(wires: Mapping[str, Wire], has_rows: bool) -> tuple[TensorSpec, ...]:
@@ -158,13 +156,13 @@ def _step_names(pipeline: Pipeline) -> list[str]:
     return [name if names.count(name) == 1 else f"{name}_{number}" for number, name in enumerate(names, 1)]
 
 
-def _described_inputs(options: Options) -> list[Wire]:
+def _described_inputs(checking: Checking) -> list[Wire]:
     """The pipeline's inputs from the examples alone, where the first step takes only some of them."""
-    if not (calls := split_calls(options.examples)):
+    if not (calls := split_calls(checking.examples)):
         raise BuildError("The pipeline is proven by running it, so give it examples.")
     given = describe_inputs(calls)
     check_examples(given.examples)
-    axes = find_axes(given.examples, options.dynamic)
+    axes = find_axes(given.examples, checking.dynamic)
     return [
         Wire(None, axes.spec(s, given.examples[0]), [e[s.name] for e in given.examples])
         for s in given.side.specs
@@ -197,16 +195,11 @@ def _outputs(
 
 def _ensemble(members: Sequence[Member], returned: Mapping[str, str]) -> ModelConfig:
     """`returned` is each output's name by its tensor's path."""
-    config = configs.parse('platform: "ensemble"')
     used = {wire.path for member in members for wire in member.links.values()} | set(returned)
+    links = []
     for member in members:
-        called = member.front.options.name if member.front else member.model
-        step = config.ensemble_scheduling.step.add(model_name=called, model_version=-1)
-        for name, wire in member.links.items():
-            step.input_map[name] = returned.get(wire.path, wire.path)
-        for spec in member.signature.outputs:
-            if (path := f"{member.step}.{spec.name}") in used:
-                step.output_map[spec.name] = returned.get(path, path)
-    if any(member.takes_parameters for member in members):
-        config.parameters[configs.PARAMETERS_KEY].string_value = "json"
-    return config
+        inputs = {name: returned.get(wire.path, wire.path) for name, wire in member.links.items()}
+        paths = {spec.name: f"{member.step}.{spec.name}" for spec in member.signature.outputs}
+        outputs = {name: returned.get(path, path) for name, path in paths.items() if path in used}
+        links.append(Link(member.front.name if member.front else member.model, inputs, outputs))
+    return ensemble_config(links, any(member.takes_parameters for member in members))

@@ -1,23 +1,32 @@
 """What a Keras model says about itself. This holds for Keras 3 on any backend, and for tf-keras."""
 
-import importlib.util
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tritonbuild._backends.python import nesting
 from tritonbuild.builder.calls import check_names
 from tritonbuild.builder.sources.binding import Layout
 from tritonbuild.builder.sources.callee import Callee, bind_undeclared, declared_spec, match_declared
-from tritonbuild.errors import BuildError
-from tritonbuild.host.imports import describe, require
 from tritonbuild.parity.policy import coarsest
 
 # Keras numbers these by how many the process has made, so they would change from build to build.
 _MADE_UP_INPUT = re.compile(r"(input_layer|input|keras_tensor)(_\d+)*")
 _FLOATS = {"float16": "FP16", "bfloat16": "BF16", "float32": "FP32", "float64": "FP64"}
+
+
+def keras_backend(source: Any) -> str | None:
+    """What a Keras model computes with. None for anything else."""
+    for package in ("keras", "tf_keras"):
+        if (keras := sys.modules.get(package)) is not None and isinstance(source, keras.layers.Layer):
+            return keras.backend.backend()
+    return None
+
+
+def is_keras(source: Any) -> bool:
+    return keras_backend(source) is not None
 
 
 def keras_callee(model: Any, examples: Any) -> Callee:
@@ -45,22 +54,6 @@ def keras_callee(model: Any, examples: Any) -> Callee:
 def keras_precision(model: Any) -> str:
     """The coarsest float type that a layer computes in. Under mixed precision the weights do not tell."""
     return coarsest(_FLOATS.get(str(layer.compute_dtype)) for layer in model._flatten_layers())
-
-
-def load_keras(path: Path) -> Any:
-    """A .keras or .h5 file's model. Keras 3 cannot read all that Keras 2 wrote, so tf-keras gets a turn."""
-    require("keras", "tensorflow")
-    failures = []
-    for package in filter(importlib.util.find_spec, ("keras", "tf_keras")):
-        try:
-            return importlib.import_module(package).models.load_model(str(path), compile=False)
-        except Exception as error:
-            failures.append(error)
-    older = "" if len(failures) > 1 else " If Keras 2 saved it, install tf-keras."
-    raise BuildError(
-        f"Keras cannot load {path}: {describe(failures[0])[:500]}\nA model with layers or functions of your "
-        f"own needs their code: load it in a Python file, and build that as 'file.py:model'.{older}"
-    ) from failures[0]
 
 
 def _symbolic_inputs(model: Any) -> Any:

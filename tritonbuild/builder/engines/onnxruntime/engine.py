@@ -1,0 +1,34 @@
+"""The engine for `format="onnx"`."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.engines.base import Model, NetworkEngine
+from tritonbuild.builder.engines.onnxruntime.export import export_network, open_network
+from tritonbuild.builder.engines.onnxruntime.reduce import reduce_precision
+from tritonbuild.builder.engines.onnxruntime.transformer import fit_to_cpu
+from tritonbuild.builder.graph.onnx_graph import MODEL_FILE
+from tritonbuild.builder.graph.runner import OnnxRunner
+from tritonbuild.builder.job import Job
+from tritonbuild.parity.precision import Precision
+
+
+class OnnxRuntime(NetworkEngine):
+    name = "onnx"
+    precisions: ClassVar = {own: own for own in Precision} | {Precision.INT8: Precision.INT8_DYNAMIC}
+    threads_key = "intra_op_thread_count"
+
+    def precision(self, job: Job) -> Precision:
+        if job.conversion.precision is Precision.INT8 and job.serving.insists_on_gpu:
+            return Precision.INT8_STATIC  # A GPU has no kernels for dynamic quantisation.
+        return super().precision(job)
+
+    def build(self, model: Model, job: Job) -> list[Artifact]:
+        network, gate = open_network(model, job)
+        return [reduce_precision(export_network(network, gate, job, self.is_bounded), self.precision(job))]
+
+    def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
+        if on_gpu:
+            return replace(built, source=OnnxRunner(built.folder / MODEL_FILE))
+        return fit_to_cpu(built, is_text)

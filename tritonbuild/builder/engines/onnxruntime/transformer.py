@@ -1,0 +1,61 @@
+"""Rewriting a proven transformer for the CPU, as far as its answers stay the same."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.graph.fuse import fuse
+from tritonbuild.builder.graph.onnx_graph import MODEL_FILE, GraphError, save
+from tritonbuild.builder.graph.pack import pack_tokens
+from tritonbuild.builder.graph.runner import OnnxRunner
+from tritonbuild.builder.graph.unpad import skip_padding
+from tritonbuild.errors import BuildError, ParityError
+from tritonbuild.parity.precision import Precision
+
+logger = logging.getLogger(__name__)
+
+
+def fit_to_cpu(network: Artifact, is_text: bool) -> Artifact:
+    logger.info("Fitting the network to the CPU")
+    can_pack = is_text and network.precision in (Precision.FP32, Precision.INT8_DYNAMIC)
+    ways = [(True, True)] if can_pack else []
+    for number, (fused, packed) in enumerate([*ways, (True, False), (False, False)]):
+        try:
+            return _rewritten(network, network.folder.with_name(f"cpu-{number}"), is_text, fused, packed)
+        except (GraphError, ParityError) as error:
+            logger.debug("The graph is not usable with fused=%s and packed=%s: %s", fused, packed, error)
+            failure = error
+    raise BuildError(
+        f"The network's answers depend on its padding: {failure}. Serve it in a spec."
+    ) from failure
+
+
+def _rewritten(network: Artifact, folder: Path, is_text: bool, fused: bool, packed: bool) -> Artifact:
+    model = ir.load(network.folder / MODEL_FILE)
+    counts = fuse(model) if fused else {}
+    if packed and "attention" not in counts:
+        raise GraphError("its attention would run padded, in many small steps")
+    if packed:
+        pack_tokens(model)
+    batching = "requests are not merged, which on a CPU would only delay them"
+    if is_text:
+        per_token = {spec.name for spec in network.signature.outputs if spec.shape[1:2] == (-1,)}
+        skip_padding(model, per_token, alone=not packed)
+        rows = network.signature.max_batch_size
+        how = (
+            "texts of like length are packed, without padding"
+            if packed
+            else "each runs alone, at its own size"
+        )
+        batching = f"up to {rows} rows; {how}" if rows else f"off; of a request's rows, {how}"
+    folder.mkdir()
+    runner = OnnxRunner(save(model, folder))
+    outputs = network.judge.compare(runner, [*network.examples, *network.probes]).require().outputs
+    if counts:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+        network = network.with_notes(f"rewritten for ONNX Runtime's CPU kernels: {kinds}")
+    network = replace(network, folder=folder, source=runner, dynamic_batching=packed)
+    return network.reporting(outputs=outputs, batching=batching)

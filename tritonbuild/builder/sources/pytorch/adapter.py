@@ -1,0 +1,63 @@
+"""A `torch.nn.Module`, or an exported program or its .pt2 file, as a source."""
+
+import sys
+from contextlib import ExitStack
+from typing import Any
+
+from tritonbuild.builder.engines.network import Code, Network
+from tritonbuild.builder.job import Job
+from tritonbuild.builder.sources.base import NetworkAdapter, has_suffix
+from tritonbuild.builder.sources.binding import InputNames, parameter_names
+from tritonbuild.errors import BuildError
+from tritonbuild.host.imports import describe, require
+
+
+def is_module(source: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.nn.Module)
+
+
+def is_program(source: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return has_suffix(source, ".pt2") or (
+        torch is not None and isinstance(source, torch.export.ExportedProgram)
+    )
+
+
+class ModuleAdapter(NetworkAdapter):
+    def network(self, examples: Any, stack: ExitStack) -> Network:
+        from tritonbuild.builder.sources.pytorch.module import open_module
+
+        return stack.enter_context(open_module(self.source, examples))
+
+    def code(self, job: Job) -> Code:
+        from tritonbuild.builder.sources.pytorch.module import bind_examples, borrowed
+        from tritonbuild.builder.sources.pytorch.rounding import with_other_rounding
+
+        calls = self.example_calls(job)
+        module = job.workspace.stack.enter_context(borrowed(self.source))
+        tensors, layout, notes = bind_examples(module, calls)
+        payload = {"form": "torch", "object": module, "arguments": layout.arguments, "paths": layout.paths}
+        return Code(self.description, payload, list(tensors), True, notes=notes, rounded=with_other_rounding)
+
+    def input_names(self) -> InputNames:
+        from tritonbuild.builder.sources.pytorch.module import forward_signature
+
+        return parameter_names(forward_signature(self.source))
+
+
+class ProgramAdapter(NetworkAdapter):
+    def __init__(self, source: Any) -> None:
+        torch = require("torch", "torch")
+        try:
+            super().__init__(source, torch.export.load(source) if has_suffix(source, ".pt2") else None)
+        except Exception as error:
+            raise BuildError(
+                f"{source} is not a program that torch.export.save wrote: {describe(error)}"
+            ) from error
+        self.has_own_axes = True
+
+    def network(self, examples: Any, stack: ExitStack) -> Network:
+        from tritonbuild.builder.sources.pytorch.module import open_program
+
+        return stack.enter_context(open_program(self.source, examples, self.description))

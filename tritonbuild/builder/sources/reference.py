@@ -1,0 +1,35 @@
+"""Sources that are named as "file.py:object"."""
+
+import inspect
+import os
+from typing import Any
+
+from tritonbuild.builder.sources.tensorflow.adapter import is_tensorflow
+from tritonbuild.errors import BuildError
+from tritonbuild.host.imports import attribute, describe, import_file, split_reference
+
+
+def load_reference(source: Any, examples: Any) -> tuple[Any, Any]:
+    """For "file.py:object", the object and the examples, which default to the file's `examples`."""
+    reference = split_reference(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
+    if reference is None:
+        return source, examples
+    module = import_file(reference[0])
+    found = attribute(module, reference[1])
+    if inspect.isclass(found) or (
+        inspect.isroutine(found) and not is_tensorflow(found) and _takes_nothing(found)
+    ):
+        try:
+            found = found()
+        except Exception as error:
+            raise BuildError(f"Calling {source} with no arguments failed: {describe(error)}") from error
+    return found, getattr(module, "examples", None) if examples is None else examples
+
+
+def _takes_nothing(function: Any) -> bool:
+    """Whether a function makes the source. One that takes an input is the source."""
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return False
+    return True

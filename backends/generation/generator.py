@@ -40,12 +40,9 @@ class Generator:
         words = [form for word in values.get("bad_words", ()) for form in (word, f" {word}")]
         banned = [self._tokenizer.encode(word, add_special_tokens=False).ids for word in words]
         values["bad_words_ids"] = tuple(map(tuple, filter(None, [*values.get("bad_words_ids", ()), *banned])))
-        if any(
-            number >= self._tokenizer.get_vocab_size() for word in values["bad_words_ids"] for number in word
-        ):
-            raise BadRequest(
-                f"bad_words_ids holds an id past the vocabulary's {self._tokenizer.get_vocab_size()}"
-            )
+        size = self._tokenizer.get_vocab_size()
+        if any(number >= size for word in values["bad_words_ids"] for number in word):
+            raise BadRequest(f"bad_words_ids holds an id past the vocabulary's {size}")
         decoding = Decoding(**{name: values[name] for name in Decoding._fields if name in values})
         if not decoding.do_sample:  # These then mean nothing, and would only keep rows apart.
             decoding = decoding._replace(temperature=1.0, top_k=0, top_p=1.0, seed=None)

@@ -78,12 +78,9 @@ def read_parameters(sent: Mapping[str, Any], defaults: Mapping[str, Any]) -> dic
         if given.setdefault(name, checked := _checked(key, name, value)) != checked:
             raise BadRequest(f"{key} is another name for {name}, and the two differ. Keep one")
     # A request's own length replaces the model's, under whichever of the two names.
-    lengths = [
-        pair
-        for pair in (("max_new_tokens", "max_length"), ("min_new_tokens", "min_length"))
-        if given.keys() & pair
-    ]
-    return {**{k: v for k, v in defaults.items() if not any(k in pair for pair in lengths)}, **given}
+    pairs = (("max_new_tokens", "max_length"), ("min_new_tokens", "min_length"))
+    replaced = {name for pair in pairs if given.keys() & pair for name in pair}
+    return {**{name: value for name, value in defaults.items() if name not in replaced}, **given}
 
 
 def new_token_bounds(values: Mapping[str, Any], before: int) -> tuple[int, int]:

@@ -33,10 +33,8 @@ def describe(source: str, engine: str, precision: str, folder: Path) -> dict[str
     except OSError:
         generation = transformers.GenerationConfig.from_model_config(config)
     two_parts = bool(config.is_encoder_decoder)
-    start, ends = (
-        generation.decoder_start_token_id if two_parts else generation.bos_token_id,
-        generation.eos_token_id,
-    )
+    start = generation.decoder_start_token_id if two_parts else generation.bos_token_id
+    ends = generation.eos_token_id
     lengths = [getattr(config.get_text_config(), name, None) for name in _LENGTHS]
     own = generation.to_diff_dict()
     settings = {
@@ -65,9 +63,9 @@ def convert(source: str, settings: dict[str, Any], folder: Path) -> None:
             weights, quantization=settings["dtype"], force=True
         )
         return
-    kind = (
-        transformers.AutoModelForSeq2SeqLM
-        if settings["encoder_decoder"]
-        else transformers.AutoModelForCausalLM
-    )
+    kind = model_class(settings["encoder_decoder"])
     kind.from_pretrained(source, dtype=settings["dtype"], trust_remote_code=False).save_pretrained(weights)
+
+
+def model_class(is_encoder_decoder: bool) -> Any:
+    return transformers.AutoModelForSeq2SeqLM if is_encoder_decoder else transformers.AutoModelForCausalLM

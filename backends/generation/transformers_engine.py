@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 from .parameters import Decoding
+from .preparing import model_class
 from .rows import Row
 
 
@@ -17,14 +17,8 @@ class Engine:
         self._settings, self._device = settings, device
         if threads:
             torch.set_num_threads(threads)
-        kind = (
-            transformers.AutoModelForSeq2SeqLM
-            if settings["encoder_decoder"]
-            else transformers.AutoModelForCausalLM
-        )
-        self._model = (
-            kind.from_pretrained(settings.get("weights", weights), dtype=settings["dtype"]).to(device).eval()
-        )
+        kind = model_class(settings["encoder_decoder"])
+        self._model = kind.from_pretrained(weights, dtype=settings["dtype"]).to(device).eval()
         for name in ("max_length", "min_length"):  # Each call says how many new tokens it wants.
             setattr(self._model.generation_config, name, None)
 
@@ -34,11 +28,8 @@ class Engine:
     def generate(self, rows: list[Row]) -> None:
         decoding, two_parts = rows[0].decoding, self._settings["encoder_decoder"]
         # In transformers, the padding of a batch would count as tokens that were seen.
-        if (
-            len(rows) > 1
-            and not two_parts
-            and (decoding.repetition_penalty != 1 or decoding.no_repeat_ngram_size)
-        ):
+        counts_seen = decoding.repetition_penalty != 1 or decoding.no_repeat_ngram_size
+        if len(rows) > 1 and not two_parts and counts_seen:
             for row in rows:
                 self.generate([row])
             return
@@ -84,15 +75,10 @@ class Engine:
     def _padded(self, rows: list[Row]) -> tuple[Any, Any]:
         """A decoder goes on from the right end, so its padding is on the left."""
         width = max(len(row.ids) for row in rows)
-        ids, mask = (
-            torch.full((len(rows), width), self._pad),
-            torch.zeros((len(rows), width), dtype=torch.long),
-        )
+        ids = torch.full((len(rows), width), self._pad)
+        mask = torch.zeros_like(ids)
         for number, row in enumerate(rows):
-            place = (
-                slice(len(row.ids))
-                if self._settings["encoder_decoder"]
-                else slice(width - len(row.ids), None)
-            )
+            start = 0 if self._settings["encoder_decoder"] else width - len(row.ids)
+            place = slice(start, start + len(row.ids))
             ids[number, place], mask[number, place] = torch.tensor(row.ids), 1
         return ids.to(self._device), mask.to(self._device)

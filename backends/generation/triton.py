@@ -75,23 +75,18 @@ class _Reply:
 
     def _end(self) -> None:
         if all(row.is_done for row in self.rows):
-            whole = (
-                self._response([(row.text, row.logprobs) for row in self.rows]) if self._is_whole else None
-            )
-            self._send(whole, is_last=True)
+            parts = [(row.text, row.logprobs) for row in self.rows]
+            self._send(self._response(parts) if self._is_whole else None, is_last=True)
 
     def _is_abandoned(self) -> bool:
         sender = self._sender
         return sender is None or is_cancelled(sender)
 
     def _response(self, parts: list[tuple[str, list[float]]]) -> Any:
-        outputs = {"generated_text": [text for text, _ in parts]}
+        outputs = {"generated_text": np.array([text.encode() for text, _ in parts], object)}
         if self.rows[0].decoding.logprobs:
-            outputs["logprobs"] = [json.dumps(logprobs) for _, logprobs in parts]
-        arrays = {
-            name: np.array([text.encode() for text in texts], object) for name, texts in outputs.items()
-        }
-        return response(arrays)
+            outputs["logprobs"] = np.array([json.dumps(logprobs).encode() for _, logprobs in parts], object)
+        return response(outputs)
 
     def _send(self, answer: Any, is_last: bool) -> None:
         with self._lock:

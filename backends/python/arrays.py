@@ -106,9 +106,7 @@ def check_keys(mapping: Any) -> None:
 
 def listed(array: Any) -> Any:
     """An array, a tensor or one of their numbers in Python's own types."""
-    if (
-        isinstance(array, (np.ndarray, np.generic)) and array.dtype.kind in "mM"
-    ):  # These would become integers.
+    if isinstance(array, (np.ndarray, np.generic)) and array.dtype.kind in "mM":  # They would be integers.
         raise Unfit(f"holds NumPy's {array.dtype}. Convert it to text, or use a frame's column of that type")
     check_labels(array)
     return _unmasked(array).tolist()

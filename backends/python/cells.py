@@ -39,11 +39,8 @@ def write(cell: Any) -> tuple[Any, Any]:
         return cell, None
     if isinstance(cell, (np.generic, np.ndarray)):
         plain, tag = write(listed(cell))
-        return plain, [
-            "array",
-            cell.dtype.name if cell.dtype.kind in "biuf" else "O",
-            tag,
-        ] if cell.ndim else tag
+        dtype = cell.dtype.name if cell.dtype.kind in "biuf" else "O"
+        return plain, ["array", dtype, tag] if cell.ndim else tag
     if isinstance(cell, (list, tuple)):
         items, tags = write_all(cell)
         return items, ["tuple", tags] if isinstance(cell, tuple) else tags and ["list", tags]
@@ -143,10 +140,8 @@ def _datetime(text: str, unit: str | None, zone: str | None, fold: bool) -> Any:
         stamp = stamp.tz_convert(zone)
     if unit:
         return stamp.as_unit(unit)
-    if zone and sys.version_info >= (
-        3,
-        9,
-    ):  # pandas 2 gives a pytz zone, which keeps its offset in arithmetic.
+    # pandas 2 gives a pytz zone, which keeps its offset in arithmetic.
+    if zone and sys.version_info >= (3, 9):
         from zoneinfo import ZoneInfo
 
         return stamp.to_pydatetime().replace(tzinfo=ZoneInfo(zone), fold=fold)

@@ -36,9 +36,8 @@ class Written(NamedTuple):
         if not _OWN_TYPES.fullmatch(self.own.dtype):
             raise Unfit(f"is {declared.dtype}, but got {self.own.dtype}. Convert the column")
         if self.own.dtype != "category" or declared.dtype != "category":
-            columns.widened(
-                declared, self.plain, self.tags
-            )  # Its own type is no way around the model's kind.
+            # Its own type is no way around the model's kind.
+            columns.widened(declared, self.plain, self.tags)
         return columns.widened(self.own, self.plain, self.tags)
 
     def read(self, declared: Column) -> Any:

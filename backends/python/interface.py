@@ -30,11 +30,9 @@ class Interface:
                 raise Unfit(f"Input '{spec['name']}' {error}") from None
         if self._input_form == "single":
             return values[0]
-        return (
-            tuple(values)
-            if self._input_form == "tuple"
-            else {s["name"]: v for s, v in zip(self.inputs, values)}
-        )
+        if self._input_form == "tuple":
+            return tuple(values)
+        return {spec["name"]: value for spec, value in zip(self.inputs, values)}
 
     def frame_types(self, tensors: Mapping[str, Any]) -> tuple[str, ...]:
         """Requests that differ in this are not stacked: one's gap would make floats of another's integers."""

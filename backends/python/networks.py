@@ -15,11 +15,13 @@ from . import nesting
 from .arrays import as_array, object_array
 
 
-class TorchSpec:
-    """The payload's "arguments" are forward's args and kwargs, and "paths" say where each input goes in them."""
-
+class _Network:
     def __init__(self, payload: dict[str, Any]) -> None:
         self._payload = payload
+
+
+class TorchSpec(_Network):
+    """The payload's "arguments" are forward's args and kwargs, and "paths" say where each input goes in them."""
 
     def load(self, model_dir: str, device: str) -> Any:
         return self._payload["object"].to(device)
@@ -35,11 +37,8 @@ class TorchSpec:
         return _named(result, torch.is_tensor, as_array)
 
 
-class TensorflowSpec:
+class TensorflowSpec(_Network):
     """As `TorchSpec`. The "object" may be the bytes of a zipped SavedModel."""
-
-    def __init__(self, payload: dict[str, Any]) -> None:
-        self._payload = payload
 
     def load(self, model_dir: str, device: str) -> Any:
         import tensorflow as tf
@@ -76,11 +75,8 @@ def _from_tensorflow(tensor: Any) -> Any:
         return items
 
 
-class KerasSpec:
+class KerasSpec(_Network):
     """A Keras model on another backend than TensorFlow."""
-
-    def __init__(self, payload: dict[str, Any]) -> None:
-        self._payload = payload
 
     def load(self, model_dir: str) -> Any:
         return self._payload["object"]

@@ -94,9 +94,5 @@ class Answers:
         )
         spans = np.tril(np.triu(np.outer(first, last)), longest - 1)
         start, end = (inside[index] for index in np.unravel_index(spans.argmax(), spans.shape))
-        words = window.word_ids
-        return (
-            float(spans.max()),
-            window.word_to_chars(words[start], 1)[0],
-            window.word_to_chars(words[end], 1)[1],
-        )
+        left, right = (window.word_to_chars(window.word_ids[token], 1) for token in (start, end))
+        return float(spans.max()), left[0], right[1]

@@ -103,10 +103,7 @@ def _words(tokens: list[_Span], strategy: str) -> list[_Span]:
     merged = []
     for pieces in words:
         scores = np.stack([piece.scores for piece in pieces])
-        chosen = (
-            scores.mean(0)
-            if strategy == "average"
-            else scores[scores.max(1).argmax() if strategy == "max" else 0]
-        )
+        best = scores.max(1).argmax() if strategy == "max" else 0
+        chosen = scores.mean(0) if strategy == "average" else scores[best]
         merged.append(_Span([piece.tokens[0] for piece in pieces], pieces[0].start, pieces[-1].end, chosen))
     return merged

@@ -59,8 +59,6 @@ class Pixels:
         wanted = self._settings["resize"]
         if isinstance(wanted, list):
             return wanted[1], wanted[0]
-        return (
-            (wanted, int(wanted * height / width))
-            if width <= height
-            else (int(wanted * width / height), wanted)
-        )
+        if width <= height:
+            return wanted, int(wanted * height / width)
+        return int(wanted * width / height), wanted

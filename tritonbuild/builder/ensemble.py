@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.artifact import Artifact, Proof
 from tritonbuild.builder.job import Job
 from tritonbuild.parity.cases import Run
 from tritonbuild.parity.judge import Judge
@@ -24,7 +24,14 @@ class Link(NamedTuple):
     outputs: Mapping[str, str]
 
 
-def ensemble_config(links: Iterable[Link], takes_parameters: bool) -> ModelConfig:
+def ensemble_artifact(
+    job: Job,
+    links: Iterable[Link],
+    takes_parameters: bool,
+    signature: Signature,
+    report: Report,
+    proof: Proof,
+) -> Artifact:
     config = configs.parse('platform: "ensemble"')
     for link in links:
         step = config.ensemble_scheduling.step.add(model_name=link.model, model_version=-1)
@@ -32,7 +39,8 @@ def ensemble_config(links: Iterable[Link], takes_parameters: bool) -> ModelConfi
         step.output_map.update(link.outputs)
     if takes_parameters:
         config.parameters[configs.PARAMETERS_KEY].string_value = "json"
-    return config
+    (folder := job.workspace.folder / "ensemble").mkdir(parents=True)
+    return Artifact(job.name, replace(job.serving, warmup=False), folder, signature, config, report, proof)
 
 
 def python_config() -> ModelConfig:
@@ -50,18 +58,8 @@ def part_artifact(
         about, "none", "Python", batching, (), (), ("its answers are proven as a part of its ensemble",)
     )
     serving, config = job.serving.for_helper(instances), configs.parse('backend: "python"')
-    return Artifact(
-        job.name,
-        serving,
-        job.workspace.folder,
-        signature,
-        config,
-        report,
-        [],
-        Judge(Policy()),
-        run,
-        replay=False,
-    )
+    proof = Proof(run, Judge(Policy()), replay=False)
+    return Artifact(job.name, serving, job.workspace.folder, signature, config, report, proof)
 
 
 def behind_a_front(model: Artifact, folder: Path, fronts: int) -> tuple[Artifact, Artifact]:
@@ -69,7 +67,7 @@ def behind_a_front(model: Artifact, folder: Path, fronts: int) -> tuple[Artifact
 
     HTTP and SageMaker refuse a decoupled model. The front's code is in `folder`, and `fronts` instances run it.
     """
-    stream = replace(model, name=f"{model.name}_stream", replay=False)
+    stream = replace(model.proving(replay=False), name=f"{model.name}_stream")
     config = python_config()
     config.parameters[configs.STREAM_KEY].string_value = stream.name
     if model.config.HasField("dynamic_batching"):

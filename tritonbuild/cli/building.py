@@ -55,9 +55,11 @@ Files = Annotated[
     list[Path] | None,
     typer.Option("--file", "--files", help="A file or folder that Python code needs. Repeatable."),
 ]
+_NOT_ARGUMENTS = ("output", "json", "verbose", "rtol", "atol", "relative_error", "cosine", "top1")
 
 
 def build(
+    context: typer.Context,
     source: Annotated[
         str,
         typer.Argument(
@@ -123,40 +125,16 @@ def build(
     verbose: Verbose = False,
 ) -> None:
     """Add a model to a Triton repository, and prove it."""
-    options: dict[str, Any] = {
-        "dynamic": parse_dynamic(dynamic),
-        "device": parse_device(device),
-        "ranges": _parse_ranges(ranges),
-        "bounds": _parse_bounds(bounds),
-    }
+    # Every other option is an argument of `tb.build` as it stands.
+    arguments = {key: value for key, value in context.params.items() if key not in _NOT_ARGUMENTS}
+    arguments.update(dynamic=parse_dynamic(dynamic), device=parse_device(device), env=parse_env(env))
+    arguments.update(ranges=_parse_ranges(ranges), bounds=_parse_bounds(bounds), files=files)
     with progress():
         from tritonbuild.cli.values import read_examples
 
-        repository = tb.build(
-            source,
-            output,
-            name=name,
-            version=version,
-            examples=read_examples(examples or []),
-            task=task,
-            machine=machine,
-            engine=engine,
-            tensor_parallel=tensor_parallel,
-            format=format,
-            precision=precision,
-            accelerator=accelerator,
-            instances=instances,
-            max_batch_size=max_batch_size,
-            target=target,
-            env=parse_env(env),
-            files=files,
-            config=_read_config(config),
-            tolerance=tb.Tolerance(rtol, atol, relative_error=relative_error, cosine=cosine, top1=top1),
-            warmup=warmup,
-            load_check=load_check,
-            overwrite=overwrite,
-            **options,
-        )
+        arguments.update(examples=read_examples(examples or []), config=_read_config(config))
+        tolerance = tb.Tolerance(rtol, atol, relative_error=relative_error, cosine=cosine, top1=top1)
+        repository = tb.build(path=output, tolerance=tolerance, **arguments)
     if json:
         print_json({"path": str(repository.path), **model_as_json(repository, name, version)})
     else:

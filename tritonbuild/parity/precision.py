@@ -24,8 +24,11 @@ class Precision(Enum):
         return list(Precision).index(self) < list(Precision).index(other)
 
     @property
+    def family(self) -> "Precision":
+        """`INT8` for either kind of it, and otherwise itself."""
+        return Precision.INT8 if self in (Precision.INT8_DYNAMIC, Precision.INT8_STATIC) else self
+
+    @property
     def reduction(self) -> Reduction | None:
         """What it may cost in accuracy. None for FP32, which must give the source's answers."""
-        if self is Precision.FP32:
-            return None
-        return REDUCTIONS["fp16" if self is Precision.FP16 else "int8"]
+        return REDUCTIONS.get(self.family.value)

@@ -47,9 +47,8 @@ def find_modules(names: Iterable[str]) -> Modules:
                 found.installed.add(name)
         elif spec.origin and spec.origin.endswith(".py"):
             is_package = spec.submodule_search_locations is not None
-            found.local[name.replace(".", "/") + ("/__init__.py" if is_package else ".py")] = Path(
-                spec.origin
-            )
+            within = name.replace(".", "/") + ("/__init__.py" if is_package else ".py")
+            found.local[within] = Path(spec.origin)
             pending += _imports(Path(spec.origin), name if is_package else name.rpartition(".")[0])
     return found
 
@@ -57,13 +56,9 @@ def find_modules(names: Iterable[str]) -> Modules:
 def is_local(name: str) -> bool:
     """Whether a module is the user's own. An editable install is: no package index has it as it is."""
     spec = _locate(name) if name.split(".")[0] not in _NEVER else None
-    places = (
-        []
-        if spec is None
-        else [spec.origin]
-        if spec.has_location
-        else list(spec.submodule_search_locations or ())
-    )
+    if spec is None:
+        return False
+    places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
     stdlib = Path(sysconfig.get_path("stdlib")).resolve()
     paths = [Path(place).resolve() for place in places if place]
     return bool(paths) and not any(
@@ -86,13 +81,9 @@ def _locate(name: str) -> importlib.machinery.ModuleSpec | None:
     try:
         return importlib.machinery.PathFinder.find_spec(name, list(package.submodule_search_locations))
     except KeyError:  # A namespace package inside a package that is not imported yet.
-        folders = [
-            str(f)
-            for p in package.submodule_search_locations
-            if (f := Path(p, name.rpartition(".")[2])).is_dir()
-        ]
+        folders = [Path(place, name.rpartition(".")[2]) for place in package.submodule_search_locations]
         spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
-        spec.submodule_search_locations = folders
+        spec.submodule_search_locations = [str(folder) for folder in folders if folder.is_dir()]
         return spec
 
 

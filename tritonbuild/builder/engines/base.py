@@ -21,22 +21,23 @@ class Engine(ABC):
 
     Attributes:
         name: As the user selects it.
-        precisions: For each precision that it accepts, the one that it then runs.
+        precisions: Those that it runs. "int8" means the first kind of INT8 among them.
         other_precision: The error for any other.
         threads_key: The config parameter that sets how many threads an instance uses.
         takes_env: Whether its models can have an environment.
     """
 
     name: ClassVar[str]
-    precisions: ClassVar[Mapping[Precision, Precision]]
+    precisions: ClassVar[tuple[Precision, ...]]
     other_precision: ClassVar[str]
     threads_key: ClassVar[str] = THREADS_KEY
     takes_env: ClassVar[bool] = False
 
     def precision(self, job: Job) -> Precision:
-        if job.conversion.precision not in self.precisions:
-            raise BuildError(self.other_precision)
-        return self.precisions[job.conversion.precision]
+        for own in self.precisions:
+            if job.conversion.precision in (own, own.family):
+                return own
+        raise BuildError(self.other_precision)
 
 
 class Picklable(Protocol):

@@ -17,12 +17,7 @@ _CUDA = 12  # Its wheel takes cuBLAS from the image.
 
 class CTranslate2(GenerationEngine):
     name = "ctranslate2"
-    precisions: ClassVar = {
-        Precision.FP32: Precision.FP32,
-        Precision.FP16: Precision.FP16,
-        Precision.INT8: Precision.INT8,
-        Precision.INT8_DYNAMIC: Precision.INT8,
-    }
+    precisions = (Precision.FP32, Precision.FP16, Precision.INT8_DYNAMIC)
     other_precision = "A generating model's INT8 is dynamic. Pass precision='int8'."
     notes: ClassVar = {
         Precision.FP16: ("on a CPU, as in this gate, CTranslate2 computes in FP32 from the FP16 weights",)

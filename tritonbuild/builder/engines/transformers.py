@@ -1,7 +1,6 @@
 """Generating with transformers itself. torch is too large for the model's folder, and needs an environment."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.bundle.environment import auto_env, explicit_env, wants_auto
@@ -16,7 +15,7 @@ _PACKAGES = ["torch", "transformers"]
 
 class Transformers(GenerationEngine):
     name = "transformers"
-    precisions: ClassVar = {Precision.FP32: Precision.FP32, Precision.FP16: Precision.FP16}
+    precisions = (Precision.FP32, Precision.FP16)
     other_precision = "INT8 needs CTranslate2, and precision='int8'."
     takes_env = True
 

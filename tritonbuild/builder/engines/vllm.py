@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from typing import ClassVar
 
 from tritonbuild._backends.common.parameters import CALLS_KEY
 from tritonbuild.builder.artifact import Artifact
@@ -30,7 +29,7 @@ _SIGNATURE = Signature(
 
 class Vllm(GenerationEngine):
     name = "vllm"
-    precisions: ClassVar = {precision: precision for precision in _DTYPES}
+    precisions = tuple(_DTYPES)
     other_precision = "For vLLM, take a model that is quantised already, and leave `precision` out."
     runs_here = False
 
@@ -63,18 +62,18 @@ class Vllm(GenerationEngine):
         folder = job.workspace.folder / "vllm"
         folder.mkdir()
         (folder / "model.json").write_bytes(json.dumps(arguments, indent=2).encode() + b"\n")
+        stream = stream.with_notes(note)
         called = replace(
-            stream.with_notes(note).reporting(
+            stream.proving(replay=False).reporting(
                 artifact="arguments for Triton's vLLM backend", batching="by vLLM"
             ),
             name=f"{job.name}_vllm",
-            # vLLM places itself on the GPUs.
-            serving=replace(stream.serving, config="instance_group { count: 1 kind: KIND_MODEL }"),
+            serving=replace(
+                stream.serving, config="instance_group { count: 1 kind: KIND_MODEL }"
+            ),  # It places itself.
             folder=folder,
             signature=_SIGNATURE,
             config=configs.parse('backend: "vllm" model_transaction_policy { decoupled: true }'),
-            replay=False,
         )
         stream.config.parameters[CALLS_KEY].string_value = called.name
-        on_cpu = replace(stream.serving, device="cpu", instances=1)
-        return [called, replace(stream.with_notes(note), serving=on_cpu)]
+        return [called, replace(stream, serving=replace(stream.serving, device="cpu", instances=1))]

@@ -42,11 +42,8 @@ def index_guards(model: ir.Model) -> list[Guard]:
     graph, edit = model.graph, GraphEditor(model.graph)
     given = depending_on(graph, graph.inputs)
     indices = dict.fromkeys(node.inputs[1] for node in graph if node.op_type in _LOOKUPS)
-    return [
-        Guard(NEGATIVE_INDEX, edit.add("Less", edit.add("Cast", own, to=_INT64), 0))
-        for own in indices
-        if own in given
-    ]
+    integers = [edit.add("Cast", own, to=_INT64) for own in indices if own in given]
+    return [Guard(NEGATIVE_INDEX, edit.add("Less", own, 0)) for own in integers]
 
 
 def size_guard(model: ir.Model, name: str, axis: int, most: int) -> Guard:

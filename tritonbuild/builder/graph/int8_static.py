@@ -58,9 +58,7 @@ def to_static_int8(
                 scratch / "quantised.onnx",
                 Calls(),
                 quant_format=quantization.QuantFormat.QDQ,
-                op_types_to_quantize=_LAYERS
-                if for_gpu or not convolves
-                else [*_LAYERS, *_BETWEEN_CONVOLUTIONS],
+                op_types_to_quantize=_LAYERS + (_BETWEEN_CONVOLUTIONS if convolves and not for_gpu else []),
                 nodes_to_exclude=spiky,
                 per_channel=True,
                 reduce_range=not for_plan,  # Without VNNI, x86 overflows on weights of 8 bits.
@@ -79,11 +77,8 @@ def to_static_int8(
     passes.RemoveUnusedOpsetsPass()(model)
     strip_metadata(model)
     note = f"{len(spiky)} of {len(linear)} linear layers are kept in FP32, since their inputs have outliers"
-    return (
-        model,
-        sum(node.op_type == "DequantizeLinear" for node in model.graph.all_nodes()),
-        [note] if spiky else [],
-    )
+    quantised = sum(node.op_type == "DequantizeLinear" for node in model.graph.all_nodes())
+    return model, quantised, [note] if spiky else []
 
 
 def _name(node: ir.Node, slot: int) -> str:

@@ -35,11 +35,10 @@ class Destination:
             return []
         repository, written = Repository(self.repository), {folder.name for folder in staged}
         called = set(dependencies(configs.parse(earlier.generated_config))) & set(repository.models)
-        stale = {
-            part
-            for part in with_dependencies(repository, sorted(called))
-            if getattr(read_manifest(repository.path / part), "owner", None) == self.name
+        manifests = {
+            n: read_manifest(repository.path / n) for n in with_dependencies(repository, sorted(called))
         }
+        stale = {name for name, manifest in manifests.items() if manifest and manifest.owner == self.name}
         stale -= {*written, *dependencies(Repository(staged[-1].parent).config(self.name))}
         others = set(repository.models) - stale - written
         return sorted(stale - set(with_dependencies(repository, sorted(others)))) if stale else []
@@ -69,6 +68,5 @@ def present_manifest(destination: Path, owner: str | None) -> Manifest | None:
 
 
 def versions_in(folder: Path) -> list[int]:
-    return (
-        sorted(int(entry.name) for entry in folder.iterdir() if is_version(entry)) if folder.is_dir() else []
-    )
+    entries = folder.iterdir() if folder.is_dir() else ()
+    return sorted(int(entry.name) for entry in entries if is_version(entry))

@@ -97,7 +97,7 @@ def _stage_model(
         shutil.copyfile(file, folder / name)
 
     version_folder = artifact.folder.rename(folder / str(version))
-    write_examples(version_folder, _examples(artifact, owner), artifact.judge.scales)
+    write_examples(version_folder, _examples(artifact, owner), artifact.proof.judge.scales)
     record = VersionRecord(
         replace(artifact.report, notes=(*artifact.report.notes, *filter(None, [merged.note]))),
         {"tritonbuild": __version__, **artifact.tools},
@@ -106,13 +106,8 @@ def _stage_model(
         hash_version(version_folder),
     )
     kept = {number: present.versions[number] for number in others if present and number in present.versions}
-    manifest = Manifest(
-        artifact.signature,
-        configs.render(generated),
-        {**kept, version: record},
-        hash_shared_files(folder),
-        owner,
-    )
+    records, files = {**kept, version: record}, hash_shared_files(folder)
+    manifest = Manifest(artifact.signature, configs.render(generated), records, files, owner)
     staged = StagedModel(folder, version, manifest, replace(artifact, folder=version_folder))
     staged.write_manifest()
     return staged
@@ -120,8 +115,8 @@ def _stage_model(
 
 def _examples(artifact: Artifact, owner: str | None) -> Iterator[Example]:
     """Outputs that differ from call to call are left out. A deployment replays no part of another model."""
-    judge = artifact.judge
-    for number, case in enumerate(artifact.examples if artifact.replay else ()):
+    judge = artifact.proof.judge
+    for number, case in enumerate(artifact.proof.examples if artifact.proof.replay else ()):
         outputs = {name: array for name, array in case.outputs.items() if name not in judge.unstable}
         yield Example(case.inputs, outputs, judge.slack(case) if number < MOST_REPLAYED and not owner else {})
 
@@ -142,12 +137,9 @@ def _with_edits(
 def _carry_over(destination: Path, folder: Path, version: int, present: Manifest) -> None:
     """Keep the other versions and the user's own files, such as labels. Drop what a build writes anew."""
     generated = configs.parse(present.generated_config)
-    ours = {
-        CONFIG_FILE,
-        MANIFEST_FILE,
-        str(version),
-        *([ENV_FILE] if ENV_KEY in generated.parameters else []),
-    }
+    ours = {CONFIG_FILE, MANIFEST_FILE, str(version)}
+    if ENV_KEY in generated.parameters:
+        ours.add(ENV_FILE)
     for warmup in generated.model_warmup:
         if warmup.name == "example":
             ours |= {f"{WARMUP_FOLDER}/{entry.input_data_file}" for entry in warmup.inputs.values()}

@@ -15,6 +15,7 @@ from tritonbuild.checks.images import confirmed_targets
 from tritonbuild.checks.plans import plans_in, same_version
 from tritonbuild.client.sync import Client, exchange
 from tritonbuild.errors import BuildError, InferenceError, ParityError, RuntimeUnavailable, ServeError
+from tritonbuild.parity.cases import Case
 from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
 from tritonbuild.repository.report import Check
 from tritonbuild.repository.targets import EMBEDDED, Target
@@ -99,25 +100,20 @@ def _start_with_plans(staged: Repository, plan: dict[str, Any], target: Target |
 
 
 def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
-    artifact, name = model.artifact, model.folder.name
+    proof, name = model.artifact.proof, model.folder.name
     config = Repository(model.folder.parent).config(name)
     where = ", on the CPU" if needs_gpu(config) and on_cpu else ""
     with server.client(name, version=model.version) as client:
         # A version policy may keep the new version from loading, and a sequence needs its controls.
-        if not (artifact.replay and artifact.examples and _is_loaded(client)) or config.HasField(
+        if not (proof.replay and proof.examples and _is_loaded(client)) or config.HasField(
             "sequence_batching"
         ):
             model.record(Check(_NAME, "skipped", f"Triton loads it{where}, but no example was sent to it", 0))
             return
         offered = [spec.name for spec in client.signature.outputs if not spec.optional]
-        probes = artifact.probes if artifact.probes_in_triton else []
-        cases = [
-            case
-            if offered == list(case.outputs)
-            else replace(case, outputs={n: case.outputs[n] for n in offered})
-            for case in (*artifact.examples, *probes)
-        ]
-        outcome = artifact.judge.compare(partial(exchange, client), cases)
+        probes = proof.probes if proof.needs_triton else []
+        cases = [_with_outputs(case, offered) for case in (*proof.examples, *probes)]
+        outcome = proof.judge.compare(partial(exchange, client), cases)
     if outcome.failure:
         raise ParityError(
             f"Served by Triton, model '{name}' is not like its source: {outcome.failure}"
@@ -129,6 +125,10 @@ def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
         f"Triton loads it and answers {sent}{where}, but none of its values could be compared",
     )
     model.record(check, outcome.outputs)
+
+
+def _with_outputs(case: Case, names: list[str]) -> Case:
+    return case if names == list(case.outputs) else replace(case, outputs={n: case.outputs[n] for n in names})
 
 
 def _is_loaded(client: Client) -> bool:

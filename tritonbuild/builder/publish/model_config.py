@@ -88,7 +88,7 @@ def _as_graph(signature: Signature) -> onnx_rules.Graph:
 def _add_warmup(config: ModelConfig, artifact: Artifact, folder: Path) -> None:
     """Warm up on a real row. Triton's own zeros and random values are often not valid input."""
     limit = artifact.signature.config_batch_size
-    example = min(artifact.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
+    example = min(artifact.proof.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
     warmup = config.model_warmup.add(name="example", batch_size=1)
     (folder / WARMUP_FOLDER).mkdir(exist_ok=True)
     for index, spec in enumerate(artifact.signature.inputs):

@@ -69,8 +69,5 @@ class NetworkAdapter(Adapter):
 
 def has_suffix(source: Any, *suffixes: str) -> bool:
     """Whether a source is a path that exists, with one of these endings in any letter case."""
-    return (
-        isinstance(source, str | os.PathLike)
-        and Path(source).suffix.lower() in suffixes
-        and Path(source).exists()
-    )
+    is_path = isinstance(source, str | os.PathLike)
+    return is_path and Path(source).suffix.lower() in suffixes and Path(source).exists()

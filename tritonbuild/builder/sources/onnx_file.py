@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -64,18 +65,8 @@ def _open(path: Path, examples: Any) -> Network:
     calls = calls or [made_up_example(runner, runner.inputs, str(path))]
     is_small = sum(tensor.nbytes for tensor in weights) < _MOST_BYTES_TWICE
     rounded = with_other_rounding(lambda: _load(path)) if is_small else None
-    return Network(
-        path.name,
-        calls,
-        runner,
-        exporters,
-        precision,
-        {},
-        advice,
-        runner.inputs,
-        notes,
-        rounded=lambda _: rounded,
-    )
+    network = Network(path.name, calls, runner, exporters, precision, {}, advice, runner.inputs, notes)
+    return replace(network, rounded=lambda axes: rounded)
 
 
 def _load(path: Path, opset: int | None = None) -> ir.Model:

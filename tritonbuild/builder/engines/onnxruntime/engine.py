@@ -1,8 +1,5 @@
 """The engine for `format="onnx"`."""
 
-from dataclasses import replace
-from typing import ClassVar
-
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.base import Model, NetworkEngine
 from tritonbuild.builder.engines.onnxruntime.export import export_network, open_network
@@ -16,7 +13,7 @@ from tritonbuild.parity.precision import Precision
 
 class OnnxRuntime(NetworkEngine):
     name = "onnx"
-    precisions: ClassVar = {own: own for own in Precision} | {Precision.INT8: Precision.INT8_DYNAMIC}
+    precisions = (Precision.FP32, Precision.FP16, Precision.INT8_DYNAMIC, Precision.INT8_STATIC)
     threads_key = "intra_op_thread_count"
 
     def precision(self, job: Job) -> Precision:
@@ -30,5 +27,5 @@ class OnnxRuntime(NetworkEngine):
 
     def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
         if on_gpu:
-            return replace(built, source=OnnxRunner(built.folder / MODEL_FILE))
+            return built.proving(source=OnnxRunner(built.folder / MODEL_FILE))
         return fit_to_cpu(built, is_text)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.artifact import Artifact, Proof
 from tritonbuild.builder.calls import check_examples
 from tritonbuild.builder.engines.base import Model
 from tritonbuild.builder.engines.network import Export, Exporter, ExportJob, Network
@@ -84,7 +84,7 @@ def export_network(network: Network, gate: Gate, job: Job, is_bounded: bool) -> 
             failures.append((exporter.name, error))
             continue
         report = artifact.report
-        notes = [f"{name} export not used: {error}" for name, error in _distinct(failures)]
+        notes = [f"{name} export not used: {error}" for name, error in sorted(_distinct(failures).items())]
         fixed = () if job.trusts_inputs else caveats.fixed_axes(network, gate, axes)
         artifact = artifact.reporting(notes=(*notes, *report.notes), warnings=(*fixed, *report.warnings))
         return Exported(artifact, gate, axes)
@@ -153,14 +153,9 @@ def _attempt(
     batching = gate.batching(runner, axes, probes, by_default=True)
     keeps_batch_axis = batching.keeps_batch_axis and not is_bounded
     leading = (BATCH,) if batching.max_batch_size or keeps_batch_axis else (None,)
-    signature = Signature(
-        tuple(replace(spec, labels=axes.stated_labels(spec.name)) for spec in runner.inputs),
-        tuple(
-            replace(spec, labels=(*leading, *spec.labels[1:])[: len(spec.shape)]) for spec in runner.outputs
-        ),
-        batching.max_batch_size,
-        keeps_batch_axis,
-    )
+    inputs = [replace(spec, labels=axes.stated_labels(spec.name)) for spec in runner.inputs]
+    outputs = [replace(s, labels=(*leading, *s.labels[1:])[: len(s.shape)]) for s in runner.outputs]
+    signature = Signature(tuple(inputs), tuple(outputs), batching.max_batch_size, keeps_batch_axis)
     _check_declared_shapes(signature, cases)
     accepted = [] if job.trusts_inputs else gate.answered_anyway(runner, axes, batching.max_batch_size)
     requires.update(_release_needed(signature, serving.target))
@@ -174,24 +169,15 @@ def _attempt(
         (*network.notes, *export.notes, *caveats.guard_notes(export, kept), *verdict.notes),
         warnings=(*caveats.guard_warnings(export, kept, accepted), *verdict.warnings),
     )
-    tools = {**network.tools, **versions("onnx", "onnxruntime", "onnxruntime-gpu")}
-    config = configs.parse('backend: "onnxruntime"')
-    return Artifact(
-        job.name,
-        serving,
-        folder,
-        signature,
-        config,
-        report,
-        gate.examples,
-        gate.judge,
-        network.run,
-        probes,
-        tools=tools,
-        probes_in_triton=False,
+    proof = Proof(network.run, gate.judge, gate.examples, probes, needs_triton=False)
+    has_limit = serving.max_batch_size or is_bounded or BATCH in export.suspects
+    return replace(
+        Artifact(
+            job.name, serving, folder, signature, configs.parse('backend: "onnxruntime"'), report, proof
+        ),
+        tools={**network.tools, **versions("onnx", "onnxruntime", "onnxruntime-gpu")},
         requires=requires,
-        takes_any_batch=batching.max_batch_size == DEFAULT_MAX_BATCH_SIZE
-        and not (serving.max_batch_size or is_bounded or BATCH in export.suspects),
+        takes_any_batch=batching.max_batch_size == DEFAULT_MAX_BATCH_SIZE and not has_limit,
         is_bounded=is_bounded,
     )
 
@@ -273,15 +259,13 @@ def _release_needed(signature: Signature, target: Target | None) -> dict[str, st
     return {}
 
 
-def _distinct(failures: list[tuple[str, Exception]]) -> list[tuple[str, Exception]]:
+def _distinct(failures: list[tuple[str, Exception]]) -> dict[str, Exception]:
     """Each exporter's first failure. The later ones come from fallbacks that nobody asked for."""
-    return list({name: (name, error) for name, error in reversed(failures)}.values())[::-1]
+    return dict(reversed(failures))
 
 
 def _failure(network: Network, failures: list[tuple[str, Exception]]) -> BuildError:
-    reasons = "".join(
-        f"\n  {name}: {error}." for name, error in sorted(_distinct(failures), key=lambda f: f[0])
-    )
+    reasons = "".join(f"\n  {name}: {error}." for name, error in sorted(_distinct(failures).items()))
     if any(isinstance(error, ParityError) for _, error in failures):
         return ParityError(
             f"No export of {network.description} gives its answers.{reasons}\n{network.advice} If the input cannot "

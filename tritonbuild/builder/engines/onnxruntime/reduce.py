@@ -75,7 +75,7 @@ def reduce_precision(exported: Exported, precision: Precision, for_plan: bool = 
         f"{name} is within its limits on the examples and {len(probes)} probes near them, at "
         f"{after / before:.0%} of FP32's {human_size(before)}"
     )
-    reduced = replace(full, folder=folder, judge=judge, probes=probes, precision=precision)
+    reduced = replace(full.proving(judge=judge, probes=probes), folder=folder, precision=precision)
     return reduced.with_notes(*notes).reporting(
         artifact=f"{name} {describe_graph(folder, full.requires)}",
         checks=(*full.report.checks, outcome.check("precision", detail)),
@@ -104,7 +104,7 @@ def _speed(full: Artifact, reduced: Path, precision: Precision) -> str:
     on_cpu = precision is Precision.INT8_DYNAMIC or all(
         group.device == "cpu" for group in full.serving.groups
     )
-    largest = max(full.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
+    largest = max(full.proof.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
     finding, is_gain = compare_speed(full.folder / onnx_graph.MODEL_FILE, reduced, largest.inputs, not on_cpu)
     if not is_gain:
         logger.warning("Model '%s' in %s is %s.", full.name, _METHODS[precision].name, finding)

@@ -45,17 +45,16 @@ def _rewritten(network: Artifact, folder: Path, is_text: bool, fused: bool, pack
         per_token = {spec.name for spec in network.signature.outputs if spec.shape[1:2] == (-1,)}
         skip_padding(model, per_token, alone=not packed)
         rows = network.signature.max_batch_size
-        how = (
-            "texts of like length are packed, without padding"
-            if packed
-            else "each runs alone, at its own size"
-        )
+        how = "each runs alone, at its own size"
+        if packed:
+            how = "texts of like length are packed, without padding"
         batching = f"up to {rows} rows; {how}" if rows else f"off; of a request's rows, {how}"
     folder.mkdir()
     runner = OnnxRunner(save(model, folder))
-    outputs = network.judge.compare(runner, [*network.examples, *network.probes]).require().outputs
+    proof = network.proof
+    outputs = proof.judge.compare(runner, [*proof.examples, *proof.probes]).require().outputs
     if counts:
         kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
         network = network.with_notes(f"rewritten for ONNX Runtime's CPU kernels: {kinds}")
-    network = replace(network, folder=folder, source=runner, dynamic_batching=packed)
+    network = replace(network.proving(source=runner), folder=folder, dynamic_batching=packed)
     return network.reporting(outputs=outputs, batching=batching)

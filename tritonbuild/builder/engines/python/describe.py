@@ -114,11 +114,8 @@ def _describe(side: str, name: str, values: Sequence[Any], one_row: bool) -> Ten
     if any(other.kind == "json" for other in found):  # Such as lists that are ragged in only some examples.
         return next(other for other in found if other.kind == "json")
     # A list of whole numbers in one example and of fractions in the next is a list of floats.
-    return (
-        replace(spec, dtype="FP64")
-        if spec.dtype == "INT64" and any(o.dtype == "FP64" for o in found)
-        else spec
-    )
+    has_fractions = any(other.dtype == "FP64" for other in found)
+    return replace(spec, dtype="FP64") if spec.dtype == "INT64" and has_fractions else spec
 
 
 def _describe_one(name: str, value: Any, one_row: bool) -> TensorSpec:

@@ -4,15 +4,15 @@ import contextlib
 import json
 import logging
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from tritonbuild._backends.python.arrays import Unfit
 from tritonbuild._backends.python.interface import collect
 from tritonbuild._backends.python.loading import FILES_FOLDER
 from tritonbuild._backends.python.model import DESCRIPTION_FILE
-from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.artifact import Artifact, Proof
 from tritonbuild.builder.bundle.environment import Env, auto_env, explicit_env, wants_auto
 from tritonbuild.builder.bundle.files import copy_user_files
 from tritonbuild.builder.bundle.modules import is_local
@@ -41,7 +41,7 @@ from tritonbuild.parity.rows import Batching
 from tritonbuild.repository.environments import ENV_FILE, ENV_KEY, MODEL_DIRECTORY
 from tritonbuild.repository.manifest import hash_version
 from tritonbuild.repository.report import Report
-from tritonbuild.repository.signature import BATCH, signature_to_json
+from tritonbuild.repository.signature import BATCH
 from tritonbuild.repository.targets import WIDEST, Target, releases
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ _UNTIE = (
 
 class Python(NetworkEngine):
     name = "python"
-    precisions: ClassVar = {Precision.FP32: Precision.FP32}
+    precisions = (Precision.FP32,)
     other_precision = (
         "`precision` and `accelerator` are for networks that are exported. Python code and "
         "format='python' run as they are, so set the types in the model itself."
@@ -119,16 +119,10 @@ def _build(code: Code, job: Job) -> list[Artifact]:
         tuple(notes),
         warnings=tuple(passed.verdict.warnings),
     )
-    artifact = Artifact(
-        name=job.name,
-        serving=replace(serving, warmup=code.is_network if serving.warmup is None else serving.warmup),
-        folder=folder,
-        signature=signature,
-        config=python_config(),
-        report=report,
-        examples=gate.examples,
-        judge=gate.judge,
-        source=observed,
+    serving = replace(serving, warmup=code.is_network if serving.warmup is None else serving.warmup)
+    proof = Proof(observed, gate.judge, gate.examples)
+    artifact = replace(
+        Artifact(job.name, serving, folder, signature, python_config(), report, proof),
         tools=versions("cloudpickle", "numpy"),
         requires={"python": pickle.python, "env": None, "packages": packages},
         signed=True,
@@ -251,14 +245,12 @@ def _with_front(streaming: Artifact, observed: Observed, folder: Path) -> list[A
     (folder / DESCRIPTION_FILE).write_bytes(json.dumps({"scalar_pieces": scalars}).encode() + b"\n")
     examples = []
     if not observed.is_cut_short:
-        for case, (inputs, pieces) in zip(streaming.examples, observed.seen, strict=False):
+        for case, (inputs, pieces) in zip(streaming.proof.examples, observed.seen, strict=False):
             with contextlib.suppress(Unfit):  # Pieces of different shapes can only be streamed.
                 rows = max(next(iter(inputs.values())).shape[:1], default=1)
-                examples.append(
-                    replace(case, outputs=collect(pieces, signature_to_json(signature)["outputs"], rows))
-                )
+                examples.append(replace(case, outputs=collect(pieces, asdict(signature)["outputs"], rows)))
     # Each instance of the front waits on one stream, and on GPUs a group's count is for each of them.
     groups = streaming.serving.groups
     count = sum(group.count * (1 if isinstance(group.device, str) else len(group.device)) for group in groups)
     stream, front = behind_a_front(streaming, folder, count)
-    return [stream, replace(front, signature=signature, examples=examples)]
+    return [stream, replace(front.proving(examples=examples), signature=signature)]

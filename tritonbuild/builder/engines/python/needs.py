@@ -15,11 +15,8 @@ _KIND_MODULES = {"frame": "pandas", "image": "PIL"}
 def named_distributions(passed: Passed, signature: Signature) -> set[str]:
     """Those that its code imports, that its pickles refer to, or that its tensors take."""
     kinds = {spec.kind for spec in (*signature.inputs, *signature.outputs)}
-    modules = {
-        *passed.modules.installed,
-        *passed.unpickled,
-        *(m for k, m in _KIND_MODULES.items() if k in kinds),
-    }
+    for_tensors = {module for kind, module in _KIND_MODULES.items() if kind in kinds}
+    modules = passed.modules.installed | passed.unpickled | for_tensors
     return {name for names in _installed(modules).values() for name in names}
 
 

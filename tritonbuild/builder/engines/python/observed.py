@@ -20,6 +20,7 @@ from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.imports import describe
 from tritonbuild.parity.variants import variants
 from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.signature import Signature
 
 # A stream may be endless, so each is followed only this far.
 _MAX_PIECES = 1000
@@ -126,11 +127,9 @@ class Observed:
         call = {}
         for spec in self.inputs.specs:
             row = self.examples[0][spec.name][:1]
-            other = (
-                object_array(variants(list(row.flat), spec.kind)[:1] * row.size, row.shape)
-                if spec.kind
-                else row
-            )
+            other = row
+            if spec.kind:
+                other = object_array(variants(list(row.flat), spec.kind)[:1] * row.size, row.shape)
             call[spec.name] = np.concatenate([row, other])
         return call
 
@@ -150,11 +149,8 @@ class Observed:
         return pieces
 
     def _connect(self, outputs: Side) -> Interface:
-        signature = {
-            "inputs": list(map(asdict, self.inputs.specs)),
-            "outputs": list(map(asdict, outputs.specs)),
-        }
-        return Interface(signature, self.inputs.form, outputs.form)
+        signature = Signature(self.inputs.specs, outputs.specs)
+        return Interface(asdict(signature), self.inputs.form, outputs.form)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """The engine for `accelerator="tensorrt"`: an ONNX model that ONNX Runtime compiles with TensorRT."""
 
 import hashlib
-from dataclasses import replace
 
 import onnx
 
@@ -48,7 +47,7 @@ class Accelerator(TensorRT):
         return [graph.reporting(checks=(*graph.report.checks, Check("tensorrt", "skipped", why, 0)))]
 
     def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
-        return replace(built, source=OnnxRunner(built.folder / MODEL_FILE))
+        return built.proving(source=OnnxRunner(built.folder / MODEL_FILE))
 
 
 def _name_by_content(artifact: Artifact) -> None:

@@ -3,7 +3,6 @@
 import logging
 import re
 from dataclasses import replace
-from typing import ClassVar
 
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.base import NetworkEngine
@@ -23,12 +22,7 @@ logger = logging.getLogger(__name__)
 
 class TensorRT(NetworkEngine):
     name = "tensorrt"
-    precisions: ClassVar = {
-        Precision.FP32: Precision.FP32,
-        Precision.FP16: Precision.FP16,
-        Precision.INT8: Precision.INT8_STATIC,
-        Precision.INT8_STATIC: Precision.INT8_STATIC,
-    }
+    precisions = (Precision.FP32, Precision.FP16, Precision.INT8_STATIC)
     other_precision = "TensorRT takes no dynamic quantisation. Pass precision='int8'."
     is_bounded = True
 
@@ -56,10 +50,8 @@ class TensorRT(NetworkEngine):
         valid = [case.inputs for case in gate.probes(exported.axes)]
         profile = make_profile(exported.axes, examples, valid, bounds, artifact.signature.max_batch_size)
         for label in profile.ranges.keys() - bounds.keys() - {BATCH}:
+            limit = f"at most {profile.ranges[label].max} along {label}"
             logger.warning(
-                "Model '%s' takes at most %d along %s, as its examples do. `bounds` can raise that.",
-                job.name,
-                profile.ranges[label].max,
-                label,
+                "Model '%s' takes %s, as its examples do. `bounds` can raise that.", job.name, limit
             )
         return artifact.with_notes(f"TensorRT's profile: {profile}") if profile.ranges else artifact, profile

@@ -1,6 +1,7 @@
 """The engine for `format="tensorrt"`: a plan that is built ahead of time."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tritonbuild.builder.artifact import Artifact
@@ -18,7 +19,6 @@ from tritonbuild.host.files import human_size
 from tritonbuild.parity.cases import Case
 from tritonbuild.parity.gate import Gate
 from tritonbuild.parity.precision import Precision
-from tritonbuild.repository import config as configs
 from tritonbuild.repository.dtypes import dtype_name
 from tritonbuild.repository.signature import BATCH
 from tritonbuild.repository.targets import resolve_target
@@ -64,29 +64,25 @@ class Plan(TensorRT):
             checks=tuple(replace(check, detail=f"as ONNX, {check.detail}") for check in graph.report.checks),
             outputs=(),
         )
+        probes = [case for case in _probes(graph, gate, profile) if profile.takes(case.inputs)]
         built = replace(
-            reported,
-            serving=replace(graph.serving, target=target),
-            folder=folder,
-            config=configs.parse('backend: "tensorrt"'),
-            probes=[case for case in _probes(graph, gate, profile) if profile.takes(case.inputs)],
-            probes_in_triton=True,
-            requires={"tensorrt": facts},
+            reported.proving(probes=probes, needs_triton=True), folder=folder, requires={"tensorrt": facts}
         )
-        return [built]
+        built.config.backend = "tensorrt"
+        return [replace(built, serving=replace(built.serving, target=target))]
 
 
-def _probes(graph: Artifact, gate: Gate, profile: Profile) -> list[Case]:
+def _probes(graph: Artifact, gate: Gate, profile: Profile) -> Sequence[Case]:
     """In FP32, the ends of each range too."""
     if graph.precision is not Precision.FP32:
-        return graph.probes
+        return graph.proof.probes
     one_row = {BATCH: 1} if graph.signature.max_batch_size else {}
     ends = [
         gate.prober.sized({**one_row, label: size})
         for label, own in profile.ranges.items()
         for size in (own.min, own.max)
     ]
-    return [*graph.probes, *filter(None, ends)]
+    return [*graph.proof.probes, *filter(None, ends)]
 
 
 def _check_tensors(gate: Gate) -> None:

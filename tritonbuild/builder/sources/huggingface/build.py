@@ -9,16 +9,17 @@ from typing import Any
 
 from tritonbuild._backends.common import BadRequest
 from tritonbuild._backends.python import kinds
-from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.artifact import Artifact, Proof
 from tritonbuild.builder.calls import match_calls, split_calls
 from tritonbuild.builder.engines.table import network_engine
-from tritonbuild.builder.ensemble import Link, ensemble_config
+from tritonbuild.builder.ensemble import Link, ensemble_artifact
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface import tasks
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.layout import Layout, choose_layout
+from tritonbuild.builder.sources.huggingface.loading import loading
 from tritonbuild.builder.sources.huggingface.steps import build_step, write_step
-from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text, loading
+from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
 from tritonbuild.builder.sources.huggingface.tasks.table import TaskKind
 from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter
 from tritonbuild.builder.sources.pytorch.rounding import with_other_rounding
@@ -61,7 +62,9 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
     def run(inputs: Tensors) -> Tensors:
         found = dict(inputs)
         for member in members:
-            found.update(member.source({spec.name: found[spec.name] for spec in member.signature.inputs}))
+            found.update(
+                member.proof.source({spec.name: found[spec.name] for spec in member.signature.inputs})
+            )
         return {spec.name: found[spec.name] for spec in task.outputs}
 
     judge = _judge(task, examples, job.checking.tolerance, network.precision)
@@ -85,33 +88,18 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
         (*task.notes, *task.medium.notes(), str(layout), *remarks(outcome, judge)),
         network.report.speed,
     )
-    (folder := job.workspace.folder / "ensemble").mkdir()
-    ensemble = Artifact(
-        job.name,
-        replace(serving, warmup=False, config=None, target=network.serving.target),
-        folder,
-        Signature(tuple(task.inputs), tuple(task.outputs), rows),
-        ensemble_config(map(_link, members), takes_parameters=True),
-        report,
-        examples,
-        judge,
-        task.reference,
-        probes,
-        tools=versions("transformers", "sentence-transformers"),
-        precision=network.precision,
-    )
-    return [*members, ensemble]
+    whole = job.changed(config=None, target=network.serving.target)
+    signature = Signature(tuple(task.inputs), tuple(task.outputs), rows)
+    proof = Proof(task.reference, judge, examples, probes)
+    ensemble = ensemble_artifact(whole, map(_link, members), True, signature, report, proof)
+    return [*members, replace(ensemble, tools=versions("transformers", "sentence-transformers"))]
 
 
 def _build_network(task: Task, calls: list[Tensors], rows: int, layout: Layout, job: Job) -> Artifact:
     """Built as any other network, and then fitted to its machine."""
     engine = network_engine(job.conversion)
-    own = {
-        "examples": calls,
-        "instances": layout.groups,
-        "max_batch_size": rows,
-        "config": job.serving.config,
-    }
+    own = {"examples": calls, "instances": layout.groups, "max_batch_size": rows}
+    own["config"] = job.serving.config
     if isinstance(task.medium, Text):
         longest = task.medium.max_length
         own["dynamic"] = {name: {1: _LENGTH} for name in calls[0]}

@@ -10,7 +10,7 @@ import transformers
 from tritonbuild._backends.common import BadRequest
 from tritonbuild._backends.generation import preparing
 from tritonbuild._backends.generation.generator import Generator
-from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.artifact import Artifact, Proof
 from tritonbuild.builder.bundle.runtime import ship_step
 from tritonbuild.builder.calls import match_calls
 from tritonbuild.builder.engines.base import GenerationEngine, LanguageModel
@@ -20,13 +20,14 @@ from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface.generation_proof import PROMPTS, Reference, load_reference, prove
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.layout import choose_layout
-from tritonbuild.builder.sources.huggingface.tasks.base import decoded, encoded, loading, tensor
+from tritonbuild.builder.sources.huggingface.loading import loading
+from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, tensor
 from tritonbuild.checks.parallelism import attention_heads, check_heads
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size, remove_tree
 from tritonbuild.host.imports import describe, versions
 from tritonbuild.host.noise import quiet_logging
-from tritonbuild.parity.cases import Case, Run
+from tritonbuild.parity.cases import Case
 from tritonbuild.parity.judge import Judge
 from tritonbuild.parity.policy import Policy, Tolerance
 from tritonbuild.parity.precision import Precision
@@ -109,7 +110,7 @@ def _prepare(
             logger.warning("%s", failure)
         remove_tree(folder)
         with loading(snapshot):
-            settings = preparing.describe(source, engine.name, precision.value, folder)
+            settings = preparing.describe(source, engine.name, precision.family.value, folder)
             if not engine.runs_here:
                 check = Check("parity", "skipped", f"{engine.name} runs only on the server's GPUs", 0)
                 return _Prepared(engine, reason, settings, check, None)
@@ -142,7 +143,7 @@ def _artifact(
     report = Report(
         snapshot.description,
         f"{engine.name}, {prepared.reason}",
-        f"text generation in {'its own type' if keeps_type else precision.name}, {size}; "
+        f"text generation in {'its own type' if keeps_type else precision.family.name}, {size}; "
         f"a context of {prepared.settings['context']} tokens",
         f"up to {rows} prompts; requests that arrive together are generated together" if rows else "off",
         (prepared.check,),
@@ -153,22 +154,19 @@ def _artifact(
     if rows:
         config.dynamic_batching.max_queue_delay_microseconds = _GATHERING_US
     serving, signature = replace(job.serving, warmup=False), Signature(_INPUTS, _OUTPUTS, rows)
-    examples, judge, source = _examples(prepared.reference, prompts, prepared.settings, precision)
-    return Artifact(job.name, serving, folder, signature, config, report, examples, judge, source)
+    proof = _proof(prepared.reference, prompts, prepared.settings, precision)
+    return Artifact(job.name, serving, folder, signature, config, report, proof)
 
 
-def _examples(
+def _proof(
     reference: Reference | None, prompts: list[str], settings: dict[str, Any], precision: Precision
-) -> tuple[list[Case], Judge, Run]:
+) -> Proof:
     """With the model's own defaults. Only greedy FP32 text can be compared with what a server answers."""
 
     def source(call: Tensors) -> Tensors:
         with quiet_logging():
-            return {
-                _OUTPUT: encoded(
-                    [reference.text(text) if reference else "" for text in decoded(call["text"])]
-                )
-            }
+            texts = [reference.text(text) if reference else "" for text in decoded(call["text"])]
+        return {_OUTPUT: encoded(texts)}
 
     calls = [{"text": encoded([prompt])} for prompt in prompts[:8]]
     examples = [Case(f"example {number}", call, source(call)) for number, call in enumerate(calls, 1)]
@@ -177,4 +175,4 @@ def _examples(
     is_greedy = not defaults.get("do_sample") and defaults.get("num_beams", 1) == 1
     if reference is None or precision is not Precision.FP32 or not is_greedy:
         judge.unstable.add(_OUTPUT)
-    return examples, judge, source
+    return Proof(source, judge, examples)

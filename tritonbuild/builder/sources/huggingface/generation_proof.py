@@ -8,8 +8,9 @@ import torch
 import transformers
 
 from tritonbuild._backends.generation.generator import Generator
+from tritonbuild._backends.generation.preparing import model_class
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
-from tritonbuild.builder.sources.huggingface.tasks.base import load_model
+from tritonbuild.builder.sources.huggingface.loading import load_model
 from tritonbuild.errors import ParityError
 from tritonbuild.parity.cases import Case
 from tritonbuild.parity.judge import Judge
@@ -70,8 +71,8 @@ class Reference:
 
 
 def load_reference(snapshot: Snapshot, two_parts: bool) -> Reference:
-    kind = transformers.AutoModelForSeq2SeqLM if two_parts else transformers.AutoModelForCausalLM
-    return Reference(load_model(kind, snapshot), transformers.AutoTokenizer.from_pretrained(snapshot.folder))
+    model = load_model(model_class(two_parts), snapshot)
+    return Reference(model, transformers.AutoTokenizer.from_pretrained(snapshot.folder))
 
 
 def prove(

@@ -53,11 +53,8 @@ def fetch(source: str | os.PathLike[str]) -> Snapshot:
     logger.info("Fetching %s", name)
 
     def download(revision: str | None, patterns: list[str]) -> Path:
-        return Path(
-            hub.snapshot_download(
-                name, revision=revision, allow_patterns=patterns, ignore_patterns=_OTHER_RUNTIMES
-            )
-        )
+        chosen = {"allow_patterns": patterns, "ignore_patterns": _OTHER_RUNTIMES}
+        return Path(hub.snapshot_download(name, revision=revision, **chosen))
 
     try:
         folder = download(asked, _WANTED)

@@ -1,15 +1,15 @@
 """Building a pipeline: each step as a model of its own, and an ensemble that wires them."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tritonbuild.builder.artifact import Artifact
+from tritonbuild.builder.artifact import Artifact, Proof
 from tritonbuild.builder.calls import check_examples, split_calls
 from tritonbuild.builder.engines.python.describe import describe_inputs
 from tritonbuild.builder.engines.table import network_engine
-from tritonbuild.builder.ensemble import Link, ensemble_config
+from tritonbuild.builder.ensemble import Link, ensemble_artifact
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.settings import Checking, Conversion
 from tritonbuild.builder.sources.base import Adapter
@@ -19,13 +19,11 @@ from tritonbuild.builder.sources.pipeline.steps import Pipeline
 from tritonbuild.builder.sources.pipeline.wiring import Wire, Wiring, distinctly_named
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.axes import find_axes
-from tritonbuild.parity.cases import Case
+from tritonbuild.parity.cases import Run
 from tritonbuild.parity.gate import Gate, Source
-from tritonbuild.parity.judge import Judge
 from tritonbuild.parity.policy import Policy, coarsest
 from tritonbuild.parity.precision import Precision
 from tritonbuild.parity.rounding import Rounding
-from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import BATCH, Signature, TensorSpec
@@ -86,7 +84,7 @@ def _join(pipeline: Pipeline, members: list[Member], wiring: Wiring, job: Job) -
         values = {wire.path: call[name] for name, wire in inputs.items()}
         for member in members:
             own = {name: values[wire.path] for name, wire in member.links.items()}
-            rounded = member.artifact.judge.rounded if member.artifact else None
+            rounded = member.artifact.proof.judge.rounded if member.artifact else None
             if rounding:
                 own = rounding.nudged(own)
             answer = rounded(own, rounding) if rounded and rounding else member.run(own)
@@ -103,41 +101,29 @@ def _join(pipeline: Pipeline, members: list[Member], wiring: Wiring, job: Job) -
     floats = coarsest(wire.spec.dtype for wire in wiring.wires)
     policy = Policy(job.checking.tolerance, floats, {spec.name: spec.kind for spec in signature.outputs})
     gate = Gate(source, policy, job.checking.ranges, 0)
-    judge, probes, precision = _proof(gate, members, job.conversion, limit)
-    (folder := job.workspace.folder / "ensemble").mkdir(parents=True)
+    proof = _proof(run, gate, members, job.conversion, limit)
     steps = ", ".join(member.model for member in members)
-    ensemble = Artifact(
-        name=job.name,
-        serving=replace(job.serving, warmup=False),
-        folder=folder,
-        signature=signature,
-        config=_ensemble(members, {wire.path: name for name, wire in outputs.items()}),
-        report=Report("Pipeline", "none", f"an ensemble of {steps}", batching.reason, (), ()),
-        examples=gate.examples,
-        judge=judge,
-        source=run,
-        probes=probes,
-        precision=precision,
-    )
+    report = Report("Pipeline", "none", f"an ensemble of {steps}", batching.reason, (), ())
+    links = _links(members, {wire.path: name for name, wire in outputs.items()})
+    takes_parameters = any(member.takes_parameters for member in members)
+    ensemble = ensemble_artifact(job, links, takes_parameters, signature, report, proof)
     return [*(own for member in members for own in (member.artifact, member.front) if own), ensemble]
 
 
-def _proof(
-    gate: Gate, members: Sequence[Member], asked: Conversion, limit: int
-) -> tuple[Judge, list[Case], Precision]:
-    """How Triton's answers are judged, on which probes, and the coarsest precision among the steps."""
+def _proof(run: Run, gate: Gate, members: Sequence[Member], asked: Conversion, limit: int) -> Proof:
+    """Triton's answers are judged by the coarsest precision among the steps."""
     built = [member.artifact for member in members if member.artifact]
     precision = max((artifact.precision for artifact in built), default=Precision.FP32)
     if asked.precision is not Precision.FP32 and precision is Precision.FP32:
         raise BuildError("`precision` is for networks, and this pipeline exports none with it.")
     if network_engine(asked).is_bounded and not any(artifact.is_bounded for artifact in built):
         raise BuildError("TensorRT is for networks, and this pipeline exports none with it.")
-    if any(artifact.is_bounded and artifact.probes_in_triton for artifact in built):
+    if any(artifact.is_bounded and artifact.proof.needs_triton for artifact in built):
         probes = []  # They could lead a step outside its bounds.
     else:
         probes = gate.probes(gate.axes) if precision is Precision.FP32 else gate.prober.near(gate.axes, limit)
     gate.judge.learn(probes)
-    return gate.judge.reduced(precision.reduction), probes, precision
+    return Proof(run, gate.judge.reduced(precision.reduction), gate.examples, probes)
 
 
 def _specs(wires: Mapping[str, Wire], has_rows: bool) -> tuple[TensorSpec, ...]:
@@ -193,13 +179,11 @@ def _outputs(
     return outputs
 
 
-def _ensemble(members: Sequence[Member], returned: Mapping[str, str]) -> ModelConfig:
+def _links(members: Sequence[Member], returned: Mapping[str, str]) -> Iterator[Link]:
     """`returned` is each output's name by its tensor's path."""
     used = {wire.path for member in members for wire in member.links.values()} | set(returned)
-    links = []
     for member in members:
         inputs = {name: returned.get(wire.path, wire.path) for name, wire in member.links.items()}
         paths = {spec.name: f"{member.step}.{spec.name}" for spec in member.signature.outputs}
         outputs = {name: returned.get(path, path) for name, path in paths.items() if path in used}
-        links.append(Link(member.front.name if member.front else member.model, inputs, outputs))
-    return ensemble_config(links, any(member.takes_parameters for member in members))
+        yield Link(member.front.name if member.front else member.model, inputs, outputs)

@@ -68,13 +68,8 @@ def _changed(member: Member, artifact: Artifact, signature: Signature, reason: s
 def _in_pieces(member: Member, job: Job) -> Member:
     """Put a model in front of a step whose limit must stay, to hand it a large request in pieces."""
     limit = member.signature.max_batch_size
-    settings = {
-        "step": "common.pieces.Pieces",
-        "model": member.model,
-        "limit": limit,
-        "padded": _padded(member.signature),
-    }
-    ship_step(job.workspace.folder, settings)
+    settings = {"model": member.model, "limit": limit, "padded": _padded(member.signature)}
+    ship_step(job.workspace.folder, {"step": "common.pieces.Pieces", **settings})
     signature = replace(member.signature, max_batch_size=ANY_BATCH_SIZE)
     batching = f"any number of rows, which it passes on {limit} at a time"
     front = part_artifact(job, signature, member.run, f"pieces for {member.model}", batching, instances=1)

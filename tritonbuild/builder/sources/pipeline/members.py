@@ -87,10 +87,13 @@ def build_member(
     *streaming, built = adapter.build(job)
     if streaming:
         raise BuildError("It yields, and a pipeline's steps must return.")
-    inputs, answers = [case.inputs for case in built.examples], [case.outputs for case in built.examples]
+    inputs, answers = (
+        [case.inputs for case in built.proof.examples],
+        [case.outputs for case in built.proof.examples],
+    )
     takes_parameters = configs.PARAMETERS_KEY in built.config.parameters
     return Member(
-        name, job.name, built.signature, links, built.source, inputs, answers, takes_parameters, built
+        name, job.name, built.signature, links, built.proof.source, inputs, answers, takes_parameters, built
     )
 
 
@@ -106,9 +109,8 @@ def _existing(step: Step, name: str, wiring: Wiring, whole: Job) -> Member:
     signature = client.signature
     links: dict[str, Wire] = {}
     if wiring.wires:
-        required, optional = (
-            [s.name for s in signature.inputs if s.optional == flag] for flag in (False, True)
-        )
+        required = [spec.name for spec in signature.inputs if not spec.optional]
+        optional = [spec.name for spec in signature.inputs if spec.optional]
         links = wiring.for_network(name, required, optional, step.inputs)
         check_links(name, links, signature)
     examples = _calls(links) if links else match_calls(whole.checking.examples, signature.inputs)
@@ -138,12 +140,9 @@ def check_links(step: str, links: Mapping[str, Wire], signature: Signature) -> N
 
 
 def _for_code(step: Step, name: str, wiring: Wiring) -> tuple[dict[str, Wire], Any]:
-    links = (
-        distinctly_named(wiring.latest)
-        if step.inputs is None
-        else wiring.named(step.inputs, f"Step '{name}'")
-    )
-    single = len(links) == 1 and not isinstance(step.inputs, Mapping)
+    chosen = step.inputs
+    links = distinctly_named(wiring.latest) if chosen is None else wiring.named(chosen, f"Step '{name}'")
+    single = len(links) == 1 and not isinstance(chosen, Mapping)
     if single:
         links = {"input": next(iter(links.values()))}
     specs = [
@@ -156,10 +155,8 @@ def _for_code(step: Step, name: str, wiring: Wiring) -> tuple[dict[str, Wire], A
 
 
 def _calls(links: Mapping[str, Wire]) -> list[Tensors]:
-    return [
-        dict(zip(links, arrays, strict=True))
-        for arrays in zip(*(w.values for w in links.values()), strict=True)
-    ]
+    by_example = zip(*(wire.values for wire in links.values()), strict=True)
+    return [dict(zip(links, arrays, strict=True)) for arrays in by_example]
 
 
 def _dynamic(links: Mapping[str, Wire]) -> dict[str, dict[int, str]]:

@@ -7,6 +7,7 @@ import itertools
 import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,9 +66,8 @@ def open_program(program: Any, examples: Any, description: str) -> Iterator[Netw
     arguments = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
     declared = []
     for argument in arguments:
-        if isinstance(
-            fake := nodes[argument.name].meta.get("val") if argument.name in nodes else None, torch.Tensor
-        ):
+        fake: Any = nodes[argument.name].meta.get("val") if argument.name in nodes else None
+        if torch.is_tensor(fake):
             shape = tuple(size if isinstance(size, int) else -1 for size in fake.shape)
             declared.append(TensorSpec(argument.name, dtype_of(fake, f"Input '{argument.name}'"), shape))
     if examples is None:
@@ -161,34 +161,20 @@ def _network(
     weights = (dtype_of(p, "A weight") for p in module.parameters() if p.is_floating_point())
     precision = coarsest([*weights, *(dtype_name(array.dtype) for array in examples[0].values())])
     tools = versions("torch", "onnxscript")
-    return Network(
-        description,
-        examples,
-        flat.run,
-        lambda limit: exporters(flat, limit),
-        precision,
-        tools,
-        _ADVICE,
-        declared,
-        notes,
-        rounded=lambda axes: with_other_rounding(flat.run),
-    )
+    ways = partial(exporters, flat)
+    network = Network(description, examples, flat.run, ways, precision, tools, _ADVICE, declared, notes)
+    return replace(network, rounded=lambda axes: with_other_rounding(flat.run))
 
 
 def forward_signature(module: Any) -> inspect.Signature:
     if not hasattr(module.forward, "schema"):
         return inspect.signature(module.forward)
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD  # A TorchScript method.
-    return inspect.Signature(
-        [
-            inspect.Parameter(
-                a.name.replace(".", "_"),
-                kind,
-                default=a.default_value if a.has_default_value() else inspect.Parameter.empty,
-            )
-            for a in module.forward.schema.arguments[1:]
-        ]
-    )
+    parameters = []
+    for argument in module.forward.schema.arguments[1:]:
+        default = argument.default_value if argument.has_default_value() else inspect.Parameter.empty
+        parameters.append(inspect.Parameter(argument.name.replace(".", "_"), kind, default=default))
+    return inspect.Signature(parameters)
 
 
 def _is_array(value: Any) -> bool:

@@ -1,21 +1,12 @@
-"""What the ensemble's builder needs to know about a task, and how each task loads its model."""
+"""What the ensemble's builder needs to know about a task."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import numpy as np
-import transformers
-
-from tritonbuild._backends.python.arrays import object_array
-from tritonbuild.builder.sources.huggingface.hub import Snapshot
-from tritonbuild.errors import BuildError, TritonBuildError
-from tritonbuild.host.imports import describe
-from tritonbuild.host.noise import quiet_logging
 from tritonbuild.parity.cases import Run
-from tritonbuild.repository.dtypes import Array, Tensors
-from tritonbuild.repository.signature import BATCH, TensorSpec
+from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.signature import TensorSpec
 
 
 @dataclass(frozen=True)
@@ -86,59 +77,3 @@ class Task:
     edges: dict[str, Tensors]
     after: Step | None = None
     notes: Sequence[str] = ()
-
-
-def tensor(name: str, dtype: str, *row: int) -> TensorSpec:
-    """One with a batch axis. `dtype` may be a kind of BYTES."""
-    kind = dtype if dtype.islower() else None
-    return TensorSpec(name, "BYTES" if kind else dtype, (-1, *row), kind, (BATCH, *[None] * len(row)))
-
-
-def encoded(items: Sequence[str | bytes]) -> Array:
-    return object_array([item.encode() if isinstance(item, str) else item for item in items], -1)
-
-
-def decoded(array: Array) -> list[str]:
-    return [item.decode() for item in array]
-
-
-def floats(values: Any) -> Array:
-    return np.asarray(values, np.float32)
-
-
-@contextlib.contextmanager
-def loading(snapshot: Snapshot, as_ours: bool = True) -> Iterator[None]:
-    """Without the libraries' noise, and unless told otherwise with their failures as ours."""
-    bars = transformers.logging.is_progress_bar_enabled()
-    transformers.logging.disable_progress_bar()
-    try:
-        with quiet_logging():
-            yield
-    except TritonBuildError:
-        raise
-    except Exception as error:
-        if not as_ours:
-            raise
-        if "trust_remote_code" in str(error):
-            raise BuildError(
-                f"{snapshot.description} needs code from its own repository, which tritonbuild does not run. Load "
-                "it yourself, and build it as a torch module or in a spec."
-            ) from error
-        raise BuildError(f"Cannot load {snapshot.description}: {describe(error)[:600]}") from error
-    finally:
-        if bars:
-            transformers.logging.enable_progress_bar()
-
-
-def load_model(kind: Any, snapshot: Snapshot) -> Any:
-    """In FP32 whatever it was saved in, and never with a head that the library had to make up."""
-    model, found = kind.from_pretrained(
-        snapshot.folder, dtype="float32", output_loading_info=True, trust_remote_code=False
-    )
-    if missing := sorted(found["missing_keys"]):
-        raise BuildError(
-            f"{snapshot.description} was not trained for this task: it has no weights for {', '.join(missing[:3])}. "
-            "Choose another task, or a fine-tuned model."
-        )
-    model.config.use_cache = False
-    return model.eval()

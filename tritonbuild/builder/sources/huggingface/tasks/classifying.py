@@ -11,18 +11,11 @@ from PIL import Image
 
 from tritonbuild._backends.python.heads import Logits
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
+from tritonbuild.builder.sources.huggingface.loading import load_model
 from tritonbuild.builder.sources.huggingface.tasks import samples
-from tritonbuild.builder.sources.huggingface.tasks.base import (
-    Images,
-    Step,
-    Task,
-    decoded,
-    encoded,
-    floats,
-    load_model,
-    tensor,
-)
+from tritonbuild.builder.sources.huggingface.tasks.base import Images, Step, Task
 from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, text_task, tokenizing
+from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, floats, tensor
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import TensorSpec

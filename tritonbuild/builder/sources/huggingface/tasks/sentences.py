@@ -9,18 +9,11 @@ import transformers
 
 from tritonbuild._backends.python.heads import Embedding, Relevance
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
+from tritonbuild.builder.sources.huggingface.loading import load_model
 from tritonbuild.builder.sources.huggingface.tasks import samples
-from tritonbuild.builder.sources.huggingface.tasks.base import (
-    Step,
-    Task,
-    Text,
-    decoded,
-    encoded,
-    floats,
-    load_model,
-    tensor,
-)
+from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task, Text
 from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, text_task, tokenizing
+from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, floats, tensor
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import Tensors
 

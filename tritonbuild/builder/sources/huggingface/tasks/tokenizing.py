@@ -5,7 +5,8 @@ import json
 from typing import Any
 
 from tritonbuild.builder.sources.huggingface.tasks import samples
-from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task, Text, encoded, tensor
+from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task, Text
+from tritonbuild.builder.sources.huggingface.tensors import encoded, tensor
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.cases import Run
 from tritonbuild.repository.signature import TensorSpec

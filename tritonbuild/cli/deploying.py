@@ -49,12 +49,8 @@ def package(
             directory, output, name=name, also=also or (), multi_model=multi_model, image=image
         )
     if json:
-        print_json(
-            {
-                "archives": {model: str(path) for model, path in made.archives.items()},
-                "environment": made.environment,
-            }
-        )
+        archives = {model: str(path) for model, path in made.archives.items()}
+        print_json({"archives": archives, "environment": made.environment})
     else:
         print(
             *made.archives.values(), *(f"{key}={value}" for key, value in made.environment.items()), sep="\n"
@@ -62,6 +58,7 @@ def package(
 
 
 def deploy(
+    context: typer.Context,
     source: Annotated[
         str,
         typer.Argument(
@@ -125,44 +122,22 @@ def deploy(
         from tritonbuild import sagemaker
         from tritonbuild.client.reading import parse_json
 
-        options: dict[str, Any] = {
-            "endpoint_name": endpoint_name,
-            "name": name,
-            "also": also,
-            "session": open_session(region, profile),
-            "bucket": bucket,
-            "prefix": prefix,
-            "image": image,
-            "image_config": image_config and parse_json(image_config, "--image-config"),
-            "inference_ami": inference_ami,
-            "instance_count": instance_count,
-            "volume_size": volume_size,
-            "download_timeout": download_timeout,
-            "startup_timeout": startup_timeout,
-            "subnets": subnets,
-            "security_groups": security_groups,
-            "network_isolation": network_isolation,
-            "kms_key": kms_key,
-            "volume_kms_key": volume_kms_key,
-            "tags": split_pairs(tags, "=", "--tag"),
-            "environment": split_pairs(setenv, "=", "--setenv"),
-            "data_capture": data_capture,
-            "autoscaling": autoscaling and sagemaker.Autoscaling(*_parse_autoscaling(autoscaling)),
-            "asynchronous": asynchronous,
-            "multi_model": multi_model or None,
-            "replay": None if replay else False,
-            "wait": wait,
-            "dry_run": dry_run,
-        }
+        options = {**_settings(context), "wait": wait, "dry_run": dry_run}
+        options.update(
+            image_config=image_config and parse_json(image_config, "--image-config"),
+            autoscaling=autoscaling and sagemaker.Autoscaling(*_parse_autoscaling(autoscaling)),
+            multi_model=multi_model or None,
+            replay=None if replay else False,
+        )
         result: Any
         if server == "djl":
             from tritonbuild.djl import DJLModel
 
             own = {key: _djl_value(key, text) for key, text in split_pairs(option, "=", "--option").items()}
-            model = DJLModel(source, **{"image_uri": options.pop("image"), **own})
-            result = model.deploy(role=role, instance_type=instance_type, **options)
+            model = DJLModel(source, **{"image_uri": options.pop("image", None), **own})
+            result = model.deploy(**options)
         else:
-            result = sagemaker.deploy(source, role=role, instance_type=instance_type, **options)
+            result = sagemaker.deploy(source, **options)
     if dry_run:
         print(dumps(asdict(result), default=str) if json else result)
     elif json:
@@ -170,14 +145,13 @@ def deploy(
             {"endpoint": result.name, "status": result.status, "checks": [asdict(c) for c in result.checks]}
         )
     else:
-        print(
-            f"{result.name} is {result.status}",
-            *(f"{check.name}: {check}" for check in result.checks),
-            sep="\n",
-        )
+        print(f"{result.name} is {result.status}")
+        for check in result.checks:
+            print(f"{check.name}: {check}")
 
 
 def register(
+    context: typer.Context,
     source: Source,
     group: Annotated[str, typer.Option(help="The model package group.")],
     instance_types: Annotated[list[str] | None, typer.Option("--instance-type", help="Repeatable.")] = None,
@@ -206,15 +180,7 @@ def register(
             instance_types=instance_types or (),
             approval=approval,
             description=description,
-            session=open_session(region, profile),
-            name=name,
-            also=also,
-            bucket=bucket,
-            prefix=prefix,
-            image=image,
-            kms_key=kms_key,
-            tags=split_pairs(tags, "=", "--tag"),
-            environment=split_pairs(setenv, "=", "--setenv"),
+            **_settings(context),
         )
     print(dumps({"arn": arn}) if json else arn)
 
@@ -229,10 +195,23 @@ def delete(
     with progress():
         from tritonbuild import sagemaker
 
-        sagemaker.Endpoint(endpoint_name, open_session(region, profile)).delete()
+        sagemaker.Endpoint(endpoint_name, _open_session(region, profile)).delete()
 
 
-def open_session(region: str | None, profile: str | None) -> Any:
+def _settings(context: typer.Context) -> dict[str, Any]:
+    """A command's options that are settings of the API under the same names, and its AWS session."""
+    from tritonbuild.sagemaker.settings import SETTING_NAMES
+
+    given = context.params
+    return {
+        **{name: given[name] for name in SETTING_NAMES if given.get(name) not in (None, ())},
+        "session": _open_session(given["region"], given["profile"]),
+        "tags": split_pairs(given["tags"], "=", "--tag"),
+        "environment": split_pairs(given["setenv"], "=", "--setenv"),
+    }
+
+
+def _open_session(region: str | None, profile: str | None) -> Any:
     from tritonbuild.host.imports import require
     from tritonbuild.sagemaker.aws import translated
 

@@ -68,11 +68,9 @@ class Client:
     def _call(
         self, inputs: Any, parameters: Mapping[str, Any] | None, streams: bool, timeout: float | None
     ) -> Generator[bytes, None, None]:
-        request = {
-            "inputs": inputs,
-            "parameters": dict(parameters or {}),
-            **({"stream": True} if streams else {}),
-        }
+        request = {"inputs": inputs, "parameters": dict(parameters or {})}
+        if streams:
+            request["stream"] = True
         try:
             body = json.dumps(request).encode()
         except (TypeError, ValueError) as error:

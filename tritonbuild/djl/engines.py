@@ -1,6 +1,6 @@
 """DJL's engines: which one suits a model, what selects it, and what it cannot do."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from packaging.version import Version
@@ -65,8 +65,12 @@ def choose_engine(
     if config.get("converted_for") in OUR_ENGINES:
         return config["converted_for"], "for which the model was converted"
     order = _in_order(config, given, version, may_leave_python=not name)
-    takes_all = (pair for pair in order if all(pair[0] in _READERS.get(key, pair) for key in given))
-    return next(takes_all, order[0])
+    return next(((name, reason) for name, reason in order if not _unread(name, given)), order[0])
+
+
+def _unread(name: str, keys: Iterable[str]) -> list[str]:
+    """The keys that only other engines read."""
+    return [key for key in keys if key in _READERS and name not in _READERS[key]]
 
 
 def _in_order(
@@ -120,55 +124,41 @@ def check_engine(name: str, version: Version) -> None:
 def check_properties(
     name: str, config: Mapping[str, Any], found: Mapping[str, str], version: Version
 ) -> None:
-    for key in (key for key in found if name not in _READERS.get(key, [name])):
+    for key in _unread(name, found):
         raise DeployError(
             f"{key} is for {_READERS[key][0]}, and the engine is {name}, with DJL {version}. Leave it out."
         )
     several, dtype = _partitions(found) != 1, found.get("option.dtype")
     if name in ("vllm", "deepspeed", "fastertransformer"):
         check_heads(attention_heads(config), _partitions(found) or 1, DeployError)
-    for wrong, message in (
-        (dtype not in (None, *_TYPES), f"data_type must be one of {', '.join(_TYPES)}, not '{dtype}'."),
-        (
-            dtype == "int8" and name in ("vllm", "transformers"),
-            f"{name} has no data_type 'int8'. Take a model that is quantised already, or engine='ctranslate2'.",
-        ),
-        (
-            _is_on(found, "option.load_in_8bit") and dtype != "int8",
-            "load_in_8bit needs data_type='int8'.",
-        ),
-        (
-            several and _is_on(found, "option.enable_cuda_graph"),
-            "enable_cuda_graph works only on one GPU, so leave it or the partitions out.",
-        ),
-        (
-            several and "option.device_id" in found,
-            "device_id names one GPU, so leave it or the partitions out.",
-        ),
-        (several and name in OUR_ENGINES, f"{name} runs on one GPU. For several, take engine='vllm'."),
-        (
-            found.get("option.rolling_batch") in ("lmi-dist", "scheduler") and version >= _FIRST_ASYNCHRONOUS,
-            f"DJL {version} no longer has that rolling_batch. The last that does is djl_version='0.32.0'.",
-        ),
-        (
-            _is_on(found, "option.async_mode") and version < _FIRST_ASYNCHRONOUS,
-            f"DJL {version} has no option.async_mode, which needs djl_version 0.33.0 or later.",
-        ),
-        (
-            name == "vllm" and "option.pipeline_parallel_degree" in found and version < Version("0.30"),
-            f"In DJL {version}, vLLM has no pipeline_parallel_degree, which needs djl_version 0.30.0 or later.",
-        ),
-        (
-            "option.prediction_timeout" in found,
-            "DJL does not read option.prediction_timeout. Write option.predict_timeout.",
-        ),
-        (
-            _whole(found, "minWorkers", 0) > _whole(found, "maxWorkers", 2**31),
-            "min_workers must not be above max_workers.",
-        ),
-    ):
-        if wrong:
-            raise DeployError(message)
+    if dtype not in (None, *_TYPES):
+        raise DeployError(f"data_type must be one of {', '.join(_TYPES)}, not '{dtype}'.")
+    if dtype == "int8" and name in ("vllm", "transformers"):
+        raise DeployError(
+            f"{name} has no data_type 'int8'. Take a model that is quantised already, or engine='ctranslate2'."
+        )
+    if _is_on(found, "option.load_in_8bit") and dtype != "int8":
+        raise DeployError("load_in_8bit needs data_type='int8'.")
+    if several and _is_on(found, "option.enable_cuda_graph"):
+        raise DeployError("enable_cuda_graph works only on one GPU, so leave it or the partitions out.")
+    if several and "option.device_id" in found:
+        raise DeployError("device_id names one GPU, so leave it or the partitions out.")
+    if several and name in OUR_ENGINES:
+        raise DeployError(f"{name} runs on one GPU. For several, take engine='vllm'.")
+    if found.get("option.rolling_batch") in ("lmi-dist", "scheduler") and version >= _FIRST_ASYNCHRONOUS:
+        raise DeployError(
+            f"DJL {version} no longer has that rolling_batch. The last that does is djl_version='0.32.0'."
+        )
+    if _is_on(found, "option.async_mode") and version < _FIRST_ASYNCHRONOUS:
+        raise DeployError(f"DJL {version} has no option.async_mode, which needs djl_version 0.33.0 or later.")
+    if name == "vllm" and "option.pipeline_parallel_degree" in found and version < Version("0.30"):
+        raise DeployError(
+            f"In DJL {version}, vLLM has no pipeline_parallel_degree, which needs djl_version 0.30.0 or later."
+        )
+    if "option.prediction_timeout" in found:
+        raise DeployError("DJL does not read option.prediction_timeout. Write option.predict_timeout.")
+    if _whole(found, "minWorkers", 0) > _whole(found, "maxWorkers", 2**31):
+        raise DeployError("min_workers must not be above max_workers.")
 
 
 def gpu_need(name: str, found: Mapping[str, str]) -> str | None:

@@ -32,12 +32,9 @@ def choose_image(uri: str | None, version: Version | None, engine: str, on_gpu: 
     facts = load_facts()["djl"]
     if uri is None:
         tags = [tag for tag in facts["tags_not_in"] if version in (None, _version_of(tag))]
-        # An image for GPUs runs on a CPU too, where the version has no other.
-        kinds = (
-            ["fastertransformer"]
-            if engine == "fastertransformer"
-            else ["cpu"] * (not on_gpu) + ["lmi", "deepspeed"]
-        )
+        kinds = ["lmi", "deepspeed"] if on_gpu else ["cpu", "lmi", "deepspeed"]  # A GPU's runs on a CPU too.
+        if engine == "fastertransformer":
+            kinds = [engine]
         fitting = next(filter(None, ([tag for tag in tags if f"-{kind}" in tag] for kind in kinds)), None)
         registry = aws_registry(region, "current")
         if not fitting or registry is None:

@@ -12,6 +12,7 @@ from typing import Any, Literal, overload
 from packaging.version import Version
 
 from tritonbuild.checks.images import is_gpu_instance
+from tritonbuild.deploy.bundle import Bundle
 from tritonbuild.djl import contents, engines, images, properties
 from tritonbuild.djl.endpoint import Endpoint
 from tritonbuild.djl.engines import ENTRY_POINT, OUR_ENGINES
@@ -23,7 +24,9 @@ from tritonbuild.repository.reader import Repository
 from tritonbuild.sagemaker import api
 from tritonbuild.sagemaker.aws import translated
 from tritonbuild.sagemaker.content import Content
-from tritonbuild.sagemaker.plan import Plan, default_endpoint_name, make_plan
+from tritonbuild.sagemaker.endpoint import carry_out
+from tritonbuild.sagemaker.plan import Plan, make_plan, name_endpoint
+from tritonbuild.sagemaker.rollout import Rollout
 from tritonbuild.sagemaker.settings import read_settings
 
 logger = logging.getLogger(__name__)
@@ -100,14 +103,15 @@ class DJLModel:
         with contextlib.ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             with translated("prepare the deployment"):
-                name = settings.endpoint_name or default_endpoint_name(self._short_name(), settings)
+                name = name_endpoint(self._short_name(), settings)
                 earlier = api.present_endpoint(aws, name, settings)
                 packed = {name: self._write(scratch / "packed", files, engine, found)}
-                content = Content(Repository(scratch), {}, {}, packed, environment=environment)
+                content = Content(Bundle(Repository(scratch)), packed, environment=environment)
                 plan = make_plan(content, settings, aws, name, image, earlier)
             if dry_run:
                 return plan
-            return api.carry_out(Endpoint(name, aws), plan, content, settings, earlier, stack, wait)
+            rollout = Rollout(aws, plan, content.bundle, settings, earlier)
+            return carry_out(Endpoint(name, aws), rollout, stack, wait)
 
     @cached_property
     def _config(self) -> dict[str, Any]:
@@ -150,11 +154,8 @@ class DJLModel:
         for key in self._options.properties.keys() & {"option.model_id", "option.s3url"}:
             raise DeployError(f"{key} follows from model_id, so leave it out.")
         location = self._location
-        key = (
-            "option.s3url"
-            if location.kind == "s3" and self._version <= _LAST_WITH_S3URL
-            else "option.model_id"
-        )
+        has_own_key = location.kind == "s3" and self._version <= _LAST_WITH_S3URL
+        key = "option.s3url" if has_own_key else "option.model_id"
         revision = {"option.revision": location.revision} if location.revision else {}
         return {} if location.kind == "folder" else {key: location.address, **revision}
 

@@ -97,20 +97,14 @@ def _property(name: str, value: Any) -> tuple[str, str]:
         raise DeployError(f"{name} must be text, a number or a boolean, not {value!r}.")
     if name not in _KEYS:
         close = difflib.get_close_matches(name, [*_KEYS, *_OWN], 1)
-        hint = (
-            f"Did you mean {close[0]}?"
-            if close
-            else f"DJL's own keys start with 'option.', as in option.{name}."
-        )
+        prefixed = f"DJL's own keys start with 'option.', as in option.{name}."
+        hint = f"Did you mean {close[0]}?" if close else prefixed
         raise DeployError(f"There is no option '{name}'. {hint}")
     key, takes = _KEYS[name]
     if isinstance(takes, type) and not isinstance(value, takes):
         raise DeployError(f"{name} must be {'True or False' if takes is bool else 'text'}, not {value!r}.")
-    if (
-        isinstance(takes, int)
-        and (key, value) != (PARTITIONS, "max")
-        and (type(value) is not int or value < takes)
-    ):
+    is_every_gpu = (key, value) == (PARTITIONS, "max")
+    if isinstance(takes, int) and not is_every_gpu and (type(value) is not int or value < takes):
         raise DeployError(f"{name} must be a whole number, {takes} or more. Got {value!r}.")
     return key, _text(value)
 

@@ -1,27 +1,24 @@
 """`deploy` and `register`."""
 
 import contextlib
-import logging
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 from tritonbuild.client.invocations import CONTENT_TYPE
 from tritonbuild.errors import DeployError
 from tritonbuild.sagemaker import plan as planning
 from tritonbuild.sagemaker import resources, storage
 from tritonbuild.sagemaker.aws import Aws, code_of, translated
-from tritonbuild.sagemaker.content import Content, Source, open_content, with_archives
-from tritonbuild.sagemaker.endpoint import BaseEndpoint, Endpoint, start_rollout
+from tritonbuild.sagemaker.content import Source, open_content, with_archives
+from tritonbuild.sagemaker.endpoint import Endpoint, carry_out
 from tritonbuild.sagemaker.plan import Plan
 from tritonbuild.sagemaker.resources import Serving
-from tritonbuild.sagemaker.rollout import check_updatable
+from tritonbuild.sagemaker.rollout import Rollout, check_updatable
 from tritonbuild.sagemaker.settings import Settings, check_resource_name, read_settings
 
-logger = logging.getLogger(__name__)
-
-_Endpoint = TypeVar("_Endpoint", bound=BaseEndpoint)
+_REGISTRY_SETTINGS = {"name", "also", "image", "environment", "bucket", "prefix", "kms_key", "tags"}
 
 
 @overload
@@ -60,15 +57,8 @@ def deploy(
     Raises:
         DeployError: What this deployment made has been removed, and an earlier version is still serving.
     """
-    settings = read_settings(
-        {
-            **options,
-            "role": role,
-            "instance_type": instance_type,
-            "bucket": bucket,
-            "endpoint_name": endpoint_name,
-        }
-    )
+    options.update(role=role, instance_type=instance_type, bucket=bucket, endpoint_name=endpoint_name)
+    settings = read_settings(options)
     if not role or not instance_type:
         raise DeployError("A deployment needs a role and an instance_type.")
     aws = signed_in(session, needed=not dry_run)
@@ -76,19 +66,16 @@ def deploy(
         scratch = Path(files.enter_context(tempfile.TemporaryDirectory()))
         with translated("prepare the deployment"):
             content = open_content(repo, settings, aws, scratch)
-            name = endpoint_name or planning.default_endpoint_name(next(iter(content.names), ""), settings)
+            name = planning.name_endpoint(next(iter(content.bundle.names), ""), settings)
             earlier = present_endpoint(aws, name, settings)
-            shared = (
-                earlier.container.get("Image")
-                if earlier and planning.keeps_image(earlier, settings)
-                else None
-            )
-            image = planning.choose_image(content, settings, aws, shared)
+            image = planning.endpoint_image(content.bundle, settings, aws, earlier)
             content = with_archives(content, settings, image.uri, scratch)
             plan = planning.make_plan(content, settings, aws, name, image, earlier)
         if dry_run:
             return plan
-        return carry_out(Endpoint(name, aws), plan, content, settings, earlier, files, wait)
+        return carry_out(
+            Endpoint(name, aws), Rollout(aws, plan, content.bundle, settings, earlier), files, wait
+        )
 
 
 def present_endpoint(aws: Aws, name: str, settings: Settings) -> Serving | None:
@@ -97,32 +84,6 @@ def present_endpoint(aws: Aws, name: str, settings: Settings) -> Serving | None:
     if earlier is not None:
         check_updatable(aws, earlier, settings)
     return earlier
-
-
-def carry_out(
-    endpoint: _Endpoint,
-    plan: Plan,
-    content: Content,
-    settings: Settings,
-    earlier: Serving | None,
-    files: contextlib.ExitStack,
-    wait: bool,
-) -> _Endpoint:
-    """The endpoint takes `files` over, and closes them once the deployment is finished."""
-    if (
-        earlier
-        and earlier.is_multi_model
-        and earlier.data_url != plan.model["PrimaryContainer"]["ModelDataUrl"]
-    ):
-        raise DeployError(
-            f"The models of {endpoint.name} are in {earlier.data_url}. Give that bucket and prefix, or they are lost."
-        )
-    start_rollout(endpoint, plan, content, settings, earlier, files)
-    if not wait and (settings.autoscaling or plan.index):
-        logger.warning(
-            "Autoscaling and a multi-model endpoint's new models take effect only in Endpoint.wait()."
-        )
-    return endpoint.wait() if wait else endpoint
 
 
 def register(
@@ -145,30 +106,19 @@ def register(
             `prefix`, `kms_key` and `tags`.
     """
     check_resource_name("group", group)
-    for name in options.keys() - {
-        "name",
-        "also",
-        "image",
-        "environment",
-        "bucket",
-        "prefix",
-        "kms_key",
-        "tags",
-    }:
+    for name in options.keys() - _REGISTRY_SETTINGS:
         raise DeployError(f"`register` has no setting '{name}'.")
     settings = read_settings({**options, "instance_type": instance_types[0] if instance_types else None})
     aws = signed_in(session, needed=True)
     with tempfile.TemporaryDirectory() as scratch, translated(f"register the model in {group}"):
         content = open_content(repo, settings, aws, Path(scratch))
-        image = planning.choose_image(content, settings, aws)
+        image = planning.endpoint_image(content.bundle, settings, aws)
         content = with_archives(content, settings, image.uri, Path(scratch))
         # Apart from the endpoints' archives, which go when their endpoints do.
-        uploads = [
-            planning.single_upload(f, f"{planning.home_url(settings, aws)}registry/")
-            for f in content.archives.values()
-        ]
-        url = content.url or uploads[0].url
-        container = planning.container_of(content, settings, image, url, list(content.digests.values()))
+        folder = f"{planning.home_url(settings, aws)}registry/"
+        uploads = [planning.single_upload(file, folder) for file in content.archives.values()]
+        url, digests = content.url or uploads[0].url, list(content.bundle.digests.values())
+        container = planning.container_of(content, settings, image, url, digests)
         for item in uploads:
             if settings.bucket is None:
                 storage.ensure_default_bucket(aws)

@@ -9,6 +9,8 @@ from typing import Any
 from tritonbuild.errors import DeployError
 from tritonbuild.host.imports import require
 
+_ABSENT = ("404", "NoSuchKey", "NoSuchBucket", "ObjectNotFoundException", "ResourceNotFoundException")
+
 
 class Aws:
     def __init__(self, session: Any = None) -> None:
@@ -75,13 +77,17 @@ def code_of(error: BaseException) -> str:
     return response.get("Error", {}).get("Code", "") if isinstance(response, dict) else ""
 
 
+def is_denied(error: BaseException) -> bool:
+    return code_of(error).startswith("AccessDenied")
+
+
 def or_none(call: Any, **arguments: Any) -> Any:
     """A call's answer, or None where the thing that it is about does not exist."""
     try:
         return call(**arguments)
     except Exception as error:
-        # SageMaker has no code of its own for that.
+        # SageMaker has no code of its own for that, so its text is all there is to go by.
         unknown = code_of(error).startswith("Validation") and "could not find" in str(error).lower()
-        if unknown or code_of(error) in ("404", "NoSuchKey", "NoSuchBucket", "ObjectNotFoundException"):
+        if unknown or code_of(error) in _ABSENT:
             return None
         raise

@@ -1,6 +1,7 @@
 """`Endpoint`: a deployed model, from `deploy` or by its name."""
 
 import contextlib
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -14,11 +15,10 @@ from tritonbuild.repository.report import Check
 from tritonbuild.sagemaker import resources, scaling, storage
 from tritonbuild.sagemaker.aws import Aws, translated
 from tritonbuild.sagemaker.clients import archive_of, endpoint_client
-from tritonbuild.sagemaker.content import Content
-from tritonbuild.sagemaker.plan import Plan
 from tritonbuild.sagemaker.resources import Serving
 from tritonbuild.sagemaker.rollout import Rollout
-from tritonbuild.sagemaker.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 _Self = TypeVar("_Self", bound="BaseEndpoint")
 
@@ -113,10 +113,9 @@ class Endpoint(BaseEndpoint):
         if served and name not in (None, served):
             raise DeployError(f"The endpoint {self.name} answers only for model '{served}'.")
         with tempfile.TemporaryDirectory() as scratch, translated(f"read the signature from {now.data_url}"):
+            url = now.data_url + (target or "")
             found = (
-                as_repository(repository)
-                if repository
-                else storage.read_head(self._aws, now.data_url + (target or ""), Path(scratch))
+                as_repository(repository) if repository else storage.read_head(self._aws, url, Path(scratch))
             )
             model = choose_model(found, served or (name if name in found.models else None))
             config = found.config(model)
@@ -134,15 +133,12 @@ class Endpoint(BaseEndpoint):
         return names[0]
 
 
-def start_rollout(
-    endpoint: BaseEndpoint,
-    plan: Plan,
-    content: Content,
-    settings: Settings,
-    earlier: Serving | None,
-    files: contextlib.ExitStack,
-) -> None:
-    """The endpoint's `wait` then finishes the rollout, and closes `files`."""
-    rollout = Rollout(endpoint._aws, plan, content, settings, earlier)
+def carry_out(endpoint: _Self, rollout: Rollout, files: contextlib.ExitStack, wait: bool) -> _Self:
+    """The endpoint takes `files` over, and closes them once its `wait` has finished the rollout."""
     rollout.start()
     endpoint._pending = (rollout, files.pop_all())
+    if not wait and rollout.takes_effect_at_finish:
+        logger.warning(
+            "Autoscaling and a multi-model endpoint's new models take effect only in Endpoint.wait()."
+        )
+    return endpoint.wait() if wait else endpoint

@@ -12,9 +12,10 @@ import urllib3
 from tritonbuild.client.body import error_text
 from tritonbuild.client.invocations import REAL_TIME_LIMIT
 from tritonbuild.client.transport import Deadline, refused
+from tritonbuild.deploy.replay import ModelRefused, NotAllowed
 from tritonbuild.errors import InferenceError
 from tritonbuild.sagemaker import storage
-from tritonbuild.sagemaker.aws import Aws, code_of, or_none
+from tritonbuild.sagemaker.aws import Aws, code_of, is_denied, or_none
 
 # The request did not reach the model, so sending it again is safe.
 _TRY_AGAIN = (
@@ -26,10 +27,6 @@ _TRY_AGAIN = (
 )
 _MAX_ATTEMPTS = 20
 _ANSWER_SECONDS = 70  # SageMaker itself gives up after 60.
-
-
-class ModelRefused(InferenceError):
-    """The container answered with an error."""
 
 
 class RealTime:
@@ -101,8 +98,7 @@ class Asynchronous:
         """`output` is the OutputConfig in the endpoint's config."""
         self._aws, self._endpoint, self._model = aws, endpoint, model
         self._inputs = f"{output['S3OutputPath'].rstrip('/')}/inputs/"
-        key = output.get("KmsKeyId")
-        self._encryption = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key} if key else {}
+        self._encryption = storage.encryption(output.get("KmsKeyId"))
 
     def invoke(self, body: bytes, content_type: str, deadline: Deadline) -> tuple[bytes, str]:
         url, s3 = f"{self._inputs}{uuid.uuid4()}", self._aws.s3
@@ -134,7 +130,7 @@ class Asynchronous:
                     with contextlib.suppress(Exception):
                         self._aws.s3.delete_object(**storage.locate(started[kind]))
                     if kind == "FailureLocation":
-                        raise _refused(self._model, error_text(424, answer))
+                        raise _refused(self._model, 424, answer)
                     return answer, found.get("ContentType", "")
             time.sleep(min(pause, deadline.remaining() or pause))
             pause = min(1.5 * pause, 5)
@@ -163,17 +159,14 @@ def _patiently(aws: Aws, model: str, send: Callable[[Any], Any], deadline: Deadl
         except (ClientError, BotoCoreError) as error:
             if code_of(error) == "ModelError":
                 said = error.response.get("OriginalMessage") or error.response["Error"]["Message"]
-                raise _refused(
-                    model, error_text(error.response.get("OriginalStatusCode", 424), said.encode())
-                ) from None
+                raise _refused(model, error.response.get("OriginalStatusCode", 424), said.encode()) from None
             attempt += 1
             if code_of(error) not in _TRY_AGAIN or attempt == _MAX_ATTEMPTS:
-                raise InferenceError(
-                    f"SageMaker did not pass on the call of model '{model}': {error}"
-                ) from error
+                kind = NotAllowed if is_denied(error) else InferenceError
+                raise kind(f"SageMaker did not pass on the call of model '{model}': {error}") from error
         pause = random.uniform(0.5, 1) * min(0.05 * 2**attempt, 10)
         time.sleep(min(pause, deadline.remaining() or pause))
 
 
-def _refused(model: str, message: str) -> ModelRefused:
-    return ModelRefused(str(refused(model, message)))
+def _refused(model: str, status: int, body: bytes) -> ModelRefused:
+    return ModelRefused(str(refused(model, error_text(status, body))))

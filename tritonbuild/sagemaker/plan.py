@@ -5,11 +5,15 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tritonbuild._backends.python.model import DIGESTS_VARIABLE
 from tritonbuild.checks.images import Image, is_gpu_instance, sagemaker_image
-from tritonbuild.errors import DeployError, TritonBuildError
+from tritonbuild.deploy.bundle import Bundle
+from tritonbuild.deploy.image import choose_image, gpu_models
+from tritonbuild.errors import DeployError
 from tritonbuild.host.files import human_size, sha256_file
 from tritonbuild.repository import archive
 from tritonbuild.sagemaker import storage
@@ -18,7 +22,6 @@ from tritonbuild.sagemaker.content import Content
 from tritonbuild.sagemaker.resources import OWNER_TAG, UPLOADED_TAG, VARIANT, Serving, resource_name
 from tritonbuild.sagemaker.settings import Autoscaling, Settings, check_environment_size
 from tritonbuild.sagemaker.storage import Index, Upload
-from tritonbuild.server.view import needs_gpu
 
 
 @dataclass(frozen=True)
@@ -54,43 +57,38 @@ class Plan:
         return "\n".join(lines)
 
 
-def default_endpoint_name(model: str, settings: Settings) -> str:
+def name_endpoint(model: str, settings: Settings) -> str:
+    if settings.endpoint_name:
+        return settings.endpoint_name
     if settings.multi_model:
         raise DeployError("Models are added to a multi-model endpoint by its name, so give endpoint_name.")
     return re.sub(r"[^A-Za-z0-9]+", "-", f"tritonbuild-{model}")[:63].strip("-")
 
 
-def keeps_image(earlier: Serving, settings: Settings) -> bool:
-    """A multi-model endpoint's other models are known to work only in its present image."""
-    if not earlier.is_multi_model or settings.instance_type is None:
-        return False
-    return is_gpu_instance(earlier.config["ProductionVariants"][0]["InstanceType"]) == is_gpu_instance(
-        settings.instance_type
-    )
-
-
-def choose_image(content: Content, settings: Settings, aws: Aws, current: str | None = None) -> Image:
-    """`current` is the image that a multi-model endpoint's other models already run in."""
-    instance = settings.instance_type
-    for name in content.names:
-        if instance and needs_gpu(content.repository.config(name)) and not is_gpu_instance(instance):
-            raise DeployError(
-                f"Model '{name}' is configured for a GPU, and {instance} has none. Choose one such as ml.g5.xlarge."
-            )
-    try:
-        return sagemaker_image(
-            content.repository, content.names, settings.image or current, aws.region, instance
+def endpoint_image(bundle: Bundle, settings: Settings, aws: Aws, earlier: Serving | None = None) -> Image:
+    instance, chosen = settings.instance_type, settings.image
+    if instance and (names := gpu_models(bundle)) and not is_gpu_instance(instance):
+        raise DeployError(
+            f"Model '{names[0]}' is configured for a GPU, and {instance} has none. Choose one such as ml.g5.xlarge."
         )
-    except TritonBuildError as error:
-        raise DeployError(str(error)) from error
+    if (
+        instance
+        and earlier
+        and earlier.is_multi_model
+        and has_gpu(earlier.config) == is_gpu_instance(instance)
+    ):
+        # The endpoint's other models are known to work only in its present image.
+        chosen = chosen or earlier.container.get("Image")
+    return choose_image(bundle, chosen, partial(sagemaker_image, region=aws.region, instance_type=instance))
+
+
+def has_gpu(endpoint_config: Mapping[str, Any]) -> bool:
+    return is_gpu_instance(endpoint_config["ProductionVariants"][0]["InstanceType"])
 
 
 def home_url(settings: Settings, aws: Aws) -> str:
-    return "s3://" + "".join(
-        f"{part}/"
-        for part in (settings.bucket or storage.default_bucket(aws), settings.prefix.strip("/"))
-        if part
-    )
+    parts = (settings.bucket or storage.default_bucket(aws), settings.prefix.strip("/"))
+    return f"s3://{'/'.join(filter(None, parts))}/"
 
 
 def single_upload(file: Path, folder_url: str) -> Upload:
@@ -101,15 +99,15 @@ def single_upload(file: Path, folder_url: str) -> Upload:
 def container_of(
     content: Content, settings: Settings, image: Image, url: str, digests: list[str]
 ) -> dict[str, Any]:
-    ours, names = content.environment, None if settings.multi_model else content.names
+    ours, names = content.environment, None if settings.multi_model else content.bundle.names
     if ours is None:
-        ours = archive.container_environment(content.repository, names, digests)
+        ours = archive.container_environment(content.bundle.repository, names, digests)
     environment = {**ours, **settings.environment}
     for name in ours.keys() & settings.environment.keys():  # These are lists, to which the user's adds.
-        if name == archive.EXTRA_FLAGS or "DIGESTS" in name:
-            environment[name] = (" " if name == archive.EXTRA_FLAGS else ",").join(
-                [ours[name], environment[name]]
-            )
+        if name == archive.EXTRA_FLAGS:
+            environment[name] = f"{ours[name]} {environment[name]}"
+        elif name.startswith(DIGESTS_VARIABLE):
+            environment[name] = f"{ours[name]},{environment[name]}"
     check_environment_size(environment)
     return {"Image": image.uri, "ModelDataUrl": url, "Environment": environment}
 
@@ -118,14 +116,10 @@ def make_plan(
     content: Content, settings: Settings, aws: Aws, endpoint: str, image: Image, earlier: Serving | None
 ) -> Plan:
     assert settings.role is not None
-    home = (
-        home_url(settings, aws)
-        if not content.url or settings.asynchronous or settings.data_capture is not None
-        else ""
-    )
+    home = home_url(settings, aws) if not content.url or settings.writes_to_s3 else ""
     uploads: list[Upload] = []
     index: Index = {}
-    digests = list(content.digests.values())
+    digests = list(content.bundle.digests.values())
     if content.url:
         url = content.url
     elif settings.multi_model:
@@ -168,16 +162,9 @@ def make_plan(
         endpoint, hashlib.sha256(json.dumps([model, variant, config], sort_keys=True).encode()).hexdigest()
     )
     config = {"EndpointConfigName": name, "ProductionVariants": [{**variant, "ModelName": name}], **config}
-    return Plan(
-        endpoint,
-        aws.region,
-        uploads,
-        {"ModelName": name, **model},
-        config,
-        settings.autoscaling,
-        bool(earlier) if aws.has_credentials else None,
-        index,
-    )
+    model = {"ModelName": name, **model}
+    updates = bool(earlier) if aws.has_credentials else None
+    return Plan(endpoint, aws.region, uploads, model, config, settings.autoscaling, updates, index)
 
 
 def tag_list(tags: Mapping[str, str]) -> list[dict[str, str]]:
@@ -186,10 +173,10 @@ def tag_list(tags: Mapping[str, str]) -> list[dict[str, str]]:
 
 def _multi_model(content: Content, url: str, earlier: Index) -> tuple[list[Upload], Index]:
     """An instance keeps what it has loaded under a name, so a changed model needs a new one."""
-    uploads, index = [], dict(earlier)
+    uploads, index, bundle = [], dict(earlier), content.bundle
     for name, file in content.archives.items():
         digest = sha256_file(file)
-        own = [content.digests[member] for member in content.members[name] if member in content.digests]
+        own = [bundle.digests[member] for member in bundle.members[name] if member in bundle.digests]
         index[name] = {"archive": f"{name}-{digest[:16]}.tar.gz", "digests": own}
         uploads.append(Upload(file, url + index[name]["archive"], digest, file.stat().st_size))
     return uploads, index

@@ -52,16 +52,11 @@ def serving(aws: Aws, name: str) -> Serving | None:
     """Where the endpoint's config or model has been deleted, that part is empty."""
     if (endpoint := describe(aws, name)) is None:
         return None
-    config = (
-        or_none(aws.sagemaker.describe_endpoint_config, EndpointConfigName=endpoint["EndpointConfigName"])
-        or {}
-    )
+    config_name = endpoint["EndpointConfigName"]
+    config = or_none(aws.sagemaker.describe_endpoint_config, EndpointConfigName=config_name) or {}
     model_name = config.get("ProductionVariants", [{}])[0].get("ModelName")
-    return Serving(
-        endpoint,
-        config,
-        _container(or_none(aws.sagemaker.describe_model, ModelName=model_name) if model_name else None),
-    )
+    model = or_none(aws.sagemaker.describe_model, ModelName=model_name) if model_name else None
+    return Serving(endpoint, config, _container(model))
 
 
 def is_busy(endpoint: dict[str, Any]) -> bool:
@@ -92,17 +87,13 @@ def log_tail(aws: Aws, endpoint: str, since: float) -> str:
     try:
         with translated("read the log"):
             logs = aws.client("logs")
-            streams = logs.describe_log_streams(**group, orderBy="LastEventTime", descending=True)[
-                "logStreams"
-            ]
-            for stream in (s for s in streams if s["creationTime"] >= (since - 60) * 1000):
-                events = logs.get_log_events(**group, logStreamName=stream["logStreamName"], limit=100)[
-                    "events"
-                ]
-                return "Its log ends:\n" + tail("\n".join(event["message"] for event in events), 30)
+            found = or_none(logs.describe_log_streams, **group, orderBy="LastEventTime", descending=True)
+            for stream in found["logStreams"] if found else ():
+                if stream["creationTime"] >= (since - 60) * 1000:
+                    last = logs.get_log_events(**group, logStreamName=stream["logStreamName"], limit=100)
+                    return "Its log ends:\n" + tail("\n".join(e["message"] for e in last["events"]), 30)
     except DeployError as error:
-        if "ResourceNotFoundException" not in str(error):
-            return str(error)
+        return str(error)
     return "The container wrote no log."
 
 
@@ -117,9 +108,8 @@ def remove_unused(aws: Aws, endpoint: str, keep: Container[str]) -> None:
         tags = {} if model["ModelName"] in keep else tags_of(aws, model["ModelArn"])
         if tags.get(OWNER_TAG) == endpoint:
             if UPLOADED_TAG in tags:
-                urls.add(
-                    _container(aws.sagemaker.describe_model(ModelName=model["ModelName"]))["ModelDataUrl"]
-                )
+                described = aws.sagemaker.describe_model(ModelName=model["ModelName"])
+                urls.add(_container(described)["ModelDataUrl"])
             aws.sagemaker.delete_model(ModelName=model["ModelName"])
     remove_archives(aws, urls)
 
@@ -132,17 +122,12 @@ def remove_archives(aws: Aws, urls: set[str]) -> None:
     unused = set(urls)
     for model in _listed(aws, "list_models", "Models") if unused else ():
         found = or_none(aws.sagemaker.describe_model, ModelName=model["ModelName"]) or {}
-        unused -= {
-            c.get("ModelDataUrl")
-            for c in (found.get("PrimaryContainer") or {}, *(found.get("Containers") or ()))
-        }
+        containers = [found.get("PrimaryContainer") or {}, *(found.get("Containers") or ())]
+        unused -= {container.get("ModelDataUrl") for container in containers}
     for url in sorted(unused):
         names = [""]
         if url.endswith("/"):
-            names = [
-                *sorted(storage.archives_in(storage.read_index(aws, url))),
-                storage.INDEX_FILE,
-            ]
+            names = [*sorted(storage.archives_in(storage.read_index(aws, url))), storage.INDEX_FILE]
         for name in names:
             aws.s3.delete_object(**storage.locate(url + name))
 

@@ -4,15 +4,14 @@ import logging
 import time
 from typing import Any
 
-from tritonbuild.checks.images import is_gpu_instance
+from tritonbuild.deploy.bundle import Bundle
+from tritonbuild.deploy.replay import NoAnswer, not_checked, replay
 from tritonbuild.errors import DeployError, ParityError
 from tritonbuild.repository.report import Check
 from tritonbuild.sagemaker import resources, scaling, storage
 from tritonbuild.sagemaker.aws import Aws, or_none, translated
 from tritonbuild.sagemaker.clients import endpoint_client
-from tritonbuild.sagemaker.content import Content
-from tritonbuild.sagemaker.plan import Plan, tag_list
-from tritonbuild.sagemaker.replay import NoAnswer, not_checked, replay
+from tritonbuild.sagemaker.plan import Plan, has_gpu, tag_list
 from tritonbuild.sagemaker.resources import Serving
 from tritonbuild.sagemaker.settings import Settings
 
@@ -32,15 +31,13 @@ def check_updatable(aws: Aws, earlier: Serving, settings: Settings) -> None:
         raise DeployError(
             f"The endpoint {name} is {status}, so it cannot be updated. Wait for it, or delete it."
         )
-    if status != "Failed" and earlier.container and earlier.is_multi_model != settings.multi_model:
+    if status == "Failed":  # It will be deleted and made anew.
+        return
+    if earlier.container and earlier.is_multi_model != settings.multi_model:
         raise DeployError(
             f"The endpoint {name} {'is' if earlier.is_multi_model else 'is not'} multi-model, and must stay so."
         )
-    if (
-        status != "Failed"
-        and earlier.config
-        and ("AsyncInferenceConfig" in earlier.config) != settings.asynchronous
-    ):
+    if earlier.config and ("AsyncInferenceConfig" in earlier.config) != settings.asynchronous:
         raise DeployError(f"SageMaker cannot change the endpoint {name} between real-time and asynchronous.")
 
 
@@ -48,15 +45,10 @@ class Rollout:
     """`start`, and then `finish`. Either undoes the deployment when it fails."""
 
     def __init__(
-        self, aws: Aws, plan: Plan, content: Content, settings: Settings, earlier: Serving | None
+        self, aws: Aws, plan: Plan, bundle: Bundle, settings: Settings, earlier: Serving | None
     ) -> None:
-        self._aws, self._plan, self._content, self._settings, self._earlier = (
-            aws,
-            plan,
-            content,
-            settings,
-            earlier,
-        )
+        self._aws, self._plan, self._bundle = aws, plan, bundle
+        self._settings, self._earlier = settings, earlier
         self._name, self._config = plan.endpoint_name, plan.endpoint_config["EndpointConfigName"]
         self._url = plan.model["PrimaryContainer"]["ModelDataUrl"]
         self._started = time.time()
@@ -66,6 +58,11 @@ class Rollout:
         self._paused: scaling.Scaling | None = None
 
     def start(self) -> None:
+        earlier = self._earlier
+        if earlier and earlier.is_multi_model and earlier.data_url != self._url:
+            raise DeployError(
+                f"The models of {self._name} are in {earlier.data_url}. Give that bucket and prefix, or they are lost."
+            )
         try:
             with translated(f"deploy to {self._name}"):
                 self._make_resources()
@@ -74,19 +71,17 @@ class Rollout:
             self._undo()
             raise
 
+    @property
+    def takes_effect_at_finish(self) -> bool:
+        return bool(self._settings.autoscaling or self._plan.index)
+
     def finish(self) -> list[Check]:
         """Wait for the endpoint, replay the examples, and only then let go of the earlier version."""
         with translated(f"wait for {self._name}, which may still be deploying"):
             endpoint = resources.settled(self._aws, self._name)
-        if not endpoint or (endpoint["EndpointStatus"], endpoint["EndpointConfigName"]) != (
-            "InService",
-            self._config,
-        ):
-            reason = (
-                (endpoint.get("FailureReason") or f"It is {endpoint['EndpointStatus']}.")
-                if endpoint
-                else "It was deleted."
-            )
+        if not endpoint or not _serves(endpoint, self._config):
+            state = f"It is {endpoint['EndpointStatus']}." if endpoint else "It was deleted."
+            reason = (endpoint or {}).get("FailureReason") or state
             raise self._failure(f"did not start. SageMaker says: {reason}")
         try:
             checks = self._replay()
@@ -121,8 +116,7 @@ class Rollout:
 
     def _make_resources(self) -> None:
         aws, plan = self._aws, self._plan
-        writes = plan.uploads or self._settings.asynchronous or self._settings.data_capture is not None
-        if writes and self._settings.bucket is None:
+        if (plan.uploads or self._settings.writes_to_s3) and self._settings.bucket is None:
             storage.ensure_default_bucket(aws)
         for item in plan.uploads:
             if storage.upload(aws, item, self._settings.kms_key):
@@ -145,11 +139,8 @@ class Rollout:
             self._asked = True
         elif self._earlier.endpoint["EndpointConfigName"] != self._config:
             scaled = scaling.current(aws, self._name)
-            types = {
-                c["ProductionVariants"][0].get("InstanceType")
-                for c in (self._earlier.config, self._plan.endpoint_config)
-                if c
-            }
+            configs = filter(None, (self._earlier.config, self._plan.endpoint_config))
+            types = {config["ProductionVariants"][0].get("InstanceType") for config in configs}
             if scaled and len(types) > 1:  # SageMaker refuses to change a scaled variant's instance type.
                 scaling.remove(aws, self._name)
                 self._paused, scaled = scaled, None
@@ -163,9 +154,9 @@ class Rollout:
 
     def _replay(self) -> list[Check]:
         checks = []
-        on_gpu = is_gpu_instance(self._plan.endpoint_config["ProductionVariants"][0]["InstanceType"])
-        for name in self._content.members:
-            config = self._content.repository.config(name)
+        on_gpu = has_gpu(self._plan.endpoint_config)
+        for name in self._bundle.members:
+            config = self._bundle.repository.config(name)
             if not self._settings.replay or not (config.input and config.output):
                 reason = "its config lists no tensors" if self._settings.replay else "replay is off"
                 checks.append(Check(name, "skipped", reason, 0))
@@ -174,7 +165,7 @@ class Rollout:
             target = self._plan.index[name]["archive"] if self._plan.index else None
             client = endpoint_client(self._aws, self._name, self._plan.endpoint_config, name, config, target)
             try:
-                checks.append(replay(client, self._content.repository, on_gpu, self._settings.tolerance))
+                checks.append(replay(client, self._bundle.repository, on_gpu, self._settings.tolerance))
             except NoAnswer as error:
                 if self._earlier:  # A version that is known to work is better than one that is not.
                     raise NoAnswer(
@@ -188,8 +179,8 @@ class Rollout:
         if not self._plan.index:
             return set()
         before = storage.read_index(self._aws, self._url)
-        after = {**before, **{name: self._plan.index[name] for name in self._content.members}}
-        for name in () if is_proven else before.keys() & self._content.members.keys():
+        after = {**before, **{name: self._plan.index[name] for name in self._bundle.members}}
+        for name in () if is_proven else before.keys() & self._bundle.members.keys():
             if before[name]["archive"] == after[name]["archive"]:
                 after[name] = before[name]
             else:
@@ -220,7 +211,7 @@ class Rollout:
                         logger.info("Going back to the earlier version")
                         aws.sagemaker.update_endpoint(EndpointName=name, EndpointConfigName=previous)
                         now = resources.settled(aws, name) or {}
-                    if (now.get("EndpointStatus"), now.get("EndpointConfigName")) != ("InService", previous):
+                    if not _serves(now, previous):
                         raise DeployError(
                             f"It could not go back to {previous}, and is {now.get('EndpointStatus')}."
                         )
@@ -231,8 +222,10 @@ class Rollout:
         except DeployError as error:
             logger.warning("%s", error)
             return str(error)
-        return (
-            "The earlier version is still serving."
-            if self._earlier
-            else "All that the deployment made was removed."
-        )
+        if self._earlier:
+            return "The earlier version is still serving."
+        return "All that the deployment made was removed."
+
+
+def _serves(endpoint: dict[str, Any], config: str) -> bool:
+    return endpoint.get("EndpointStatus") == "InService" and endpoint["EndpointConfigName"] == config

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tritonbuild.sagemaker.aws import Aws, code_of, or_none
+from tritonbuild.sagemaker.aws import Aws, is_denied, or_none
 from tritonbuild.sagemaker.resources import VARIANT
 from tritonbuild.sagemaker.settings import Autoscaling
 
@@ -46,7 +46,7 @@ def current(aws: Aws, endpoint: str) -> Scaling | None:
             ServiceNamespace="sagemaker", ResourceIds=[target["ResourceId"]]
         )
     except Exception as error:
-        if not code_of(error).startswith("AccessDenied"):
+        if not is_denied(error):
             raise
         return None
     if not found["ScalableTargets"]:

@@ -80,43 +80,35 @@ class Settings:
         for what in ("subnets", "security_groups", "also"):
             if isinstance(getattr(self, what), str):
                 object.__setattr__(self, what, [getattr(self, what)])
-        for wrong, message in (
-            (
-                bool(self.subnets) != bool(self.security_groups),
-                "A VPC needs both subnets and security_groups.",
-            ),
-            (
-                self.image_config and not self.subnets,
-                "A private registry is reached through a VPC, so give subnets.",
-            ),
-            (self.asynchronous and self.multi_model, "SageMaker has no asynchronous multi-model endpoints."),
-            (
-                self.asynchronous and self.network_isolation,
-                "An asynchronous endpoint cannot have network_isolation.",
-            ),
-            (
-                self.data_capture is not None and (self.asynchronous or self.multi_model),
-                "SageMaker captures data only on a real-time endpoint with one model.",
-            ),
-            (
-                self.autoscaling and self.autoscaling.min == 0 and not self.asynchronous,
-                "Only an asynchronous endpoint can scale to 0 instances.",
-            ),
-            (
-                self.bucket and "/" in self.bucket,
-                "bucket is a bucket's name. Give a folder in it as `prefix`.",
-            ),
-        ):
-            if wrong:
-                raise DeployError(message)
+        if bool(self.subnets) != bool(self.security_groups):
+            raise DeployError("A VPC needs both subnets and security_groups.")
+        if self.image_config and not self.subnets:
+            raise DeployError("A private registry is reached through a VPC, so give subnets.")
+        if self.asynchronous and self.multi_model:
+            raise DeployError("SageMaker has no asynchronous multi-model endpoints.")
+        if self.asynchronous and self.network_isolation:
+            raise DeployError("An asynchronous endpoint cannot have network_isolation.")
+        if self.data_capture is not None and (self.asynchronous or self.multi_model):
+            raise DeployError("SageMaker captures data only on a real-time endpoint with one model.")
+        if self.autoscaling and self.autoscaling.min == 0 and not self.asynchronous:
+            raise DeployError("Only an asynchronous endpoint can scale to 0 instances.")
+        if self.bucket and "/" in self.bucket:
+            raise DeployError("bucket is a bucket's name. Give a folder in it as `prefix`.")
         _refuse_secrets(self.environment)
+
+    @property
+    def writes_to_s3(self) -> bool:
+        """Whether the endpoint itself does."""
+        return self.asynchronous or self.data_capture is not None
+
+
+SETTING_NAMES = [setting.name for setting in dataclasses.fields(Settings)]
 
 
 def read_settings(options: Mapping[str, Any]) -> Settings:
     """None means a setting's default."""
-    known = [setting.name for setting in dataclasses.fields(Settings)]
-    for name in options.keys() - set(known):
-        raise DeployError(f"There is no setting '{name}'. There are: {', '.join(known)}.")
+    for name in options.keys() - set(SETTING_NAMES):
+        raise DeployError(f"There is no setting '{name}'. There are: {', '.join(SETTING_NAMES)}.")
     return Settings(**{name: value for name, value in options.items() if value is not None})
 
 

@@ -47,12 +47,8 @@ def ensure_default_bucket(aws: Aws) -> None:
     try:
         if or_none(aws.s3.head_bucket, Bucket=bucket, ExpectedBucketOwner=aws.account) is None:
             logger.info("Creating the bucket %s", bucket)
-            where = (
-                {}
-                if aws.region == "us-east-1"
-                else {"CreateBucketConfiguration": {"LocationConstraint": aws.region}}
-            )
-            aws.s3.create_bucket(Bucket=bucket, **where)
+            where = {"CreateBucketConfiguration": {"LocationConstraint": aws.region}}
+            aws.s3.create_bucket(Bucket=bucket, **({} if aws.region == "us-east-1" else where))
     except Exception as error:
         if code_of(error) in ("403", "AccessDenied", "BucketAlreadyExists"):
             raise DeployError(
@@ -69,21 +65,22 @@ def upload(aws: Aws, item: Upload, kms_key: str | None) -> bool:
 
     place = locate(item.url)
     present = or_none(aws.s3.head_object, **place)
-    if (
-        present
-        and present["Metadata"].get(_DIGEST_KEY) == item.sha256
-        and (not kms_key or present.get("SSEKMSKeyId"))
-    ):
+    is_same = present and present["Metadata"].get(_DIGEST_KEY) == item.sha256
+    if is_same and (not kms_key or present.get("SSEKMSKeyId")):
         logger.info("%s is there already", item.url)
         return False
-    extra = {"Metadata": {_DIGEST_KEY: item.sha256}, **write_options(aws, item.url, kms_key)}
+    extra = {"Metadata": {_DIGEST_KEY: item.sha256}, **_write_options(aws, item.url, kms_key)}
     parts = TransferConfig(multipart_chunksize=16 << 20, max_concurrency=6)
     aws.s3.upload_file(str(item.file), **place, ExtraArgs=extra, Callback=_progress(item), Config=parts)
     return present is None
 
 
-def write_options(aws: Aws, url: str, kms_key: str | None) -> dict[str, str]:
-    options = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key} if kms_key else {}
+def encryption(kms_key: str | None) -> dict[str, str]:
+    return {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key} if kms_key else {}
+
+
+def _write_options(aws: Aws, url: str, kms_key: str | None) -> dict[str, str]:
+    options = encryption(kms_key)
     if locate(url)["Bucket"] == default_bucket(aws):
         options["ExpectedBucketOwner"] = aws.account
     return options
@@ -111,7 +108,7 @@ def archives_in(index: dict[str, Any]) -> set[str]:
 
 def write_index(aws: Aws, prefix: str, index: Index, kms_key: str | None) -> None:
     body = json.dumps(index, indent=2, sort_keys=True).encode()
-    aws.s3.put_object(**locate(prefix + INDEX_FILE), Body=body, **write_options(aws, prefix, kms_key))
+    aws.s3.put_object(**locate(prefix + INDEX_FILE), Body=body, **_write_options(aws, prefix, kms_key))
 
 
 def _progress(item: Upload) -> Callable[[int], None]:

@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tritonbuild.client.sync import Client
-from tritonbuild.client.transport import is_url
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository.reader import Repository, as_repository, choose_model
 from tritonbuild.server.api import Server, serve
@@ -19,6 +20,7 @@ from tritonbuild.tuning.workload import make_workload
 logger = logging.getLogger(__name__)
 
 _WARM_UP = 0.2  # Of a run's time.
+_URL = re.compile(r".*://.*|[\w.-]+:\d+")
 
 
 @dataclass(frozen=True)
@@ -32,18 +34,8 @@ class Benchmark:
         header = ("load", "requests/s", "p50 ms", "p95 ms", "p99 ms", "queue ms", "compute ms", "errors")
         rows: list[Sequence[object]] = []
         for run in self.runs:
-            rows.append(
-                (
-                    _load(run),
-                    run.throughput,
-                    run.p50_ms,
-                    run.p95_ms,
-                    run.p99_ms,
-                    run.queue_ms,
-                    run.compute_ms,
-                    run.errors,
-                )
-            )
+            latencies = (run.p50_ms, run.p95_ms, run.p99_ms)
+            rows.append((_load(run), run.throughput, *latencies, run.queue_ms, run.compute_ms, run.errors))
             if len(run.steps) > 1:
                 rows += [(f"  {s.name}", "", "", "", "", s.queue_ms, s.compute_ms, "") for s in run.steps]
         notes = [f"First error: {run.first_error}" for run in self.runs if run.first_error][:1]
@@ -118,12 +110,13 @@ def as_numbers(what: str, given: Any, kind: type, most: float) -> list[Any]:
 def _connect(
     target: Any, name: str | None, serving: Mapping[str, Any], stack: contextlib.ExitStack
 ) -> tuple[Client, Repository | None]:
-    running = isinstance(target, Client | Server) or (isinstance(target, str) and is_url(target))
+    is_url = isinstance(target, str) and _URL.fullmatch(target) and not Path(target).exists()
+    running = is_url or isinstance(target, Client | Server)
     if running and serving:
         raise TritonBuildError(f"The server is running already, so {', '.join(serving)} cannot be set.")
     if isinstance(target, Client):
         return target, None
-    if running and isinstance(target, str):
+    if is_url:
         return stack.enter_context(Client(target, name or "model")), None
     if not isinstance(target, Server):
         repository = as_repository(target)

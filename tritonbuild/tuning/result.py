@@ -38,30 +38,16 @@ class Tuning:
     notes: tuple[str, ...]
 
     def __str__(self) -> str:
-        rows = [
-            (
-                f"{self._mark(number)} {number:>2} {trial.settings}",
-                run.concurrency,
-                run.throughput,
-                run.p50_ms,
-                run.p95_ms,
-            )
-            for number, trial in enumerate(self.trials)
-            for run in [trial.result]
-        ]
-        return "\n".join(
-            [
-                table(("     settings", "callers", "requests/s", "p50 ms", "p95 ms"), rows),
-                *self.notes,
-                self.verdict,
-            ]
-        )
+        rows = []
+        for number, trial in enumerate(self.trials):
+            run, mark = trial.result, "*" if number == self.best else " "
+            label = f"{mark} {number:>2} {trial.settings}"
+            rows.append((label, run.concurrency, run.throughput, run.p50_ms, run.p95_ms))
+        header = ("     settings", "callers", "requests/s", "p50 ms", "p95 ms")
+        return "\n".join([table(header, rows), *self.notes, self.verdict])
 
     def write_chart(self, path: str | os.PathLike[str]) -> None:
         """Write an SVG chart of each trial's p95 latency against its throughput."""
         points = [(t.result.throughput, t.result.p95_ms, str(number)) for number, t in enumerate(self.trials)]
         series = {"tried": points, "as it was": points[:1], "best": [points[self.best]]}
         write_chart(path, f"{self.model}: p95 latency of each trial", series, joined=False)
-
-    def _mark(self, number: int) -> str:
-        return "*" if number == self.best else " "

@@ -4,13 +4,14 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import BuildError, InferenceError, ServeError
 from tritonbuild.host.cores import usable_cores
 from tritonbuild.parity.policy import Tolerances
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.reader import Repository
 from tritonbuild.server.api import serve
 from tritonbuild.tuning.goal import LEAST_GAIN, Goal
@@ -47,6 +48,7 @@ class Search:
         self._serving, self._seconds = serving, seconds
         self._knobs: dict[str, Knobs] = {}
         self._deadline = 0.0
+        self._is_late = False
         self.trials: list[Trial] = []
         self.settings: list[dict[str, Settings]] = []
         self.notes: list[str] = []
@@ -57,7 +59,7 @@ class Search:
         self,
         first: Trial,
         knobs: Mapping[str, Knobs],
-        precisions: Sequence[str],
+        precisions: Sequence[Precision],
         tolerance: Tolerances,
         deadline: float,
     ) -> None:
@@ -93,7 +95,9 @@ class Search:
     def _leading(self, name: str) -> Settings:
         return self.settings[self.best].get(name, self._knobs[name].present)
 
-    def _precisions(self, name: str, precisions: Sequence[str], tolerance: Tolerances) -> Iterator[Settings]:
+    def _precisions(
+        self, name: str, precisions: Sequence[Precision], tolerance: Tolerances
+    ) -> Iterator[Settings]:
         base = self._leading(name)
         for precision in precisions:
             try:
@@ -101,13 +105,13 @@ class Search:
                     self._variants.reduce(name, precision, tolerance)
                     yield replace(base, precision=precision)
             except BuildError as error:
-                self.notes.append(f"{precision} was not tried for '{name}': {error}")
+                self.notes.append(f"{precision.value} was not tried for '{name}': {error}")
 
     def _has_time(self) -> bool:
-        in_time = time.monotonic() + self.longest < self._deadline
-        if not in_time and (note := "The budget ended before all settings were tried.") not in self.notes:
-            self.notes.append(note)
-        return in_time
+        if not self._is_late and time.monotonic() + self.longest >= self._deadline:
+            self._is_late = True
+            self.notes.append("The budget ended before all settings were tried.")
+        return not self._is_late
 
     def _try(self, name: str, candidates: Iterable[Settings], beyond: int | None = None) -> None:
         """Past `beyond` instances, it stops at the first that are no better."""
@@ -136,7 +140,7 @@ class Search:
             return False
         finally:
             self.longest = max(self.longest, time.monotonic() - start)
-        self.trials.append(Trial(words, {name: asdict(own) for name, own in settings.items()}, run))
+        self.trials.append(Trial(words, {name: own.to_json() for name, own in settings.items()}, run))
         self.settings.append(settings)
         better = self._goal.score(run) > LEAST_GAIN * self._goal.score(self.trials[self.best].result)
         self.best = len(self.trials) - 1 if better else self.best

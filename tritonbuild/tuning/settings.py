@@ -1,11 +1,12 @@
 """What `tune` can change in one model, and which values are worth trying."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from tritonbuild._backends.common.parameters import THREADS_KEY
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.signature import ANY_BATCH_SIZE
@@ -29,7 +30,7 @@ class Settings:
     threads: int | None
     delay_us: int | None
     batch: int | None = None
-    precision: str | None = None
+    precision: Precision | None = None
 
     def __str__(self) -> str:
         parts = [f"{self.instances} instance{'s' * (self.instances > 1)}"] if self.instances else []
@@ -39,7 +40,11 @@ class Settings:
         else:
             parts.append(f"batches of {self.batch}" if self.batch else "batching")
             parts += [f"wait {self.delay_us} us"] if self.delay_us else []
-        return ", ".join([*parts, *filter(None, [self.precision])])
+        parts += [self.precision.value] if self.precision else []
+        return ", ".join(parts)
+
+    def to_json(self) -> dict[str, object]:
+        return {**asdict(self), "precision": self.precision and self.precision.value}
 
 
 @dataclass(frozen=True)
@@ -87,9 +92,8 @@ class Knobs:
 
     def batchings(self, base: Settings, compute_ms: float, callers: int) -> Iterator[Settings]:
         limit = configs.signature_of(self.served).max_batch_size
-        if (
-            limit == ANY_BATCH_SIZE
-        ):  # A pipeline's step. Its preferred size is all that bounds a merged batch.
+        # A pipeline's step. Its preferred size is all that bounds a merged batch.
+        if limit == ANY_BATCH_SIZE:
             return
         decoupled = self.served.model_transaction_policy.decoupled
         if limit < 2 or decoupled or self.served.HasField("sequence_batching"):

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tritonbuild.builder.publish.staging import staging_area
-from tritonbuild.builder.settings import PRECISIONS
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import ParityError, TritonBuildError
 from tritonbuild.host.cores import usable_cores
 from tritonbuild.parity.policy import Tolerances
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.reader import Repository, as_repository, choose_model, with_dependencies
 from tritonbuild.repository.signing import is_signed
 from tritonbuild.server.api import serve
@@ -22,6 +22,7 @@ from tritonbuild.tuning.load import MAX_CALLERS, measure
 from tritonbuild.tuning.result import Trial, Tuning
 from tritonbuild.tuning.search import Search
 from tritonbuild.tuning.settings import Knobs, threads_key
+from tritonbuild.tuning.statistics import served_config
 from tritonbuild.tuning.variants import Variants
 from tritonbuild.tuning.workload import Workload, make_workload
 
@@ -66,9 +67,8 @@ def tune(
     start = time.monotonic()
     goal = _goal(objective, concurrency, latency_limit_ms)
     [budget] = as_numbers("budget", budget, float, 1e6)
-    precisions = [precisions] if isinstance(precisions, str) else [p for p in precisions if p != "fp32"]
-    for precision in set(precisions) - set(PRECISIONS):
-        raise TritonBuildError(f"precisions may hold {', '.join(PRECISIONS[1:])}, not {precision!r}.")
+    allowed = map(Precision, [precisions] if isinstance(precisions, str) else precisions)
+    reduced = [precision for precision in allowed if precision is not Precision.FP32]
     repository = as_repository(repo_or_path)
     name = choose_model(repository, name)
     names = with_dependencies(repository, [name])
@@ -82,32 +82,30 @@ def tune(
         with serve(repository, models=[name], **serving) as server, server.client(name) as present:
             loading = time.monotonic() - start
             workload = make_workload(present, repository, inputs, parameters)
-            knobs = _knobs(present, repository, names)
+            knobs = _knobs(server.url, repository, names)
             logger.info("Measuring it as it is")
             measure(present, workload, seconds / 4, goal.concurrency)
             run = goal.measure(present, workload, seconds)
-            busiest = knobs[
-                max(run.steps, key=lambda step: step.compute_ms).name if run.steps else next(iter(knobs))
-            ]
+            shares = {step.name: step.compute_ms for step in run.steps}
+            busiest = max(knobs.values(), key=lambda own: shares.get(own.name, 0))
             first = Trial(f"as it was: {busiest.present}", {}, run)
             search = Search(name, goal, workload, variants, serving, seconds)
             search.longest = loading + seconds
-            search.run(first, knobs, precisions, tolerance, start + _SEARCH_SHARE * budget)
+            search.run(first, knobs, reduced, tolerance, start + _SEARCH_SHARE * budget)
             best, gain, verdict = search.best, 1.0, "No other settings were better, so nothing was changed."
             if best:
-                winner = search.repository(search.settings[best])
-                reduced = max(
-                    (s.precision for s in search.settings[best].values() if s.precision), default=None
-                )
+                changed = search.settings[best]
+                winner = search.repository(changed)
+                coarsest = max(own.precision or Precision.FP32 for own in changed.values())
                 with search.serving(winner) as other:
                     try:
-                        answers = compare_answers(present, other, workload, reduced, tolerance)
+                        answers = compare_answers(present, other, workload, coarsest, tolerance)
                         gain, proven, verdict = _repeat(
                             present, other, workload, goal, seconds, start + budget
                         )
                     except ParityError as error:
                         proven, verdict = False, f"it answers differently: {error}"
-                if proven and reduced and name not in search.settings[best] and repository.report(name):
+                if proven and coarsest.reduction and name not in changed and repository.report(name):
                     variants.record_accuracy(winner, name, answers)
                 outcome = (
                     "was not kept" if not proven else "was written" if write else "was not written, as asked"
@@ -134,8 +132,8 @@ def _goal(objective: str, concurrency: int | None, limit_ms: float | None) -> Go
     return Goal(objective, max(callers), limit_ms)
 
 
-def _knobs(client: Client, repository: Repository, names: list[str]) -> dict[str, Knobs]:
-    served = {name: client._describe(client._deadline(None), name).config for name in names}
+def _knobs(url: str, repository: Repository, names: list[str]) -> dict[str, Knobs]:
+    served = {name: served_config(url, name) for name in names}
     return {
         name: Knobs(
             name, repository.config(name), config, threads_key(config, is_signed(repository.path / name))
@@ -159,11 +157,9 @@ def _repeat(
         ratios.append(scores[other] / scores[present])
         pair = time.monotonic() - start
     gain, proven = proven_gain(ratios)
-    what = (
-        f"{1 / gain:.2f}x the median latency"
-        if goal.objective == "latency"
-        else f"{gain:.2f}x the throughput"
-    )
-    spread = sorted(1 / ratio if goal.objective == "latency" else ratio for ratio in ratios)
+    if goal.objective == "latency":
+        what, spread = f"{1 / gain:.2f}x the median latency", sorted(1 / ratio for ratio in ratios)
+    else:
+        what, spread = f"{gain:.2f}x the throughput", sorted(ratios)
     finding = f"{what} over {len(ratios)} pairs of runs, from {spread[0]:.2f}x to {spread[-1]:.2f}x"
     return gain, proven, finding if proven else f"{finding}, is no clear gain"

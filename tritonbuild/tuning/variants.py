@@ -1,8 +1,6 @@
 """Whole model folders with other settings. The one that wins is the very one that is published."""
 
-import hashlib
 import itertools
-import logging
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,22 +11,16 @@ from tritonbuild.builder.graph.onnx_graph import MODEL_FILE, WEIGHTS_FILE
 from tritonbuild.builder.publish.edits import with_comments
 from tritonbuild.builder.publish.staging import MODELS_FOLDER, locked_repository, publish
 from tritonbuild.errors import BuildError, TritonBuildError
-from tritonbuild.host.files import link_or_copy
+from tritonbuild.host.files import link_or_copy, sha256_file
 from tritonbuild.parity.judge import Outcome
 from tritonbuild.parity.policy import Tolerances
+from tritonbuild.parity.precision import Precision
 from tritonbuild.repository import signing
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
 from tritonbuild.repository.examples import read_examples
-from tritonbuild.repository.manifest import (
-    MANIFEST_FILE,
-    hash_version,
-    read_manifest,
-    write_manifest,
-)
+from tritonbuild.repository.manifest import MANIFEST_FILE, hash_version, read_manifest, write_manifest
 from tritonbuild.repository.reader import Repository
 from tritonbuild.repository.signature import ANY_BATCH_SIZE
-
-logger = logging.getLogger(__name__)
 
 
 class Variants:
@@ -37,10 +29,10 @@ class Variants:
     def __init__(self, repository: Repository, names: list[str], stage: Path) -> None:
         self._repository, self._names, self._stage = repository, names, stage
         self._numbers = itertools.count()
-        self._reduced: dict[tuple[str, str], Path] = {}
+        self._reduced: dict[tuple[str, Precision], Path] = {}
         self._state = self._fingerprint()
 
-    def reduce(self, name: str, precision: str, tolerance: Tolerances) -> None:
+    def reduce(self, name: str, precision: Precision, tolerance: Tolerances) -> None:
         """Build a model's graph again in another precision. Raises `BuildError` where the gate refuses it."""
         manifest, versions = read_manifest(self._repository.path / name), self._repository.versions(name)
         if manifest is None or len(versions) != 1 or not (self._latest(name) / MODEL_FILE).is_file():
@@ -53,10 +45,10 @@ class Variants:
         rows = manifest.signature.max_batch_size
         built = build(
             self._latest(name) / MODEL_FILE,
-            self._stage / f"{precision}-{name}",
+            self._stage / f"{precision.value}-{name}",
             name=name,
             examples=[example.inputs for example in read_examples(self._latest(name))] or None,
-            precision=precision,
+            precision=precision.value,
             max_batch_size=None if rows == ANY_BATCH_SIZE else rows,
             target=record.target,
             tolerance=tolerance,
@@ -64,7 +56,7 @@ class Variants:
         )
         self._reduced[name, precision] = built.path / name
 
-    def make(self, changes: Mapping[str, tuple[ModelConfig, str | None]]) -> Repository:
+    def make(self, changes: Mapping[str, tuple[ModelConfig, Precision | None]]) -> Repository:
         """A repository of the models, with these configs and precisions."""
         folder = self._stage / f"trial-{next(self._numbers)}"
         folder.mkdir()
@@ -106,7 +98,7 @@ class Variants:
     def _latest(self, name: str) -> Path:
         return self._repository.path / name / str(self._repository.versions(name)[-1])
 
-    def _copy(self, name: str, folder: Path, config: ModelConfig, precision: str | None) -> None:
+    def _copy(self, name: str, folder: Path, config: ModelConfig, precision: Precision | None) -> None:
         source = self._repository.path / name
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(source, folder, symlinks=True, ignore=ignore, copy_function=link_or_copy)
@@ -128,12 +120,9 @@ class Variants:
             report = replace(record.report, artifact=new.artifact, checks=checks, outputs=new.outputs)
             manifest.versions[int(version.name)] = replace(record, report=report, files=hash_version(version))
         # Only the config's hash is taken anew. Hashing all again would sign whatever had been changed meanwhile.
-        files = {
-            **manifest.files,
-            CONFIG_FILE: hashlib.sha256((folder / CONFIG_FILE).read_bytes()).hexdigest(),
-        }
+        digest = sha256_file(folder / CONFIG_FILE)
         key = signing.signing_key() if signing.is_signed(source) else None
-        write_manifest(folder, replace(manifest, files=files), key)
+        write_manifest(folder, replace(manifest, files={**manifest.files, CONFIG_FILE: digest}), key)
 
     def _fingerprint(self) -> list[object]:
         found: list[object] = []

@@ -15,8 +15,6 @@ from tritonbuild.repository.dtypes import Array, Tensors, is_float
 from tritonbuild.repository.examples import MOST_REPLAYED, Example, read_examples
 from tritonbuild.repository.reader import Repository
 from tritonbuild.repository.report import Check, OutputParity
-from tritonbuild.sagemaker.aws import code_of
-from tritonbuild.sagemaker.invokers import ModelRefused
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +26,23 @@ _SHARE_OF_TOP1 = 0.85  # The examples are fewer than the rows that the build mea
 _PROBABILITY_ROUNDING = 5e-7  # Kernels give a sigmoid to within a few units in the last place of 1.
 
 
+class ModelRefused(InferenceError):
+    """The call reached the model, which answered with an error."""
+
+
+class NotAllowed(InferenceError):
+    """The platform does not let this user call the model."""
+
+
 class NoAnswer(DeployError):
     """The endpoint did not answer, so nothing is known about the model on it."""
 
 
 def replay(client: Client, repository: Repository, on_gpu: bool, tolerance: Tolerances) -> Check:
-    """Raises `ParityError` where the model answers wrongly or with an error, and `NoAnswer` where it does not."""
+    """Raises `ParityError` where the model answers wrongly or with an error, and `NoAnswer` where it does not.
+
+    The platform's client tells why a call failed by raising `ModelRefused` or `NotAllowed`.
+    """
     name = client.name
     report, versions = repository.report(name), repository.versions(name)
     stored = read_examples(repository.path / name / str(versions[-1])) if report and versions else []
@@ -57,7 +66,7 @@ def replay(client: Client, repository: Repository, on_gpu: bool, tolerance: Tole
     policy = _policy([built[key] for key in names if key in built], offered, on_gpu, tolerance)
     outcome = Judge(policy, scales=stored[0].scales).compare(partial(exchange, client), cases)
     cause = outcome.cause
-    if isinstance(cause, RequestError) or (cause and "AccessDenied" in code_of(cause.__cause__ or cause)):
+    if isinstance(cause, RequestError | NotAllowed):
         return not_checked(name, str(cause))  # No attempt by this caller could do better.
     if isinstance(cause, InferenceError) and not isinstance(cause, ModelRefused):
         raise NoAnswer(f"Model '{name}' could not be checked: {cause}") from cause

@@ -1,0 +1,1 @@
+"""What every platform needs: the models that ship, an image that they fit, and a check of their answers."""

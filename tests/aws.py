@@ -11,13 +11,21 @@ import urllib.request
 import zlib
 
 import boto3
+import botocore.loaders
 import botocore.session
 from botocore.awsrequest import AWSResponse
 from moto.sagemaker.models import sagemaker_backends
 
+from tritonbuild import sagemaker
+
 ACCOUNT, REGION = "123456789012", "us-west-2"
 ROLE = f"arn:aws:iam::{ACCOUNT}:role/serving"
 BUCKET = f"sagemaker-{REGION}-{ACCOUNT}"
+NOTHING = {"endpoints": {}, "configs": [], "models": [], "objects": []}
+
+_LOADER = (
+    botocore.loaders.create_loader()
+)  # It keeps the API models, which take each new session a while to read.
 
 
 class Cloud:
@@ -30,6 +38,7 @@ class Cloud:
 
     def __init__(self, runtime_url):
         core = botocore.session.get_session()
+        core.register_component("data_loader", _LOADER)
         self.session = boto3.Session(region_name=REGION, botocore_session=core)
         self.calls, self.outcomes, self._busy = [], [], 0
         create_client = core.create_client
@@ -48,6 +57,10 @@ class Cloud:
         events.register("after-call.sagemaker.CreateEndpoint", self._created)
         events.register("after-call.sagemaker.DescribeEndpoint", self._described)
         self.sagemaker, self.s3 = self.session.client("sagemaker"), self.session.client("s3")
+
+    def deploy(self, source, **options):
+        defaults = {"role": ROLE, "instance_type": "ml.g4dn.xlarge", "session": self.session}
+        return sagemaker.deploy(source, **{**defaults, **options})
 
     def sent(self, operation):
         return [arguments for name, arguments in self.calls if name == operation]

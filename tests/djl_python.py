@@ -5,10 +5,13 @@
 serves an unpacked archive on a loopback port, which it prints.
 """
 
+import contextlib
 import http.server
 import json
 import runpy
+import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 
@@ -44,6 +47,23 @@ class Output:
     def error(self, error, code=424):
         self.code = code
         return self.add_as_json({"code": code, "error": error})
+
+
+def unpacked(archive):
+    with tarfile.open(archive) as tar:
+        tar.extractall(archive.parent / "unpacked")
+    return archive.parent / "unpacked"
+
+
+@contextlib.contextmanager
+def serving(archive):
+    """The URL of this stand-in, in a process of its own."""
+    command = [sys.executable, __file__, unpacked(archive)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.kill()
 
 
 def main(folder, function="handle", *more):

@@ -1,6 +1,7 @@
 """Judging a deployed model by its build's examples. The endpoint is real Triton, with another model in its place."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from onnx import TensorProto, helper
 from support import FLOAT, build, rows, save_graph
 
 import tritonbuild as tb
-from tritonbuild.sagemaker.replay import replay
+from tritonbuild.client.invocations import invocations_client
+from tritonbuild.deploy.replay import ModelRefused, NoAnswer, NotAllowed, replay
 
 LABELS = (TensorProto.INT64, ["n"])
 
@@ -51,23 +53,21 @@ def deployed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("replay")
     for name, (built, options, served) in MODELS.items():
         build(built(folder / "m.onnx"), folder / "built", name=name, **{"examples": X, **options})
-        build(served(folder / "m.onnx"), folder / "served", name=name)
-    with tb.serve(folder / "served") as server:
-        yield (
-            lambda name, on_gpu: replay(server.client(name), tb.Repository(folder / "built"), on_gpu, None),
-            folder,
-        )
+        build(served(folder / "m.onnx"), folder / "served", name=name, instances=1)
+    server, built = tb.serve(folder / "served"), tb.Repository(folder / "built")
+    yield lambda name, on_gpu: replay(server.client(name), built, on_gpu, None), folder
+    server.stop(0)
 
 
 @pytest.mark.parametrize("name", ["small_column", "bf16", "labels", "int8_labels"])
 def test_a_gpu_does_not_excuse_wrong_answers(deployed, name):
-    with pytest.raises(tb.ParityError, match="output 'y'"):
+    with pytest.raises(tb.ParityError, match="'y'"):
         deployed[0](name, True)
 
 
 def test_a_gpu_may_round_more_than_a_cpu(deployed):
     assert deployed[0]("rounded", True).compared == X.size
-    with pytest.raises(tb.ParityError, match="`tolerance` can allow that"):
+    with pytest.raises(tb.ParityError, match="`tolerance`"):
         deployed[0]("rounded", False)
 
 
@@ -85,3 +85,23 @@ def test_examples_that_an_earlier_release_stored(deployed):
     assert deployed[0]("rounded", True).status == "passed"
     with pytest.raises(tb.ParityError):
         deployed[0]("small_column", True)
+
+
+@pytest.mark.fast
+def test_the_kind_of_error_decides_what_a_failed_call_means(tmp_path, repo):
+    built = build(scaled(tmp_path / "m.onnx", [1, 1]), repo, examples=X)
+
+    def failing_with(error):
+        def invoke(*arguments):
+            raise error
+
+        invoker = SimpleNamespace(limit=1 << 20, invoke=invoke)
+        return replay(
+            invocations_client("mock", "model", built.config(), lambda: invoker), built, False, None
+        )
+
+    assert failing_with(NotAllowed("denied")).status == "skipped"
+    with pytest.raises(tb.ParityError, match="out of memory"):
+        failing_with(ModelRefused("out of memory"))
+    with pytest.raises(NoAnswer, match="too slow"):
+        failing_with(tb.InferenceTimeout("too slow"))

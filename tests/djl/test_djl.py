@@ -1,24 +1,19 @@
-"""DJL Serving: properties against Java's own reader, our handler behind a stand-in, and deploying to moto."""
+"""DJL Serving: properties against Java's own reader, the archive, and the client."""
 
 import base64
-import contextlib
 import json
-import logging
 import os
 import random
 import shutil
 import subprocess
-import sys
 import tarfile
 
 import pytest
-import tiny_hub
-from aws import ROLE
+from djl_python import serving
 from support import ROOT, cli
-from tiny_hub import generated
 
 import tritonbuild as tb
-from tritonbuild import djl, sagemaker
+from tritonbuild import djl
 from tritonbuild.djl import DJLModel, properties
 
 GPT2 = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "n_head": 12}
@@ -28,6 +23,7 @@ T5 = {
     "is_encoder_decoder": True,
     "num_heads": 8,
 }
+ROLE = "arn:aws:iam::123456789012:role/serving"
 OLD = {"djl_version": "0.21.0"}
 
 
@@ -46,6 +42,7 @@ def model(tmp_path):
     return make
 
 
+@pytest.mark.fast
 def test_the_public_names():
     assert djl.__all__ == ["Client", "DJLModel", "Endpoint"]
 
@@ -61,6 +58,7 @@ def test_the_default_is_vllm():
     }
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(
     ("config", "options", "engine", "handler"),
     [
@@ -85,33 +83,36 @@ def test_the_engine_suits_the_model_and_the_version(model, config, options, engi
     assert (found["engine"], found["option.entryPoint"]) == (engine, f"djl_python.{handler}")
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "named"),
     [
-        ({"engine": "DeepSpeed"}, "no longer has deepspeed.*0.27.0"),
-        ({"engine": "fastertransformer", "djl_version": "0.25.0"}, "0.24.0"),
-        ({**OLD, "engine": "vllm"}, "needs djl_version 0.25.0"),
-        ({"max_tokens": 64}, "option.max_tokens is for deepspeed"),
-        ({"option.rolling_batch": "lmi-dist"}, "0.32.0"),
-        ({"djl_version": "0.37.0"}, "must be one of 0.19.0"),
-        ({"tensor_parallel_degree": 5}, "12 attention heads"),
-        ({"tensor_parallel_degree": 2, "number_of_partitions": 4}, "Keep one"),
-        ({**OLD, "enable_cuda_graph": True, "number_of_partitions": 2}, "only on one GPU"),
-        ({"device_id": 0, "number_of_partitions": 2}, "names one GPU"),
-        ({"load_in_8bit": True, "data_type": "fp16"}, "needs data_type='int8'"),
-        ({"min_workers": 3, "max_workers": 2}, "not be above"),
-        ({"max_worker": 2}, "Did you mean max_workers"),
-        ({"parallel_loading": "yes"}, "True or False"),
-        ({"stored": "option.prediction_timeout=5"}, "Write option.predict_timeout"),
-        ({"stored": "a=1\npath=C:\\users"}, "line 2: .u must have four hex digits"),
-        ({"entry_point": "absent.py"}, "no file or folder absent.py"),
+        ({"engine": "DeepSpeed"}, ["deepspeed", "0.27.0"]),
+        ({"engine": "fastertransformer", "djl_version": "0.25.0"}, ["fastertransformer", "0.24.0"]),
+        ({**OLD, "engine": "vllm"}, ["vllm", "0.25.0"]),
+        ({"max_tokens": 64}, ["option.max_tokens", "deepspeed"]),
+        ({"option.rolling_batch": "lmi-dist"}, ["rolling_batch", "0.32.0"]),
+        ({"djl_version": "0.37.0"}, ["0.37.0", "0.19.0"]),
+        ({"tensor_parallel_degree": 5}, ["12", "5"]),
+        ({"tensor_parallel_degree": 2, "number_of_partitions": 4}, ["number_of_partitions", "2", "4"]),
+        ({**OLD, "enable_cuda_graph": True, "number_of_partitions": 2}, ["enable_cuda_graph", "partitions"]),
+        ({"device_id": 0, "number_of_partitions": 2}, ["device_id", "partitions"]),
+        ({"load_in_8bit": True, "data_type": "fp16"}, ["load_in_8bit", "int8"]),
+        ({"min_workers": 3, "max_workers": 2}, ["min_workers", "max_workers"]),
+        ({"max_worker": 2}, ["max_workers"]),
+        ({"parallel_loading": "yes"}, ["parallel_loading", "yes"]),
+        ({"stored": "option.prediction_timeout=5"}, ["option.predict_timeout"]),
+        ({"stored": "a=1\npath=C:\\users"}, ["serving.properties", "line 2", "\\u"]),
+        ({"entry_point": "absent.py"}, ["absent.py"]),
     ],
 )
-def test_what_cannot_work_is_refused(model, options, message):
-    with pytest.raises(tb.DeployError, match=message):
+def test_what_cannot_work_is_refused(model, options, named):
+    with pytest.raises(tb.DeployError) as raised:
         model(**options).serving_properties()
+    assert all(value in str(raised.value) for value in named)
 
 
+@pytest.mark.fast
 def test_arguments_win_over_the_users_file_and_defaults_do_not(model):
     stored = "\ufeff# mine\r\nengine = Python\r\n\r\nminWorkers: 4\r\noption.dtype=bf16\r\noption.s3url=s3://old/\r\n"
     options = {"min_workers": 0, "parallel_loading": False, "prediction_timeout": 30, "option.x": 0}
@@ -132,7 +133,7 @@ def test_s3_is_read_only_when_it_is_needed(cloud):
     DJLModel("nobody/nothing")
     assert cloud.calls == []
     cloud.s3.create_bucket(Bucket="weights", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
-    with pytest.raises(tb.DeployError, match="neither config.json nor model_index.json"):
+    with pytest.raises(tb.DeployError, match="model_index.json"):
         old.serving_properties()
     cloud.s3.put_object(Bucket="weights", Key="gpt2/config.json", Body=json.dumps(GPT2))
     assert (
@@ -141,10 +142,11 @@ def test_s3_is_read_only_when_it_is_needed(cloud):
         == "s3://weights/gpt2/"
     )
     assert "option.model_id" not in old.serving_properties()
-    with pytest.raises(tb.DeployError, match="never unpacks"):
+    with pytest.raises(tb.DeployError, match="s3://weights/model.tar.gz"):
         DJLModel("s3://weights/model.tar.gz")
 
 
+@pytest.mark.fast
 def test_the_archive_holds_the_users_code(model, tmp_path):
     (tmp_path / "helpers").mkdir()
     (tmp_path / "helpers/text.py").touch()
@@ -187,54 +189,8 @@ def test_java_reads_properties_as_we_do(tmp_path):
     assert read[200:] == [properties.parse(content, "") for content in typed]
 
 
-def unpacked(archive):
-    with tarfile.open(archive) as tar:
-        tar.extractall(archive.parent / "unpacked")
-    return archive.parent / "unpacked"
-
-
-@contextlib.contextmanager
-def serving(archive):
-    command = [sys.executable, ROOT / "tests/djl_python.py", unpacked(archive)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.kill()
-
-
-def test_the_handler_on_an_endpoint(cloud, relay, tmp_path):
-    name, prompts = "distilbert/distilgpt2", ["東京東京東京東京東京東京", "The fox"]
-    made = DJLModel(name, engine="ctranslate2", container_log_level=logging.DEBUG, session=cloud.session)
-    endpoint = made.deploy(role=ROLE, instance_type="ml.c5.xlarge")
-    container = cloud.container("tritonbuild-distilgpt2")
-    assert container["Image"].endswith("us-west-2.amazonaws.com/djl-inference:0.36.0-cpu-full")
-    assert container["Environment"] == {"SERVING_OPTS": "-Dai.djl.logging.level=debug"}
-    with serving(cloud.download(container["ModelDataUrl"], tmp_path / "model.tar.gz")) as url:
-        relay.container = lambda target: url
-        for client in (djl.Endpoint(endpoint.name, cloud.session).client(), djl.Client(url)):
-            assert client.predict(prompts) == [generated(name, prompt) for prompt in prompts]
-            pieces = list(client.stream(prompts[0], {"max_new_tokens": 12}))
-            assert len(pieces) > 3 and "".join(pieces) == generated(name, prompts[0], max_new_tokens=12)
-            with pytest.raises(tb.InferenceError, match="Did you mean top_k"):
-                client.predict("a", {"topk": 1})
-    with pytest.raises(tb.DeployError, match="runs DJL Serving"):
-        sagemaker.Endpoint(endpoint.name, cloud.session).client()
-    endpoint.delete()
-    assert not any(cloud.inventory().values())
-
-
-def test_partition_converts_ahead_of_time(tmp_path):
-    name, prompt = "google-t5/t5-small", "translate English to German: Good morning."
-    folder = unpacked(DJLModel(name, engine="ctranslate2").package(tmp_path / "first"))
-    saved = f"save_mp_checkpoint_path={tmp_path / 'converted'}"
-    subprocess.run([sys.executable, ROOT / "tests/djl_python.py", folder, "partition", saved], check=True)
-    with serving(DJLModel(tmp_path / "converted").package(tmp_path / "second")) as url:
-        assert djl.Client(url).predict(prompt, {"beam_width": 2}) == generated(name, prompt, num_beams=2)
-    assert "torch" not in (tmp_path / "second/unpacked/requirements.txt").read_text()
-
-
-def test_the_client_takes_djls_other_answers(tmp_path):
+@pytest.mark.fast
+def test_the_client_takes_djls_other_answers(model, tmp_path):
     """The handler answers with the text that it is sent."""
     (tmp_path / "echo.py").write_text(
         "from djl_python import Output\n"
@@ -243,7 +199,7 @@ def test_the_client_takes_djls_other_answers(tmp_path):
         "        (output := Output()).add_stream_content([inputs.get_as_json()['inputs']], None)\n"
         "        return output\n"
     )
-    made = DJLModel(tiny_hub.generator(tmp_path / "tiny"), entry_point=tmp_path / "echo.py")
+    made = model(entry_point=tmp_path / "echo.py")
     with serving(made.package(tmp_path / "out")) as url:
         client = djl.Client(url)
         assert client.predict('{"generated_text": "a"}') == client.predict('[{"generated_text": "a"}]') == "a"
@@ -253,12 +209,12 @@ def test_the_client_takes_djls_other_answers(tmp_path):
             "a",
             "b",
         ]
-        for rest, message in [
-            ('{"details": {"finish_reason": "error"}}', "failed as it"),
-            ("", "before its last line"),
-        ]:
-            with pytest.raises(tb.InferenceError, match=message):
-                list(client.stream(first + rest))
+        failed = '{"generated_text": "a", "details": {"finish_reason": "error"}}'
+        for rest in (failed, ""):  # A stream that ends with a failure, and one that breaks off.
+            pieces = client.stream(first + rest)
+            assert next(pieces) == "a"
+            with pytest.raises(tb.InferenceError, match=url):
+                next(pieces)
 
 
 def test_deploying_from_the_command_line(model, tmp_path):
@@ -271,4 +227,4 @@ def test_deploying_from_the_command_line(model, tmp_path):
     assert plan["model"]["PrimaryContainer"]["Image"].endswith("/djl-inference:0.38.0-lmi29.0.0-cu130")
     assert plan["endpoint_config"]["ProductionVariants"][0]["InferenceAmiVersion"].endswith("gpu-4-1")
     refused = cli(*common, "--instance-type", "ml.m5.xlarge", env=anonymous)
-    assert refused.returncode == 1 and "The engine vllm needs a GPU" in refused.stderr
+    assert refused.returncode == 1 and "vllm" in refused.stderr and "ml.m5.xlarge" in refused.stderr

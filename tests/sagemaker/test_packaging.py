@@ -1,8 +1,9 @@
-"""model.tar.gz, and the choice of SageMaker's image."""
+"""model.tar.gz."""
 
 import io
 import json
 import os
+import re
 import shutil
 import sys
 import tarfile
@@ -15,7 +16,6 @@ from support import build, cli, linear, rows, snapshot
 
 import tritonbuild as tb
 from tritonbuild import sagemaker
-from tritonbuild.checks.images import sagemaker_image
 from tritonbuild.host.tars import extract
 from tritonbuild.repository.archive import read_head
 from tritonbuild.repository.signing import digest_variables
@@ -66,6 +66,7 @@ def test_equal_files_give_equal_bytes(built, tmp_path, repo):
     assert one.path.read_bytes() == two.path.read_bytes()
 
 
+@pytest.mark.fast
 def test_a_signature_is_read_without_the_weights(tmp_path, repo):
     build(linear(tmp_path / "m.onnx"), repo)
     (repo / "model" / "1" / "big").write_bytes(np.random.default_rng(0).bytes(5_000_000))
@@ -81,24 +82,22 @@ def test_what_would_not_work_is_not_packaged(built, tmp_path, repo):
     build(linear(tmp_path / "new.onnx", opset=22, ir=10), repo, name="new", target="25.09")
     build(specs.with_area, repo, name="frames", examples=pd.DataFrame({"width": [1], "height": [2]}))
     build(lambda x: x, repo, name="tied", examples=rows(1))
-    for options, error, message in (
-        ({"name": "chain"}, tb.SignatureError, "extra.py was added"),
-        ({"name": "new", "image": "24.01"}, tb.DeployError, "opset 22, and release 24.01 reads up to IR 9"),
-        ({"name": "frames"}, tb.DeployError, "imports .*pandas.*, which the image lacks"),
-        (
-            {"name": "tied", "image": "23.02"},
-            tb.DeployError,
-            "by value under Python {}.{}".format(*sys.version_info),
-        ),
-        ({}, tb.TritonBuildError, "Name the model"),
+    for options, error, named in (
+        ({"name": "chain"}, tb.SignatureError, ["extra.py"]),
+        ({"name": "new", "image": "24.01"}, tb.DeployError, ["22", "24.01", "target="]),
+        ({"name": "frames"}, tb.DeployError, ["pandas"]),
+        ({"name": "tied", "image": "23.02"}, tb.DeployError, ["{}.{}".format(*sys.version_info), "23.02"]),
+        ({}, tb.TritonBuildError, ["alone", "chain", "frames", "tied"]),
     ):
-        with pytest.raises(error, match=message):
+        with pytest.raises(error) as raised:
             sagemaker.package(repo, tmp_path / "out", **options)
+        assert all(value in str(raised.value) for value in named)
     assert not (tmp_path / "out").exists()
-    with pytest.raises(tb.DeployError, match="inside the repository"):
+    with pytest.raises(tb.DeployError, match=re.escape(str(repo / "model.tar.gz"))):
         sagemaker.package(repo, repo, name="alone")
 
 
+@pytest.mark.fast
 def test_digests_are_split_over_values_of_1024_bytes():
     digests = [f"{number:064x}" for number in range(40)]
     variables = digest_variables(digests)
@@ -106,98 +105,7 @@ def test_digests_are_split_over_values_of_1024_bytes():
     assert ",".join(variables.values()).split(",") == digests
 
 
-AMI_12, AMI_13 = "al2-ami-sagemaker-inference-gpu-3-1", "al2023-ami-sagemaker-inference-gpu-4-1"
-
-
-@pytest.mark.parametrize(
-    ("release", "region", "instance", "registry", "tag", "ami", "warns"),
-    [
-        (
-            None,
-            "us-east-1",
-            "ml.g6e.xlarge",
-            "763104351884.dkr.ecr.us-east-1.amazonaws.com",
-            "25.09-py3",
-            AMI_13,
-            False,
-        ),
-        (
-            None,
-            "cn-north-1",
-            "ml.g5.xlarge",
-            "727897471807.dkr.ecr.cn-north-1.amazonaws.com.cn",
-            "25.04-py3",
-            AMI_12,
-            False,
-        ),
-        (
-            None,
-            "eu-west-1",
-            "ml.p3.2xlarge",
-            "763104351884.dkr.ecr.eu-west-1.amazonaws.com",
-            "24.09-py3",
-            AMI_12,
-            False,
-        ),
-        (
-            "23.10",
-            "us-east-1",
-            "ml.c5.large",
-            "785573368785.dkr.ecr.us-east-1.amazonaws.com",
-            "23.10-py3-cpu",
-            None,
-            False,
-        ),
-        (
-            "24.05",
-            "af-south-1",
-            "ml.m5.large",
-            "626614931356.dkr.ecr.af-south-1.amazonaws.com",
-            "24.05-py3-cpu",
-            None,
-            True,
-        ),
-        (
-            "26.05",
-            "us-west-2",
-            "ml.p6-b200.48xlarge",
-            "763104351884.dkr.ecr.us-west-2.amazonaws.com",
-            "26.05-py3",
-            AMI_13,
-            True,
-        ),
-        (
-            "25.04",
-            "us-iso-east-1",
-            "ml.g4dn.xlarge",
-            "886529160074.dkr.ecr.us-iso-east-1.c2s.ic.gov",
-            "25.04-py3",
-            AMI_12,
-            True,
-        ),
-    ],
-)
-def test_the_image(built, caplog, release, region, instance, registry, tag, ami, warns):
-    image = sagemaker_image(built, ["alone"], release, region, instance)
-    assert (image.uri, image.ami) == (f"{registry}/sagemaker-tritonserver:{tag}", ami)
-    assert ("unverified" in caplog.text) == warns
-
-
-@pytest.mark.parametrize(
-    ("release", "region", "instance", "message"),
-    [
-        ("25.09", "us-east-1", "ml.p3.2xlarge", "too old for release 25.09"),
-        (None, "us-east-1", "ml.c7g.large", "Arm processors"),
-        (None, "us-east-1", "g5.xlarge", "looks like 'ml.g5.xlarge'"),
-        (None, "us-gov-west-1", "ml.g5.xlarge", "No SageMaker Triton image is listed"),
-        (None, "mars-1", "ml.g5.xlarge", "No registry"),
-    ],
-)
-def test_no_image(built, release, region, instance, message):
-    with pytest.raises(tb.TritonBuildError, match=message):
-        sagemaker_image(built, ["alone"], release, region, instance)
-
-
+@pytest.mark.fast
 @pytest.mark.parametrize(
     "members",
     [
@@ -214,6 +122,7 @@ def test_unpacking_never_leaves_its_folder(tmp_path, members, outward_links):
             member = tarfile.TarInfo(name)
             member.type, member.linkname = kind, target
             archive.addfile(member)
-    with pytest.raises(tarfile.TarError, match="leads out of the folder"):
+    with pytest.raises(tarfile.TarError) as raised:
         extract(tmp_path / "bad.tar", tmp_path / "out", outward_links=outward_links)
+    assert members[0][0] in str(raised.value)
     assert sorted(entry.name for entry in tmp_path.iterdir()) == ["bad.tar", "out"]

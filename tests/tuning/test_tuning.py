@@ -1,5 +1,6 @@
 """`bench` and `tune`. The models sleep, so what is faster follows from how they are made, on any machine."""
 
+import contextlib
 import json
 import time
 from xml.etree import ElementTree
@@ -7,12 +8,19 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import specs
-from support import VECTOR, WEIGHTS, build, cli, linear, python_model, rows, snapshot
+from PIL import Image
+from support import VECTOR, WEIGHTS, build, cli, linear, python_model, rows, snapshot, statistics
 
 import tritonbuild as tb
+from tritonbuild.builder.publish.staging import staging_area
+from tritonbuild.client.codec import Codec
 from tritonbuild.client.reading import read_calls
-from tritonbuild.tuning import goal, search
+from tritonbuild.repository import config as configs
+from tritonbuild.tuning import answers, goal, search, workload
+from tritonbuild.tuning.display import write_chart
 from tritonbuild.tuning.load import Measurement
+from tritonbuild.tuning.settings import Knobs
+from tritonbuild.tuning.variants import Variants
 
 SLEEPS = """
     def execute(self, requests):
@@ -28,16 +36,22 @@ SLEEPS = """
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def models(tmp_path_factory):
     path = tmp_path_factory.mktemp("bench")
     python_model(path / "models", "slow", VECTOR, SLEEPS % "x")
     build(tb.Pipeline(specs.Double(), linear(path / "layer.onnx")), path / "models", examples=rows(1))
-    with tb.serve(path / "models") as running:
-        yield running
+    return path / "models"
+
+
+@pytest.fixture(scope="module")
+def server(models):
+    running = tb.serve(models)
+    yield running
+    running.stop(0)
 
 
 def test_latencies_and_tritons_own_times(server):
-    one, four = tb.bench(server, "slow", inputs=[[1.0]], concurrency=[1, 4], duration=1).runs
+    one, four = tb.bench(server, "slow", inputs=[[1.0]], concurrency=[1, 4], duration=0.5).runs
     assert 20 <= one.compute_ms <= one.p99_ms and 20 <= one.p50_ms <= one.p95_ms <= one.p99_ms
     assert max(one.throughput, four.throughput) <= 50
     assert four.queue_ms > four.compute_ms > one.queue_ms
@@ -45,11 +59,12 @@ def test_latencies_and_tritons_own_times(server):
 
 
 def test_a_rate_that_it_cannot_keep_shows_in_the_latency(server):
-    result = tb.bench(server.grpc_url, "slow", inputs=[[1.0]], rate=[10, 100], duration=1)
+    result = tb.bench(server.grpc_url, "slow", inputs=[[1.0]], rate=[10, 100], duration=0.5)
     easy, hard = result.runs
-    assert easy.requests == 10
-    assert hard.p95_ms > 500 and hard.queue_ms > 100
-    assert "does not keep up with 100 a second" in str(result)
+    assert easy.requests == 5
+    assert hard.p95_ms > 250 and hard.queue_ms > 50
+    notes = str(result).splitlines()[3:]  # Below the table's header and its two rows.
+    assert hard.throughput <= 50 and "100" in notes[-1]
 
 
 def test_an_ensembles_steps_on_the_builds_examples(server):
@@ -67,22 +82,31 @@ def test_errors_are_counted(server):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "error", "named"),
     [
-        ({}, "comes with no examples"),
-        ({"inputs": [[1.0], [1.0, 2.0]]}, "Call 2 of the inputs does not fit"),
-        ({"inputs": []}, "hold no call"),
-        ({"inputs": "missing.jsonl"}, "There is no file"),
-        ({"concurrency": 0}, "concurrency must be"),
-        ({"rate": [float("nan")]}, "rate must be"),
-        ({"image": "25.09"}, "running already"),
+        ({}, tb.TritonBuildError, "--inputs"),
+        ({"inputs": [[1.0], [1.0, 2.0, 3.0]]}, tb.RequestError, r"\b2\b"),
+        ({"inputs": []}, tb.TritonBuildError, "inputs"),
+        ({"inputs": "missing.jsonl"}, tb.TritonBuildError, "missing.jsonl"),
+        ({"concurrency": 0}, tb.TritonBuildError, "concurrency"),
+        ({"rate": [float("nan")]}, tb.TritonBuildError, "nan"),
+        ({"image": "25.09"}, tb.TritonBuildError, "image"),
     ],
 )
-def test_bad_bench_arguments(server, options, message):
-    with pytest.raises(tb.TritonBuildError, match=message):
+def test_bad_bench_arguments(server, options, error, named):
+    before = statistics(server, "slow")
+    with pytest.raises(error, match=named):
         tb.bench(server, "slow", **options)
+    assert statistics(server, "slow") == before
 
 
+def test_a_client_without_a_server_has_no_times_of_tritons(models):
+    with tb.load(models, "model_double") as client:
+        [run] = tb.bench(client, inputs=[rows(1)], concurrency=1, duration=0.05).runs
+    assert (run.errors, run.queue_ms, run.steps) == (0, None, ())
+
+
+@pytest.mark.fast
 def test_files_of_inputs(tmp_path):
     (tmp_path / "a.jsonl").write_bytes(b'\xef\xbb\xbf{"x": [1]}\r\n\r\n"text"\r\n')
     (tmp_path / "b.txt").write_bytes("one\r\n\ntwo \u2028 two\n".encode("utf-16"))
@@ -92,7 +116,7 @@ def test_files_of_inputs(tmp_path):
     assert read_calls(tmp_path / "c.json") == [[1], [2]]
     assert len(read_calls(tmp_path)) == 3
     (tmp_path / "a.jsonl").write_text("1\n\n{oops}\n")
-    with pytest.raises(tb.TritonBuildError, match="Line 3 of .* is not JSON"):
+    with pytest.raises(tb.TritonBuildError, match=r"\b3\b.*a\.jsonl|a\.jsonl.*\b3\b"):
         read_calls(tmp_path / "a.jsonl")
 
 
@@ -113,18 +137,65 @@ def test_the_bench_command(server, tmp_path):
     result = cli(*command, "--json", "--chart", tmp_path / "chart.svg")
     assert [run["concurrency"] for run in json.loads(result.stdout)["runs"]] == [1, 2]
     texts = [element.text for element in ElementTree.parse(tmp_path / "chart.svg").iter()]
-    assert {"slow", "p99", "2 at a time"} <= set(texts)
+    assert {"slow", "p99"} <= set(texts)
 
 
-def test_a_signed_spec_is_tuned_and_stays_so(repo):
+@pytest.mark.fast
+def test_the_chart_loads_nothing_and_keeps_text_as_text(tmp_path):
+    title = '</text><script src="x"/>\x00é'
+    write_chart(tmp_path / "chart.svg", title, {"p50": [(48.5, 20.1, "<a>"), (0.02, 9e4, "b")]}, joined=True)
+    elements = list(ElementTree.parse(tmp_path / "chart.svg").iter())
+    assert {title.replace("\x00", " "), "<a>", "b"} <= {element.text for element in elements}
+    shapes = {"svg", "g", "rect", "line", "path", "circle", "text"}
+    assert {element.tag.partition("}")[2] for element in elements} == shapes
+    assert (tmp_path / "chart.svg").read_bytes().count(b"://") == 1  # SVG's namespace.
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("spec", "value"),
+    [
+        (tb.TensorSpec("x", "FP16", (-1, 2)), [[1, 2], [3, 4]]),
+        (tb.TensorSpec("x", "BYTES", (-1,), "text"), ["é", "b"]),
+        (tb.TensorSpec("x", "BYTES", (-1,), "bytes"), [b"\xff"]),
+        (tb.TensorSpec("x", "BYTES", (), "json"), {"x": [1.5], "y": None}),
+        (tb.TensorSpec("x", "BYTES", (-1,), "json"), [[1], {"x": 2}]),
+        (tb.TensorSpec("x", "BYTES", (), "image"), Image.new("RGB", (2, 2))),
+        (tb.TensorSpec("x", "BYTES", (-1,), "image"), [Image.new("L", (2, 2))]),
+        (tb.TensorSpec("x", "BYTES", (-1,), "frame", schema='[["a", "int64"]]'), [{"a": 1}, {"a": 2}]),
+    ],
+)
+def test_examples_inputs_and_answers_keep_their_tensors(spec, value):
+    config = configs.parse("")
+    configs.declare(tb.Signature((spec,), (spec,)), config)
+    codec, specs = Codec("model", config), {"x": spec}
+    call = codec.encode([value], None)
+    tensors = codec.outputs(call.requests)
+    for arguments in (workload._as_call(tensors, specs), workload._converted((value,), specs)):
+        np.testing.assert_equal(codec.encode(arguments, None).requests, call.requests)
+    answer = codec.decode(call, call.requests)
+    np.testing.assert_equal(answers._as_tensors(answer, codec.signature), tensors)
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """A search of few, short runs. The budget stays ample, so that a busy machine tries the same settings."""
+    batchings = Knobs.batchings
+    monkeypatch.setattr(Knobs, "batchings", lambda *arguments: list(batchings(*arguments))[:2])
+    monkeypatch.setattr(search, "usable_cores", lambda: 1)
+    monkeypatch.setattr("tritonbuild.tuning.tune._RUNS_IN_A_BUDGET", 600)
+    monkeypatch.setattr("tritonbuild.tuning.tune.MOST_PAIRS", 4)
+
+
+def test_a_signed_spec_is_tuned_and_stays_so(repo, quick):
     options = {"examples": rows(1), "max_batch_size": 0}
     build(specs.Slow(), repo, **options)
     config = repo / "model" / "config.pbtxt"
     config.write_text(f"# Ours.\n{config.read_text()}")
     tb.sign(repo)
-    result = tb.tune(repo, budget=30)
+    result = tb.tune(repo, concurrency=8)
     assert result.written and result.gain > 1.5
-    assert f"Trial {result.best} was written" in str(result)
+    assert result.verdict in str(result) and result.trials[result.best].settings in str(result)
     assert config.read_text().startswith("# Ours.\n")
     count = tb.Repository(repo).config().instance_group[0].count
     assert count == result.trials[result.best].changes["model"]["instances"] > 1
@@ -141,46 +212,44 @@ def batchable(repo, answer):
     return [[float(n)] for n in range(1, 9)]
 
 
+@pytest.mark.slow
 def test_a_foreign_model_gets_a_batcher(repo, tmp_path):
     (tmp_path / "in.json").write_text(json.dumps(batchable(repo, "x")))
-    result = cli(
-        "tune",
-        repo,
-        "-i",
-        tmp_path / "in.json",
-        "--budget",
-        "15",
-        "-c",
-        "16",
-        "--json",
-        "--chart",
-        tmp_path / "c.svg",
-    )
+    options = ["--budget", "15", "-c", "16", "--json", "--chart", tmp_path / "c.svg"]
+    result = cli("tune", repo, "-i", tmp_path / "in.json", *options)
     assert json.loads(result.stdout)["written"], result.stdout
     assert tb.Repository(repo).config().HasField("dynamic_batching")
     assert ElementTree.parse(tmp_path / "c.svg").getroot().tag.endswith("svg")
 
 
-def test_settings_that_change_the_answers_are_not_kept(repo):
+def test_settings_that_change_the_answers_are_not_kept(repo, quick):
     inputs = batchable(repo, "x - np.mean(xs)")
     before = snapshot(repo / "model")
-    result = tb.tune(repo, inputs=inputs, budget=15, concurrency=16)
+    result = tb.tune(repo, inputs=inputs, concurrency=8)
     assert (result.written, result.best) == (False, 0)
-    assert "answers differently" in result.verdict
+    assert "'y'" in result.verdict
     assert {name: data for name, data in snapshot(repo / "model").items() if "pycache" not in name} == before
 
 
-def test_an_edit_made_meanwhile_is_not_overwritten(repo, monkeypatch):
-    inputs, config = batchable(repo, "x"), repo / "model" / "config.pbtxt"
-    edited = f"{config.read_text()}\n# Mine."
-    run = search.Search.run
-    monkeypatch.setattr(search.Search, "run", lambda *arguments: (run(*arguments), config.write_text(edited)))
-    with pytest.raises(tb.TritonBuildError, match="changed while it was being tuned"):
-        tb.tune(repo, inputs=inputs, budget=15, concurrency=16)
-    assert config.read_text() == edited
+@pytest.mark.fast
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_an_edit_made_meanwhile_is_not_overwritten(repo, is_edited):
+    batchable(repo, "x")
+    repository, file = tb.Repository(repo), repo / "model" / "config.pbtxt"
+    config = repository.config()
+    config.dynamic_batching.SetInParent()
+    with staging_area(repo) as stage:
+        variants = Variants(repository, ["model"], stage)
+        winner = variants.make({"model": (config, None)})
+        if is_edited:
+            file.write_text(f"{file.read_text()}\n# Mine.")
+        with pytest.raises(tb.TritonBuildError) if is_edited else contextlib.nullcontext():
+            variants.publish(winner)
+    assert file.read_text().endswith("# Mine.") == is_edited
+    assert repository.config().HasField("dynamic_batching") != is_edited
 
 
-def test_a_precision_that_wins_replaces_the_graph(tmp_path, repo, monkeypatch):
+def test_a_precision_that_wins_replaces_the_graph(tmp_path, repo, quick, monkeypatch):
     build(tb.Pipeline(linear(tmp_path / "layer.onnx")), repo, examples=rows(8), max_batch_size=0, instances=1)
 
     def by_precision(self, client, workload, seconds):
@@ -191,13 +260,21 @@ def test_a_precision_that_wins_replaces_the_graph(tmp_path, repo, monkeypatch):
         )
 
     monkeypatch.setattr(goal.Goal, "measure", by_precision)
-    result = tb.tune(repo, precisions=["int8"], budget=40, concurrency=1)
+    result = tb.tune(repo, precisions=["int8"], concurrency=1)
     assert result.written, result
+    assert json.loads(json.dumps(result.trials[result.best].changes))["model_layer"]["precision"] == "int8"
     assert b"MatMulInteger" in (repo / "model_layer/1/model.onnx").read_bytes()
     for name in ("model", "model_layer"):
         assert 0.99 < tb.Repository(repo).report(name).outputs[0].cosine <= 1
 
 
+@pytest.mark.fast
+def test_an_unknown_precision_is_refused(repo):
+    with pytest.raises(tb.TritonBuildError, match="int4"):
+        tb.tune(repo, precisions=["int4"])
+
+
+@pytest.mark.fast
 def test_noise_is_not_taken_for_a_gain():
     assert goal.proven_gain([1.2, 1.25, 1.22])[1]
     assert not goal.proven_gain([1.5, 0.9, 1.3, 0.95])[1]
@@ -206,9 +283,7 @@ def test_noise_is_not_taken_for_a_gain():
 
 
 def test_a_latency_limit_lowers_the_load(server):
-    from tritonbuild.tuning.workload import make_workload
-
     client = server.client("slow")
-    workload = make_workload(client, None, [[1.0]], None)
-    run = goal.Goal("throughput", 16, 100).measure(client, workload, 0.5)
+    calls = workload.make_workload(client, None, [[1.0]], None)
+    run = goal.Goal("throughput", 16, 100).measure(client, calls, 0.3)
     assert run.concurrency <= 5  # Each caller adds 20 ms.

@@ -1,0 +1,148 @@
+"""An endpoint's client, through boto3 and a relay to the SageMaker port of real Triton."""
+
+import contextlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import specs
+from aws import NOTHING
+from support import WEIGHTS, build, linear, rows
+
+import tritonbuild as tb
+from tritonbuild import sagemaker
+from tritonbuild.repository.signing import key_path
+
+
+@pytest.fixture(scope="module")
+def host(image):
+    """Gives the URL of real Triton on an archive. Equal archives with equal variables share a server."""
+    servers = {}
+
+    def url_of(archive, environment, multi_model):
+        if (key := (archive.read_bytes(), json.dumps(environment))) not in servers:
+            variables = {"TRITONBUILD_MANIFEST_DIGESTS": "", **environment}
+            servers[key] = tb.serve(
+                archive, image=image, sagemaker=True, multi_model=multi_model, env=variables
+            )
+            stack.callback(servers[key].stop, 0)
+        return servers[key].url
+
+    with contextlib.ExitStack() as stack:
+        yield url_of
+
+
+@pytest.fixture
+def hosted(cloud, relay, host, tmp_path):
+    """Plays SageMaker's hosts: real Triton on the archive in S3, with the variables of the deployed model."""
+
+    def container(target):
+        inventory = cloud.inventory()
+        model = cloud.container(*inventory["endpoints"])
+        url = model["ModelDataUrl"] + (target or "")
+        if not any(url.endswith(key) for key in inventory["objects"]):
+            return None
+        return host(cloud.download(url, tmp_path / "hosted.tar.gz"), model["Environment"], bool(target))
+
+    relay.container = container
+
+
+@pytest.fixture(scope="module")
+def sums(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sums") / "models"
+    return build(specs.Recorded(), path, examples=[rows(1, 2), rows(1, 3)])
+
+
+def test_deploy_call_attach_and_delete(cloud, relay, hosted, repo):
+    example = {"text": np.array(["a"]), "data": b"ab"}
+    endpoint = cloud.deploy(build(specs.text_and_bytes, repo, examples=example))
+    assert (endpoint.name, endpoint.status) == ("tritonbuild-model", "InService")
+    assert [check.status for check in endpoint.checks] == ["passed"]
+    assert key_path().read_text().strip() not in json.dumps(cloud.calls, default=str)
+
+    url = relay.container(None)
+    relay.container = lambda target: url
+    client = sagemaker.Endpoint("tritonbuild-model", cloud.session).client()
+    assert client.signature == tb.Repository(repo).signature()
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda n: client.predict(f"é{n}", bytes([n, 255])), range(32)))
+    assert answers == [{"shout": f"É{n}", "reversed": bytes([255, n])} for n in range(32)]
+    assert relay.seen[-1]["Content-Type"].startswith(
+        "application/vnd.sagemaker-triton.binary+json;json-header-size="
+    )
+
+    endpoint.delete()
+    endpoint.delete()
+    assert cloud.inventory() == NOTHING
+
+
+def test_throttling_limits_and_the_models_own_error(cloud, relay, hosted, sums):
+    client = cloud.deploy(sums).client()
+    relay.throttle, before = 3, len(relay.seen)
+    assert client.predict([1, 2]) == 3
+    assert len(relay.seen) == before + 4
+    with pytest.raises(tb.InferenceError, match="ValueError: thirteen is unlucky"):
+        client.predict([13, 0])
+    with pytest.raises(tb.RequestError, match="6,?291,?456"):
+        client.predict(np.zeros(2_000_000))
+    assert len(relay.seen) == before + 5
+    relay.throttle = 1000
+    with pytest.raises(tb.InferenceTimeout):
+        client.predict([1, 2], timeout=0.3)
+
+
+def test_an_asynchronous_endpoint(cloud, hosted, sums):
+    endpoint = cloud.deploy(sums, asynchronous=True, autoscaling=sagemaker.Autoscaling(0, 2, 5))
+    assert endpoint.checks[0].status == "passed"
+    assert endpoint.client().predict(np.ones(2_000_000)) == 2_000_000
+    with pytest.raises(tb.InferenceError, match="thirteen is unlucky"):
+        endpoint.client().predict([13, 0])
+    assert len(cloud.inventory()["objects"]) == 1
+    assert "ApproximateBacklogSizePerInstance" in json.dumps(cloud.sent("PutScalingPolicy"))
+
+
+@pytest.mark.slow
+def test_a_multi_model_endpoint(cloud, relay, hosted, repo, tmp_path):
+    options = {"endpoint_name": "many", "multi_model": True}
+
+    def pinned():
+        return cloud.container("many")["Environment"].get("TRITONBUILD_MANIFEST_DIGESTS")
+
+    cloud.deploy(build(linear(tmp_path / "m.onnx"), repo, name="first"), **options)
+    endpoint = cloud.deploy(
+        build(linear(tmp_path / "m.onnx", 2), repo, name="second"), name="second", **options
+    )
+    assert (cloud.container("many")["Mode"], pinned(), cloud.sent("UpdateEndpoint")) == (
+        "MultiModel",
+        None,
+        [],
+    )
+    np.testing.assert_allclose(endpoint.client("first").predict(rows(2)), rows(2) @ WEIGHTS, atol=1e-5)
+    assert relay.seen[-1]["X-Amzn-SageMaker-Target-Model"].startswith("first-")
+
+    cloud.deploy(build(specs.Double(), repo, name="spec", examples=rows(1)), name="spec", **options)
+    assert pinned() == tb.verify(repo)["spec"]
+    client = endpoint.client("spec")
+    assert client.predict([1, 1, 1, 1]).tolist() == [2] * 4
+    cloud.deploy(build(specs.Tripwire(), repo, name="spec", examples=rows(1)), name="spec", **options)
+    assert pinned() == tb.verify(repo)["spec"]
+    assert client.predict([1, 1, 1, 1]).tolist() == [3] * 4
+    assert len(cloud.inventory()["objects"]) == 4
+
+    with pytest.raises(tb.DeployError, match="third") as raised:
+        endpoint.client("third")
+    assert all(name in str(raised.value) for name in ("first", "second", "spec"))
+    endpoint.delete()
+    assert cloud.inventory() == NOTHING
+
+
+def test_wrong_answers_bring_the_earlier_version_back(cloud, relay, hosted, sums, repo):
+    cloud.deploy(sums)
+    before, stuck = cloud.inventory(), relay.container(None)
+    relay.container = lambda target: stuck  # So that the new version seems to answer as the earlier one does.
+    other = build(specs.Scaled(np.array([2, 3])), repo, examples=rows(1, 2))
+    with pytest.raises(tb.DeployError, match=f"'{other.signature().outputs[0].name}'") as raised:
+        cloud.deploy(other)
+    assert isinstance(raised.value.__cause__, tb.ParityError)
+    assert cloud.inventory() == before

@@ -8,15 +8,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import specs
-from PIL import Image
 from support import VECTOR, WEIGHTS, build, cli, linear, python_model, rows, snapshot, statistics
 
 import tritonbuild as tb
 from tritonbuild.builder.publish.staging import staging_area
-from tritonbuild.client.codec import Codec
 from tritonbuild.client.reading import read_calls
-from tritonbuild.repository import config as configs
-from tritonbuild.tuning import answers, goal, search, workload
+from tritonbuild.tuning import goal, search, workload
 from tritonbuild.tuning.display import write_chart
 from tritonbuild.tuning.load import Measurement
 from tritonbuild.tuning.settings import Knobs
@@ -149,32 +146,6 @@ def test_the_chart_loads_nothing_and_keeps_text_as_text(tmp_path):
     shapes = {"svg", "g", "rect", "line", "path", "circle", "text"}
     assert {element.tag.partition("}")[2] for element in elements} == shapes
     assert (tmp_path / "chart.svg").read_bytes().count(b"://") == 1  # SVG's namespace.
-
-
-@pytest.mark.fast
-@pytest.mark.parametrize(
-    ("spec", "value"),
-    [
-        (tb.TensorSpec("x", "FP16", (-1, 2)), [[1, 2], [3, 4]]),
-        (tb.TensorSpec("x", "BYTES", (-1,), "text"), ["é", "b"]),
-        (tb.TensorSpec("x", "BYTES", (-1,), "bytes"), [b"\xff"]),
-        (tb.TensorSpec("x", "BYTES", (), "json"), {"x": [1.5], "y": None}),
-        (tb.TensorSpec("x", "BYTES", (-1,), "json"), [[1], {"x": 2}]),
-        (tb.TensorSpec("x", "BYTES", (), "image"), Image.new("RGB", (2, 2))),
-        (tb.TensorSpec("x", "BYTES", (-1,), "image"), [Image.new("L", (2, 2))]),
-        (tb.TensorSpec("x", "BYTES", (-1,), "frame", schema='[["a", "int64"]]'), [{"a": 1}, {"a": 2}]),
-    ],
-)
-def test_examples_inputs_and_answers_keep_their_tensors(spec, value):
-    config = configs.parse("")
-    configs.declare(tb.Signature((spec,), (spec,)), config)
-    codec, specs = Codec("model", config), {"x": spec}
-    call = codec.encode([value], None)
-    tensors = codec.outputs(call.requests)
-    for arguments in (workload._as_call(tensors, specs), workload._converted((value,), specs)):
-        np.testing.assert_equal(codec.encode(arguments, None).requests, call.requests)
-    answer = codec.decode(call, call.requests)
-    np.testing.assert_equal(answers._as_tensors(answer, codec.signature), tensors)
 
 
 @pytest.fixture

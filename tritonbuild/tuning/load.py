@@ -71,7 +71,7 @@ def measure(
             if stop.is_set() or time.perf_counter() >= start + seconds:
                 return
 
-    before = read_totals(client.url, client.name)
+    before = read_totals(client)
     pool = ThreadPoolExecutor(concurrency or _CALLERS_AT_A_RATE)
     start = time.perf_counter()
     try:
@@ -86,7 +86,7 @@ def measure(
     elapsed = max(time.perf_counter() - start, seconds)
     if not latencies:
         raise errors[0]
-    steps = steps_between(before, read_totals(client.url, client.name), len(latencies))
+    steps = steps_between(before, read_totals(client), len(latencies))
     p50, p95, p99 = (1000 * np.percentile(latencies, [50, 95, 99])).tolist()
     return Measurement(
         concurrency,

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tritonbuild.builder.publish.staging import staging_area
+from tritonbuild.client.measuring import served_config
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import ParityError, TritonBuildError
 from tritonbuild.host.cores import usable_cores
@@ -22,7 +23,6 @@ from tritonbuild.tuning.load import MAX_CALLERS, measure
 from tritonbuild.tuning.result import Trial, Tuning
 from tritonbuild.tuning.search import Search
 from tritonbuild.tuning.settings import Knobs, threads_key
-from tritonbuild.tuning.statistics import served_config
 from tritonbuild.tuning.variants import Variants
 from tritonbuild.tuning.workload import Workload, make_workload
 
@@ -82,7 +82,7 @@ def tune(
         with serve(repository, models=[name], **serving) as server, server.client(name) as present:
             loading = time.monotonic() - start
             workload = make_workload(present, repository, inputs, parameters)
-            knobs = _knobs(server.url, repository, names)
+            knobs = _knobs(present, repository, names)
             logger.info("Measuring it as it is")
             measure(present, workload, seconds / 4, goal.concurrency)
             run = goal.measure(present, workload, seconds)
@@ -132,8 +132,8 @@ def _goal(objective: str, concurrency: int | None, limit_ms: float | None) -> Go
     return Goal(objective, max(callers), limit_ms)
 
 
-def _knobs(url: str, repository: Repository, names: list[str]) -> dict[str, Knobs]:
-    served = {name: served_config(url, name) for name in names}
+def _knobs(client: Client, repository: Repository, names: list[str]) -> dict[str, Knobs]:
+    served = {name: served_config(client, name) for name in names}
     return {
         name: Knobs(
             name, repository.config(name), config, threads_key(config, is_signed(repository.path / name))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tritonbuild.client.measuring import served_config, served_statistics
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import InferenceError
 from tritonbuild.repository.reader import dependencies
@@ -32,16 +33,16 @@ def read_totals(client: Client) -> Totals:
 
     Empty where the server does not tell, as SageMaker does not.
     """
-    transport, deadline = client._transport(client._address), client._deadline(30)
     totals = {}
     names = [client.name]
     try:
-        for name in names if hasattr(transport, "statistics") else ():
-            config = client._describe(deadline, name).config
+        for name in names:
+            config = served_config(client, name)
             if config.HasField("ensemble_scheduling"):
                 names += [step for step in dependencies(config) if step not in names]
                 continue
-            found = transport.statistics(name, deadline)  # type: ignore[attr-defined]
+            if not (found := served_statistics(client, name)):
+                return {}
             times = [version.get("inference_stats", {}) for version in found]
             totals[name] = (
                 sum(int(own.get("queue", {}).get("ns", 0)) for own in times),

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tritonbuild.client.base import plain_call
-from tritonbuild.client.codec import Call
+from tritonbuild.client.measuring import Call, encode_inputs, encode_tensors, send
 from tritonbuild.client.reading import read_calls
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import RequestError, TritonBuildError
@@ -22,38 +21,35 @@ class Workload:
 
     calls: Sequence[Call]
 
-    def send(self, client: Client, number: int) -> list[Tensors]:
-        """The answers to call `number`, counting round and round."""
-        call, deadline = self.calls[number % len(self.calls)], client._deadline(None)
-        transport = client._transport(client._address)
-        return [transport.infer(client.name, tensors, call.parameters, deadline) for tensors in call.requests]
+    def send(self, client: Client, number: int) -> Tensors:
+        """The answer to call `number`, counting round and round."""
+        return send(client, self.calls[number % len(self.calls)])
 
 
 def make_workload(
     client: Client, repository: Repository | None, inputs: Any, parameters: Mapping[str, Any] | None
 ) -> Workload:
     """`inputs` is a list of calls as `predict` takes them, a file or folder of them, or None for the examples."""
-    codec = client._describe(client._deadline(None))
     if inputs is None:
-        versions = repository.versions(client.name) if repository else []
-        stored = (
-            read_examples(repository.path / client.name / str(versions[-1]))
-            if repository and versions
-            else []
+        return Workload(
+            [encode_tensors(client, own, parameters) for own in _examples(repository, client.name)]
         )
-        if not stored:
-            raise TritonBuildError(
-                f"Model '{client.name}' comes with no examples to send, so give `inputs` (--inputs)."
-            )
-        encoded = codec.encode_parameters(parameters) if parameters else {}
-        return Workload([Call(codec.requests(example.inputs), encoded, False, False) for example in stored])
     given = read_calls(Path(inputs)) if isinstance(inputs, str | os.PathLike) else inputs
     calls = []
-    for number, call in enumerate(given if isinstance(given, list) else [given], 1):
+    for number, values in enumerate(given if isinstance(given, list) else [given], 1):
+        call = values if isinstance(values, tuple) else (values,)
         try:
-            calls.append(plain_call(codec, call if isinstance(call, tuple) else (call,), parameters))
+            calls.append(encode_inputs(client, call, parameters))
         except RequestError as error:
             raise RequestError(f"Call {number} of the inputs does not fit. {error}") from error
     if not calls:
         raise TritonBuildError("The inputs hold no call. Give at least one.")
     return Workload(calls)
+
+
+def _examples(repository: Repository | None, name: str) -> list[Tensors]:
+    versions = repository.versions(name) if repository else []
+    stored = read_examples(repository.path / name / str(versions[-1])) if repository and versions else []
+    if not stored:
+        raise TritonBuildError(f"Model '{name}' comes with no examples to send, so give `inputs` (--inputs).")
+    return [example.inputs for example in stored]

@@ -45,9 +45,9 @@ def ensemble_artifact(
 
 def python_config() -> ModelConfig:
     """For a model in the Python backend that takes a request's parameters."""
-    return configs.from_dict(
-        {"backend": "python", "parameters": {configs.PARAMETERS_KEY: "json"}}, "the config"
-    )
+    config = configs.parse('backend: "python"')
+    config.parameters[configs.PARAMETERS_KEY].string_value = "json"
+    return config
 
 
 def part_artifact(

@@ -1,7 +1,6 @@
 """One model to build. Adapters and engines get a job, and hand each of their helpers only the part that it needs."""
 
 import re
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -66,7 +65,7 @@ class Job:
             parts[part] = replace(getattr(self, part), **own)
         return replace(self, **parts)
 
-    def step(self, name: str, own: Mapping[str, Any], takes_inputs: bool, is_network: bool) -> "Job":
+    def step(self, name: str, *, takes_inputs: bool = False, is_network: bool = False, **own: Any) -> "Job":
         """The job for a step with its `own` arguments.
 
         `dynamic` and `ranges` are about the inputs of the whole, and its format and precision are for networks.

@@ -111,11 +111,6 @@ class Policy:
         return max(_RTOL[own], self.least_rtol.get(name, 0.0)), _UNDERFLOW[own]
 
 
-def reduction_of(precision: str) -> Reduction | None:
-    """For a `precision` as `build` takes it, such as "int8-static"."""
-    return REDUCTIONS.get(precision.partition("-")[0])
-
-
 def coarsest(dtypes: Iterable[str | None]) -> str:
     """The least precise float type among these, or FP64 where there is none."""
     return min((dtype for dtype in dtypes if dtype in FLOATS), key=FLOATS.index, default="FP64")

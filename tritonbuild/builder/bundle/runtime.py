@@ -84,6 +84,7 @@ def add_wheels(
             if package != "tokenizers" or not (destination / package).exists():
                 logger.info("Adding %s for Python %s", package, python)
                 files = unpacked_wheel(f"{package}{relation}{version}", python, machine)
-                shutil.copytree(files, destination, dirs_exist_ok=True)
+                # The scripts in bin/ start with the path of this machine's Python.
+                shutil.copytree(files, destination, ignore=shutil.ignore_patterns("bin"), dirs_exist_ok=True)
     is_tied = bool(shipped.keys() - {"tokenizers"})
     return shipped, {"pythons": sorted({python for _, python in wanted})} if is_tied else {}

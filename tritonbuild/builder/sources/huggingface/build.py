@@ -62,9 +62,8 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
     def run(inputs: Tensors) -> Tensors:
         found = dict(inputs)
         for member in members:
-            found.update(
-                member.proof.source({spec.name: found[spec.name] for spec in member.signature.inputs})
-            )
+            taken = {spec.name: found[spec.name] for spec in member.signature.inputs}
+            found.update(member.proof.source(taken))
         return {spec.name: found[spec.name] for spec in task.outputs}
 
     judge = _judge(task, examples, job.checking.tolerance, network.precision)
@@ -98,15 +97,14 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
 def _build_network(task: Task, calls: list[Tensors], rows: int, layout: Layout, job: Job) -> Artifact:
     """Built as any other network, and then fitted to its machine."""
     engine = network_engine(job.conversion)
-    own = {"examples": calls, "instances": layout.groups, "max_batch_size": rows}
-    own["config"] = job.serving.config
+    own: dict[str, Any] = {"examples": calls, "instances": layout.groups, "max_batch_size": rows}
     if isinstance(task.medium, Text):
         longest = task.medium.max_length
         own["dynamic"] = {name: {1: _LENGTH} for name in calls[0]}
         if engine.is_bounded:
             own["bounds"] = {_LENGTH: (1, min(_USUAL_LENGTH, longest), longest), **job.conversion.bounds}
-    step = replace(job.step("network", own, takes_inputs=True, is_network=True), trusts_inputs=True)
-    [network] = ModuleAdapter(task.network).build(step)
+    step = job.step("network", takes_inputs=True, is_network=True, config=job.serving.config, **own)
+    [network] = ModuleAdapter(task.network).build(replace(step, trusts_inputs=True))
     if not layout.on_gpu:
         network.config.parameters[engine.threads_key].string_value = str(layout.threads)
     return engine.fit_transformer(network, layout.on_gpu, isinstance(task.medium, Text))
@@ -115,18 +113,14 @@ def _build_network(task: Task, calls: list[Tensors], rows: int, layout: Layout, 
 def _with_steps(network: Artifact, task: Task, rows: int, layout: Layout, job: Job) -> list[Artifact]:
     least = (_GPU_LENGTH if layout.on_gpu else _CPU_LENGTH) if network.dynamic_batching else 0
     signature = Signature(tuple(task.inputs), network.signature.inputs, rows)
-    before = build_step(
-        task.before, job.step("preprocess", {}, False, False), signature, least, layout.helpers
-    )
+    before = build_step(task.before, job.step("preprocess"), signature, least, layout.helpers)
     if task.after is None:
         return [before, network]
     made = network.signature.outputs
     inputs = (*made, *(spec for spec in task.inputs if spec.name in task.after.takes))
     outputs = tuple(spec for spec in task.outputs if spec.name not in {own.name for own in made})
     signature = Signature(inputs, outputs, rows)
-    after = build_step(
-        task.after, job.step("postprocess", {}, False, False), signature, least, layout.helpers
-    )
+    after = build_step(task.after, job.step("postprocess"), signature, least, layout.helpers)
     return [before, network, after]
 
 

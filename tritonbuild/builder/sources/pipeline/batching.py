@@ -43,7 +43,7 @@ def fitted(member: Member, whole: Batching, job: Job) -> Member:
         reason = f"requests are merged {artifact.report.batching}. One request may have more rows"
         return _changed(member, artifact, replace(signature, max_batch_size=ANY_BATCH_SIZE), reason)
     if whole.keeps_batch_axis:
-        return _in_pieces(member, job.step(f"{member.step}_pieces", {}, False, False))
+        return _in_pieces(member, job.step(f"{member.step}_pieces"))
     if artifact and (signature.max_batch_size or signature.keeps_batch_axis):
         reason = "off, because another step of its pipeline cannot batch"
         return _changed(member, artifact, Signature(signature.inputs, signature.outputs), reason)

@@ -73,7 +73,8 @@ def build_member(
         raise BuildError(
             "Build a Hugging Face model into the repository first, and then give its name as the step."
         )
-    job = whole.step(name, step.options, not wiring.wires, isinstance(adapter, NetworkAdapter))
+    is_network = isinstance(adapter, NetworkAdapter)
+    job = whole.step(name, takes_inputs=not wiring.wires, is_network=is_network, **step.options)
     network_engine(job.conversion).check(job)
     links: dict[str, Wire] = {}
     if wiring.wires:

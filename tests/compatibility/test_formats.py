@@ -26,7 +26,7 @@ def test_todays_format_has_its_archive():
 def test_a_stored_repository_opens_whole(archive, repo, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITONBUILD_KEY_FILE", shutil.copy(archive.with_name("test-only.key"), str(tmp_path)))
     with tarfile.open(archive) as tar:
-        tar.extractall(repo)
+        tar.extractall(repo, filter="data")
     stored, x = tb.Repository(repo), rows(3)
     assert tb.check(stored) == tb.check(sagemaker.package(stored, tmp_path, name="pipeline")) == []
     assert tb.verify(stored) and all(stored.report(name).source for name in stored.models)

@@ -23,6 +23,7 @@ from tritonbuild.builder.graph import onnx_graph
 from tritonbuild.builder.graph.exact_sums import make_sums_exact
 from tritonbuild.builder.graph.guards import index_guards, size_guard
 from tritonbuild.builder.graph.onnx_graph import GraphError, ValueBranchError
+from tritonbuild.builder.graph.optimize import optimize
 from tritonbuild.builder.sources.binding import Arrange
 from tritonbuild.builder.sources.pytorch.checks import Guarded, record_frozen
 from tritonbuild.errors import BuildError
@@ -105,15 +106,17 @@ def _dynamo(flat: FlatModule, opset: int, job: ExportJob) -> Export:
         for name in job.sample
     )
     guarded = Guarded(flat, job)
-    with _exporting(), _keeping_epsilons():
+    with _exporting():
         program = torch.onnx.export(
             guarded,
             tuple(map(to_tensor, job.sample.values())),
             dynamo=True,
             dynamic_shapes=(shapes,) if any(shapes) else None,
             opset_version=opset,
+            optimize=False,
             verbose=logger.isEnabledFor(logging.DEBUG),
         )
+        optimize(program.model)
     placeholders = [value.name for value in program.model.graph.inputs]
     guards = guarded.take_guards(program.model)
     model = _finish(program.model, placeholders, job)
@@ -215,20 +218,11 @@ def _exporting() -> Iterator[None]:
                 logger.debug("%s: %s", warning.category.__name__, warning.message)
 
 
-def _keeping_epsilons() -> contextlib.AbstractContextManager[Any]:
-    """ONNX Script's optimiser takes a constant of 1e-8 or less for zero, and so drops the `+ eps` before a division."""
-    try:
-        from onnxscript.rewriter._pattern_ir import Constant
-    except ImportError:
-        return contextlib.nullcontext()
-    return mock.patch.object(Constant, "_abs_tol", property(lambda _: 0.0, lambda *_: None), create=True)
-
-
 def _explained(error: BaseException) -> GraphError:
     while error.__cause__ is not None:
         error = error.__cause__
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip()
-    if "data-dependent" in text:
+    if "data-dependent" in text:  # Inside torch.cond, a branch has no exception type of its own.
         return ValueBranchError("the model's Python code branches on the values in a tensor")
     first = " ".join(text.split("\n\n")[0].splitlines()[:2])
     return GraphError(re.sub(r"\s+", " ", first)[:400].rstrip(".") or type(error).__name__)

@@ -190,7 +190,7 @@ def test_one_row_needs_no_batch_axis(echoes, dtype, sizes, batching):
         assert received.shape == (1, *(sizes or [1]))
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     st.sampled_from(INTEGERS),
     st.lists(

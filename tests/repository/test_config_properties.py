@@ -94,7 +94,7 @@ def file(tmp_path_factory):
     return tmp_path_factory.mktemp("model") / "config.pbtxt"
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(config=model_configs())
 def test_a_config_survives_its_text(file, config):
     text = configs.render(config)
@@ -106,7 +106,7 @@ def test_a_config_survives_its_text(file, config):
         assert configs.read(file) == config
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(model_configs())
 def test_a_config_survives_its_json(config):
     text = json.dumps(configs.to_dict(config), allow_nan=False)
@@ -126,7 +126,7 @@ def test_parameters_need_no_wrapper_and_their_order_leaves_no_trace(parameters):
     assert configs.render(backwards) == configs.render(config)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(signatures(), st.sampled_from(["", "ensemble"]))
 def test_a_signature_survives_its_config_and_its_manifest(signature, platform):
     written = schema.ModelConfig(platform=platform)

@@ -172,6 +172,15 @@ def test_numbers_come_back_bit_for_bit(echoes, dtype, data, seed, order):
         assert len(received) == (math.ceil(len(x) / config.max_batch_size) if config.max_batch_size else 1)
 
 
+@settings(max_examples=15)
+@given(st.permutations(range(3)), st.sampled_from([1, -1, 2]), st.sampled_from(["<f4", ">f4"]))
+def test_an_array_travels_by_rows_however_it_lies_in_memory(echoes, axes, step, dtype):
+    x = np.arange(60, dtype=dtype).reshape(3, 4, 5).transpose(axes)[::step]
+    for echo in echoes:
+        y, (received,) = echo(config_of(tb.TensorSpec("x", "FP32", [-1, -1, -1])), x)
+        assert y.tolist() == received.tolist() == x.tolist()
+
+
 @pytest.mark.parametrize("size", [127, 128, 2**14 - 1, 2**14, 2**21 - 1, 2**21])
 def test_sizes_at_which_grpc_needs_a_further_byte_for_the_length(echo_grpc, size):
     x = noise(NUMBERS["UINT8"], (size,), size)

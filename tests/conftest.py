@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -6,6 +7,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+pytest_plugins = ["tiers"]
 
 ROOT = Path(__file__).parent.parent
 
@@ -17,9 +20,6 @@ NO_REAL_AWS = {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
-
-# They start first, so that no worker is left with one at the end.
-SLOW_FILES = {"package", "faults", "generation", "examples", "tensorflow", "docs", "tuning", "check"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -35,13 +35,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 pytest.register_assert_rewrite("support")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """A file's tests share servers, so they stay in one process. So do all that count the engine's containers."""
-    with_docker = {item.path for item in items if "image" in item.fixturenames}
-    items.sort(key=lambda item: (item.path not in with_docker, item.path.stem[5:] not in SLOW_FILES))
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group("docker" if item.path in with_docker else item.path.stem))
+def pytest_collection_finish():
+    """The frameworks' millions of objects stay to the end, so the garbage collector need not visit them again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

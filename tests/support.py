@@ -1,5 +1,9 @@
 """Tiny models, and ways to look at files and processes."""
 
+import contextlib
+import io
+import logging
+import os
 import re
 import subprocess
 import sys
@@ -7,6 +11,7 @@ import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -14,6 +19,7 @@ import psutil
 from onnx import TensorProto, helper, numpy_helper
 
 import tritonbuild as tb
+from tritonbuild.cli import main
 
 ROOT = Path(__file__).parent.parent
 FLOAT = TensorProto.FLOAT
@@ -65,6 +71,11 @@ def python_model(repository, name, config, code):
     return folder
 
 
+def statuses(report):
+    """The status of each of a report's checks, by name."""
+    return {check.name: check.status for check in report.checks}
+
+
 def rows(count, width=4, seed=0):
     return np.random.default_rng(seed).normal(size=(count, width)).astype(np.float32)
 
@@ -74,8 +85,28 @@ def snapshot(folder):
 
 
 def cli(*arguments, **options):
+    """Run a command in a new Python. Its imports take a second or more, which `cli_in_process` saves."""
     command = [sys.executable, "-m", "tritonbuild", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def cli_in_process(*arguments, input="", cwd="."):
+    """As `cli`, but it sees this process's patches and imports. What would print a traceback is raised."""
+    command = ["tritonbuild", *map(str, arguments)]
+    stdin, stdout, stderr = io.TextIOWrapper(io.BytesIO(input.encode())), io.StringIO(), io.StringIO()
+    logger = logging.getLogger("tritonbuild")
+    with contextlib.ExitStack() as undo:
+        undo.callback(logger.setLevel, logger.level)
+        undo.callback(setattr, logger, "propagate", logger.propagate)
+        undo.callback(os.chdir, Path.cwd())
+        undo.enter_context(mock.patch.multiple(sys, argv=command, path=list(sys.path)))
+        undo.enter_context(mock.patch.multiple(sys, stdin=stdin, stdout=stdout, stderr=stderr))
+        os.chdir(cwd)
+        try:
+            main()
+        except SystemExit as ended:
+            code = ended.code
+    return subprocess.CompletedProcess(command, code, stdout.getvalue(), stderr.getvalue())
 
 
 def start_python(code, *arguments, **options):

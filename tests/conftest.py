@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import signal
@@ -51,6 +52,20 @@ def _own_settings(tmp_path_factory):
             patch.delenv(name)
         for name, value in NO_REAL_AWS.items():
             patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _servers_end_at_once():
+    """Triton idles for over a second as it stops in order. A test of that calls `stop`, or runs a program."""
+    from tritonbuild import Server
+
+    @functools.wraps(Server.__exit__)
+    def at_once(self, *exception):
+        self.stop(0)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Server, "__exit__", at_once)
         yield
 
 

@@ -1,5 +1,6 @@
 """A pytest plugin: which tests a run takes, and in what order its workers get them."""
 
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +15,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "independent: shares nothing with its file, so any worker may run it")
     if config.option.fast and config.option.all:
         raise pytest.UsageError("Pass either --fast or --all.")
     if config.option.fast:
@@ -52,12 +54,19 @@ def _scheduled(items):
     A file is a group, since its tests share servers. The files that use Docker are one, since they count containers.
     """
     with_docker = {item.path for item in items if "image" in item.fixturenames}
-    groups = {item: "docker" if item.path in with_docker else item.path.stem for item in items}
+    groups = {item: "docker" if item.path in with_docker else _own_group(item) for item in items}
     seconds = Counter()
     for item, group in groups.items():
         item.add_marker(pytest.mark.xdist_group(group))
         seconds[group] += _usual_seconds(item)
     return sorted(items, key=lambda item: (-seconds[groups[item]], groups[item]))
+
+
+def _own_group(item):
+    """pytest-xdist may add the name to a test's id, where it must hold no bracket."""
+    if item.get_closest_marker("independent"):
+        return f"{item.path.stem}-{zlib.crc32(item.name.encode())}"
+    return item.path.stem
 
 
 def _usual_seconds(item):

@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 import pytest
-from support import WEIGHTS, build, cli, descendants, is_alive, linear, rows
+from naming import names
+from support import WEIGHTS, build, cli, cli_in_process, descendants, is_alive, linear, rows, statuses
 
 import tritonbuild as tb
 
@@ -48,19 +49,22 @@ def test_build_from_a_python_file_and_predict_from_the_folder(tmp_path, repo):
     built = answer(result)
     assert built["signature"]["inputs"][0]["shape"] == [-1, -1]
     assert [check["status"] for check in built["report"]["checks"]] == ["passed", "passed"]
-    assert "Exporting with dynamo" in result.stderr
+    assert "dynamo" in result.stderr
     assert "torch.onnx" not in result.stderr
-    assert answer(cli("predict", repo, "[1, 2, 3, 4]")) == {"total": 30}
+    assert answer(cli_in_process("predict", repo, "[1, 2, 3, 4]")) == {"total": 30}
 
 
+@pytest.mark.fast
 def test_build_prints_the_report(tmp_path, repo):
     np.save(tmp_path / "x.npy", rows(1))
-    result = cli(
+    result = cli_in_process(
         "build", linear(tmp_path / "m.onnx"), "-o", repo, "-e", tmp_path / "x.npy", "--no-load-check"
     )
-    assert "parity    passed: 1 example" in result.stdout
-    assert "triton    not checked" in result.stdout
-    assert result.stdout == cli("inspect", repo).stdout
+    report = tb.Repository(repo).report()
+    assert statuses(report) == {"parity": "passed", "triton": "skipped"}
+    assert names(report.checks[0].detail, 1)
+    assert all(line in result.stdout for line in str(report).splitlines())
+    assert result.stdout == cli_in_process("inspect", repo).stdout
 
 
 def test_predict_reads_every_form_of_input(server, tmp_path):
@@ -74,20 +78,26 @@ def test_predict_reads_every_form_of_input(server, tmp_path):
     request = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [2, 4], "data": x.ravel().tolist()}]}
     (tmp_path / "request.json").write_text(json.dumps(request))
     for argument in [*sorted(tmp_path.iterdir()), json.dumps(x.tolist()), "-"]:
-        result = cli("predict", server.url, argument, input=json.dumps(x.tolist()))
+        result = cli_in_process("predict", server.url, argument, input=json.dumps(x.tolist()))
         np.testing.assert_allclose(answer(result)["y"], x @ WEIGHTS, rtol=1e-5)
 
 
 def test_predict_writes_files(server, tmp_path):
     for name in ("y.npy", "y.npz"):
-        assert cli("predict", server.grpc_url, "[[1, 0, 0, 0]]", "-o", tmp_path / name).returncode == 0
+        assert (
+            cli_in_process("predict", server.grpc_url, "[[1, 0, 0, 0]]", "-o", tmp_path / name).returncode
+            == 0
+        )
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), WEIGHTS[:1])
     np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["y"], WEIGHTS[:1])
 
 
 def test_inspect(built, server):
-    from_folder = answer(cli("inspect", built.path, "--json"))["models"][0]
-    assert from_folder["signature"] == answer(cli("inspect", server.url, "--json"))["models"][0]["signature"]
+    from_folder = answer(cli_in_process("inspect", built.path, "--json"))["models"][0]
+    assert (
+        from_folder["signature"]
+        == answer(cli_in_process("inspect", server.url, "--json"))["models"][0]["signature"]
+    )
     assert (from_folder["backend"], from_folder["versions"]) == ("onnxruntime", [1])
 
 
@@ -106,31 +116,41 @@ def test_serve_builds_a_source_and_stops_cleanly(tmp_path, number):
 
 def test_doctor():
     checks = {check["name"]: check for check in answer(cli("doctor", "--json"))["checks"]}
-    assert "embedded, release 24.10" in checks["Triton"]["detail"]
+    assert names(checks["Triton"]["detail"], "embedded", "24.10")
     assert checks["torch"]["status"] == "ok"
 
 
-def test_mistakes_get_a_message_and_an_exit_code(server, tmp_path):
+def test_a_request_that_does_not_fit_gets_a_message_and_no_traceback(server):
+    result = cli("predict", server.url, "[1, 2]")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "x: FP32[batch, 4]" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("command", "code", "values"),
+    [
+        ("predict models bad.json", 1, ["bad.json", "line 1"]),
+        ("predict models bad.npy", 1, ["bad.npy", "numpy.save"]),
+        ("predict models absent.json", 1, ["absent.json"]),
+        ("build m.onnx -o out -e huge.json", 1, ["huge.json", "256 MB"]),
+        ("build m.onnx -o out -e deep.json", 1, ["deep.json", 32]),
+        ("build fails.py:model -o out", 1, ["ZeroDivisionError: division by zero", "fails.py", "line 2"]),
+        ("build fails.py -o out", 1, ["fails.py:model"]),
+        ("inspect absent", 1, ["absent"]),
+        ("build m.onnx", 2, ["--output"]),
+        ("build m.onnx -o out --dynamic x", 2, ["--dynamic", "INPUT:AXIS"]),
+        ("build m.onnx -o out --device cuda", 2, ["--device", "cuda"]),
+    ],
+)
+def test_mistakes_get_a_message_and_an_exit_code(tmp_path, command, code, values):
     (tmp_path / "bad.json").write_text('{"x": [1, 2,]}')
     (tmp_path / "bad.npy").write_text("no array")
     (tmp_path / "fails.py").write_text("\n1 / 0")
-    for arguments, code, message in (
-        (["predict", server.url, "bad.json"], 1, "line 1, column 1"),
-        (["predict", server.url, "bad.npy"], 1, "not a NumPy file"),
-        (["predict", server.url, "absent.json"], 1, "There is no file"),
-        (["predict", server.url, "[1, 2]"], 1, "the model takes x: FP32[batch, 4]"),
-        (
-            ["build", "fails.py:model", "-o", "out"],
-            1,
-            "ZeroDivisionError: division by zero (fails.py, line 2)",
-        ),
-        (["build", "fails.py", "-o", "out"], 1, "fails.py:model"),
-        (["inspect", "absent"], 1, "no model repository"),
-        (["build", "m.onnx"], 2, "--output"),
-        (["build", "m.onnx", "-o", "out", "--dynamic", "x"], 2, "INPUT:AXIS"),
-        (["build", "m.onnx", "-o", "out", "--device", "cuda"], 2, "--device"),
-    ):
-        result = cli(*arguments, cwd=tmp_path)
-        assert (result.returncode, result.stdout) == (code, ""), arguments
-        assert message in result.stderr
-        assert "Traceback" not in result.stderr
+    (tmp_path / "deep.json").write_text("[" * 10**6)
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(2**36)
+    result = cli_in_process(*command.split(), cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (code, "")
+    assert names(result.stderr, *values), result.stderr

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from naming import names, naming
 
 import tritonbuild as tb
 from tritonbuild.parity.axes import find_axes
@@ -11,6 +12,8 @@ from tritonbuild.parity.cases import Case
 from tritonbuild.parity.gate import Gate, Source
 from tritonbuild.parity.judge import Judge
 from tritonbuild.parity.policy import REDUCTIONS, Policy
+
+pytestmark = pytest.mark.fast
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(16, 3)).astype(np.float32)
@@ -50,9 +53,12 @@ def test_a_check_has_three_outcomes_and_counts_its_values():
         ("not checked", 0),
         ("not checked", 0),
     ]
-    assert str(outcomes[0].check("parity", "it matches")) == "passed: it matches (48 values compared)"
-    assert str(outcomes[2].check("parity", "it matches")).startswith("not checked")
-    with pytest.raises(tb.ParityError, match="is off by"):
+    passed, unchecked = (outcomes[index].check("parity", "it matches") for index in (0, 2))
+    assert (passed.status, passed.detail, passed.compared) == ("passed", "it matches", 48)
+    assert (unchecked.status, unchecked.compared) == ("skipped", 0)
+    assert names(str(passed), "passed", "it matches", 48)
+    assert names(str(unchecked), "not checked") and not names(str(unchecked), "passed")
+    with pytest.raises(tb.ParityError, match=naming("y", "a call")):
         outcomes[1].check("parity", "it matches")
 
 
@@ -127,7 +133,7 @@ def test_a_label_is_excused_only_where_the_source_has_a_tie():
         return {**model([])(x), "y": x.argmax(1)}
 
     assert compare(source, model([1, 2]), [x]).tied == {"y": 1}
-    assert "at [1]" in compare(source, model([1, 1]), [x]).failure
+    assert names(compare(source, model([1, 1]), [x]).failure, "y", "[1]")
 
 
 def test_rounding_in_one_column_excuses_no_other():
@@ -157,7 +163,8 @@ def test_always_answering_the_commonest_class_fails(rare, form):
         return lambda x: labels if form == "labels" else 10 + np.eye(2, dtype=np.float32)[labels]
 
     options = {"calls": [classes], "reduction": REDUCTIONS["int8"]}
-    assert "each class's rows" in compare(model(classes), model(0 * classes), **options).failure
+    # Of two classes, one is always right and one never.
+    assert names(compare(model(classes), model(0 * classes), **options).failure, "top1", "50.0%")
     one_wrong = np.concatenate([[1], classes[1:]])
     assert compare(model(classes), model(one_wrong), **options).outputs[0].top1 == 0.99
 
@@ -167,7 +174,9 @@ def test_reduced_precision_does_not_hide_a_small_column_either():
         return lambda x: x * np.float32([1e6, 1e6, factor])
 
     assert compare(model(1), model(1.05), reduction=REDUCTIONS["int8"]).status == "passed"
-    assert "in column 2" in compare(model(1), model(0), reduction=REDUCTIONS["int8"]).failure
+    assert names(
+        compare(model(1), model(0), reduction=REDUCTIONS["int8"]).failure, "relative_error", "column 2"
+    )
 
 
 def test_informative_rows_stand_first_in_the_middle_and_last():
@@ -182,8 +191,10 @@ def test_constant_answers_are_no_evidence():
     found = gate(lambda x: x > 1e30, X)
     probes = found.probes(found.axes)
     built = named(lambda x: np.zeros(x.shape, bool))
-    assert "constant in every probe" in found.prove(built, found.axes, probes).warnings[0]
-    assert "empty or constant" in found.batching(built, found.axes, probes, by_default=True).reason
+    (warning,) = found.prove(built, found.axes, probes).warnings
+    assert names(warning, "y")
+    batching = found.batching(built, found.axes, probes, by_default=True)
+    assert (batching.max_batch_size, batching.keeps_batch_axis) == (0, True)
 
 
 def test_lengths_are_varied_within_their_axis():
@@ -213,5 +224,5 @@ def test_probes_keep_to_the_ranges():
 @pytest.mark.filterwarnings("ignore:Mean of empty slice")
 def test_rows_that_interact_subtly(function):
     found = gate(function, X[:2], asked=8)
-    with pytest.raises(tb.BuildError, match="not independent"):
+    with pytest.raises(tb.BuildError, match=naming("max_batch_size=8", "y")):
         found.batching(named(function), found.axes, found.probes(found.axes), by_default=False)

@@ -1,5 +1,6 @@
 """Signed models: the host refuses a changed one, and so does the backend inside real Triton."""
 
+import errno
 import json
 import os
 import py_compile
@@ -11,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import specs
-from support import build, cli, linear, snapshot
+from naming import names, naming
+from support import build, cli_in_process, linear, snapshot
 
 import tritonbuild as tb
 
@@ -59,45 +61,60 @@ def append(path, text="\n# edited\n"):
         file.write(text)
 
 
-def forge(model):
-    """Change a file and correct its hash, as someone without the key could."""
-    manifest = json.loads((model / "tritonbuild.json").read_text())
+def forge(path):
+    """Remove a file and its hash in the manifest, as someone without the key could."""
+    manifest = json.loads(path.read_text())
     del manifest["versions"]["1"]["files"]["examples.json"]
-    (model / "1" / "examples.json").unlink()
-    (model / "tritonbuild.json").write_text(json.dumps(manifest))
+    (path.parent / "1" / "examples.json").unlink()
+    path.write_text(json.dumps(manifest))
 
 
-def strip_signature(model):
-    manifest = json.loads((model / "tritonbuild.json").read_text())
+def strip_signature(path):
+    manifest = json.loads(path.read_text())
     del manifest["hmac"]
-    (model / "tritonbuild.json").write_text(json.dumps(manifest))
+    path.write_text(json.dumps(manifest))
 
 
-@pytest.mark.parametrize(
-    ("tamper", "message"),
+def refusal(*values):
+    """Triton's own words, which show that the refusal came from inside it."""
+    return naming("failed to load 'model'", *values)
+
+
+each_tampering = pytest.mark.parametrize(
+    ("tamper", "file"),
     [
-        (lambda m: flip(m / "1/spec.pkl"), "1/spec.pkl has changed"),
-        (lambda m: flip(m / "1/files/specs.py"), "1/files/specs.py has changed"),
-        (
-            lambda m: append(m / "1/_tritonbuild/python/loading.py"),
-            "1/_tritonbuild/python/loading.py has changed",
-        ),
-        (lambda m: append(m / "config.pbtxt", " "), "config.pbtxt has changed"),
-        (lambda m: (m / "1/files/extra.py").touch(), "1/files/extra.py was added"),
-        (lambda m: (m / "1/examples.json").unlink(), "1/examples.json is missing"),
-        (lambda m: (m / "tritonbuild.json").unlink(), "tritonbuild.json cannot be read"),
-        (forge, "tritonbuild.json has changed since it was signed"),
-        (strip_signature, "has no signature"),
+        (flip, "1/spec.pkl"),
+        (flip, "1/files/specs.py"),
+        (append, "1/_tritonbuild/python/loading.py"),
+        (lambda path: append(path, " "), "config.pbtxt"),
+        (Path.touch, "1/files/extra.py"),
+        (Path.unlink, "1/examples.json"),
+        (Path.unlink, "tritonbuild.json"),
+        (forge, "tritonbuild.json"),
+        (strip_signature, "tritonbuild.json"),
     ],
 )
-def test_a_changed_model_is_refused_before_any_of_it_runs(
-    model, repo, key, triton, tmp_path, tamper, message
+
+
+@pytest.mark.fast
+@each_tampering
+def test_the_host_refuses_a_changed_model_before_any_of_it_runs(
+    model, repo, tmp_path, monkeypatch, tamper, file
 ):
-    tamper(model)
+    monkeypatch.setenv("TRIPWIRE", str(tmp_path / "unpickled"))
+    tamper(model / file)
     for on_the_host in (tb.verify, tb.serve, tb.load):
-        with pytest.raises(tb.SignatureError, match=message):
+        with pytest.raises(tb.SignatureError, match=naming(file)):
             on_the_host(repo)
-    with pytest.raises(tb.ServeError, match=f"refusing to load.*{message}") as raised:
+    assert not (tmp_path / "unpickled").exists()
+
+
+@each_tampering
+def test_the_backend_refuses_a_changed_model_before_any_of_it_runs(
+    model, key, triton, tmp_path, tamper, file
+):
+    tamper(model / file)
+    with pytest.raises(tb.ServeError, match=refusal(file)) as raised:
         triton(**{KEY: str(key)})
     assert not (tmp_path / "unpickled").exists()
     assert key.read_text().strip() not in str(raised.value)
@@ -105,31 +122,27 @@ def test_a_changed_model_is_refused_before_any_of_it_runs(
 
 def test_a_wrong_key_or_none(model, repo, triton, tmp_path):
     (tmp_path / "other.key").write_text("f" * 64)
-    with pytest.raises(tb.SignatureError, match="signed with another key"):
+    with pytest.raises(tb.SignatureError, match=naming("other.key")):
         tb.verify(repo, key_file=tmp_path / "other.key")
-    for variables, message in (
-        ({KEY: str(tmp_path / "other.key")}, "signed with another key"),
-        ({KEY: str(tmp_path / "absent.key")}, "key file cannot be read"),
-        ({}, "there is no key.*verify --env"),
-        ({"TRITONBUILD_MANIFEST_DIGESTS": "0" * 64}, "digest that is not in"),
+    for variables, values in (
+        ({KEY: str(tmp_path / "other.key")}, ["other.key"]),
+        ({KEY: str(tmp_path / "absent.key")}, [os.strerror(errno.ENOENT)]),
+        ({}, [KEY, "verify --env"]),
+        ({"TRITONBUILD_MANIFEST_DIGESTS": "0" * 64}, ["TRITONBUILD_MANIFEST_DIGESTS"]),
     ):
-        with pytest.raises(tb.ServeError, match=message):
+        with pytest.raises(tb.ServeError, match=refusal(*values)):
             triton(**variables)
     assert not (tmp_path / "unpickled").exists()
 
 
 def test_a_pinned_digest_loads_without_the_key(model, repo, triton, tmp_path, key):
-    printed = cli("verify", repo, "--env").stdout
+    printed = cli_in_process("verify", repo, "--env").stdout
     with triton(**dict([printed.strip().split("=")])) as server:
         assert server.client().predict(ONE).tolist() == [[3, 6]]
     assert (tmp_path / "unpickled").exists()
     secret = key.read_text().strip()
-    for output in (
-        printed,
-        server.logs(),
-        cli("sign", repo, "-v").stdout,
-        cli("inspect", repo, "--json").stdout,
-    ):
+    signed, inspected = cli_in_process("sign", repo, "-v"), cli_in_process("inspect", repo, "--json")
+    for output in (printed, server.logs(), signed.stdout, signed.stderr, inspected.stdout):
         assert secret not in output
     assert not any(secret.encode() in data for data in snapshot(repo).values())
 
@@ -152,31 +165,32 @@ def test_cached_bytecode_is_never_run(model, repo, tmp_path):
 def test_signing_again_after_an_edit(model, repo):
     helper = model / "1/files/specs.py"
     helper.write_text(helper.read_text().replace("x * self.factor", "x * self.factor + 1"))
-    assert cli("verify", repo).returncode == 1
-    assert cli("sign", repo).stdout == "model: signed; 1/files/specs.py has changed\n"
-    assert "edited after the build" in str(tb.Repository(repo).report())
+    assert cli_in_process("verify", repo).returncode == 1
+    before = tb.Repository(repo).report().notes
+    (line,) = cli_in_process("sign", repo).stdout.splitlines()
+    assert names(line, "model", "1/files/specs.py")
+    assert tb.Repository(repo).report().notes[:-1] == before  # One more, since the checks no longer hold.
     with tb.serve(repo) as server:
         assert server.client().predict(ONE).tolist() == [[4, 7]]
 
 
+@pytest.mark.fast
 def test_moving_to_a_new_key(model, repo, key, tmp_path):
     new, digests = tmp_path / "new.key", tb.verify(repo)
     append(model / "config.pbtxt")
-    with pytest.raises(tb.SignatureError, match="config.pbtxt has changed"):
+    with pytest.raises(tb.SignatureError, match=naming("config.pbtxt")):
         tb.sign(repo, key_file=new, old_key_file=key)
     (model / "config.pbtxt").write_text((model / "config.pbtxt").read_text().replace("\n# edited\n", ""))
-    assert cli("sign", repo, "--key-file", new, "--old-key-file", key).returncode == 0
+    assert cli_in_process("sign", repo, "--key-file", new, "--old-key-file", key).returncode == 0
     assert tb.verify(repo, key_file=new) == digests
-    with pytest.raises(tb.SignatureError, match="another key"):
+    with pytest.raises(tb.SignatureError, match=naming(key)):
         tb.verify(repo)
 
 
 def test_a_rebuild_does_not_sign_what_someone_else_put_there(model, repo):
     append(model / "config.pbtxt")
     (model / "labels.txt").touch()
-    with pytest.raises(
-        tb.BuildError, match="labels.txt was added, config.pbtxt has changed.*tritonbuild sign"
-    ):
+    with pytest.raises(tb.BuildError, match=naming("labels.txt", "config.pbtxt", "tritonbuild sign")):
         build(specs.Double(), repo, examples=ONE)
     tb.sign(repo)
     build(specs.Double(), repo, examples=ONE, version=2)
@@ -204,5 +218,5 @@ def test_the_backend_refuses_another_python_instead_of_crashing(repo, key, monke
     description = repo / "model" / "1" / "spec.json"
     description.write_text(json.dumps({**json.loads(description.read_text()), "python": "3.7"}))
     tb.sign(repo)
-    with pytest.raises(tb.ServeError, match="by value under Python 3.7.*'file.py:Class'"):
+    with pytest.raises(tb.ServeError, match=refusal("3.7", "file.py:Class")):
         tb.serve(repo)

@@ -1,6 +1,7 @@
 """The docs' complete programs run. A block marked `python` is one; a block marked `py` is a fragment."""
 
 import re
+import runpy
 import subprocess
 import sys
 
@@ -15,13 +16,25 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_a_program_runs(name, tmp_path):
+def program(name):
+    """One that downloads a model or tunes one is slow."""
+    is_slow = '"hf:' in PROGRAMS[name] or "tb.tune(" in PROGRAMS[name]
+    return pytest.param(name, marks=[pytest.mark.slow, pytest.mark.independent] if is_slow else [])
+
+
+@pytest.mark.parametrize("name", [program(name) for name in PROGRAMS])
+def test_a_program_runs(name, tmp_path, monkeypatch):
+    """A new Python takes seconds to import torch and its exporter, so only the README's program pays for that."""
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "program.py").write_text(PROGRAMS[name])
-    result = subprocess.run([sys.executable, "program.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    if "import torch" in PROGRAMS[name] and not name.startswith("README"):
+        runpy.run_path(str(tmp_path / "program.py"), run_name="__main__")
+    else:
+        result = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

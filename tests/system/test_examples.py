@@ -4,7 +4,13 @@ import re
 import subprocess
 import sys
 
-from support import ROOT, snapshot
+import pytest
+from naming import any_names, names
+from support import ROOT, snapshot, statuses
+
+import tritonbuild as tb
+
+pytestmark = pytest.mark.independent
 
 
 def run_example(path, *arguments):
@@ -15,34 +21,47 @@ def run_example(path, *arguments):
     return result.stdout
 
 
+def proven_report(repo, printed):
+    """The report of the example's model, which Triton has passed and the example has printed."""
+    report = tb.Repository(repo).report()
+    assert statuses(report)["triton"] == "passed"
+    assert str(report) in printed
+    return report
+
+
+@pytest.mark.slow
 def test_the_quickstart(repo, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_a_token_that_must_not_be_stored")
     printed = run_example("embeddings.py", repo)
-    assert re.search(r"source +hf:sentence-transformers/all-MiniLM-L6-v2@[0-9a-f]{40}\n", printed)
-    assert "triton    passed" in printed
+    source = proven_report(repo, printed).source
+    assert re.fullmatch(r"hf:sentence-transformers/all-MiniLM-L6-v2@[0-9a-f]{40}", source)
     assert re.search(r"money back\?\n +0\.[3-9]\d  Refunds", printed)
     assert not [name for name, data in snapshot(repo).items() if b"hf_a_token" in data]
 
 
+@pytest.mark.slow
 def test_sentiment(repo):
     printed = run_example("sentiment.py", repo)
     labels = [line.split()[0] for line in printed.splitlines() if line.startswith(("POSITIVE", "NEGATIVE"))]
     assert labels == ["POSITIVE", "NEGATIVE", "POSITIVE", "NEGATIVE"]
-    assert "parity    passed" in printed
-    assert "triton    passed" in printed
+    assert statuses(proven_report(repo, printed))["parity"] == "passed"
 
 
+@pytest.mark.slow
 def test_scikit_learn_from_a_packed_environment(repo):
     printed = run_example("wine/main.py", repo)
-    assert "with the modules features, wine_spec; environment of" in printed
-    assert re.search(r"pins joblib==\S+, scikit-learn==[\d.]+\n", printed)
-    assert "NumPy is pinned to 1.26.4" in printed
-    assert "Triton gives scikit-learn's answers for 89 unseen wines" in printed
+    report = proven_report(repo, printed)
+    assert names(report.artifact, "features", "wine_spec")
+    assert (repo / "wine" / "env.tar.gz").is_file()
+    assert any_names(report.notes, "joblib==", "scikit-learn==")
+    assert any_names(report.notes, "NumPy", "1.26.4")
+    assert names(printed.splitlines()[-1], 89)
 
 
+@pytest.mark.slow
 def test_the_image_pipeline(repo):
     printed = run_example("image_pipeline.py", repo)
-    assert "triton    passed" in printed
+    proven_report(repo, printed)
     assert re.search(r"china.jpg: (palace|monastery|stupa|bell cote)", printed)
 
 
@@ -51,7 +70,8 @@ def test_streaming(repo):
     assert printed == ["THESE ", "COME ", "ONE ", "BY ", "ONE ", "AND! THESE! TOGETHER! "]
 
 
+@pytest.mark.slow
 def test_keras(repo):
     printed = run_example("keras_reviews.py", repo)
-    assert "triton    passed" in printed
+    proven_report(repo, printed)
     assert printed.endswith("liked: fine\ndisliked: a very very dull film\nliked: very good plot\n")

@@ -1,5 +1,6 @@
 """Kills, full disks and rebuilds under traffic. Nothing may be lost, hang or be left behind."""
 
+import logging
 import os
 import random
 import shutil
@@ -12,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 import specs
+from naming import any_names
 from support import (
     EXECUTE,
     ROOT,
@@ -28,9 +30,12 @@ from support import (
     rows,
     snapshot,
     start_python,
+    statuses,
 )
 
 import tritonbuild as tb
+
+pytestmark = pytest.mark.independent
 
 # Counts the process's changes to files and the programs that it starts, and kills it at the given one.
 KILLED = """
@@ -62,6 +67,7 @@ def run_until(job, repo, moment=0, **options):
     return int(printed.split()[-1]) if process.returncode == 0 else None
 
 
+@pytest.mark.slow
 def test_a_build_killed_anywhere_leaves_a_whole_model(tmp_path, repo):
     first, second = (linear(tmp_path / name / "layer.onnx", scale) for name, scale in (("a", 1), ("b", 2)))
     job = f"support.build(tb.Pipeline(specs.Double(), {str(second)!r}), repo, examples=support.rows(1))"
@@ -81,15 +87,19 @@ def test_a_build_killed_anywhere_leaves_a_whole_model(tmp_path, repo):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "models"]
 
 
-def test_a_tune_killed_anywhere_leaves_the_model(tmp_path, repo):
+@pytest.mark.slow
+def test_a_tune_killed_anywhere_leaves_the_model(tmp_path, tmp_path_factory, repo):
+    # Killed before a server's supervisor has started, it leaves that server's temporary folder.
+    env = {**os.environ, "TMPDIR": str(tmp_path_factory.mktemp("temporary"))}
     old = snapshot(build(specs.Slow(), repo, examples=rows(1), max_batch_size=0).path)
     for moment in random.Random(0).sample(range(1, 250), 3):
-        assert run_until("tb.tune(repo, budget=20)", repo, moment) is None
+        assert run_until("tb.tune(repo, budget=20)", repo, moment, env=env) is None
         assert snapshot(repo) == old
     build(specs.Slow(), repo, examples=rows(1), max_batch_size=0)
     assert [path.name for path in tmp_path.iterdir()] == ["models"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "seconds"),
     [("fetch_triton()", 3), ("pack_recipe(Recipe(('python=3.10', 'pip'), ('six==1.16.0',)))", 12)],
@@ -97,7 +107,7 @@ def test_a_tune_killed_anywhere_leaves_the_model(tmp_path, repo):
 def test_a_killed_download_or_pack_poisons_no_cache(tmp_path, job, seconds):
     """Its tools live on, and are still writing when the next run starts."""
     cache, rng = tmp_path / "cache", random.Random(0)
-    env = {**os.environ, "TRITONBUILD_CACHE": str(cache)}
+    env = {**os.environ, "TRITONBUILD_CACHE": str(cache), "TMPDIR": str(tmp_path)}
     for _ in range(2):
         with start_python(KILLED, job, "", 0, env=env) as process:
             eventually(lambda: descendants(process.pid) or process.poll() is not None)
@@ -170,6 +180,7 @@ def test_a_full_disk(tmp_path):
     subprocess.run([*unshared("--map-root-user", "--mount"), *command], cwd=ROOT / "tests", check=True)
 
 
+@pytest.mark.slow
 def test_a_user_without_rights_or_a_home(tmp_path):
     """Builds under an awkward, linked path, and then serves and packages that repository read-only."""
     (tmp_path / "my 模型 é").mkdir()
@@ -184,10 +195,13 @@ def test_a_user_without_rights_or_a_home(tmp_path):
         return subprocess.run(command, env={**env, **changes}, cwd=tmp_path, capture_output=True, text=True)
 
     building = ("build", ROOT / "tests/specs.py:Double", "-o", repo, "-e", "[[1.5]]")
-    assert "Set TRITONBUILD_KEY_FILE" in run(*building, TRITONBUILD_KEY_FILE="").stderr
-    assert "triton    passed" in (built := run(*building)).stdout, built.stderr
+    assert (keyless := run(*building, TRITONBUILD_KEY_FILE="")).returncode == 1
+    assert "TRITONBUILD_KEY_FILE" in keyless.stderr
+    assert (built := run(*building)).returncode == 0, built.stderr
+    assert statuses(tb.Repository(repo).report())["triton"] == "passed"
     subprocess.run(["chmod", "-R", "a-w", repo.resolve().parent], check=True)
-    assert "Cannot write to" in run(*building).stderr
+    assert (read_only := run(*building)).returncode == 1
+    assert str(repo.resolve()) in read_only.stderr and "Traceback" not in read_only.stderr
     assert "[8.0]" in run("predict", repo, "[4]").stdout
     assert run("package", repo, "-o", "model.tar.gz").returncode == run("check", repo).returncode == 0
     assert sorted(os.listdir(tmp_path)) == ["it's $here", "model.tar.gz", "my 模型 é", "tmp"]  # noqa: PTH208
@@ -195,7 +209,7 @@ def test_a_user_without_rights_or_a_home(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-@pytest.mark.parametrize("victim", ["tritonserver", "triton_python"])
+@pytest.mark.parametrize("victim", ["tritonserver", pytest.param("triton_python", marks=pytest.mark.slow)])
 def test_a_kill_under_traffic(repo, victim):
     build(specs.Double(), repo, examples=rows(1))
     before = descendants()
@@ -228,12 +242,14 @@ def test_a_kill_while_loading(repo, tmp_path, victim):
         started = descendants() - before
         made = leftovers(started)
         next(process for process in started if victim in process.name()).kill()
-        with pytest.raises(tb.ServeError, match="exited with code|could not load|has died"):
-            serving.result()
+        with pytest.raises(tb.ServeError):
+            serving.result(timeout=50)  # So the kill was noticed, and it was not serve's own limit.
     assert not any(map(is_alive, started)) and not any(path.exists() for path in made)
 
 
-@pytest.mark.parametrize("kind", ["network", "spec", "pipeline"])
+@pytest.mark.parametrize(
+    "kind", ["network", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("spec", "pipeline"))]
+)
 def test_watching_drops_no_request(tmp_path, repo, kind, caplog):
     def rebuild(scale, **options):
         source = linear(tmp_path / "layer.onnx", scale)
@@ -243,6 +259,9 @@ def test_watching_drops_no_request(tmp_path, repo, kind, caplog):
             "pipeline": tb.Pipeline(specs.Scaled(np.eye(4)), source),
         }
         build(sources[kind], repo, examples=rows(1), **options)
+
+    def warned_of(file):
+        return any_names([r.getMessage() for r in caplog.records if r.levelno == logging.WARNING], file)
 
     rebuild(1)
     with tb.serve(repo, watch=True) as server:
@@ -256,7 +275,8 @@ def test_watching_drops_no_request(tmp_path, repo, kind, caplog):
                 )
             build(specs.Double(), repo, name="other", examples=rows(1))
             eventually(lambda: "other" in server.models and "successfully loaded 'other'" in server.logs())
+            caplog.clear()
             (repo / "model/config.pbtxt").write_text("max_batch_size: [")
-            eventually(lambda: "cannot be served as it is" in caplog.text and "Poll failed" in server.logs())
+            eventually(lambda: warned_of("config.pbtxt") and "Poll failed" in server.logs())
             traffic.wait_for_answers()
     assert traffic.errors == []

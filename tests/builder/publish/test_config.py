@@ -7,7 +7,8 @@ import pytest
 from google.protobuf import text_format
 from hypothesis import given
 from hypothesis import strategies as st
-from support import build, linear, rows
+from naming import any_names, names, naming
+from support import build, linear, rows, statuses
 from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 import tritonbuild as tb
@@ -53,6 +54,7 @@ def test_a_signature_survives_the_config_and_the_manifest(signature):
     assert signature_from_json(json.loads(json.dumps(signature_to_json(signature)))) == signature
 
 
+@pytest.mark.fast
 def test_defaults(source, repo):
     build(source, repo, examples=rows(2))
     config = written(repo)
@@ -73,9 +75,11 @@ def test_instance_groups_for_gpus_are_proven_on_the_cpu(source, repo):
         (g.count, ModelInstanceGroup.Kind.Name(g.kind), list(g.gpus)) for g in written(repo).instance_group
     ]
     assert kinds == [(2, "KIND_CPU", []), (3, "KIND_GPU", [0, 2]), (1, "KIND_GPU", [])]
-    assert built.report().checks[1].detail.endswith("on the CPU")
+    assert statuses(built.report())["triton"] == "passed"
+    assert names(built.report().checks[1].detail, "CPU")
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(
     "extra",
     [
@@ -99,7 +103,7 @@ def test_any_field_through_config(source, repo, extra):
     assert [group.count for group in config.instance_group] == [2]
     assert [list(tensor.dims) for tensor in config.input] == [[4]]
     assert config.max_batch_size == 4
-    assert "up to 4 rows" in built.report().batching
+    assert names(built.report().batching, 4)
     assert not config.model_warmup
     assert not (repo / "model" / "warmup").exists()
 
@@ -109,43 +113,53 @@ def test_batching_can_be_turned_off_through_config(source, repo):
     assert (written(repo).max_batch_size, list(written(repo).input[0].dims)) == (0, [-1, 4])
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "values"),
     [
-        ({"config": {"dynamic_bathing": {}}}, "Did you mean 'dynamic_batching'"),
-        ({"config": "input { name: "}, "not a valid model config"),
-        ({"config": {"output": [{"name": "y", "dims": [-1]}]}}, r"output 'y' has dims \[-1\]"),
-        ({"config": {"input": [{"name": "z", "dims": [4]}]}}, "input 'z' is not in the graph"),
-        ({"config": {"name": "other"}}, "names the model 'other'"),
-        ({"config": {"backend": "tensorrt"}}, "needs the backend 'onnxruntime'"),
-        ({"config": {"max_batch_size": 4}, "max_batch_size": 8}, "8 as an argument and 4 in config"),
-        ({"config": {"dynamic_batching": {"preferred_batch_size": [64]}}}, "preferred_batch_size is 64"),
-        ({"config": {"dynamic_batching": {"priority_levels": 2, "default_priority_level": 3}}}, "2 levels"),
-        ({"config": {"parameters": {"execution_mode": "7"}}, "load_check": True}, "execution_mode must be"),
-        ({"name": "../out"}, "A model's name"),
-        ({"name": "two words"}, "A model's name"),
-        ({"version": 0}, "version must be a whole number, 1 or more"),
-        ({"instances": 0}, "instance count"),
-        ({"device": "cuda"}, "device must be"),
-        ({"max_batch_size": -1}, "max_batch_size must be"),
-        ({"target": "latest"}, "target must be a Triton release"),
-        ({"target": 25.09}, "target must be text"),
-        ({"format": "pickle"}, "format must be"),
+        ({"config": {"dynamic_bathing": {}}}, ["dynamic_bathing", "dynamic_batching"]),
+        ({"config": "input { name: "}, ["config", "Expected string"]),
+        ({"config": {"output": [{"name": "y", "dims": [-1]}]}}, ["y", "[-1]", "[3]"]),
+        ({"config": {"input": [{"name": "z", "dims": [4]}]}}, ["z", "x"]),
+        ({"config": {"name": "other"}}, ["other", "model"]),
+        ({"config": {"backend": "tensorrt"}}, ["backend", "onnxruntime"]),
+        ({"config": {"max_batch_size": 4}, "max_batch_size": 8}, ["max_batch_size", 4, 8]),
+        ({"config": {"dynamic_batching": {"preferred_batch_size": [64]}}}, ["preferred_batch_size", 64, 32]),
+        (
+            {"config": {"dynamic_batching": {"priority_levels": 2, "default_priority_level": 3}}},
+            ["default_priority_level", 3, 2],
+        ),
+        ({"name": "../out"}, ["name", "../out"]),
+        ({"name": "two words"}, ["name", "two words"]),
+        ({"version": 0}, ["version", 0, 1]),
+        ({"instances": 0}, ["count", 0, 1]),
+        ({"device": "cuda"}, ["device", "cuda"]),
+        ({"max_batch_size": -1}, ["max_batch_size", -1]),
+        ({"target": "latest"}, ["target", "latest"]),
+        ({"target": 24.12}, ["target", 24.12]),
+        ({"format": "pickle"}, ["format", "pickle"]),
     ],
 )
-def test_bad_settings_are_refused(source, repo, options, message):
-    with pytest.raises(tb.BuildError, match=message):
+def test_bad_settings_are_refused(source, repo, options, values):
+    with pytest.raises(tb.BuildError, match=naming(*values)):
         build(source, repo, **options)
     assert list(repo.parent.iterdir()) == [source]
 
 
+def test_a_setting_that_only_triton_refuses(source, repo):
+    with pytest.raises(tb.BuildError, match=naming("failed to load 'model'", "execution_mode")):
+        tb.build(source, repo, config={"parameters": {"execution_mode": "7"}})
+    assert list(repo.parent.iterdir()) == [source]
+
+
+@pytest.mark.fast
 def test_targets(caplog, tmp_path, monkeypatch):
     image = resolve_target("example.test:5000/tritonserver:24.01-py3")
     assert (image.release, image.python, image.max_ir, image.max_opset) == ("24.01", "3.10", 9, 19)
     assert not caplog.records
     with caplog.at_level(logging.WARNING):
         assert resolve_target("29.01").max_opset == 25
-    assert "not a Triton release that tritonbuild knows" in caplog.text
+    assert any_names(caplog.messages, "29.01", "TRITONBUILD_IMAGES")
     (tmp_path / "facts.json").write_text('{"releases": {"29.01": {"max_opset": 30}}}')
     monkeypatch.setenv("TRITONBUILD_IMAGES", str(tmp_path / "facts.json"))
     caplog.clear()

@@ -1,20 +1,27 @@
 """Building into a repository that already holds something."""
 
 import json
+import shutil
 import signal
 
 import numpy as np
 import pytest
+from naming import any_names, naming
 from support import WEIGHTS, build, linear, rows, snapshot, start_python
 
 import tritonbuild as tb
 from tritonbuild.host.files import sha256_file
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    return build(linear(folder / "first.onnx"), folder / "models").path
+
+
 @pytest.fixture
-def first(tmp_path, repo):
-    build(linear(tmp_path / "sources" / "first.onnx"), repo)
-    return snapshot(repo)
+def first(original, repo):
+    return snapshot(shutil.copytree(original, repo))
 
 
 @pytest.fixture
@@ -33,6 +40,7 @@ def beside(repo):
     return sorted(entry.name for entry in repo.parent.iterdir())
 
 
+@pytest.mark.fast
 def test_the_manifest_holds_the_hash_of_every_file(first, repo):
     manifest = json.loads(first["model/tritonbuild.json"])
     listed = {**manifest["files"], **{f"1/{k}": v for k, v in manifest["versions"]["1"]["files"].items()}}
@@ -56,12 +64,13 @@ def test_versions_are_served_side_by_side(first, second, repo):
 
 def test_a_new_version_must_keep_the_signature(first, tmp_path, repo):
     narrow = linear(tmp_path / "narrow.onnx", width=2)
-    with pytest.raises(tb.BuildError, match=r"(?s)share one config.*\[batch, 3\].*\[batch, 2\]"):
+    with pytest.raises(tb.BuildError, match=naming("[batch, 3]", "[batch, 2]")):
         build(narrow, repo, version=2)
     assert snapshot(repo) == first
     assert build(narrow, repo).signature().outputs[0].shape == (-1, 2)
 
 
+@pytest.mark.fast
 def test_stale_files_go_and_the_users_own_stay(first, second, repo):
     (repo / "model" / "1" / "model.onnx.data").write_text("stale")
     (repo / "model" / "labels.txt").write_text("a\nb\nc\n")
@@ -70,18 +79,22 @@ def test_stale_files_go_and_the_users_own_stay(first, second, repo):
     assert sorted(snapshot(repo / "model")) == expected
 
 
+@pytest.mark.fast
 def test_a_foreign_folder_is_never_touched(second, repo):
     (repo / "model" / "1").mkdir(parents=True)
     (repo / "model" / "1" / "precious").write_text("mine")
-    with pytest.raises(tb.BuildError, match="not built by tritonbuild"):
+    with pytest.raises(tb.BuildError, match=naming(repo / "model", "tritonbuild.json")):
         build(second, repo, overwrite=True)
     assert snapshot(repo) == {"model/1/precious": b"mine"}
 
 
+@pytest.mark.fast
 def test_a_foreign_version_is_never_replaced(first, second, repo):
     linear(repo / "model" / "2" / "model.onnx")
-    with pytest.raises(tb.BuildError, match="Version 2 .* not built by tritonbuild"):
+    before = snapshot(repo)
+    with pytest.raises(tb.BuildError, match=naming("version 2", repo / "model")):
         build(second, repo)
+    assert snapshot(repo) == before
 
 
 def test_an_edited_config_is_kept_to_the_byte(first, second, repo, caplog):
@@ -89,10 +102,11 @@ def test_an_edited_config_is_kept_to_the_byte(first, second, repo, caplog):
     for _ in range(2):
         built = build(second, repo)
         assert (repo / "model" / "config.pbtxt").read_bytes() == text
-    assert "kept the edits to config.pbtxt: instance_group" in caplog.text
-    assert "kept the edits" in str(built.report())
+    assert any_names(caplog.messages, "config.pbtxt", "instance_group")
+    assert any_names(built.report().notes, "config.pbtxt", "instance_group")
 
 
+@pytest.mark.fast
 def test_edits_merge_with_the_builds_own_changes(first, second, repo):
     path = edit(repo, "dynamic_batching {", "dynamic_batching { max_queue_delay_microseconds: 70  # by hand")
     config = build(second, repo, max_batch_size=4).config()
@@ -103,21 +117,21 @@ def test_edits_merge_with_the_builds_own_changes(first, second, repo):
 def test_conflicting_edits_stop_the_build_unless_overwritten(first, second, repo):
     edit(repo, "count: 1", "count: 3")
     edited = snapshot(repo)
-    with pytest.raises(tb.BuildError, match="same fields: instance_group.*overwrite=True"):
+    with pytest.raises(tb.BuildError, match=naming("instance_group", "overwrite=True")):
         build(second, repo, instances=2)
     assert snapshot(repo) == edited
     assert build(second, repo, instances=2, overwrite=True).config().instance_group[0].count == 2
 
 
-@pytest.mark.parametrize(("new", "message"), [("dims: [5]", "does not fit"), ("dims: [", "not a valid")])
-def test_a_broken_edit_is_neither_kept_nor_dropped(first, second, repo, new, message):
+@pytest.mark.parametrize(("new", "value"), [("dims: [5]", "[5]"), ("dims: [", "Couldn't parse integer")])
+def test_a_broken_edit_is_neither_kept_nor_dropped(first, second, repo, new, value):
     edit(repo, "dims: [3]", new)
-    with pytest.raises(tb.BuildError, match=f"{message}.*overwrite=True"):
+    with pytest.raises(tb.BuildError, match=naming("config.pbtxt", value, "overwrite=True")):
         build(second, repo)
 
 
 def test_a_failure_in_triton_leaves_the_earlier_model(first, second, repo):
-    with pytest.raises(tb.BuildError, match="Triton could not load"):
+    with pytest.raises(tb.BuildError, match=naming("failed to load 'model'", "execution_mode")):
         tb.build(second, repo, config={"parameters": {"execution_mode": "7"}})
     assert snapshot(repo) == first
     assert beside(repo) == ["models", "sources"]
@@ -166,7 +180,8 @@ def test_builds_at_the_same_time_all_land(second, repo):
     assert all(tb.Repository(repo).report(version=version) for version in (1, 2, 3, 4))
 
 
+@pytest.mark.fast
 def test_a_newer_format_gets_a_clear_message(first, second, repo):
     (repo / "model" / "tritonbuild.json").write_text('{"format": 99}')
-    with pytest.raises(tb.BuildError, match="format 99.*Upgrade"):
+    with pytest.raises(tb.BuildError, match=naming("tritonbuild.json", "format", 99, 1)):
         build(second, repo)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import specs
 import torch
+from naming import names, naming
 from support import WEIGHTS, build, linear, rows, snapshot, start_python
 
 import tritonbuild as tb
@@ -37,8 +38,9 @@ def test_text_through_a_network_and_back(repo):
     network = Bag()
     built = tb.build(tb.Pipeline(tokenize, network, label), repo, examples=["one", "a longer one"])
     assert built.models == ["model", "model_bag", "model_label", "model_tokenize"]
-    assert "probes" in built.report().checks[0].detail
-    assert "in step 'tokenize'" in built.report().batching
+    assert built.report().checks[0].compared > 2  # More than the two examples' labels, so probes were sent.
+    assert built.signature().max_batch_size == 0
+    assert names(built.report().batching, "tokenize")
     texts = [f"text number {7**index}" for index in range(40)]
     scores = (
         network(**{name: torch.tensor(array) for name, array in tokenize(texts).items()}).detach().numpy()
@@ -88,7 +90,7 @@ def test_the_whole_is_compared_with_the_steps_in_python(onnx_file, repo):
     drifting = type("Drifting", (torch.nn.Module,), {})
     drifting.forward = lambda self, x: x + 0.003 if torch.onnx.is_in_onnx_export() else x
     pipeline = tb.Pipeline(tb.Step(drifting(), tolerance=tb.Tolerance(atol=0.01)), specs.Double())
-    with pytest.raises(tb.ParityError, match="model 'model' is not like its source.*off by up to 0.006"):
+    with pytest.raises(tb.ParityError, match=naming("'model'", 0.006)):
         tb.build(pipeline, repo, examples=rows(1))
     assert not repo.exists()
 
@@ -111,31 +113,23 @@ def test_a_kill_between_two_steps_is_undone(onnx_file, tmp_path, repo):
 
 
 @pytest.mark.parametrize(
-    ("steps", "options", "message"),
+    ("steps", "options", "values"),
     [
-        (
-            lambda net: [lambda x: (x, x), net],
-            {},
-            "not clear which tensor goes to input 'x'.*lambda.output_0, lambda.output_1",
-        ),
-        (
-            lambda net: [lambda x: x.astype(float), net],
-            {},
-            r"takes x: FP32\[batch, 4\], but gets lambda.output: FP64",
-        ),
-        (lambda net: [lambda x: x[:, :2], net], {}, r"In step 'net'.*shape \[1, 2\]"),
-        (lambda net: [net, tb.Step(specs.Double(), inputs="z")], {}, "asks for 'z'.*Choose one of x, net.y"),
-        (lambda net: [net, "absent"], {}, "'absent' is neither a file nor a model"),
-        (lambda net: [net, specs.count_up], {}, "It yields"),
+        (lambda net: [lambda x: (x, x), net], {}, ["net", "x", "lambda.output_0", "lambda.output_1"]),
+        (lambda net: [lambda x: x.astype(float), net], {}, ["x: FP32[batch, 4]", "lambda.output: FP64"]),
+        (lambda net: [lambda x: x[:, :2], net], {}, ["net", "[1, 2]"]),
+        (lambda net: [net, tb.Step(specs.Double(), inputs="z")], {}, ["z", "x", "net.y"]),
+        (lambda net: [net, "absent"], {}, ["absent", "/models"]),
+        (lambda net: [net, specs.count_up], {}, ["count_up", "yields"]),
         (
             lambda net: [net, tb.Step(specs.Double(), max_batch_size=2)],
             {"max_batch_size": 4},
-            "step 'double' is 2",
+            ["max_batch_size", 4, "double", 2],
         ),
-        (lambda net: [net, tb.Step(specs.Double(), colour="red")], {}, "no option 'colour'"),
+        (lambda net: [net, tb.Step(specs.Double(), colour="red")], {}, ["colour", "max_batch_size"]),
     ],
 )
-def test_mistakes_get_a_message(onnx_file, repo, steps, options, message):
-    with pytest.raises(tb.BuildError, match=message):
+def test_mistakes_get_a_message(onnx_file, repo, steps, options, values):
+    with pytest.raises(tb.BuildError, match=naming(*values)):
         build(tb.Pipeline(*steps(onnx_file)), repo, examples=rows(1), **options)
     assert not repo.exists()

@@ -1,0 +1,27 @@
+"""Seeded damage to JSON, for tests of the code that reads it."""
+
+import json
+import random
+
+
+def damaged(data, rng):
+    place, pieces = (
+        rng.randrange(len(data)),
+        [b"", b"-", b"9" * 30, b"null", b"[", b'"', b"{}", rng.randbytes(1)],
+    )
+    return data[:place] + rng.choice(pieces) + data[place + rng.randrange(4) :]
+
+
+def swapped(value, rng):
+    """JSON with one part replaced by a value of another type."""
+    if isinstance(value, dict | list) and value and rng.random() < 0.85:
+        key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value[key] = swapped(value[key], rng)
+        return value
+    return rng.choice([None, -1, 2**70, "x", [], {}, [None], [[1]], {"a": 1}, 1.5, True])
+
+
+def variants(data, count=1500):
+    rng = random.Random(0)
+    for number in range(count):
+        yield damaged(data, rng) if number % 2 else json.dumps(swapped(json.loads(data), rng)).encode()

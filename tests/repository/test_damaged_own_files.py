@@ -1,0 +1,24 @@
+"""Whatever happens to the JSON files that a build writes, reading them gives a finding or one of our errors."""
+
+import contextlib
+
+import pytest
+from damage import variants
+from support import build, linear
+
+import tritonbuild as tb
+from tritonbuild.repository.examples import read_examples
+
+
+@pytest.mark.parametrize("count", [60, pytest.param(500, marks=pytest.mark.slow)])
+def test_no_damage_to_our_own_files_gives_a_traceback(tmp_path, repo, count):
+    built, found = build(linear(tmp_path / "m.onnx"), repo), 0
+    for file in (repo / "model/tritonbuild.json", repo / "model/1/examples.json"):
+        whole = file.read_bytes()
+        for data in [*variants(whole, count), b"[" * 10**5]:
+            file.write_bytes(data)
+            found += bool(tb.check(repo, "24.09"))
+            with contextlib.suppress(tb.TritonBuildError):
+                str(built.report()), read_examples(repo / "model/1")
+        file.write_bytes(whole)
+    assert found > count

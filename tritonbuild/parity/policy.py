@@ -42,6 +42,8 @@ class Tolerance:
             raise BuildError("The limits for cosine and top1 are between 0 and 1, as in 0.99.")
 
 
+_UNSET = Tolerance()
+
 # One for all outputs, or one for each output that it names.
 Tolerances: TypeAlias = Tolerance | Mapping[str, Tolerance] | None
 
@@ -97,7 +99,7 @@ class Policy:
         """What the user set for an output."""
         if isinstance(self.tolerance, Tolerance):
             return self.tolerance
-        return (self.tolerance or {}).get(name, Tolerance())
+        return (self.tolerance or {}).get(name, _UNSET)
 
     def is_default(self, name: str) -> bool:
         return self.given(name).rtol is None and self.given(name).atol is None

@@ -14,7 +14,7 @@ from support import FLOAT, build, cli, linear, rows, save_graph, snapshot
 from torch import nn
 
 import tritonbuild as tb
-from tritonbuild.sagemaker.replay import replay
+from tritonbuild.deploy.replay import replay
 
 PRECISIONS = ["fp16", "int8", "int8-static"]
 

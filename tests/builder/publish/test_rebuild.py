@@ -151,7 +151,7 @@ KILLED_BUILD = """
 """
 
 
-@pytest.mark.parametrize("moment", ["api.stage_model", "folder.write_manifest", "staging.exchange"])
+@pytest.mark.parametrize("moment", ["api.stage_models", "folder.write_manifest", "staging.exchange"])
 def test_a_killed_build_leaves_the_earlier_model(first, second, repo, moment):
     with start_python(KILLED_BUILD, second, repo, f"{moment} = die") as process:
         assert process.wait() == -signal.SIGKILL

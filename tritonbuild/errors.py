@@ -25,6 +25,14 @@ class RuntimeUnavailable(ServeError):
     """This runtime cannot be had here, or cannot run a model that is sound. Another runtime may."""
 
 
+class LoadFailure(ServeError):
+    """Triton refused a model. The attributes are the causes, from its log, that a caller can act on."""
+
+    unknown_field: str | None = None  # A field of the config that this Triton does not have.
+    needs_nvidia_backend = False  # The config uses a feature that the embedded ONNX backend lacks.
+    spec_failed = False  # Unpickling a spec, or its `load`, raised an exception.
+
+
 class DeployError(TritonBuildError):
     """Packaging or deploying failed. An endpoint that was serving still serves its earlier version."""
 

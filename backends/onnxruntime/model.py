@@ -132,9 +132,8 @@ def _refuse_unsupported(config: dict[str, Any]) -> None:
     }
     used = [name for name, value in features.items() if value]
     if used:
-        raise pb_utils.TritonModelException(
-            f"the embedded server's ONNX backend does not support {', '.join(used)}. Serve in a container"
-        )
+        message = f"{onnx_rules.UNSUPPORTED} {', '.join(used)}. Serve in a container"
+        raise pb_utils.TritonModelException(message)
     if config.get("model_transaction_policy", {}).get("decoupled"):
         raise pb_utils.TritonModelException("the ONNX Runtime backend does not support decoupled models")
     if any(config.get("optimization", {}).get("execution_accelerators", {}).values()):

@@ -10,6 +10,8 @@ from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 DEFAULT_MAX_BATCH_SIZE = 4
+# The host finds this in Triton's log, where the embedded backend has refused a config that NVIDIA's takes.
+UNSUPPORTED = "the embedded server's ONNX backend does not support"
 
 
 class GraphTensor(NamedTuple):
@@ -30,6 +32,7 @@ class Graph(NamedTuple):
 class Fault(NamedTuple):
     """`field` is the way to it in the config, such as ("input", 0, "dims")."""
 
+    code: str
     field: tuple[Any, ...]
     message: str
     fix: str
@@ -43,31 +46,29 @@ def faults(config: dict[str, Any], graph: Graph) -> Iterator[str]:
 def located_faults(config: dict[str, Any], graph: Graph, unshaped: Container[str]) -> Iterator[Fault]:
     """`unshaped` are the tensors whose shape only ONNX Runtime can tell."""
     batching = int(config.get("max_batch_size", 0)) > 0
-    inputs = config.get("input", [])
-    supplied = [
-        tensor.get("name", "") for tensor in inputs if not tensor.get("optional")
-    ] + _generated_inputs(config)
+    required = [tensor.get("name", "") for tensor in config.get("input", []) if not tensor.get("optional")]
+    supplied = required + _generated_inputs(config)
     if len(supplied) != len(graph.inputs):
-        yield Fault(
-            ("input",),
+        message = (
             f"the config supplies {len(supplied)} required inputs ({', '.join(supplied)}), but the graph "
-            f"takes {len(graph.inputs)} ({', '.join(graph.inputs)})",
-            "Declare each of the graph's inputs once.",
+            f"takes {len(graph.inputs)} ({', '.join(graph.inputs)})"
         )
+        yield Fault("graph-input-count", ("input",), message, "Declare each of the graph's inputs once.")
     for name in _generated_inputs(config):
         if name not in graph.inputs:
             message = f"the config has Triton generate the input '{name}', which the graph does not take"
-            yield Fault((), message, "Remove it, or add it to the graph.")
+            yield Fault("not-in-graph", (), message, "Remove it, or add it to the graph.")
     scattered = [name for rule in config.get("batch_output", []) for name in rule.get("target_name", [])]
     for side, known in (("input", {**graph.inputs, **graph.overridable}), ("output", graph.outputs)):
         for index, tensor in enumerate(config.get(side, [])):
             name = tensor.get("name", "")
             if tensor.get("optional") and batching:
                 message = f"input '{name}' is optional, which needs max_batch_size: 0"
-                yield Fault((side, index, "optional"), message, "Make it required, or turn batching off.")
+                fix = "Make it required, or turn batching off."
+                yield Fault("optional-with-batching", (side, index, "optional"), message, fix)
             compare_shape = name not in unshaped and (side == "input" or name not in scattered)
-            for key, message, fix in _tensor_faults(side, tensor, known, batching, compare_shape):
-                yield Fault((side, index, key), f"{side} '{name}' {message}", fix)
+            for code, key, message, fix in _tensor_faults(side, tensor, known, batching, compare_shape):
+                yield Fault(code, (side, index, key), f"{side} '{name}' {message}", fix)
 
 
 def complete(config: dict[str, Any], graph: Graph) -> dict[str, Any]:
@@ -107,32 +108,33 @@ def _generated_inputs(config: dict[str, Any]) -> list[str]:
 
 def _tensor_faults(
     side: str, tensor: dict[str, Any], known: dict[str, GraphTensor], batching: bool, compare_shape: bool
-) -> Iterator[tuple[str, str, str]]:
-    """The field at fault, what is wrong with it, and the fix."""
+) -> Iterator[tuple[str, str, str, str]]:
+    """The code, the field at fault, what is wrong with it, and the fix."""
     actual = known.get(tensor.get("name", ""))
     if actual is None:
-        yield "name", f"is not in the graph, whose {side}s are: {', '.join(known)}", "Use the graph's name."
+        message = f"is not in the graph, whose {side}s are: {', '.join(known)}"
+        yield "not-in-graph", "name", message, "Use the graph's name."
         return
     if tensor.get("data_type") != actual.data_type:
         message = f"is {tensor.get('data_type')} in the config, but {actual.data_type} in the graph"
-        yield "data_type", message, f"Write `data_type: {actual.data_type}`."
+        yield "graph-type-mismatch", "data_type", message, f"Write `data_type: {actual.data_type}`."
     if not compare_shape:
         return
     key = "reshape" if "reshape" in tensor else "dims"
-    dims = [
-        int(d) for d in (tensor["reshape"].get("shape", []) if key == "reshape" else tensor.get("dims", []))
-    ]
+    sizes = tensor["reshape"].get("shape", []) if key == "reshape" else tensor.get("dims", [])
+    dims = [int(size) for size in sizes]
     shape = list(actual.shape)
     if tensor.get("allow_ragged_batch"):
         if shape != [-1]:
             message = f"is ragged, so the graph must give it shape [-1], not {shape}"
-            yield "allow_ragged_batch", message, "Remove that, or export it flat."
+            yield "graph-not-ragged", "allow_ragged_batch", message, "Remove that, or export it flat."
     elif not shape:
         if any(size != 1 for size in dims):
-            yield key, f"is a scalar in the graph, so its dims must be [1], not {dims}", "Write `dims: [1]`."
+            message = f"is a scalar in the graph, so its dims must be [1], not {dims}"
+            yield "graph-shape-mismatch", key, message, "Write `dims: [1]`."
     elif batching and shape[0] != -1:
         message = f"has shape {shape} in the graph, and batching needs a dynamic first axis"
-        yield key, message, "Set max_batch_size: 0, or export with a dynamic batch axis."
+        yield "fixed-batch-axis", key, message, "Set max_batch_size: 0, or export with a dynamic batch axis."
     else:
         wanted = shape[1:] if batching else shape
         # A config may fix an input's dynamic axis, but it must repeat an output's axes exactly.
@@ -140,4 +142,5 @@ def _tensor_faults(
         if len(dims) != len(wanted) or any(w not in (d, free) for d, w in zip(dims, wanted)):
             without = " without the batch axis" if batching else ""
             fix = f"Write `dims: {wanted}`." if wanted else "Write `dims: [1]` and `reshape { shape: [] }`."
-            yield key, f"has dims {dims} in the config, but the graph's shape{without} is {wanted}", fix
+            message = f"has dims {dims} in the config, but the graph's shape{without} is {wanted}"
+            yield "graph-shape-mismatch", key, message, fix

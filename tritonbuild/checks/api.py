@@ -2,36 +2,22 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tritonbuild.checks.findings import Fault, Finding
-from tritonbuild.checks.model import Model, is_file, is_folder, read_model
-from tritonbuild.checks.rules import advice, ensembles, layout, scheduling, tensors
-from tritonbuild.checks.rules import target as release
-from tritonbuild.checks.rules.onnx_model import onnx_model
-from tritonbuild.checks.rules.python_model import python_model
+from tritonbuild.checks.findings import Fault, Finding, Severity
+from tritonbuild.checks.model import Context, Model, is_file, is_folder, read_model
 from tritonbuild.checks.rules.sagemaker import sagemaker
-from tritonbuild.checks.rules.warmup import warmup
+from tritonbuild.checks.rules.table import RULES, About
+from tritonbuild.checks.rules.target import fields
 from tritonbuild.errors import TritonBuildError
-from tritonbuild.host.cores import usable_cores
 from tritonbuild.repository import archive
 from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.reader import Repository
 from tritonbuild.repository.targets import Target, release_in, resolve_target
 
-_CONFIG_RULES = (
-    layout.identity,
-    tensors.tensors,
-    tensors.batch_tensors,
-    scheduling.dynamic_batching,
-    scheduling.sequence_batching,
-    scheduling.response_cache,
-    warmup,
-    ensembles.structure,
-    layout.files,
-    onnx_model,
-)
+# A field that could not be read would be reported again under these codes.
+_ABSENCES = ("missing-field", "warmup-skipped")
 
 
 def check(repo_or_path: Repository | str | os.PathLike[str], target: str | None = None) -> list[Finding]:
@@ -75,16 +61,15 @@ def check_models(
             findings.append(_unreadable(name, error))
     if target is not None and (target.image or "").endswith("-cpu"):
         gpus = 0
-    cores = usable_cores()
+    context = Context(target, models, gpus, hashes)
     for name, model in models.items():
         try:
-            faults = dict.fromkeys(_faults(model, models, target, gpus, cores, hashes))
+            faults = dict.fromkeys(_faults(model, context))
         except OSError as error:
             findings.append(_unreadable(name, error))
             continue
-        findings += sorted(
-            map(model.finding, faults), key=lambda found: (found.file, found.line or 0, found.message)
-        )
+        own = map(model.finding, faults)
+        findings += sorted(own, key=lambda found: (found.file, found.line or 0, found.message))
     return findings, models
 
 
@@ -100,8 +85,8 @@ def require_sound(
     With `later_fields`, a model with a config field that we do not know is let through, for a Triton that may.
     """
     findings, models = check_models(repository.path, names, None, hashes=False)
-    findings += [m.finding(fault) for m in models.values() if target for fault in release.fields(m, target)]
-    excused = {name for name, model in models.items() if later_fields and model.parsed.unknown_fields}
+    findings += [m.finding(fault) for m in models.values() for fault in fields(m, Context(target))]
+    excused = {found.model for found in findings if later_fields and found.code == "unknown-field"}
     if errors := [found for found in findings if found.severity == "error" and found.model not in excused]:
         raise error("\n".join(["Triton would refuse this:", *map(str, errors)]))
 
@@ -110,81 +95,38 @@ def _check_root(root: Path, target: Target | None, for_sagemaker: bool, is_archi
     if is_file(root / CONFIG_FILE):
         message = f"{CONFIG_FILE} is at the top, so this is one model's folder and no repository."
         fix = "Pack the model's folder itself, as in model/config.pbtxt. Only a multi-model endpoint takes this form."
-        return [
-            Finding("error", None, CONFIG_FILE, message, fix if is_archive else "Check the folder above it.")
-        ]
+        fix = fix if is_archive else "Check the folder above it."
+        return [Finding("error", None, CONFIG_FILE, message, fix, code="not-a-repository")]
     try:
         names = sorted(entry.name for entry in root.iterdir() if is_folder(entry))
     except OSError as error:
         raise TritonBuildError(f"Cannot read {root}: {error.strerror}.") from error
     if not names:
-        return [
-            Finding(
-                "error" if is_archive else "warning",
-                None,
-                ".",
-                "There is no model.",
-                "Put each model in a folder of its own.",
-            )
-        ]
+        severity: Severity = "error" if is_archive else "warning"
+        fix = "Put each model in a folder of its own."
+        return [Finding(severity, None, ".", "There is no model.", fix, code="empty-repository")]
     findings, models = check_models(root, names, target)
     return [*findings, *(sagemaker(models) if for_sagemaker else ())]
 
 
-def _faults(
-    model: Model,
-    models: Mapping[str, Model],
-    target: Target | None,
-    gpus: int | None,
-    cores: int,
-    hashes: bool,
-) -> Iterator[Fault]:
+def _faults(model: Model, context: Context) -> Iterator[Fault]:
     yield from model.parsed.faults
-    identified = (
-        model.config.backend or model.config.platform or model.present_versions or model.parsed.positions
-    )
-    if identified:
-        yield from layout.versions(model)
-    if hashes:
-        yield from advice.manifest(model)
-    if model.parsed.config is None:
-        return
-    # A field that could not be read would be reported again as missing.
-    spoilt = {fault.position[0] for fault in model.parsed.faults if fault.position}
-    for fault in _config_faults(model, models, target, gpus, cores):
-        is_echo = spoilt and " has no " in fault.message and _is_within(model, fault, spoilt)
-        if not is_echo and fault.where not in model.parsed.unread:
-            yield fault
+    for rule, about in RULES.items():
+        if about is About.FILES or model.parsed.config is not None:
+            yield from (fault for fault in rule(model, context) if not _is_echo(model, fault))
 
 
-def _config_faults(
-    model: Model, models: Mapping[str, Model], target: Target | None, gpus: int | None, cores: int
-) -> Iterator[Fault]:
-    for rule in _CONFIG_RULES:
-        yield from rule(model)
-    yield from scheduling.instance_groups(model, gpus)
-    yield from ensembles.members(model, models)
-    yield from python_model(model, target.python if target else None)
-    yield from advice.speed(model, cores)
-    yield from release.backend(model, target)
-    if target is not None:
-        yield from release.fields(model, target)
-        yield from release.needs(model, target)
-        yield from release.cuda(model, target) if gpus != 0 else ()
-
-
-def _is_within(model: Model, fault: Fault, lines: set[int]) -> bool:
-    where = fault.where
-    return isinstance(where, tuple) and any(
-        path[: len(where)] == where and line in lines for path, (line, _) in model.parsed.positions.items()
-    )
+def _is_echo(model: Model, fault: Fault) -> bool:
+    """Whether the fault only follows from a field that the parser has reported."""
+    parsed, where = model.parsed, fault.where
+    if fault.code in _ABSENCES:
+        spoilt = {own.position[0] for own in parsed.faults if own.position}
+        lines = (line for path, (line, _) in parsed.positions.items() if path[: len(where)] == where)
+        if spoilt and not spoilt.isdisjoint(lines):
+            return True
+    return where in parsed.unread
 
 
 def _unreadable(name: str, error: OSError) -> Finding:
-    return Finding(
-        "error",
-        name,
-        name,
-        f"A file cannot be read: {error}.",
-        "Make it readable, also for the server's user.",
-    )
+    fix = "Make it readable, also for the server's user."
+    return Finding("error", name, name, f"A file cannot be read: {error}.", fix, code="unreadable-file")

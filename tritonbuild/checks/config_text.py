@@ -29,16 +29,8 @@ _FLOAT = re.compile(rb"(?i)((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?f?|inf|infini
 _ESCAPE = re.compile(
     rb"""\\(?:([0-7]{1,3}|x[0-9a-fA-F]{1,2}|[abfnrtv\\'"])|u(\w{4})|U(\w{8})|(.))""", re.DOTALL
 )
-_TRUTHS = {
-    b"true": True,
-    b"True": True,
-    b"t": True,
-    b"1": True,
-    b"false": False,
-    b"False": False,
-    b"f": False,
-    b"0": False,
-}
+_TRUTHS = dict.fromkeys((b"true", b"True", b"t", b"1"), True)
+_TRUTHS |= dict.fromkeys((b"false", b"False", b"f", b"0"), False)
 _CLOSING = {b"{": b"}", b"<": b">"}
 # What people type, or their editors put in, that is not this format.
 _STRANGERS = [
@@ -61,7 +53,6 @@ class Parsed:
     config: ModelConfig | None
     positions: dict[Field, tuple[int, int]] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
-    unknown_fields: bool = False
     unread: set[Field] = field(default_factory=set)
 
 
@@ -71,12 +62,8 @@ class _Stop(Exception):
 
 def parse_config(data: bytes) -> Parsed:
     if len(data) > MAX_BYTES:
-        fault = Fault(
-            CONFIG_FILE,
-            f"The config is over {MAX_BYTES >> 20} MB, too large to check.",
-            "Move data to a file.",
-        )
-        return Parsed(None, faults=[fault])
+        message = f"The config is over {MAX_BYTES >> 20} MB, too large to check."
+        return Parsed(None, faults=[Fault("config-too-large", CONFIG_FILE, message, "Move data to a file.")])
     parser = _Parser(data)
     try:
         parser.fields(parser.result.config, (), b"")
@@ -98,9 +85,8 @@ class _Parser:
         opened = self.result.positions.get(path)
         while not self._take(closing):
             if self._kind == "end" and opened:
-                self._stop(
-                    f"The bracket of '{_name(path)}' is never closed.", f"Add a '{closing.decode()}'.", opened
-                )
+                problem = f"The bracket of '{_name(path)}' is never closed."
+                self._stop("unclosed-bracket", problem, f"Add a '{closing.decode()}'.", opened)
             if self._kind != "word":
                 self._unexpected("a field's name")
             self._field(message, path, depth)
@@ -114,17 +100,16 @@ class _Parser:
         path = (*parent, name)
         self.result.positions.setdefault(path, position)
         self._advance()
-        repeated = (
-            described is None
-            or hasattr(getattr(message, name), "clear")
-            or hasattr(getattr(message, name), "extend")
-        )
+        value = None if described is None else getattr(message, name)
+        repeated = described is None or hasattr(value, "clear") or hasattr(value, "extend")
         if not self._take(b":") and described is not None and described.message_type is None:
             self._unexpected(f"':' after '{name}'")
         if described is not None and not repeated:
             self._check_single(message, described, position)
         if self._text == b"[" and not repeated:
-            self._stop(f"'{name}' takes one value, not a list.", "Remove the square brackets.")
+            self._stop(
+                "syntax-error", f"'{name}' takes one value, not a list.", "Remove the square brackets."
+            )
         if not self._take(b"["):
             self._value(message, described, repeated, path, depth)
             return
@@ -135,7 +120,7 @@ class _Parser:
             if not more and not self._take(b"]"):
                 self._unexpected(f"',' or ']' in the list '{name}'")
             if more and self._text == b"]":
-                self._stop(f"The list '{name}' ends with a comma.", "Remove it.")
+                self._stop("trailing-comma", f"The list '{name}' ends with a comma.", "Remove it.")
 
     def _value(self, message: Any, described: Any, repeated: bool, path: Field, depth: int) -> None:
         target: Any = getattr(message, described.name) if described is not None else None
@@ -152,14 +137,12 @@ class _Parser:
             target.append(value) if repeated else setattr(message, described.name, value)
         except (ValueError, TypeError, KeyError):
             self.result.unread.add(path)
-            self._fault(*_bad_value(described, text.decode(errors="replace")), position)
+            self._fault("invalid-value", *_bad_value(described, text.decode(errors="replace")), position)
 
     def _message(self, target: Any, described: Any, repeated: bool, path: Field, depth: int) -> None:
         if depth > MAX_DEPTH:
-            self._stop(
-                f"The config is nested over {MAX_DEPTH} levels deep.",
-                "No field of a config is. Remove that part.",
-            )
+            message = f"The config is nested over {MAX_DEPTH} levels deep."
+            self._stop("config-too-deep", message, "No field of a config is. Remove that part.")
         if (closing := _CLOSING.get(self._text)) is None or self._data.startswith(b"{{", self._start):
             self._unexpected(f"'{{' to open '{_name(path)}'")
         is_map = described is not None and described.message_type.GetOptions().map_entry
@@ -196,9 +179,10 @@ class _Parser:
         name, group = described.name, described.containing_oneof
         other = message.WhichOneof(group.name) if group else None
         if other not in (None, name):
-            self._fault(f"'{name}' and '{other}' exclude each other.", "Keep one of the two.", position)
+            problem = f"'{name}' and '{other}' exclude each other."
+            self._fault("conflicting-fields", problem, "Keep one of the two.", position)
         elif other or (message.HasField(name) if described.message_type else getattr(message, name)):
-            self._fault(f"'{name}' is given twice.", "Keep one.", position)
+            self._fault("duplicate-field", f"'{name}' is given twice.", "Keep one.", position)
 
     def _unknown(self, name: str, descriptor: Any, parent: Field, position: tuple[int, int]) -> None:
         known = list(descriptor.fields_by_name)
@@ -207,29 +191,24 @@ class _Parser:
         if parent and not close and name in schema.ModelConfig.DESCRIPTOR.fields_by_name:
             fix = f"It belongs at the top level. Is a bracket of '{_name(parent)}' still open?"
         owner = f"'{_name(parent)}'" if parent else "A config"
-        self._fault(f'{owner} has no field named "{name}".', fix, position)
-        self.result.unknown_fields = True
+        self._fault("unknown-field", f'{owner} has no field named "{name}".', fix, position)
 
     def _unexpected(self, wanted: str) -> None:
         for pattern, what, fix in _STRANGERS if self._kind == "sign" else ():
             if re.compile(pattern).match(self._data, self._start):
-                self._stop(f"Triton cannot read {what}.", fix)
-        found = repr(
-            self._data[self._start : max(self._end, self._start + 4 * (self._text >= b"\x80"))].decode(
-                errors="replace"
-            )[:30]
-        )
-        self._stop(
-            f"Expected {wanted}, and found {'the end of the file' if self._kind == 'end' else found}.",
-            "Write fields as `name: value` or `name { ... }`, and close every bracket.",
-        )
+                self._stop("stray-character", f"Triton cannot read {what}.", fix)
+        end = max(self._end, self._start + 4) if self._text >= b"\x80" else self._end  # A whole character.
+        text = self._data[self._start : end].decode(errors="replace")
+        found = "the end of the file" if self._kind == "end" else repr(text[:30])
+        fix = "Write fields as `name: value` or `name { ... }`, and close every bracket."
+        self._stop("syntax-error", f"Expected {wanted}, and found {found}.", fix)
 
-    def _stop(self, message: str, fix: str, position: tuple[int, int] | None = None) -> None:
-        self._fault(message, fix, position or self._position())
+    def _stop(self, code: str, message: str, fix: str, position: tuple[int, int] | None = None) -> None:
+        self._fault(code, message, fix, position or self._position())
         raise _Stop
 
-    def _fault(self, message: str, fix: str, position: tuple[int, int]) -> None:
-        self.result.faults.append(Fault(CONFIG_FILE, message, fix, "error", position))
+    def _fault(self, code: str, message: str, fix: str, position: tuple[int, int]) -> None:
+        self.result.faults.append(Fault(code, CONFIG_FILE, message, fix, "error", position))
         if len(self.result.faults) >= _MAX_FAULTS:
             raise _Stop
 
@@ -276,10 +255,9 @@ def _convert(described: Any, kind: str, text: bytes) -> Any:
 
 def _unescape(match: re.Match[bytes]) -> bytes:
     if match[1]:
-        return codecs.decode(
-            b"\\x0" + match[1][1:] if match[1][:1] == b"x" and len(match[1]) == 2 else match[0],
-            "unicode_escape",
-        ).encode("latin-1")
+        is_short_hex = match[1][:1] == b"x" and len(match[1]) == 2
+        escape = b"\\x0" + match[1][1:] if is_short_hex else match[0]
+        return codecs.decode(escape, "unicode_escape").encode("latin-1")
     if match[4] and match[4] != b"?":
         raise ValueError
     return match[4] or chr(int(match[2] or match[3], 16)).encode(errors="replace")
@@ -290,9 +268,8 @@ def _bad_value(described: Any, text: str) -> tuple[str, str]:
     if described.enum_type is not None:
         names = list(described.enum_type.values_by_name)
         bare = text.strip("\"'").upper().replace("FLOAT", "FP").replace("BYTES", "STRING")
-        close = [name for name in names if name.endswith(f"_{bare}")] or difflib.get_close_matches(
-            bare, names, 1
-        )
+        close = [name for name in names if name.endswith(f"_{bare}")]
+        close = close or difflib.get_close_matches(bare, names, 1)
         return message, f"Did you mean {close[0]}?" if close else f"It takes: {', '.join(names)}."
     if described.type == described.TYPE_STRING:
         return message, "Put text in quotes, and double each backslash in it."

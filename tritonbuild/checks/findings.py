@@ -17,6 +17,7 @@ class Finding:
         model: None for a fault of the repository as a whole.
         file: Its path within the repository. It may be a folder, or a file that is missing.
         line: From 1, as is `column`. None where the fault has no one place in the file.
+        code: The kind of fault, such as "unknown-field". It stays the same when messages are reworded.
     """
 
     severity: Severity
@@ -26,6 +27,7 @@ class Finding:
     fix: str
     line: int | None = None
     column: int | None = None
+    code: str = ""
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
@@ -36,6 +38,7 @@ class Finding:
 class Fault(NamedTuple):
     """What a rule finds in one model. `where` is a field of its config, or a path within its folder."""
 
+    code: str
     where: Field | str
     message: str
     fix: str

@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterable
 
-from tritonbuild.checks.model import read_model
-from tritonbuild.checks.rules import target as rules
+from tritonbuild.checks.model import Context, read_model
+from tritonbuild.checks.rules.table import RULES, About
+from tritonbuild.checks.rules.target import cuda
 from tritonbuild.repository.manifest import read_manifest
 from tritonbuild.repository.reader import Repository
 from tritonbuild.repository.targets import Target, release_in, resolve_target
@@ -18,26 +19,22 @@ def target_of_image(image: str) -> Target | None:
 def built_targets(repository: Repository, names: Iterable[str]) -> list[str]:
     """The targets that these models were built for, without repeats."""
     manifests = filter(None, (read_manifest(repository.path / name) for name in names))
-    return sorted(
-        {record.target for manifest in manifests for record in manifest.versions.values() if record.target}
-    )
+    records = (record for manifest in manifests for record in manifest.versions.values())
+    return sorted({record.target for record in records if record.target})
 
 
 def faults_for(repository: Repository, names: Iterable[str], target: Target) -> list[str]:
     """Why these models would not work in the target's image, each with its fix."""
+    rules = [rule for rule, about in RULES.items() if about is About.IMAGE]
     found = []
     for name in names:
         with contextlib.suppress(OSError):
             model = read_model(repository.path / name)
-            faults = [
-                fault
-                for rule in (rules.fields, rules.backend, rules.needs, rules.cuda)
-                for fault in rule(model, target)
-            ]
+            faults = [fault for rule in rules for fault in rule(model, Context(target))]
             found += [f"Model '{name}': {f.message} {f.fix}" for f in faults if f.severity == "error"]
     return list(dict.fromkeys(found))
 
 
 def has_their_cuda(repository: Repository, names: Iterable[str], target: Target) -> bool:
     """Whether the models would also work there on a GPU."""
-    return not any(any(rules.cuda(read_model(repository.path / name), target)) for name in names)
+    return not any(any(cuda(read_model(repository.path / name), Context(target))) for name in names)

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import re
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +12,12 @@ from pathlib import Path
 from tritonbuild._backends.onnxruntime import onnx_rules
 from tritonbuild.checks.config_text import MAX_BYTES, Parsed, parse_config
 from tritonbuild.checks.findings import Fault, Finding
-from tritonbuild.checks.onnx_header import Header, NotOnnx, read_header
+from tritonbuild.checks.onnx_header import NOT_A_TENSOR, Header, NotOnnx, read_header
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
 from tritonbuild.repository.manifest import Manifest, read_manifest
+from tritonbuild.repository.targets import Target
 
 # Each backend that Triton tells from a platform or from its default file, in the order in which it tries them.
 KNOWN = [
@@ -27,7 +29,6 @@ KNOWN = [
     ("pytorch", "pytorch_libtorch", "model.pt"),
     ("python", "", "model.py"),
 ]
-RESERVED_FOLDERS = ("warmup", "initial_state", "configs")
 MAX_CODE_BYTES = 8 << 20
 _NEVER_COMPLETE = ("", "python", "pytorch", "onnxruntime")
 
@@ -81,10 +82,9 @@ class Model:
     def header(self, version: int) -> Header | str:
         """Of an ONNX model's file, or why it has none."""
         if version not in self._headers:
+            path = self.file(version)
             try:
-                self._headers[version] = (
-                    read_header(self.file(version)) if is_file(self.file(version)) else "it is missing"
-                )
+                self._headers[version] = read_header(path) if is_file(path) else "it is missing"
             except (NotOnnx, OSError) as error:
                 self._headers[version] = str(error)
         return self._headers[version]
@@ -94,14 +94,19 @@ class Model:
         while isinstance(where, tuple) and where and position is None:
             position, where = self.parsed.positions.get(where), where[:-1]
         file = CONFIG_FILE if isinstance(where, tuple) else where
-        return Finding(
-            fault.severity,
-            self.name,
-            f"{self.name}/{file}".rstrip("/"),
-            fault.message,
-            fault.fix,
-            *position or (),
-        )
+        path = f"{self.name}/{file}".rstrip("/")
+        line, column = position or (None, None)
+        return Finding(fault.severity, self.name, path, fault.message, fault.fix, line, column, fault.code)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a rule knows besides its model. `target` and `gpus`, the server's count, are None where unknown."""
+
+    target: Target | None
+    models: Mapping[str, Model] = field(default_factory=dict)
+    gpus: int | None = None
+    compare_hashes: bool = True
 
 
 def read_model(folder: Path) -> Model:
@@ -113,9 +118,8 @@ def read_model(folder: Path) -> Model:
     parsed = parse_config(data)
     config = configs.parse("")
     config.MergeFrom(parsed.config or config.__class__())
-    model = Model(
-        folder, parsed, config, sorted(entry.name for entry in folder.iterdir() if is_folder(entry))
-    )
+    subfolders = sorted(entry.name for entry in folder.iterdir() if is_folder(entry))
+    model = Model(folder, parsed, config, subfolders)
     _fill_in_backend(model)
     _complete(model)
     return model
@@ -152,24 +156,18 @@ def _fill_in_backend(model: Model) -> None:
     config = model.config
     first = model.folder / model.subfolders[0] if model.subfolders else None  # Whatever its name is.
     for backend, platform, file in KNOWN:
-        may_guess = not config.platform and config.backend in (
-            "",
-            "tensorflow" if backend == "tensorflow" else "",
-        )
+        is_tensorflow = backend == "tensorflow"  # It has two platforms, so its name leaves the choice open.
+        may_guess = not config.platform and config.backend in ("", backend if is_tensorflow else "")
         has_file = first is not None and not config.default_model_filename and (first / file).exists()
-        named = config.default_model_filename == file and (
-            may_guess if backend == "tensorflow" else not config.backend
-        )
-        by_platform = (
-            platform and config.platform == platform and (not config.backend or backend == "tensorflow")
-        )
+        named = config.default_model_filename == file and (may_guess if is_tensorflow else not config.backend)
+        by_platform = platform and config.platform == platform and (is_tensorflow or not config.backend)
         if by_platform or named or (may_guess and has_file) or config.backend == backend != "tensorflow":
             config.backend, config.platform = config.backend or backend, config.platform or platform
             if not (backend == "pytorch" and config.runtime == "model.py"):
                 config.default_model_filename = config.default_model_filename or file
             return
-    is_open = not (config.backend or config.platform or config.default_model_filename)
-    if is_open and "." in model.name and model.present_versions:
+    says_nothing = not (config.backend or config.platform or config.default_model_filename)
+    if says_nothing and "." in model.name and model.present_versions:
         config.backend = model.name.partition(".")[2]
 
 
@@ -180,9 +178,8 @@ def _complete(model: Model) -> None:
         header = model.header(model.versions[-1]) if model.versions else ""
         graph = header.graph if isinstance(header, Header) and not header.unshaped else None
         tensors = [*graph.inputs.values(), *graph.outputs.values()] if graph else []
-        model.is_complete = model.was_completed = bool(tensors) and all(
-            "TYPE_" in t.data_type for t in tensors
-        )
+        types = {tensor.data_type for tensor in tensors}
+        model.is_complete = model.was_completed = bool(types) and NOT_A_TENSOR not in types
         if graph and model.is_complete:
             completed = configs.from_dict(onnx_rules.complete(configs.to_dict(config), graph), CONFIG_FILE)
             config.max_batch_size = completed.max_batch_size
@@ -194,6 +191,5 @@ def _complete(model: Model) -> None:
             with contextlib.suppress(OSError), file.open("rb") as code:
                 model.is_complete &= b"auto_complete_config" not in code.read(MAX_CODE_BYTES)
     elif config.backend not in _NEVER_COMPLETE:
-        model.is_complete = not partial and all(
-            t.data_type and t.dims for t in (*config.input, *config.output)
-        )
+        declared = (*config.input, *config.output)
+        model.is_complete = not partial and all(tensor.data_type and tensor.dims for tensor in declared)

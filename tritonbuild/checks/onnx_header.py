@@ -7,28 +7,10 @@ from typing import BinaryIO
 
 from tritonbuild._backends.onnxruntime.onnx_rules import Graph, GraphTensor
 
-# By their numbers in ONNX's TensorProto.DataType.
-_TYPES = dict(
-    enumerate(
-        [
-            "FP32",
-            "UINT8",
-            "INT8",
-            "UINT16",
-            "INT16",
-            "INT32",
-            "INT64",
-            "STRING",
-            "BOOL",
-            "FP16",
-            "FP64",
-            "UINT32",
-            "UINT64",
-        ],
-        1,
-    )
-)
-_TYPES[16] = "BF16"
+# By their numbers in ONNX's TensorProto.DataType, from 1. The gap holds complex numbers.
+_FIRST_TYPES = "FP32 UINT8 INT8 UINT16 INT16 INT32 INT64 STRING BOOL FP16 FP64 UINT32 UINT64"
+_TYPES: dict[object, str] = {**dict(enumerate(_FIRST_TYPES.split(), 1)), 16: "BF16"}
+NOT_A_TENSOR = "not a tensor of Triton's"
 # The ai.onnx.ml opsets that came after release 23.12's ONNX Runtime, by the main opset that each came with.
 ML_OPSETS = {4: 20, 5: 21}
 _MAX_TEXT = 1 << 16
@@ -70,9 +52,8 @@ def read_header(path: Path) -> Header:
                 entry = dict(reader.fields(value))
                 domain, version = reader.text(entry.get(1)), entry.get(2, 0)
                 if isinstance(version, int) and domain in ("", "ai.onnx", "ai.onnx.ml"):
-                    header.opset = max(
-                        header.opset, ML_OPSETS.get(version, 1) if domain == "ai.onnx.ml" else version
-                    )
+                    needed = ML_OPSETS.get(version, 1) if domain == "ai.onnx.ml" else version
+                    header.opset = max(header.opset, needed)
     if not header.graph.outputs:
         raise NotOnnx("it holds no graph with outputs")
     return header
@@ -147,15 +128,9 @@ def _read_tensor(reader: _Reader, span: int | Span, header: Header) -> tuple[str
     if 2 not in tensor:
         header.unshaped.add(name)
     sizes = [reader.first(dim, 1) for _, dim in list(reader.fields(tensor.get(2)))]
-    element = tensor.get(1)
-    data_type = (
-        f"TYPE_{_TYPES[element]}"
-        if isinstance(element, int) and element in _TYPES
-        else "not a tensor of Triton's"
-    )
-    return name, GraphTensor(
-        data_type, tuple(size if isinstance(size, int) and size < 2**63 else -1 for size in sizes)
-    )
+    shape = tuple(size if isinstance(size, int) and size < 2**63 else -1 for size in sizes)
+    element = _TYPES.get(tensor.get(1))
+    return name, GraphTensor(f"TYPE_{element}" if element else NOT_A_TENSOR, shape)
 
 
 def _varint(data: bytes, place: int) -> tuple[int, int]:

@@ -56,12 +56,8 @@ class Server:
         resources: contextlib.ExitStack,
         connect: Callable[..., Client] | None = None,
     ) -> None:
-        self._running, self._repository, self._resources, self._connect = (
-            running,
-            repository,
-            resources,
-            connect,
-        )
+        self._running, self._repository = running, repository
+        self._resources, self._connect = resources, connect
         self._watcher: watching.Watcher | None = None
         ports = running.ports
         self.id = running.id
@@ -229,22 +225,24 @@ def _with_models(launch: Launch, chosen: list[str], is_other_triton: bool) -> La
 
 
 def _start(launch: Launch, runtime: str) -> Running:
-    obstacle = ""
+    obstacle = None
     if runtime != "container":
         try:
             return EmbeddedTriton(launch)
         except RuntimeUnavailable as error:
             if runtime == "embedded":
                 raise
-            obstacle = f"{error}\nSo a container was tried. "
+            obstacle = str(error)
     from tritonbuild.server.container.plain import start_container
 
     try:
         running = start_container(launch)
     except ServeError as error:
-        raise type(error)(f"{obstacle}{error}") from error.__cause__
+        if obstacle:
+            raise type(error)(f"{obstacle}\nSo a container was tried. {error}") from error.__cause__
+        raise
     if obstacle:
-        logger.warning("%s", obstacle.replace("was tried", "is used"))
+        logger.warning("%s\nSo a container is used.", obstacle)
     return running
 
 

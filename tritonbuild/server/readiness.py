@@ -4,13 +4,16 @@ import http.client
 import re
 import time
 
-from tritonbuild.errors import ServeError
+from tritonbuild._backends.onnxruntime.onnx_rules import UNSUPPORTED
+from tritonbuild.errors import LoadFailure, ServeError
 from tritonbuild.host.tools import tail
 from tritonbuild.server.runtime import Running
 
 # A log entry starts with its level's letter and a time stamp. Its message may span lines.
 _ENTRY = re.compile(r"^([IWE])\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] ", re.MULTILINE)
 _LOAD_FAILURE = re.compile(r"failed to load '|Poll failed for model directory|Invalid argument: ensemble")
+_UNKNOWN_FIELD = re.compile(r'has no field named "(\w+)"')
+_SPEC_FAILED = "loading the spec failed"  # As backends/python/serving.py writes it.
 _ESCAPES = {"n": "\n", "t": "\t"}
 
 
@@ -22,11 +25,10 @@ def wait_until_ready(running: Running, timeout: float, path: str = "/v2/health/r
         fresh = running.logs(len(log))
         log += fresh
         # One model's failure dooms the start, so do not wait for the others to load.
-        if code is not None or (
-            fresh and _LOAD_FAILURE.search(log[-len(fresh) - 100 :].decode(errors="replace"))
-        ):
+        recent = log[-len(fresh) - 100 :].decode(errors="replace")
+        if code is not None or _LOAD_FAILURE.search(recent):
             time.sleep(0.05)  # For the rest of the entry.
-            raise ServeError(_failure(running.logs().decode(errors="replace"), code))
+            raise start_failure(running.logs().decode(errors="replace"), code)
         if running.ports.http and answers(running.ports.http, path):
             return
         if time.monotonic() > deadline:
@@ -56,13 +58,20 @@ def load_failures(log: str) -> list[str]:
     return list(dict.fromkeys([*reasons, *re.findall(r"Error parsing text-format .*", log)]))
 
 
-def _failure(log: str, code: int | None) -> str:
-    reasons = load_failures(log)
+def start_failure(log: str, code: int | None) -> ServeError:
+    """Why Triton never became ready. `code` is its exit code, if it has exited."""
     if code is not None and "Usage: tritonserver" in log:
-        return f"Triton refused its flags:\n{tail(log.split('Usage: tritonserver')[0], 5)}"
-    if reasons:
-        return "Triton could not load the repository:\n" + tail("\n".join(reasons), 40)
-    return f"Triton exited with code {code} before it was ready. Its log ends:\n{tail(log, 15)}"
+        return ServeError(f"Triton refused its flags:\n{tail(log.split('Usage: tritonserver')[0], 5)}")
+    reasons = "\n".join(load_failures(log))
+    if not reasons:
+        return ServeError(
+            f"Triton exited with code {code} before it was ready. Its log ends:\n{tail(log, 15)}"
+        )
+    failure = LoadFailure(f"Triton could not load the repository:\n{tail(reasons, 40)}")
+    failure.unknown_field = next(iter(_UNKNOWN_FIELD.findall(reasons)), None)
+    failure.needs_nvidia_backend = UNSUPPORTED in reasons
+    failure.spec_failed = _SPEC_FAILED in reasons
+    return failure
 
 
 def _unquote(entry: str) -> str:

@@ -1,1 +1,1 @@
-"""The rules. Each takes a model and yields its faults."""
+"""The rules. Each takes a model and its context, and yields faults. `table.py` lists them."""

@@ -20,11 +20,13 @@ def sagemaker(models: Mapping[str, Model]) -> Iterator[Finding]:
         message = (
             f"There are {len(models)} models, and SageMaker's image exits unless it is told which to serve."
         )
-        yield Finding("warning", None, ".", message, f"Set {DEFAULT_MODEL} in the container's environment.")
+        fix = f"Set {DEFAULT_MODEL} in the container's environment."
+        yield Finding("warning", None, ".", message, fix, code="sagemaker-default-model")
     if len(mains) == 1 and is_decoupled(mains[0], models):
         message = "The model is decoupled, and SageMaker's /invocations refuses such a model."
         fix = "Put a plain model in front of it, or from release 25.03 set SAGEMAKER_TRITON_INFERENCE_TYPE."
-        yield Finding("warning", mains[0].name, f"{mains[0].name}/config.pbtxt", message, fix)
+        name = mains[0].name
+        yield Finding("warning", name, f"{name}/config.pbtxt", message, fix, code="sagemaker-decoupled")
     instances = sum(
         max(1, sum(max(1, group.count) for group in model.config.instance_group)) * len(model.versions)
         for model in models.values()
@@ -34,10 +36,5 @@ def sagemaker(models: Mapping[str, Model]) -> Iterator[Finding]:
         message = (
             f"Its {instances} Python instances take 16 MB of shared memory each, and an endpoint has 64 MB."
         )
-        yield Finding(
-            "warning",
-            None,
-            ".",
-            message,
-            f"Set {SHARED_MEMORY}=1048576, or deploy with tritonbuild, which does.",
-        )
+        fix = f"Set {SHARED_MEMORY}=1048576, or deploy with tritonbuild, which does."
+        yield Finding("warning", None, ".", message, fix, code="sagemaker-shared-memory")

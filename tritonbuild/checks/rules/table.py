@@ -1,0 +1,51 @@
+"""Every rule that `check` applies to a model."""
+
+from collections.abc import Callable, Iterable
+from enum import Enum
+
+from tritonbuild.checks.findings import Fault
+from tritonbuild.checks.model import Context, Model
+from tritonbuild.checks.rules import (
+    advice,
+    ensembles,
+    layout,
+    onnx_model,
+    python_model,
+    scheduling,
+    target,
+    tensors,
+    warmup,
+)
+
+
+class About(Enum):
+    FILES = "files"  # The rule runs even if the config has a syntax error.
+    CONFIG = "config"
+    IMAGE = "image"  # The rule's errors also rule out an image when one is chosen for the model.
+
+
+RULES: dict[Callable[[Model, Context], Iterable[Fault]], About] = {
+    layout.versions: About.FILES,
+    advice.manifest: About.FILES,
+    layout.identity: About.CONFIG,
+    layout.files: About.CONFIG,
+    tensors.tensors: About.CONFIG,
+    tensors.batch_tensors: About.CONFIG,
+    scheduling.dynamic_batching: About.CONFIG,
+    scheduling.sequence_batching: About.CONFIG,
+    scheduling.response_cache: About.CONFIG,
+    scheduling.instance_groups: About.CONFIG,
+    warmup.samples: About.CONFIG,
+    ensembles.structure: About.CONFIG,
+    ensembles.members: About.CONFIG,
+    onnx_model.settings: About.CONFIG,
+    onnx_model.files: About.CONFIG,
+    python_model.settings: About.CONFIG,
+    python_model.code: About.CONFIG,
+    advice.batcher: About.CONFIG,
+    advice.threads: About.CONFIG,
+    target.fields: About.IMAGE,
+    target.backend: About.IMAGE,
+    target.needs: About.IMAGE,
+    target.cuda: About.IMAGE,
+}

@@ -322,7 +322,7 @@ class Judge:
 def judged(seeds):
     """The cases, each with our errors and with Triton's refusal. A Triton mostly waits, so several work at once."""
     with ThreadPoolExecutor(6) as pool:
-        parts = pool.map(_judged, [seeds[start : start + 20] for start in range(0, len(seeds), 20)])
+        parts = pool.map(_judged, [seeds[start : start + 10] for start in range(0, len(seeds), 10)])
         return [case for part in parts for case in part]
 
 
@@ -336,7 +336,7 @@ def _judged(seeds):
                 found, _ = check_models(root, case.names, resolve_target(EMBEDDED), gpus=0)
                 case.errors = [finding for finding in found if finding.severity == "error"]
                 case.refusal = judge.refusal(case)
-                if case.refusal is None:  # An earlier case may have left it unsound.
+                if case.refusal is None and case is not cases[0]:  # An earlier case may have left it unsound.
                     judge.restart()
                     case.refusal = judge.refusal(case)
                 if case.refusal is None:

@@ -9,8 +9,9 @@ from onnx import TensorProto, helper
 from support import FLOAT, WEIGHTS, linear, rows, save_graph
 
 import tritonbuild as tb
-from tritonbuild._backends.onnxruntime.onnx_rules import Graph, GraphTensor, faults
+from tritonbuild._backends.onnxruntime.onnx_rules import Graph, GraphTensor, located_faults
 from tritonbuild._backends.onnxruntime.onnx_session import session_options
+from tritonbuild.errors import LoadFailure
 
 X = 'input { name: "x" data_type: TYPE_FP32 dims: [4] }'
 Y = 'output { name: "y" data_type: TYPE_FP32 dims: [3] }'
@@ -43,6 +44,7 @@ def server(tmp_path_factory):
     configure(repo / "lookup", WAITING)
     with tb.serve(repo) as running:
         yield running
+        running.stop(0)
 
 
 @pytest.mark.parametrize(("name", "limit"), [("bare", 4), ("named", 2), ("folder", 16)])
@@ -72,8 +74,20 @@ def test_triton_refuses_a_config_that_does_not_fit(repo, monkeypatch):
     monkeypatch.setattr("tritonbuild.server.api.require_sound", lambda *args, **options: None)
     linear(repo / "model" / "1" / "model.onnx", batch=1)
     configure(repo / "model", f"max_batch_size: 1 {X} {Y}")
-    with pytest.raises(tb.ServeError, match=r"input 'x' has shape \[1, 4\] in the graph, and batching needs"):
+    with pytest.raises(LoadFailure, match=r"'x'.*\[1, 4\].*max_batch_size: 0") as raised:
         tb.serve(repo)
+    assert not raised.value.needs_nvidia_backend
+
+
+def test_a_feature_that_only_nvidias_backend_has(repo):
+    flat = (FLOAT, ["n"])
+    save_graph(repo / "model/1/model.onnx", [helper.make_node("Neg", ["x"], ["y"])], {"x": flat}, {"y": flat})
+    configure(
+        repo / "model", f"{X.replace('[4]', '[-1] allow_ragged_batch: true')} {Y.replace('[3]', '[-1]')}"
+    )
+    with pytest.raises(LoadFailure, match="allow_ragged_batch") as raised:
+        tb.serve(repo, args=["--disable-auto-complete-config"])
+    assert raised.value.needs_nvidia_backend
 
 
 def tensor(name, dims, data_type="TYPE_FP32", **more):
@@ -81,32 +95,40 @@ def tensor(name, dims, data_type="TYPE_FP32", **more):
 
 
 GRAPH = Graph({"x": GraphTensor("TYPE_FP32", (-1, -1))}, {"y": GraphTensor("TYPE_FP32", (-1, 3, -1))}, {})
+INPUT, OUTPUT = ("input", 0), ("output", 0)
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(
-    ("change", "fault"),
+    ("change", "expected"),
     [
-        ({}, None),
-        ({"input": [tensor("x", [7])]}, None),
-        ({"input": [tensor("x", [2, 4], reshape={"shape": [8]})]}, None),
-        ({"max_batch_size": 0, "input": [tensor("x", [1, -1])], "output": [tensor("y", [-1, 3, -1])]}, None),
-        ({"input": [tensor("x", [-1, -1])]}, "input 'x' has dims [-1, -1]"),
-        ({"input": [tensor("z", [-1])]}, "input 'z' is not in the graph"),
-        ({"input": []}, "supplies 0 required inputs"),
-        ({"input": [tensor("x", [-1], "TYPE_FP16")]}, "TYPE_FP16 in the config, but TYPE_FP32"),
-        ({"input": [tensor("x", [-1], optional=True)]}, "optional, which needs max_batch_size: 0"),
-        ({"input": [tensor("x", [-1], allow_ragged_batch=True)]}, "is ragged"),
-        ({"output": [tensor("y", [-1, -1])]}, "output 'y' has dims [-1, -1]"),
-        ({"output": [tensor("y", [3, 5])]}, "output 'y' has dims [3, 5]"),
-        ({"max_batch_size": 0}, "input 'x' has dims [-1]"),
+        ({}, {}),
+        ({"input": [tensor("x", [7])]}, {}),
+        ({"input": [tensor("x", [2, 4], reshape={"shape": [8]})]}, {}),
+        ({"max_batch_size": 0, "input": [tensor("x", [1, -1])], "output": [tensor("y", [-1, 3, -1])]}, {}),
+        ({"input": [tensor("x", [-1, -1])]}, {(*INPUT, "dims"): "graph-shape-mismatch"}),
+        ({"input": [tensor("z", [-1])]}, {(*INPUT, "name"): "not-in-graph"}),
+        ({"input": []}, {("input",): "graph-input-count"}),
+        ({"input": [tensor("x", [-1], "TYPE_FP16")]}, {(*INPUT, "data_type"): "graph-type-mismatch"}),
+        (
+            {"input": [tensor("x", [-1], optional=True)]},
+            {("input",): "graph-input-count", (*INPUT, "optional"): "optional-with-batching"},
+        ),
+        (
+            {"input": [tensor("x", [-1], allow_ragged_batch=True)]},
+            {(*INPUT, "allow_ragged_batch"): "graph-not-ragged"},
+        ),
+        ({"output": [tensor("y", [-1, -1])]}, {(*OUTPUT, "dims"): "graph-shape-mismatch"}),
+        ({"output": [tensor("y", [3, 5])]}, {(*OUTPUT, "dims"): "graph-shape-mismatch"}),
+        ({"max_batch_size": 0}, dict.fromkeys([(*INPUT, "dims"), (*OUTPUT, "dims")], "graph-shape-mismatch")),
     ],
 )
-def test_nvidias_rules(change, fault):
+def test_nvidias_rules(change, expected):
     config = {"max_batch_size": 8, "input": [tensor("x", [-1])], "output": [tensor("y", [3, -1])], **change}
-    found = "; ".join(faults(config, GRAPH))
-    assert fault in found if fault else not found
+    assert {fault.field: fault.code for fault in located_faults(config, GRAPH, ())} == expected
 
 
+@pytest.mark.fast
 def test_thread_and_optimisation_parameters():
     values = {
         "intra_op_thread_count": "3",

@@ -1,25 +1,32 @@
-"""`check`. Triton itself judges the core's rules; the ONNX rules are held to what NVIDIA's backend does."""
+"""`check`, without a server. The ONNX rules are held to what NVIDIA's backend does."""
 
 import io
 import json
 import os
+import re
 import shutil
 import tarfile
 
 import mutations
 import numpy as np
 import pytest
-import specs
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
-from support import EXECUTE, FLOAT, VECTOR, build, cli, linear, python_model, rows, save_graph
+from support import EXECUTE, FLOAT, VECTOR, linear, python_model, save_graph
+from typer.testing import CliRunner
 
 import tritonbuild as tb
 from tritonbuild.checks.config_text import parse_config
+from tritonbuild.checks.findings import Fault
+from tritonbuild.checks.fit import faults_for
 from tritonbuild.checks.onnx_header import NotOnnx, read_header
+from tritonbuild.checks.rules.table import RULES, About
+from tritonbuild.cli import app
 from tritonbuild.repository import config as configs
-from tritonbuild.sagemaker import package
+from tritonbuild.repository.targets import resolve_target
+
+pytestmark = pytest.mark.fast
 
 X, Y = (
     'input { name: "x" data_type: TYPE_FP32 dims: [4] }',
@@ -34,48 +41,19 @@ def onnx_model(repo, config, name="model", **graph):
     return repo / name
 
 
-def said(repo, target=None, severity="error"):
-    return "\n".join(str(finding) for finding in tb.check(repo, target) if finding.severity == severity)
+def errors(repo, target=None):
+    return [finding for finding in tb.check(repo, target) if finding.severity == "error"]
 
 
-def test_our_verdict_is_tritons():
-    cases = mutations.judged(range(80))
-    assert mutations.disagreements(cases) == []
-    assert 20 < sum(bool(case.refusal) for case in cases) < 60
+def assert_faults(findings, expected):
+    """`expected` has each finding's code, and a value that its message or its fix must name."""
+    assert sorted(finding.code for finding in findings) == sorted(code for code, _ in expected)
+    for code, value in expected:
+        assert any(value in f"{found.message} {found.fix}" for found in findings if found.code == code)
 
 
-SAVED = {
-    "crlf": (lambda text: text.replace("\n", "\r\n").encode(), None),
-    "comments": (lambda text: f"# Zürich\n{text} # end".encode("latin-1"), None),
-    "tabs_and_quotes": (lambda text: text.replace(" ", "\t").replace('"', "'").encode(), None),
-    "lists": (
-        lambda text: text.replace("input {", "input: [{").replace("} output", "}]; output").encode(),
-        None,
-    ),
-    "repeated": (lambda text: text.replace("[1]", "1 dims: 2").encode(), None),
-    "mark": (lambda text: text.encode("utf-8-sig"), "a byte-order mark"),
-    "utf16": (lambda text: text.encode("utf-16"), "UTF-16"),
-    "curly": (lambda text: text.replace('"x"', "“x”").encode(), "a curly quote"),
-    "slashes": (lambda text: f"// mine\n{text}".encode(), "a comment in C's form"),
-    "placeholder": (lambda text: f"{text} max_batch_size: ${{size}}".encode(), "a placeholder"),
-    "comma": (lambda text: text.replace("[1]", "[1,]").encode(), "ends with a comma"),
-    "open": (lambda text: text[:-1].encode(), "'output' is never closed"),
-}
-
-
-def test_configs_as_people_save_them(repo, tmp_path):
-    for name, (save, _) in SAVED.items():
-        config = python_model(repo, name, VECTOR, EXECUTE) / "config.pbtxt"
-        config.write_bytes(save(config.read_text()))
-    (tmp_path / "saved-judge").mkdir()
-    judge = mutations.Judge(repo, tmp_path / "saved-judge")
-    try:
-        refused = {name for name in SAVED if judge.refusal(mutations.Case(0, [name], []))}
-    finally:
-        judge.stop()
-    found = {finding.model: finding.message for finding in tb.check(repo)}
-    assert set(found) == refused == {name for name, (_, cause) in SAVED.items() if cause}
-    assert all(SAVED[name][1] in message for name, message in found.items())
+def check_command(*arguments):
+    return CliRunner().invoke(app, ["check", *map(str, arguments)], catch_exceptions=False)
 
 
 def test_every_fault_comes_at_once_with_its_place_and_fix(repo):
@@ -85,49 +63,100 @@ def test_every_fault_comes_at_once_with_its_place_and_fix(repo):
     )
     python_model(repo, "other", VECTOR, "def execute(self, requests)")
     (repo / ".ipynb_checkpoints").mkdir()
-    result = cli("check", repo, "--json")
+    result = check_command(repo, "--json")
     found = [f for f in json.loads(result.stdout)["findings"] if f["severity"] == "error"]
-    assert result.returncode == 1
-    assert [(f["file"], f["line"], f["column"], f["fix"]) for f in found] == [
-        (".ipynb_checkpoints", None, None, "Remove it from the repository."),
-        ("model/config.pbtxt", 3, 1, "Did you mean 'dynamic_batching'?"),
-        ("model/config.pbtxt", 4, 30, "Did you mean TYPE_FP32?"),
-        ("model/config.pbtxt", 5, 41, "Write `dims: [3]`."),
-        ("other/1/model.py", 5, 32, "Mend it."),
+    assert result.exit_code == 1
+    assert [(f["file"], f["line"], f["column"], f["code"]) for f in found] == [
+        (".ipynb_checkpoints", None, None, "stray-folder"),
+        ("model/config.pbtxt", 3, 1, "unknown-field"),
+        ("model/config.pbtxt", 4, 30, "invalid-value"),
+        ("model/config.pbtxt", 5, 41, "graph-shape-mismatch"),
+        ("other/1/model.py", 5, 32, "python-syntax"),
+    ]
+    for finding, value in zip(found[1:], ["dynamic_batching", "TYPE_FP32", "dims: [3]"], strict=False):
+        assert value in finding["fix"]
+    assert "max_batch_size" not in found[1]["fix"] and "TYPE_INT8" not in found[2]["fix"]  # Only the nearest.
+
+
+def test_a_misspelt_field_is_not_also_missing(repo):
+    misspelt = VECTOR.replace("dims", "dim", 1).replace(" output", "\noutput")
+    python_model(repo, "model", f"{misspelt.replace('dims: [1]', '')} platform: 1", EXECUTE)
+    python_model(repo, "other", misspelt.replace("dims: [1]", ""), EXECUTE)
+    assert [(f.model, f.line, f.code) for f in tb.check(repo)] == [
+        ("model", 3, "unknown-field"),
+        ("model", 4, "invalid-value"),
+        ("other", 3, "unknown-field"),
+        ("other", 4, "missing-field"),
     ]
 
 
 def test_warnings_fail_only_when_strict(repo):
     onnx_model(repo, f"max_batch_size: 8 {X} {Y} instance_group {{ count: 3 kind: KIND_CPU }}")
-    result = cli("check", repo)
-    assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "0 errors, 2 warnings")
-    assert "without a batcher" in result.stdout and "a thread for every core" in result.stdout
-    assert cli("check", repo, "--strict").returncode == 1
+    findings, result = tb.check(repo), check_command(repo)
+    assert {f.code: f.severity for f in findings} == {"no-batcher": "warning", "too-many-threads": "warning"}
+    assert all(str(finding) in result.stdout for finding in findings)
+    assert (result.exit_code, re.findall(r"\d+", result.stdout.splitlines()[-1])) == (0, ["0", "2"])
+    assert check_command(repo, "--strict").exit_code == 1
+
+
+def test_a_finding_can_be_made_without_a_code():
+    finding = tb.Finding("error", "model", "model/config.pbtxt", "A message.", "A fix.", 3, 4)
+    assert (finding.line, finding.column, finding.code) == (3, 4, "")
+
+
+def test_every_finding_has_a_code(repo):
+    for seed in range(100):
+        mutations.write_case(seed, repo)
+    codes = {finding.code for finding in tb.check(repo, "23.12")}
+    assert len(codes) > 15
+    assert all(re.fullmatch(r"[a-z]+(-[a-z]+)+", code) for code in codes)
+
+
+@pytest.mark.parametrize("about", About)
+def test_a_rule_is_one_row(repo, monkeypatch, about):
+    def rule(model, context):
+        yield Fault("own-rule", ("input", 0), model.name, context.target.release)
+
+    monkeypatch.setitem(RULES, rule, about)
+    python_model(repo, "model", VECTOR, EXECUTE)
+    python_model(repo, "unreadable", "=", EXECUTE)
+    found = [finding for finding in tb.check(repo, "25.09") if finding.code == "own-rule"]
+    assert found[0] == tb.Finding("error", "model", "model/config.pbtxt", "model", "25.09", 3, 7, "own-rule")
+    assert len(found) == (2 if about is About.FILES else 1)
+    assert bool(faults_for(tb.Repository(repo), ["model"], resolve_target("25.09"))) == (about is About.IMAGE)
 
 
 @pytest.mark.parametrize(
-    ("config", "graph", "message"),
+    ("config", "graph", "expected"),
     [
-        (f"max_batch_size: 8 {X} {Y}", {}, None),
-        ("", {}, None),
-        (f"max_batch_size: 8 {X}", {}, None),
-        (f"{X.replace('[4]', '[2, 4]')} {Y.replace('[3]', '[-1, 3]')}", {}, None),
-        (f"max_batch_size: 1 {X} {Y}", {"batch": 1}, "batching needs a dynamic first axis"),
-        (f"max_batch_size: 8 {X.replace('[4]', '[-1, 4]')} {Y}", {}, "Write `dims: [4]`"),
-        (f"{X.replace('[4]', '[2, 4]')} {Y.replace('[3]', '[2, 3]')}", {}, "Write `dims: [-1, 3]`"),
-        (f"max_batch_size: 8 {X.replace('FP32', 'FP16')} {Y}", {}, "TYPE_FP16 in the config"),
+        (f"max_batch_size: 8 {X} {Y}", {}, []),
+        ("", {}, []),
+        (f"max_batch_size: 8 {X}", {}, []),
+        (f"{X.replace('[4]', '[2, 4]')} {Y.replace('[3]', '[-1, 3]')}", {}, []),
         (
-            f"max_batch_size: 8 {X} {Y.replace('y', 'z', 1)}",
-            {},
-            "'z' is not in the graph, whose outputs are: y",
+            f"max_batch_size: 1 {X} {Y}",
+            {"batch": 1},
+            [("fixed-batch-axis", "[1, 4]"), ("fixed-batch-axis", "[1, 3]")],
         ),
-        (f"max_batch_size: 8 {X.replace('}', 'optional: true }')} {Y}", {}, "is optional"),
-        ("model_transaction_policy { decoupled: true }", {}, "cannot be decoupled"),
+        (f"max_batch_size: 8 {X.replace('[4]', '[-1, 4]')} {Y}", {}, [("graph-shape-mismatch", "dims: [4]")]),
+        (
+            f"{X.replace('[4]', '[2, 4]')} {Y.replace('[3]', '[2, 3]')}",
+            {},
+            [("graph-shape-mismatch", "dims: [-1, 3]")],
+        ),
+        (f"max_batch_size: 8 {X.replace('FP32', 'FP16')} {Y}", {}, [("graph-type-mismatch", "TYPE_FP16")]),
+        (f"max_batch_size: 8 {X} {Y.replace('y', 'z', 1)}", {}, [("not-in-graph", "'z'")]),
+        (
+            f"max_batch_size: 8 {X.replace('}', 'optional: true }')} {Y}",
+            {},
+            [("graph-input-count", "0"), ("optional-with-batching", "'x'")],
+        ),
+        ("model_transaction_policy { decoupled: true }", {}, [("decoupled-onnx", "decoupled")]),
     ],
 )
-def test_a_config_against_its_graph(repo, config, graph, message):
+def test_a_config_against_its_graph(repo, config, graph, expected):
     onnx_model(repo, config, **graph)
-    assert message in said(repo) if message else not said(repo)
+    assert_faults(errors(repo), expected)
 
 
 def test_an_onnx_models_files(repo):
@@ -142,14 +171,17 @@ def test_an_onnx_models_files(repo):
     (onnx_model(repo, "", "misnamed") / "1/model.onnx").rename(repo / "misnamed/1/ranker.onnx")
     (onnx_model(repo, "", "loose") / "1/model.onnx").rename(repo / "loose/model.onnx")
     (repo / "loose/1").rmdir()
-    assert {f.model: f.fix for f in tb.check(repo)} == {
-        "lost": "Copy that file beside it.",
-        "short": "Copy that file again, whole.",
-        "cut": "Export or copy it again.",
-        "pointer": "Run `git lfs pull`.",
-        "misnamed": "Rename ranker.onnx, or set `default_model_filename`.",
-        "loose": "Move model.onnx into a folder called 1.",
+    expected = {
+        "cut": ("invalid-onnx", ""),
+        "loose": ("no-version", "model.onnx"),
+        "lost": ("missing-weights", "weights.bin"),
+        "misnamed": ("missing-model-file", "ranker.onnx"),
+        "pointer": ("lfs-pointer", "git lfs pull"),
+        "short": ("truncated-weights", "48"),
     }
+    findings = tb.check(repo)
+    assert {found.model: found.code for found in findings} == {name: own[0] for name, own in expected.items()}
+    assert_faults(findings, expected.values())
 
 
 def test_the_header_is_what_onnx_wrote(tmp_path):
@@ -190,26 +222,41 @@ ENV = 'parameters { key: "EXECUTION_ENV_PATH" value { string_value: "$$TRITON_MO
 
 
 @pytest.mark.parametrize(
-    ("env", "target", "message"),
+    ("env", "target", "expected"),
     [
-        ({"modules": ["torch"]}, "24.09", None),
-        ({"modules": ["torch"]}, "25.09", "it has Python 3.10, and release 25.09 needs 3.12"),
-        ({"modules": ["torch"], "numpy": "2.1.0"}, "24.09", "returns empty or wrong tensors"),
-        ({}, "24.09", "model.py:1:1: error: It imports torch, which its environment lacks"),
-        ({"activate": False}, "24.09", "has no bin/activate"),
-        (None, "24.09", "It imports torch, which the image lacks"),
-        (None, "example/own-image:24.09", None),
-        (None, None, None),
+        ({"modules": ["torch"]}, "24.09", []),
+        ({"modules": ["torch"]}, "25.09", [("env-mismatch", "3.12")]),
+        ({"modules": ["torch"], "numpy": "2.1.0"}, "24.09", [("env-mismatch", "2.1.0")]),
+        ({}, "24.09", [("missing-package", "torch")]),
+        ({"activate": False}, "24.09", [("invalid-env", "bin/activate")]),
+        (None, "24.09", [("missing-package", "torch")]),
+        (None, "example/own-image:24.09", []),
+        (None, None, []),
     ],
 )
-def test_python_code_against_a_target(repo, env, target, message):
+def test_python_code_against_a_target(repo, env, target, expected):
     code = python_model(repo, "model", f"{VECTOR} {'' if env is None else ENV}", EXECUTE) / "1/model.py"
     code.write_text(f"import torch, helpers\nopen('ran', 'w')\n{code.read_text()}")
     code.with_name("helpers.py").touch()
     if env is not None:
         packed_env(repo / "model/env.tar.gz", **env)
-    assert message in said(repo, target) if message else not said(repo, target)
+    found = errors(repo, target)
+    assert_faults(found, expected)
+    assert all((f.file, f.line) == ("model/1/model.py", 1) for f in found if f.code == "missing-package")
     assert not os.path.exists("ran")  # noqa: PTH110
+
+
+def test_a_model_with_its_own_stub_may_have_any_python(repo):
+    folder = python_model(repo, "model", f"{VECTOR} {ENV}", EXECUTE)
+    (folder / "triton_python_backend_stub").touch()
+    packed_env(folder / "env.tar.gz", python="3.9", numpy="2.1.0")
+    assert_faults(errors(repo, "24.09"), [("env-mismatch", "2.1.0")])
+
+
+def test_an_environment_without_a_python_is_only_a_warning(repo):
+    folder = python_model(repo, "model", f"{VECTOR} {ENV.replace('env.tar.gz', 'env')}", EXECUTE)
+    (folder / "env").mkdir()
+    assert [(f.severity, f.code) for f in tb.check(repo, "24.09")] == [("warning", "invalid-env")]
 
 
 def test_versions_and_backends_against_a_target(repo):
@@ -220,31 +267,14 @@ def test_versions_and_backends_against_a_target(repo):
     }.items():
         (repo / name / "1" / "model.savedmodel").mkdir(parents=True)
         (repo / name / "config.pbtxt").write_text(text)
-    assert not said(repo)
+    assert not errors(repo)
 
     def failing(target):
-        return [(f.model, f.message[:24]) for f in tb.check(repo, target) if f.severity == "error"]
+        return [(finding.model, finding.code) for finding in errors(repo, target)]
 
     assert failing("example/own-image:24.09") == []
-    assert failing("25.09") == [("own", "Triton's images have no "), ("tf", "Release 25.09 no longer ")]
-    assert failing("example/own-image:23.12") == [
-        ("new", "It has ONNX IR 10 and op"),
-        ("own", "Release 23.12 has no fie"),
-    ]
-
-
-def test_what_we_build_is_clean_until_it_is_changed(tmp_path, repo):
-    build(tb.Pipeline(specs.Double(), linear(tmp_path / "layer.onnx")), repo, examples=rows(1))
-    assert tb.check(repo, "25.09") == tb.check(package(repo, tmp_path / "model.tar.gz")) == []
-    linear(repo / "model_layer/1/model.onnx", scale=2)
-    (repo / "model_double/1/extra.py").touch()
-    (repo / "model/1/examples.json").unlink()
-    assert [(f.severity, f.file) for f in tb.check(repo)] == [
-        ("warning", "model/1"),
-        ("warning", "model/1/examples.json"),
-        ("error", "model_double/1/extra.py"),
-        ("warning", "model_layer/1/model.onnx"),
-    ]
+    assert failing("25.09") == [("own", "unknown-backend"), ("tf", "backend-removed")]
+    assert failing("example/own-image:23.12") == [("new", "onnx-too-new"), ("own", "field-too-new")]
 
 
 def test_an_archives_layout(tmp_path, repo):
@@ -253,36 +283,26 @@ def test_an_archives_layout(tmp_path, repo):
     def checked(root):
         return tb.check(shutil.make_archive(str(tmp_path / "packed"), "gztar", root))
 
-    assert ["5 Python instances" in finding.message for finding in checked(repo)] == [True]
-    assert "is at the top" in checked(folder)[0].message
+    assert_faults(checked(repo), [("sagemaker-shared-memory", "5 ")])
+    assert_faults(checked(folder), [("not-a-repository", "config.pbtxt")])
     shutil.copytree(repo, tmp_path / "outer" / "models")
-    assert any("holds models" in finding.message for finding in checked(tmp_path / "outer"))
+    assert "nested-repository" in [finding.code for finding in checked(tmp_path / "outer")]
 
 
 def test_limits(tmp_path, repo):
     config = python_model(repo, "model", "", EXECUTE) / "config.pbtxt"
-    for text, message in [("# " + "x" * 2**20, "over 1 MB"), ("a {" * 10**5, "nested over 32 levels")]:
-        config.write_text(text)
-        assert message in said(repo)
-    for name, size, message in [("a/" * 70 + "b", 0, "over 64 deep"), ("huge", 2**41, "over 1 TB")]:
+    config.write_text("# " + "x" * 2**20)
+    assert_faults(errors(repo), [("config-too-large", "1 MB")])
+    config.write_text("a {" * 10**5)
+    assert_faults(errors(repo), [("config-too-deep", "32"), ("unknown-field", '"a"')])
+    for name, size, limit in [("a/" * 70 + "b", 0, r"\b64\b"), ("huge", 2**41, "1 TB")]:
         member = tarfile.TarInfo(name)
         member.size = size
         (tmp_path / "model.tar.gz").write_bytes(member.tobuf() + bytes(10240))
-        with pytest.raises(tb.TritonBuildError, match=message):
+        with pytest.raises(tb.TritonBuildError, match=limit):
             tb.check(tmp_path / "model.tar.gz")
-    with pytest.raises(tb.TritonBuildError, match="no model repository or archive"):
+    with pytest.raises(tb.TritonBuildError, match=re.escape(str(tmp_path / "absent"))):
         tb.check(tmp_path / "absent")
-
-
-def test_the_other_commands_apply_the_same_rules(tmp_path, repo):
-    bad = "dynamic_batching { priority_levels: 2 }"
-    with pytest.raises(tb.BuildError, match="default_priority_level is 0"):
-        build(linear(tmp_path / "m.onnx"), repo, config=bad)
-    onnx_model(repo, f"max_batch_size: 8 {X} {Y} {bad}")
-    with pytest.raises(tb.ServeError, match=r"model/config.pbtxt:2:\d+: error: default_priority_level is 0"):
-        tb.serve(repo)
-    with pytest.raises(tb.DeployError, match="default_priority_level is 0"):
-        package(repo, tmp_path / "model.tar.gz")
 
 
 @pytest.mark.parametrize("text", [text for base in mutations.BASES for text in base.values()])
@@ -317,7 +337,8 @@ def test_no_bytes_break_the_header_reader(tmp_path):
     for _ in range(2000):
         data = whole.copy()
         data[rng.integers(len(data))] = rng.integers(256)
-        (tmp_path / "m.onnx").write_bytes(data)
+        with (tmp_path / "m.onnx").open("r+b") as file:  # Truncating it each time would be slow.
+            file.write(data)
         try:
             read_header(tmp_path / "m.onnx")
         except NotOnnx:

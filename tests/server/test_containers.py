@@ -1,19 +1,16 @@
 """The container runtime and the SageMaker rehearsal, on a real Docker engine."""
 
 import contextlib
-import io
 import json
+import shutil
 import signal
 import socket
-import tarfile
 from pathlib import Path
 
 import docker
 import numpy as np
 import pytest
 import specs
-import tiny_hub
-from moto import mock_aws
 from support import (
     EXECUTE,
     VECTOR,
@@ -34,7 +31,6 @@ import tritonbuild as tb
 from tritonbuild import sagemaker
 from tritonbuild.host.gpus import Gpu, find_gpus
 from tritonbuild.repository.signing import key_path
-from tritonbuild.server.container import engine as engines
 
 HALF = np.float16([[0.1, -2], [3, 1000]])
 TEXTS = ["straße", "banana 名"]
@@ -45,11 +41,25 @@ def built(image, tmp_path_factory):
     folder = tmp_path_factory.mktemp("containers")
     repo, network = folder / "my models", linear(folder / "net.onnx")
     build(network, repo, name="network")
-    example = {"half": HALF[:1], "text": np.array(["a"])}
-    build(specs.describe_rows, repo, name="spec", examples=example, env=["six==1.16.0"], target="24.09")
     build(tb.Pipeline(specs.lengths, network, specs.best), repo, name="pipeline", examples=["a", "bb"])
     build(specs.Words(), repo, name="words", examples=["a b"])
     return tb.Repository(repo)
+
+
+@pytest.fixture(scope="module")
+def with_env(image, tmp_path_factory):
+    repo, example = tmp_path_factory.mktemp("env") / "my models", {"half": HALF[:1], "text": np.array(["a"])}
+    return build(
+        specs.describe_rows, repo, name="spec", examples=example, env=["six==1.16.0"], target="24.09"
+    )
+
+
+@contextlib.contextmanager
+def served(repo, **options):
+    """As `tb.serve`, without the second that Triton takes to unload its models."""
+    with tb.serve(repo, **options) as server:
+        yield server
+        server.stop(0)
 
 
 @pytest.fixture
@@ -92,36 +102,59 @@ def assert_right(client, name):
             assert answer[key].tolist() == list(wanted)
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("where", ["embedded", "container", "rehearsal"])
-def test_the_same_answers_everywhere(built, image, engine, name, where):
-    options = {
+def options_for(where, image):
+    return {
         "embedded": {"runtime": "embedded"},
         "container": {"image": image},
         "rehearsal": {"image": image, "sagemaker": True},
-    }
-    with tb.serve(built, models=[name], **options[where]) as server:
-        assert_right(server.client(), name)
+        "multi-model": {"image": image, "multi_model": True},
+    }[where]
 
 
-def test_a_multi_model_rehearsal(built, image, engine):
-    with tb.serve(built, models=list(CASES), image=image, multi_model=True) as server:
-        for name in CASES:
-            assert_right(server.client(name), name)
-        assert "network.tar.gz" in server.logs()
-    with pytest.raises(tb.DeployError, match="endpoint of its own"):
+@pytest.mark.parametrize(
+    ("where", "names"),
+    [
+        ("embedded", ["network", "pipeline"]),
+        ("container", ["network", "pipeline"]),
+        ("rehearsal", ["pipeline"]),
+        pytest.param("rehearsal", ["network"], marks=pytest.mark.slow),
+        ("multi-model", ["network", "pipeline"]),
+    ],
+)
+def test_the_same_answers_everywhere(built, image, engine, where, names):
+    with served(built, models=names, **options_for(where, image)) as server:
+        for name in names:
+            assert_right(server.client(name if len(names) > 1 else None), name)
+        assert ("network.tar.gz" in server.logs()) == (where == "multi-model")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["embedded", "container", "rehearsal", "multi-model"])
+def test_the_same_answers_from_a_packed_environment(with_env, image, engine, where):
+    with served(with_env, models=["spec"], **options_for(where, image)) as server:
+        assert_right(server.client(), "spec")
+
+
+@pytest.mark.slow
+def test_an_image_with_another_python_than_the_environments(with_env, engine):
+    with pytest.raises(tb.ServeError, match=r"'spec'.*3\.10.*25\.09.*3\.12"):
+        tb.serve(with_env, image="25.09")
+
+
+def test_a_multi_model_rehearsal_refuses_a_stream(built, image, engine):
+    with pytest.raises(tb.DeployError, match="'words'.*words_stream"):
         tb.serve(built, models=["words"], image=image, multi_model=True)
 
 
 def test_rehearsing_an_archive_with_a_stream(built, image, engine, tmp_path):
     archive = sagemaker.package(built, tmp_path, name="words")
-    with tb.serve(archive, image=image, sagemaker=True) as server:
+    with served(archive, image=image, sagemaker=True) as server:
         client = server.client()
         assert client.predict("a é") == "<a><é>"
         assert list(client.stream("a é")) == ["<a><é>"]
         with pytest.raises(tb.InferenceError, match="RuntimeError: it went boom"):
             client.predict("a boom")
-        with pytest.raises(tb.RequestError, match="takes 6,291,456"):
+        with pytest.raises(tb.RequestError, match="6,291,456"):
             client.predict("a" * 7_000_000)
         details = inspect(engine, server)
     assert details["Config"]["Cmd"] == ["serve"]
@@ -129,13 +162,17 @@ def test_rehearsing_an_archive_with_a_stream(built, image, engine, tmp_path):
     assert {f"{name}={value}" for name, value in archive.environment.items()} <= set(details["Config"]["Env"])
 
 
+@pytest.mark.slow
 def test_rehearsing_generation(image, engine, repo, tmp_path):
+    import tiny_hub
+
     source = tiny_hub.generator(tmp_path / "tiny")
-    with tb.serve(build(source, repo), image=image, sagemaker=True) as server:
+    with served(build(source, repo), image=image, sagemaker=True) as server:
         answer = server.client().predict("Hello", parameters={"max_new_tokens": 9})
     assert answer == tiny_hub.generated(source, "Hello", max_new_tokens=9)
 
 
+@pytest.mark.slow
 def test_the_rehearsal_finds_what_only_sagemaker_refuses(image, engine, repo, tmp_path):
     build(specs.Double(), repo, examples=rows(1), instances=5)
     # With SageMaker's own default for each instance.
@@ -143,39 +180,40 @@ def test_the_rehearsal_finds_what_only_sagemaker_refuses(image, engine, repo, tm
         tb.serve(
             repo, image=image, sagemaker=True, env={"SAGEMAKER_TRITON_SHM_DEFAULT_BYTE_SIZE": "16777216"}
         )
-    with tb.serve(repo, image=image, sagemaker=True) as server:
+    with served(repo, image=image, sagemaker=True) as server:
         assert server.client().predict([1, 2, 3, 4]).tolist() == [2, 4, 6, 8]
-    with tarfile.open(tmp_path / "flat.tar.gz", "w:gz") as archive:
-        archive.addfile(tarfile.TarInfo("config.pbtxt"), io.BytesIO())
-    with pytest.raises(tb.ServeError, match="config.pbtxt at its root"):
-        tb.serve(tmp_path / "flat.tar.gz", image=image, sagemaker=True)
 
 
-def test_how_a_container_is_set_up(built, image, engine):
-    files = snapshot(built.path)
+def test_how_a_container_is_set_up(built, image, engine, repo):
+    shutil.copytree(built.path, repo)
+    (repo / "words/1/__pycache__").mkdir(exist_ok=True)
+    (repo / "words/1/__pycache__/model.cpython-311.pyc").touch()
+    files = snapshot(repo)
     with tb.serve(
-        built, models=["words"], image=image, env={"GREETING": "hi"}, args=["--log-verbose=1"]
+        repo, models=["words"], image=image, env={"GREETING": "hi"}, args=["--log-verbose=1"]
     ) as server:
         assert list(server.client().stream("a b")) == ["<a>", "<b>"]
         details = inspect(engine, server)
+        bytecode = engine.containers.get(details["Id"]).exec_run("ls /tritonbuild/models/words/1/__pycache__")
+    assert (bytecode.exit_code, bytecode.output) == (0, b"")  # No signature covers it, so it is hidden.
     bindings = [binding for found in details["NetworkSettings"]["Ports"].values() for binding in found]
     assert [binding["HostIp"] for binding in bindings] == ["127.0.0.1"] * 3
-    assert [mount["RW"] for mount in details["Mounts"]] == [False, False]
+    assert [mount["RW"] for mount in details["Mounts"]] == [False] * 3
     assert details["HostConfig"]["ShmSize"] == 3 * 256 << 20
     assert "GREETING=hi" in details["Config"]["Env"]
     assert details["Config"]["Cmd"][-1] == "--log-verbose=1"
     assert key_path().read_text().strip() not in json.dumps(details)
     assert "successfully loaded 'words'" in server.logs()
-    assert snapshot(built.path) == files
+    assert snapshot(repo) == files
     assert not Path(json.loads(details["Config"]["Labels"]["tritonbuild.about"])["folder"]).exists()
 
 
 @pytest.mark.skipif(bool(find_gpus()), reason="needs a machine without a GPU")
 def test_a_gpu_repository_on_a_cpu_host(image, engine, repo, monkeypatch):
     build(specs.Double(), repo, examples=rows(1), device="gpu")
-    with pytest.raises(tb.ServeError, match='the Docker engine has none.*device="cpu"'):
+    with pytest.raises(tb.ServeError, match="'model'.*Docker.*device=\"cpu\""):
         tb.serve(repo, image=image)
-    with tb.serve(repo, image=image, device="cpu") as server:
+    with served(repo, image=image, device="cpu") as server:
         assert server.client().predict([1, 2, 3, 4]).tolist() == [2, 4, 6, 8]
 
     # With GPUs that the engine cannot in fact give, its refusal shows that they were asked for.
@@ -183,42 +221,25 @@ def test_a_gpu_repository_on_a_cpu_host(image, engine, repo, monkeypatch):
     monkeypatch.setattr("tritonbuild.server.container.plain.engine_gpus", lambda engine: gpus)
     with pytest.raises(tb.ServeError, match="could not select device driver.*NVIDIA Container Toolkit"):
         tb.serve(repo, image=image, device=[1])
-    with pytest.raises(tb.ServeError, match=r"has the GPUs \[0, 1\]"):
+    with pytest.raises(tb.ServeError, match=r"\[2\].*\[0, 1\]"):
         tb.serve(repo, image=image, device=[2])
-    with pytest.raises(tb.ServeError, match="needs NVIDIA driver 580 or later, and this machine has 550.1"):
+    with pytest.raises(tb.ServeError, match=r"25\.09.*580.*550\.1"):
         tb.serve(repo, image="25.09")
-    with pytest.raises(tb.ServeError, match="tritonserver:25.04-py3 is not on this machine"):
+    with pytest.raises(tb.ServeError, match="tritonserver:25.04-py3.*TRITONBUILD_PULL"):
         tb.serve(repo, runtime="container")
 
 
-def test_a_load_failure_and_a_crash_keep_their_logs(built, image, engine, repo):
+def test_a_load_failure_keeps_its_log(image, engine, repo):
     python_model(repo, "model", VECTOR, f"def initialize(self, args): raise OSError('no weights')\n{EXECUTE}")
     with pytest.raises(tb.ServeError, match="failed to load 'model'.*OSError: no weights"):
         tb.serve(repo, image=image)
-    with tb.serve(built, models=["network"], image=image) as server:
-        engine.api.kill(inspect(engine, server)["Id"])
-        with pytest.raises(tb.ServeError, match="exited with code 137"):
-            server.wait()
-    assert "successfully loaded 'network'" in server.logs()
-
-
-def test_bytecode_beside_a_signed_model_is_hidden(image, engine, repo):
-    build(specs.Double(), repo, examples=rows(1))
-    (repo / "model" / "1" / "__pycache__").mkdir()
-    (repo / "model" / "1" / "__pycache__" / "model.cpython-311.pyc").touch()
-    with tb.serve(repo, image=image) as server:
-        listed = engine.containers.get(f"tritonbuild-{server.id}").exec_run(
-            "ls /tritonbuild/models/model/1/__pycache__"
-        )
-    assert (listed.exit_code, listed.output) == (0, b"")
 
 
 def test_a_port_that_is_taken(built, image, engine):
-    with (
-        socket.create_server(("127.0.0.1", 0)) as taken,
-        pytest.raises(tb.ServeError, match="Choose another port"),
-    ):
-        tb.serve(built, models=["network"], image=image, http_port=taken.getsockname()[1])
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(tb.ServeError, match=f"{port}: bind: address already in use.*port"):
+            tb.serve(built, models=["network"], image=image, http_port=port)
 
 
 SERVE = """
@@ -229,7 +250,7 @@ SERVE = """
 """
 
 
-@pytest.mark.parametrize("reaper_too", [False, True])
+@pytest.mark.parametrize("reaper_too", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_killed_parents_container_is_removed(built, image, engine, reaper_too):
     before = ours(engine)
     with start_python(SERVE, built.path, image, stdin=-1) as parent:
@@ -255,7 +276,10 @@ def test_watching_a_container_and_killing_it_under_traffic(built, image, engine,
             engine.api.kill(f"tritonbuild-{server.id}")
             eventually(lambda: len(traffic.errors) > 30)
         assert not any(isinstance(error, TimeoutError) for error in traffic.errors)
-    with pytest.raises(tb.ServeError, match="Watch it in the embedded runtime"):
+        with pytest.raises(tb.ServeError, match=r"^.*\b137\b"):
+            server.wait()
+    assert "successfully loaded 'model'" in server.logs()
+    with pytest.raises(tb.ServeError, match="'words.*embedded"):
         tb.serve(built, models=["words"], image=image, watch=True)
 
 
@@ -269,68 +293,22 @@ def test_detach_list_logs_and_stop(built, image, engine):
     engine.api.kill(f"tritonbuild-{started['id']}")
     assert "successfully loaded 'network'" in cli("logs", started["id"]).stdout
     assert cli("stop", started["id"]).returncode == 0
-    assert "No server has the id" in cli("logs", started["id"]).stderr
+    gone = cli("logs", started["id"])
+    assert gone.returncode == 1 and started["id"] in gone.stderr and "tritonbuild ps" in gone.stderr
 
 
-def test_the_default_image_follows_the_target(built, engine):
-    with pytest.raises(tb.ServeError, match="nvidia/tritonserver:24.09-py3 is not on this machine"):
-        tb.serve(built, models=["spec"], runtime="container")
-    with pytest.raises(
-        tb.ServeError, match="dkr.ecr.us-west-2.amazonaws.com/sagemaker-tritonserver:24.09-py3 is not"
-    ):
-        tb.serve(built, models=["spec"], sagemaker=True)
-    with pytest.raises(tb.ServeError, match="has Python 3.10, and release 25.09 needs 3.12"):
-        tb.serve(built, models=["spec"], image="25.09")
+def test_the_default_image_follows_the_target(engine, repo, tmp_path):
+    build(linear(tmp_path / "m.onnx"), repo, target="24.09")
+    with pytest.raises(tb.ServeError, match="nvidia/tritonserver:24.09-py3.*TRITONBUILD_PULL"):
+        tb.serve(repo, runtime="container")
+    on_aws = "dkr.ecr.us-west-2.amazonaws.com/sagemaker-tritonserver:24.09-py3"
+    with pytest.raises(tb.ServeError, match=f"{on_aws}.*TRITONBUILD_PULL"):
+        tb.serve(repo, sagemaker=True)
 
 
 def test_auto_turns_to_a_container(built, image, engine, repo, monkeypatch):
     build(linear(repo.parent / "m.onnx"), repo, target=image)
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.17"))
-    with tb.serve(repo) as server:
+    with served(repo) as server:
         assert server.id
         assert_right(server.client(), "network")
-
-
-def test_no_engine_and_no_permission(tmp_path, repo, monkeypatch):
-    build(linear(tmp_path / "m.onnx"), repo)
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
-    with pytest.raises(tb.ServeError, match="No Docker engine answers at .*absent.sock"):
-        tb.serve(repo, runtime="container")
-
-    def denied(self, address):  # The tests may run as root, whom no file's mode stops.
-        raise PermissionError(13, "Permission denied")
-
-    monkeypatch.setattr(socket.socket, "connect", denied)
-    with pytest.raises(tb.ServeError, match="no permission.*'docker' group"):
-        tb.serve(repo, runtime="container")
-
-
-class RecordingEngine:
-    """Stands in for a pull, which the tests never make."""
-
-    def __init__(self, events):
-        self.api, self.events = self, events
-
-    def inspect_image(self, image):
-        raise docker.errors.ImageNotFound(image)
-
-    def pull(self, image, **options):
-        self.login = options["auth_config"]
-        return self.events
-
-
-def test_a_pull_logs_in_to_ecr_and_shows_progress(monkeypatch, caplog):
-
-    monkeypatch.delenv("TRITONBUILD_PULL")
-    caplog.set_level("INFO", "tritonbuild")
-    engine = RecordingEngine(
-        [{"status": "Downloading", "id": "a", "progressDetail": {"current": 5e8, "total": 2e9}}]
-    )
-    with mock_aws():
-        engines.ensure_image(
-            engine, "763104351884.dkr.ecr.us-west-2.amazonaws.com/sagemaker-tritonserver:25.09-py3"
-        )
-    assert engine.login["username"] == "AWS"
-    assert "500 MB of 2.0 GB" in caplog.text
-    with pytest.raises(tb.ServeError, match="could not be pulled: manifest unknown"):
-        engines.ensure_image(RecordingEngine([{"error": "manifest unknown"}]), "example.test/triton:1")

@@ -1,6 +1,7 @@
 """The embedded runtime: starting, failing, stopping, and fetching what it needs."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -10,6 +11,7 @@ import zipfile
 import numpy as np
 import psutil
 import pytest
+import specs
 from support import (
     EXECUTE,
     VECTOR,
@@ -27,6 +29,7 @@ from support import (
 )
 
 import tritonbuild as tb
+from tritonbuild.errors import LoadFailure, RuntimeUnavailable
 from tritonbuild.host.gpus import find_gpus
 from tritonbuild.server.installation import assemble_embedded
 from tritonbuild.server.wheel import fetch_triton
@@ -64,7 +67,10 @@ def test_stopping_leaves_nothing_and_can_be_repeated(built):
     assert snapshot(built.path) == files
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGKILL, *(pytest.param(own, marks=pytest.mark.slow) for own in (signal.SIGINT, signal.SIGTERM))],
+)
 def test_no_process_outlives_its_parent(built, number):
     with start_python(SERVE_AND_WAIT, built.path, stdin=-1, stderr=-3) as parent:
         assert parent.stdout.readline()
@@ -95,10 +101,10 @@ def test_a_killed_triton_is_noticed(built):
         client = server.client()
         client.predict(rows(1))
         next(p for p in started if p.name() == "tritonserver").kill()
-        with pytest.raises(tb.ServeError, match="exited with code 137"):
+        with pytest.raises(tb.ServeError, match=r"^.*\b137\b"):
             server.wait()
         assert not any(map(is_alive, started))
-        with pytest.raises(tb.InferenceError, match="Check that the server is running"):
+        with pytest.raises(tb.InferenceError, match=re.escape(server.url)):
             client.predict(rows(1))
 
 
@@ -107,11 +113,36 @@ def test_a_load_failure_does_not_wait_for_the_other_models(repo):
     fails = "def initialize(self, args): raise OSError('the weights are \"gone\"')"
     python_model(repo, "broken", VECTOR, f"{fails}\n{EXECUTE}")
     before = descendants()
-    with pytest.raises(tb.ServeError, match="failed to load 'broken'.*OSError: the weights are \"gone\""):
+    with pytest.raises(
+        LoadFailure, match="failed to load 'broken'.*OSError: the weights are \"gone\""
+    ) as raised:
         tb.serve(repo)
     assert descendants() == before
+    failure = raised.value
+    assert (failure.unknown_field, failure.needs_nvidia_backend, failure.spec_failed) == (None, False, False)
 
 
+def test_a_field_that_this_triton_lacks_is_named(repo):
+    python_model(repo, "step", VECTOR, EXECUTE)
+    maps = 'input_map { key: "x" value: "x" } output_map { key: "y" value: "y" }'
+    steps = f'max_inflight_requests: 2 step {{ model_name: "step" model_version: -1 {maps} }}'
+    (repo / "model" / "1").mkdir(parents=True)
+    (repo / "model/config.pbtxt").write_text(
+        f'platform: "ensemble" {VECTOR} ensemble_scheduling {{ {steps} }}'
+    )
+    with pytest.raises(LoadFailure) as raised:
+        tb.serve(repo)
+    assert raised.value.unknown_field == "max_inflight_requests"
+
+
+def test_a_spec_that_fails_to_load_is_told_apart(repo, tmp_path):
+    build(specs.Tripwire(), repo, examples=rows(1))
+    with pytest.raises(LoadFailure, match="FileNotFoundError") as raised:
+        tb.serve(repo, env={"TRIPWIRE": str(tmp_path / "absent" / "file")})
+    assert raised.value.spec_failed
+
+
+@pytest.mark.fast
 def test_a_syntax_error_comes_with_its_line(repo):
     python_model(repo, "model", "input [ {", "pass")
     with pytest.raises(tb.ServeError, match=r"config.pbtxt:3:\d+"):
@@ -120,13 +151,14 @@ def test_a_syntax_error_comes_with_its_line(repo):
 
 def test_a_timeout_shows_the_log(repo):
     python_model(repo, "model", VECTOR, NEVER_LOADS)
-    with pytest.raises(tb.ServeError, match="(?s)not ready after 1 s.*Its log ends"):
+    with pytest.raises(tb.ServeError, match=r"(?s)\b1 s\b.*timeout.*\n  I\d{4} "):
         tb.serve(repo, timeout=1)
 
 
 def test_an_unknown_flag(built):
-    with pytest.raises(tb.ServeError, match="(?s)refused its flags.*no-such-flag"):
+    with pytest.raises(tb.ServeError, match="--no-such-flag") as raised:
         tb.serve(built, args=["--no-such-flag"])
+    assert "Usage: tritonserver" not in str(raised.value)
 
 
 def test_chosen_models_ports_and_variables_under_an_awkward_path(tmp_path):
@@ -139,11 +171,12 @@ def test_chosen_models_ports_and_variables_under_an_awkward_path(tmp_path):
         taken.bind(("127.0.0.1", 0))
         taken.listen()
         port = taken.getsockname()[1]
-        with pytest.raises(tb.ServeError, match=f"Cannot use port {port}"):
+        with pytest.raises(tb.ServeError, match=f"{port}.*Address already in use"):
             tb.serve(repo, models=["good"], http_port=port)
     with tb.serve(repo, models=["good"], http_port=port, env={"ANSWER": "42"}) as server:
         assert server.url == f"http://127.0.0.1:{port}"
         assert server.client().predict([0]) == [42]
+        server.stop(0)
     assert snapshot(repo) == files
 
 
@@ -151,42 +184,43 @@ def test_chosen_models_ports_and_variables_under_an_awkward_path(tmp_path):
 def test_a_gpu_repository_on_a_cpu_host(tmp_path, repo):
     build(linear(tmp_path / "m.onnx"), repo, device=[1])
     files = snapshot(repo)
-    with pytest.raises(tb.ServeError, match='configured for a GPU.*device="cpu"'):
+    with pytest.raises(tb.ServeError, match="'model'.*GPU.*device=\"cpu\""):
         tb.serve(repo)
     with tb.serve(repo, device="cpu") as server:
         np.testing.assert_allclose(server.client().predict(rows(1)), rows(1) @ WEIGHTS, rtol=1e-5)
+        server.stop(0)
     assert snapshot(repo) == files
 
 
-def test_paths_that_are_no_repository(built, tmp_path):
-    for path, message in (
-        (tmp_path / "absent", "not a folder"),
-        (tmp_path, "holds no model"),
-        (built.path / "model", "one model's folder"),
-    ):
-        with pytest.raises(tb.TritonBuildError, match=message):
-            tb.serve(path)
+@pytest.mark.fast
+def test_paths_that_are_no_repository(repo, tmp_path):
+    with pytest.raises(tb.TritonBuildError, match=re.escape(str(repo))):
+        tb.serve(repo)
+    with pytest.raises(tb.ServeError, match=re.escape(str(tmp_path))):
+        tb.serve(tmp_path)
+    with pytest.raises(tb.TritonBuildError, match=f"config.pbtxt.*{re.escape(str(repo))}(?!/)"):
+        tb.serve(python_model(repo, "model", VECTOR, EXECUTE))
 
 
+@pytest.mark.fast
 def test_a_backend_that_the_embedded_server_lacks(repo):
     (repo / "model" / "1").mkdir(parents=True)
     (repo / "model" / "1" / "model.plan").write_bytes(b"a plan")
     (repo / "model" / "config.pbtxt").write_text('platform: "tensorrt_plan"')
-    with pytest.raises(tb.ServeError, match="needs the tensorrt backend"):
+    with pytest.raises(RuntimeUnavailable, match="'model'.*tensorrt"):
         tb.serve(repo, runtime="embedded")
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(
-    ("attribute", "value", "message"),
-    [
-        ("machine", "ppc64le", "this is Linux on ppc64le"),
-        ("libc_ver", ("glibc", "2.31"), "this has glibc 2.31"),
-    ],
+    ("attribute", "value", "named"),
+    [("machine", "ppc64le", "ppc64le"), ("libc_ver", ("glibc", "2.31"), "2.31")],
 )
-def test_an_unsupported_platform_says_so(built, monkeypatch, attribute, value, message):
+def test_an_unsupported_platform_says_so(repo, monkeypatch, attribute, value, named):
+    python_model(repo, "model", VECTOR, EXECUTE)
     monkeypatch.setattr(f"platform.{attribute}", lambda: value)
-    with pytest.raises(tb.ServeError, match=message):
-        tb.serve(built, runtime="embedded")
+    with pytest.raises(RuntimeUnavailable, match=named):
+        tb.serve(repo, runtime="embedded")
 
 
 def test_an_installed_triton_is_preferred(built, tmp_path, monkeypatch):
@@ -199,12 +233,14 @@ def test_an_installed_triton_is_preferred(built, tmp_path, monkeypatch):
     with tb.serve(built, env=libraries) as server:
         assert str(tmp_path / "triton" / "bin" / "tritonserver") in {p.exe() for p in descendants()}
         np.testing.assert_allclose(server.client().predict(rows(1)), rows(1) @ WEIGHTS, rtol=1e-5)
+        server.stop(0)
 
 
 def no_index(**more):
     return {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": "", **more}
 
 
+@pytest.mark.slow
 def test_two_first_starts_at_once_and_then_offline(built, tmp_path):
     env = {**os.environ, "TRITONBUILD_CACHE": str(tmp_path / "a cache")}
     for batch in ([env, env], [{**env, **no_index()}]):
@@ -224,6 +260,6 @@ def test_a_wheel_with_the_wrong_checksum_is_refused(built, tmp_path, monkeypatch
         PIP_FIND_LINKS=str(tmp_path), TRITONBUILD_CACHE=str(tmp_path / "cache")
     ).items():
         monkeypatch.setenv(name, value)
-    with pytest.raises(tb.ServeError, match="(?s)could not be fetched.*DO NOT MATCH THE HASHES"):
+    with pytest.raises(RuntimeUnavailable, match="DO NOT MATCH THE HASHES"):
         tb.serve(built, runtime="embedded")
     assert not [entry for entry in (tmp_path / "cache").iterdir() if entry.is_dir()]

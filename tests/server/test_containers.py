@@ -265,6 +265,7 @@ def test_a_killed_parents_container_is_removed(built, image, engine, reaper_too)
     eventually(lambda: ours(engine) == before)
 
 
+@pytest.mark.slow
 def test_watching_a_container_and_killing_it_under_traffic(built, image, engine, repo, tmp_path):
     build(linear(tmp_path / "m.onnx"), repo)
     with tb.serve(repo, image=image, watch=True) as server:

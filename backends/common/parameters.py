@@ -18,6 +18,8 @@ THREADS_KEY = "tritonbuild.threads"
 WHOLE_KEY = "tritonbuild.whole_requests"
 # The max_batch_size of a model with a batch axis and no limit.
 ANY_BATCH_SIZE = 2**31 - 1
+# How Triton's log tells the host that the fault is in the user's code.
+SPEC_FAILED = "loading the spec failed"
 
 
 def parse_parameters(sent: Mapping[str, Any]) -> dict[str, Any]:

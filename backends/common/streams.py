@@ -9,8 +9,8 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
+from . import triton
 from .parameters import STREAM_KEY
-from .triton import config_parameter, failure, is_cancelled, raw_parameters, report, response, tensors_of
 
 # A request with this parameter comes from a `Collector`. Triton drops an error that follows a piece on its way
 # to another model, so the decoupled model must send nothing until it has finished.
@@ -24,7 +24,7 @@ class Collector:
         args = settings["triton"]
         config = json.loads(args["model_config"])
         self._call = {
-            "model_name": config_parameter(args, STREAM_KEY),
+            "model_name": triton.config_parameter(args, STREAM_KEY),
             "model_version": int(args["model_version"]),
             "requested_output_names": [tensor["name"] for tensor in config["output"]],
         }
@@ -45,17 +45,18 @@ class Collector:
                 pb_utils.Tensor(own.name(), own.as_numpy()[:, None]) if own.name() in self._padded else own
                 for own in request.inputs()
             ]
-            parameters = {**json.loads(raw_parameters(request)), COLLECTED_KEY: True}
+            parameters = {**json.loads(triton.raw_parameters(request)), COLLECTED_KEY: True}
             call = pb_utils.InferenceRequest(inputs=inputs, parameters=parameters, **self._call)
-            stream, pieces = call.exec(decoupled=True), []
-            for answer in stream:
-                if answer.has_error():
-                    return failure(answer.error().message())
-                if hasattr(stream, "cancel") and is_cancelled(request):  # Only later releases can.
-                    stream.cancel()
-                    return failure("The request was cancelled")
-                if answer.output_tensors():
-                    pieces.append(tensors_of(answer.output_tensors()))
-            return response(self.join(pieces, inputs[0].shape()[0]))
+            pieces = []
+            with triton.streamed(call) as stream:
+                for answer in stream:
+                    if answer.has_error():
+                        return triton.failure(answer.error().message())
+                    if hasattr(stream, "cancel") and triton.is_cancelled(request):  # Only later releases can.
+                        stream.cancel()
+                        return triton.failure("The request was cancelled")
+                    if answer.output_tensors():
+                        pieces.append(triton.tensors_of(answer.output_tensors()))
+            return triton.response(self.join(pieces, inputs[0].shape()[0]))
         except Exception as error:
-            return failure(report(error))
+            return triton.failure(triton.report(error))

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import threading
+import time
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
 from . import BadRequest
+
+_ended: list[tuple[float, Any]] = []
+_ending = threading.Lock()
 
 
 def config_parameter(args: dict[str, str], key: str) -> str | None:
@@ -58,3 +65,19 @@ def end_stream(sender: Any, last: Any) -> None:
     crash on an end that follows it.
     """
     sender.send(last, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+
+
+@contextlib.contextmanager
+def streamed(call: Any) -> Iterator[Any]:
+    """The responses of a call to a decoupled model.
+
+    Release 24.10 lets go of an ended stream in a thread without the GIL, and may crash if that frees its arrays.
+    So we hold each one for at least a second more.
+    """
+    stream = call.exec(decoupled=True)
+    try:
+        yield stream
+    finally:
+        with _ending:
+            now = time.monotonic()
+            _ended[:] = [*(entry for entry in _ended if entry[0] > now - 1), (now, stream)]

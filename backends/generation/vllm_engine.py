@@ -12,7 +12,7 @@ import triton_python_backend_utils as pb_utils
 
 from ..common import BadRequest
 from ..common.parameters import CALLS_KEY
-from ..common.triton import config_parameter
+from ..common.triton import config_parameter, streamed
 from .parameters import Decoding
 from .rows import Row
 
@@ -60,13 +60,13 @@ class Engine:
         call = pb_utils.InferenceRequest(
             model_name=self._model, inputs=tensors, requested_output_names=["text_output"]
         )
-        responses = call.exec(decoupled=True)
-        for response in responses:
-            if response.has_error():
-                raise RuntimeError(response.error().message())
-            for tensor in response.output_tensors():
-                row.write(tensor.as_numpy().flat[0].decode())
-            if row.is_abandoned() and hasattr(responses, "cancel"):  # Only later releases can.
-                responses.cancel()
-                break
+        with streamed(call) as responses:
+            for response in responses:
+                if response.has_error():
+                    raise RuntimeError(response.error().message())
+                for tensor in response.output_tensors():
+                    row.write(tensor.as_numpy().flat[0].decode())
+                if row.is_abandoned() and hasattr(responses, "cancel"):  # Only later releases can.
+                    responses.cancel()
+                    break
         row.end()

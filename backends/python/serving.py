@@ -10,19 +10,9 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from ..common.parameters import ANY_BATCH_SIZE, STREAM_KEY, THREADS_KEY, parse_parameters
+from ..common import triton
+from ..common.parameters import ANY_BATCH_SIZE, SPEC_FAILED, STREAM_KEY, THREADS_KEY, parse_parameters
 from ..common.streams import COLLECTED_KEY, Collector
-from ..common.triton import (
-    config_parameter,
-    device_of,
-    end_stream,
-    failure,
-    is_cancelled,
-    raw_parameters,
-    report,
-    response,
-    tensors_of,
-)
 from . import hooks
 from .arrays import Unfit
 from .interface import collect
@@ -35,19 +25,19 @@ _FAILURES = (Exception, SystemExit)
 
 def start(checked: Checked, args: dict[str, str]) -> Any:
     config = json.loads(args["model_config"])
-    if config_parameter(args, STREAM_KEY):
+    if triton.config_parameter(args, STREAM_KEY):
         return _Front(checked, args)
-    if threads := config_parameter(args, THREADS_KEY):
+    if threads := triton.config_parameter(args, THREADS_KEY):
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, threads))
     decoupled = config.get("model_transaction_policy", {}).get("decoupled")
     try:
         return (_Streaming if decoupled else _Plain)(
-            checked, device_of(args), 0 < config["max_batch_size"] < ANY_BATCH_SIZE
+            checked, triton.device_of(args), 0 < config["max_batch_size"] < ANY_BATCH_SIZE
         )
     except WrongPython as error:
         raise pb_utils.TritonModelException(str(error)) from None
     except _FAILURES as error:
-        raise pb_utils.TritonModelException(f"loading the spec failed: {report(error)}") from None
+        raise pb_utils.TritonModelException(f"{SPEC_FAILED}: {triton.report(error)}") from None
 
 
 class _Served:
@@ -57,7 +47,7 @@ class _Served:
         self._scalars = {spec["name"] for spec in self._interface.inputs if not spec["shape"]}
 
     def _read(self, request: Any) -> dict[str, Any]:
-        tensors = tensors_of(request.inputs())
+        tensors = triton.tensors_of(request.inputs())
         for name in self._scalars:
             tensors[name] = tensors[name].reshape(())
         return tensors
@@ -69,7 +59,7 @@ class _Served:
         )
 
     def _parameters(self, request: Any) -> str:
-        return raw_parameters(request) if self._hooks.takes_parameters else "{}"
+        return triton.raw_parameters(request) if self._hooks.takes_parameters else "{}"
 
 
 class _Plain(_Served):
@@ -94,16 +84,16 @@ class _Plain(_Served):
                 outputs = self._run(stacked, parameters)
                 ends = np.cumsum([_rows(tensors) for tensors in inputs])[:-1]
                 parts = zip(*(np.split(array, ends) for array in outputs.values()))
-                return [response(dict(zip(outputs, part)), copy=True) for part in parts]
+                return [triton.response(dict(zip(outputs, part)), copy=True) for part in parts]
             except _FAILURES:  # Run them one by one, so that only the request at fault fails.
                 pass
         return [self._alone(tensors, parameters, copy=True) for tensors in inputs]
 
     def _alone(self, tensors: dict[str, Any], parameters: str, copy: bool) -> Any:
         try:
-            return response(self._run(tensors, parameters), copy)
+            return triton.response(self._run(tensors, parameters), copy)
         except _FAILURES as error:
-            return failure(report(error))
+            return triton.failure(triton.report(error))
 
     def _run(self, tensors: dict[str, Any], parameters: str) -> dict[str, Any]:
         rows = _rows(tensors) if self._batching else None
@@ -120,17 +110,17 @@ class _Streaming(_Served):
             try:
                 self._stream(request, sender)
             except _FAILURES as error:
-                last = failure(report(error))
-            end_stream(sender, last)
+                last = triton.failure(triton.report(error))
+            triton.end_stream(sender, last)
 
     def _stream(self, request: Any, sender: Any) -> None:
         result = self._call(self._read(request), self._parameters(request))
         pieces = result if isinstance(result, Iterator) else iter([result])
-        hold = COLLECTED_KEY in json.loads(raw_parameters(request))
+        hold = COLLECTED_KEY in json.loads(triton.raw_parameters(request))
         held: list[Any] = []
         try:
             for piece in pieces:
-                answer = response(self._interface.tensors(piece), copy=hold)
+                answer = triton.response(self._interface.tensors(piece), copy=hold)
                 if len(held) == _MAX_HELD:  # An endless stream would fill the memory.
                     raise Unfit(
                         f"The stream has over {_MAX_HELD:,} pieces, too many for one answer. Call `stream`"
@@ -139,7 +129,7 @@ class _Streaming(_Served):
                     held.append(answer)
                 else:
                     sender.send(answer)
-                if is_cancelled(sender):
+                if triton.is_cancelled(sender):
                     break
         finally:
             hooks.close(pieces)

@@ -4,6 +4,7 @@ import http.client
 import re
 import time
 
+from tritonbuild._backends.common.parameters import SPEC_FAILED
 from tritonbuild._backends.onnxruntime.onnx_rules import UNSUPPORTED
 from tritonbuild.errors import LoadFailure, ServeError
 from tritonbuild.host.tools import tail
@@ -13,7 +14,6 @@ from tritonbuild.server.runtime import Running
 _ENTRY = re.compile(r"^([IWE])\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] ", re.MULTILINE)
 _LOAD_FAILURE = re.compile(r"failed to load '|Poll failed for model directory|Invalid argument: ensemble")
 _UNKNOWN_FIELD = re.compile(r'has no field named "(\w+)"')
-_SPEC_FAILED = "loading the spec failed"  # As backends/python/serving.py writes it.
 _ESCAPES = {"n": "\n", "t": "\t"}
 
 
@@ -70,7 +70,7 @@ def start_failure(log: str, code: int | None) -> ServeError:
     failure = LoadFailure(f"Triton could not load the repository:\n{tail(reasons, 40)}")
     failure.unknown_field = next(iter(_UNKNOWN_FIELD.findall(reasons)), None)
     failure.needs_nvidia_backend = UNSUPPORTED in reasons
-    failure.spec_failed = _SPEC_FAILED in reasons
+    failure.spec_failed = SPEC_FAILED in reasons
     return failure
 
 

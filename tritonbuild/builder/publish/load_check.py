@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from tritonbuild.checks.api import require_sound
 from tritonbuild.checks.images import confirmed_targets
 from tritonbuild.checks.plans import plans_in, same_version
 from tritonbuild.client.sync import Client, exchange
-from tritonbuild.errors import BuildError, InferenceError, ParityError, RuntimeUnavailable, ServeError
+from tritonbuild.errors import BuildError, InferenceError, LoadFailure, ParityError, RuntimeUnavailable
 from tritonbuild.parity.cases import Case
 from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
 from tritonbuild.repository.report import Check
@@ -68,14 +67,13 @@ def _start(staged: Repository, models: Sequence[StagedModel], target: Target | N
     except RuntimeUnavailable as error:
         logger.warning("The model was not loaded in Triton. %s", error)
         return str(error).splitlines()[0]
-    except ServeError as error:
-        unknown = re.search(r'has no field named "(\w+)"', str(error))
-        if unknown and target is not None and target.release > EMBEDDED:
-            return f"the embedded release, {EMBEDDED}, lacks the field {unknown[1]}"
-        if "embedded server's ONNX backend does not support" in str(error):
+    except LoadFailure as error:
+        if error.unknown_field and target is not None and target.release > EMBEDDED:
+            return f"the embedded release, {EMBEDDED}, lacks the field {error.unknown_field}"
+        if error.needs_nvidia_backend:
             return "the config uses a feature that only NVIDIA's ONNX backend has"
-        hint = "\nIf a later release has that field, name it as the target." if unknown else ""
-        if "loading the spec failed" in str(error) and not any(m.artifact.shared_files for m in models):
+        hint = "\nIf a later release has that field, name it as the target." if error.unknown_field else ""
+        if error.spec_failed and not any(model.artifact.shared_files for model in models):
             hint = (
                 "\nThe embedded server runs NumPy 1.26. If your packages need NumPy 2, build with env='auto'."
             )

@@ -1,32 +1,30 @@
 """A pool of HTTP connections that any thread can use.
 
-tritonclient's own connection belongs to one thread and has one fixed timeout, and `http.client` takes a
-third longer than it over a small request. So answers are read with tritonclient's parser from plain sockets.
+urllib3 makes each connection, with its TLS and proxy, and geventhttpclient parses the answers. Neither one's
+whole client will do: urllib3's adds 45% to a small call, and geventhttpclient's belongs to one thread.
 """
 
 import contextlib
 import os
-import socket
-import ssl
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
 from geventhttpclient.response import HTTPParseError, HTTPSocketResponse
-from urllib3.util import wait_for_read
+from urllib3.connection import HTTPConnection, HTTPException, HTTPSConnection, ProxyConfig
+from urllib3.exceptions import HTTPError
+from urllib3.util import parse_url
 
+from tritonbuild.client.route import Route
 from tritonbuild.client.transport import Address, Deadline
-from tritonbuild.errors import TritonBuildError
 
 _BLOCK = 1 << 16
 
 
-class _Connection:
-    """A socket on which every wait ends at the running call's deadline."""
+class _Timed:
+    """A connection on which every wait ends at the running call's deadline."""
 
-    def __init__(self, sock: socket.socket, deadline: Deadline) -> None:
-        self.sock = sock
-        self.deadline = deadline
+    def __init__(self, connection: HTTPConnection, deadline: Deadline) -> None:
+        self.sock, self.close, self.deadline = connection.sock, connection.close, deadline
 
     def send(self, data: bytes) -> None:
         self.sock.settimeout(self.deadline.remaining())
@@ -36,82 +34,72 @@ class _Connection:
         self.sock.settimeout(self.deadline.remaining())
         return self.sock.recv(size)
 
-    def close(self) -> None:
-        self.sock.close()
-
 
 class ConnectionPool:
     def __init__(self, address: Address) -> None:
-        self._address = address
-        self._tls = tls_context(address)
-        headers = {"Host": address.authority, **address.headers}
-        self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        self._idle: list[socket.socket] = []  # `append` and `pop` are atomic.
+        self._idle: list[HTTPConnection] = []  # `append` and `pop` are atomic.
         self._process = os.getpid()
+        self._address = address
+        self._route = route = Route(address)
+        self._prefix = route.origin if route.proxy and not route.tls else ""
+        headers = {"Host": address.authority, **route.headers}
+        self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
 
     @contextlib.contextmanager
     def request(self, path: str, body: bytes | None, headers: str, deadline: Deadline) -> Iterator[Any]:
-        """POST `body`, or GET where it is None, and give the response. `headers` are whole lines."""
-        start = (
-            f"GET {path} HTTP/1.1" if body is None else f"POST {path} HTTP/1.1\r\nContent-Length: {len(body)}"
-        )
-        head = f"{start}\r\n{self._headers}{headers}\r\n".encode()
-        sock = None
+        """POST `body`, or GET where it is None, and give the response. `headers` are whole lines.
+
+        Nothing is ever sent twice, because a model may keep state.
+        """
+        method, length = ("GET", "") if body is None else ("POST", f"Content-Length: {len(body)}\r\n")
+        head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{length}{self._headers}{headers}\r\n".encode()
+        connection = None
         try:
-            sock = self._take() or self._open(deadline)
-            connection: Any = _Connection(sock, deadline)
+            connection = self._take() or self._new(deadline)
+            if connection.is_closed:
+                connection.connect()
+            timed: Any = _Timed(connection, deadline)
             for part in (head, body) if body and len(body) > _BLOCK else (head + (body or b""),):
-                connection.send(part)
-            response = HTTPSocketResponse(connection, _BLOCK)
+                timed.send(part)
+            response = HTTPSocketResponse(timed, _BLOCK)
             yield response
             if not response.should_close():
-                self._idle.append(sock)
-                sock = None
-        except TimeoutError:
-            raise deadline.expired() from None
-        except (OSError, HTTPParseError) as error:
-            raise self._address.unreachable(error) from error
+                self._idle.append(connection)
+                connection = None
+        except (OSError, HTTPError, HTTPException, HTTPParseError) as error:
+            reason = error.__cause__ or error  # urllib3 wraps the system's error.
+            if isinstance(reason, TimeoutError):
+                raise deadline.expired() from None
+            raise self._address.unreachable(reason, self._route.proxy) from error
         finally:
-            if sock is not None:  # An answer may still come on it, and must not reach the next caller.
-                sock.close()
+            if connection is not None:  # An answer may still come on it, and must not reach the next caller.
+                connection.close()
 
     def close(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop().close()
 
-    def __del__(self) -> None:
-        if hasattr(self, "_idle"):
-            self.close()
+    __del__ = close
 
-    def _take(self) -> socket.socket | None:
+    def _take(self) -> HTTPConnection | None:
         if self._process != os.getpid():  # A forked child must not read its parent's answers.
             self.close()
             self._process = os.getpid()
-        while True:
-            try:
-                sock = self._idle.pop()
-            except IndexError:
-                return None
-            if not wait_for_read(sock, timeout=0):
-                return sock
-            sock.close()  # The server hung up while it was idle.
-
-    def _open(self, deadline: Deadline) -> socket.socket:
-        parts = urlsplit(f"//{self._address.authority}")
-        port = parts.port or (443 if self._tls else 80)
-        sock = socket.create_connection((parts.hostname, port), deadline.remaining())
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return self._tls.wrap_socket(sock, server_hostname=parts.hostname) if self._tls else sock
-
-
-def tls_context(address: Address) -> ssl.SSLContext | None:
-    if not address.secure:
+        with contextlib.suppress(IndexError):
+            while not (connection := self._idle.pop()).is_connected:
+                connection.close()  # The server hung up while it was idle.
+            return connection
         return None
-    try:
-        context = ssl.create_default_context(cafile=address.ca_cert)
-        if address.client_cert is not None:
-            context.load_cert_chain(address.client_cert, address.client_key)
-    except ssl.SSLError as error:
-        raise TritonBuildError(f"Certificates and keys must be PEM files: {error}") from error
-    return context
+
+    def _new(self, deadline: Deadline) -> HTTPConnection:
+        route, server = self._route, parse_url(self._route.origin)
+        first = route.proxy or server
+        host, port = str(first.host).strip("[]"), first.port or (443 if first.scheme == "https" else 80)
+        if "https" not in (first.scheme, server.scheme):
+            return HTTPConnection(host, port, timeout=deadline.remaining())
+        connection = HTTPSConnection(host, port, timeout=deadline.remaining(), ssl_context=route.tls)
+        if route.proxy and route.tls:
+            connection.proxy_config = ProxyConfig(route.tls, False, None, None)
+            connection.set_tunnel(str(server.host), server.port, route.tunnel_headers, str(first.scheme))
+        return connection

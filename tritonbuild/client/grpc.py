@@ -27,7 +27,7 @@ class _Grpc:
         self._version = version
         self._metadata = tuple((key.lower(), value) for key, value in address.headers.items())
         options = list(_OPTIONS)
-        if address.authority.rsplit(":", 1)[0] in ("127.0.0.1", "localhost", "[::1]"):
+        if address.is_local:
             options.append(("grpc.enable_http_proxy", 0))
         if address.secure:
             files = (address.ca_cert, address.client_key, address.client_cert)

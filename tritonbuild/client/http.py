@@ -11,7 +11,8 @@ from urllib.parse import quote
 from tritonbuild.client import events
 from tritonbuild.client.body import error_text, read_body, write_body
 from tritonbuild.client.codec import Call, Codec, Parameters
-from tritonbuild.client.connections import ConnectionPool, tls_context
+from tritonbuild.client.connections import ConnectionPool
+from tritonbuild.client.route import Route
 from tritonbuild.client.transport import Address, Deadline, refused
 from tritonbuild.errors import InferenceError
 from tritonbuild.repository import config as configs
@@ -80,9 +81,9 @@ class AsyncHttpTransport(_Http):
         import aiohttp
 
         super().__init__(address, version)
-        self._origin = f"{'https' if address.secure else 'http'}://{address.authority}"
-        connector = aiohttp.TCPConnector(ssl=tls_context(address) or True, limit=0)
-        self._session = aiohttp.ClientSession(connector=connector, headers=address.headers)
+        self._route = Route(address)
+        connector = aiohttp.TCPConnector(ssl=self._route.tls or True, limit=0)
+        self._session = aiohttp.ClientSession(connector=connector)
 
     async def infer(
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
@@ -95,9 +96,8 @@ class AsyncHttpTransport(_Http):
         body = events.write_request(codec.signature, call.requests[0], call.parameters)
         async with self._post(codec.name, "generate_stream", body, {}, deadline) as response:
             held = b""
-            async for (
-                chunk
-            ) in response.content.iter_any():  # aiohttp's own `readline` limits a line's length.
+            # aiohttp's own `readline` limits a line's length.
+            async for chunk in response.content.iter_any():
                 *lines, held = (held + chunk).split(b"\n")
                 for line in lines:
                     if piece := events.read_event(codec.name, codec.signature, line):
@@ -114,9 +114,11 @@ class AsyncHttpTransport(_Http):
 
         try:
             async with self._session.post(
-                self._origin + self._path(model, action),
+                self._route.origin + self._path(model, action),
                 data=body if len(body) < 2**20 else io.BytesIO(body),  # Large bytes would block the loop.
-                headers=headers,
+                headers={**self._route.headers, **headers},
+                proxy=self._route.proxy and self._route.proxy.url,
+                proxy_headers=self._route.tunnel_headers,
                 timeout=aiohttp.ClientTimeout(total=deadline.remaining()),
             ) as response:
                 if response.status != 200:
@@ -125,4 +127,4 @@ class AsyncHttpTransport(_Http):
         except asyncio.TimeoutError:
             raise deadline.expired() from None
         except aiohttp.ClientError as error:
-            raise self._address.unreachable(error) from error
+            raise self._address.unreachable(error, self._route.proxy) from error

@@ -1,5 +1,6 @@
 """What a transport does, and what all of them need to know."""
 
+import ipaddress
 import re
 import time
 from collections.abc import AsyncGenerator, Generator, Mapping
@@ -51,9 +52,20 @@ class Address:
     client_cert: Path | None
     client_key: Path | None
 
-    def unreachable(self, reason: object) -> InferenceError:
+    @property
+    def is_local(self) -> bool:
+        """Whether it names this machine, which no proxy could reach."""
+        host = urlsplit(f"//{self.authority}").hostname or ""
+        try:
+            number = ipaddress.ip_address(host)
+        except ValueError:
+            return host == "localhost"
+        return number.is_loopback or number.is_unspecified
+
+    def unreachable(self, reason: object, proxy: object = None) -> InferenceError:
+        through = f" through the proxy {proxy}" if proxy else ""
         return InferenceError(
-            f"The connection to {self.url} failed: {reason}. Check that the server is running "
+            f"The connection to {self.url}{through} failed: {reason}. Check that the server is running "
             f"and that this is its {'gRPC' if self.grpc else 'HTTP'} port."
         )
 

@@ -13,7 +13,8 @@ import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from filelock import FileLock
+import webencodings
+from filelock import FileLock, lock_descriptor
 
 from tritonbuild._backends.python.model import sha256_file as sha256_file
 from tritonbuild.errors import TritonBuildError
@@ -35,12 +36,12 @@ def decode_typed_text(data: bytes, origin: str) -> str:
         raise TritonBuildError(
             f"{origin} is over {MAX_TYPED_BYTES >> 20} MB. Put large tensors in a .npy file."
         )
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        text, _ = webencodings.decode(data, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise TritonBuildError(f"{origin}, line {line}: the text is not UTF-8. Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextlib.contextmanager
@@ -110,12 +111,10 @@ def locked_folder(path: Path) -> Iterator[int | None]:
     descriptor: int | None
     with contextlib.ExitStack() as stack:
         try:
-            import fcntl
-
             descriptor = os.open(path, os.O_RDONLY)
             stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        except (ImportError, OSError):  # Windows and NFS cannot lock a folder.
+            lock_descriptor(descriptor)
+        except OSError:  # Windows and NFS cannot lock a folder.
             descriptor = None
             key = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
             stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"tritonbuild-{key}.lock")))

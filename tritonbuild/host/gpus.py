@@ -1,10 +1,9 @@
 """The NVIDIA GPUs of this machine."""
 
 import contextlib
-import shutil
 from dataclasses import dataclass
 
-from tritonbuild.host.tools import ToolError, run_tool
+import pynvml
 
 
 @dataclass(frozen=True)
@@ -21,13 +20,14 @@ class Gpu:
 
 def find_gpus() -> list[Gpu]:
     """The GPUs that the driver reports. Empty without a working driver."""
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return []
-    # Drivers before 510 do not know compute_cap.
-    for fields in ("index,name,driver_version,compute_cap", "index,name,driver_version"):
-        with contextlib.suppress(ToolError):
-            table = run_tool([program, f"--query-gpu={fields}", "--format=csv,noheader"], "list GPUs")
-            rows = [[cell.strip() for cell in line.split(",")] for line in table.splitlines()]
-            return [Gpu(int(row[0]), *row[1:]) for row in rows if len(row) in (3, 4) and row[0].isdigit()]
-    return []
+    found = []
+    with contextlib.suppress(pynvml.NVMLError), contextlib.ExitStack() as stack:
+        pynvml.nvmlInit()
+        stack.callback(pynvml.nvmlShutdown)
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with contextlib.suppress(pynvml.NVMLError):  # The count includes those that we may not use.
+                device = pynvml.nvmlDeviceGetHandleByIndex(index)
+                major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(device)
+                found.append(Gpu(index, pynvml.nvmlDeviceGetName(device), driver, f"{major}.{minor}"))
+    return found

@@ -1,11 +1,9 @@
 """Unpacking a tar archive without writing outside its folder."""
 
-import os
 import shutil
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 MAX_MEMBERS, MAX_DEPTH, MAX_BYTES = 500_000, 64, 1 << 40
 
@@ -18,13 +16,15 @@ def extract(
     With `outward_links`, a symbolic link may point anywhere, as some in a conda environment do. Nothing is
     ever written through one.
     """
+
+    def confined(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo:
+        check = tarfile.tar_filter if outward_links and member.issym() else tarfile.data_filter
+        mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644  # A container's user must read it.
+        return check(member, path).replace(mode=mode)
+
     folder.mkdir(parents=True, exist_ok=True)
-    # tarfile's own filters came only in 3.10.12 and 3.11.4, so `_confined` does their work.
-    options: dict[str, Any] = {"filter": "tar"} if hasattr(tarfile, "tar_filter") else {}
     with tarfile.open(archive, "r|*") as tar:
-        tar.extractall(
-            folder, _confined(_limited(tar, folder, wanted), folder.resolve(), outward_links), **options
-        )
+        tar.extractall(folder, _limited(tar, folder, wanted), filter=confined)
 
 
 def _limited(tar: tarfile.TarFile, folder: Path, wanted: Callable[[str], bool]) -> Iterator[tarfile.TarInfo]:
@@ -39,20 +39,3 @@ def _limited(tar: tarfile.TarFile, folder: Path, wanted: Callable[[str], bool]) 
                     f"with {member.name!r} it is over 1 TB, or more than the disk has free"
                 )
             yield member
-
-
-def _confined(
-    members: Iterable[tarfile.TarInfo], root: Path, outward_links: bool
-) -> Iterator[tarfile.TarInfo]:
-    for member in members:
-        paths = [root / member.name]
-        if member.islnk():
-            paths.append(root / member.linkname)
-        elif member.issym() and not outward_links:
-            paths.append(paths[0].parent / member.linkname)
-        if member.isdev() or not all(Path(os.path.realpath(path)).is_relative_to(root) for path in paths):
-            raise tarfile.TarError(f"{member.name!r} is a device or leads out of the folder")
-        member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
-        # Root would take the archive's owner.
-        member.uid, member.gid, member.uname, member.gname = -1, -1, "", ""
-        yield member

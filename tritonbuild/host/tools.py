@@ -18,7 +18,11 @@ _locks: ContextVar[tuple[int, ...]] = ContextVar("locks", default=())
 
 
 class ToolError(TritonBuildError):
-    """A program failed. The message ends with what it printed."""
+    """A program failed. `output` is the end of what it printed, which the message shows too."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
 
 
 @contextlib.contextmanager
@@ -52,7 +56,7 @@ def run_tool(
     if result.returncode != 0:
         said = tail(f"{result.stdout}\n{result.stderr}", 25)
         raise ToolError(
-            f"Failed to {doing}. {Path(command[0]).name} exited with {result.returncode}:\n{said}"
+            f"Failed to {doing}. {Path(command[0]).name} exited with {result.returncode}:\n{said}", said
         )
     return result.stdout
 

@@ -5,13 +5,13 @@ import logging
 import os
 import re
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from tritonbuild.errors import DeployError
+from tritonbuild.host.files import replacing
 from tritonbuild.host.tars import extract
 from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.examples import EXAMPLES_FILE
@@ -84,17 +84,15 @@ def write_files(files: Mapping[str, Path], path: Path) -> None:
     entries.sort(key=lambda entry: not (entry[1].is_dir() or _HEAD.fullmatch(entry[0])))
     logger.info("Writing %s", path.name)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}-") as scratch:
-        draft = Path(scratch, path.name)
-        with (
-            draft.open("wb") as stream,
-            # Weights and packed environments hardly compress, so a higher level only costs time.
-            gzip.GzipFile("", "wb", 1, stream, mtime=0) as zipped,
-            tarfile.open(fileobj=zipped, mode="w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as tar,  # type: ignore[call-overload]
-        ):
-            for name, source in entries:
-                _add(tar, name, source)
-        draft.replace(path)
+    with (
+        replacing(path) as draft,
+        draft.open("wb") as stream,
+        # Weights and packed environments hardly compress, so a higher level only costs time.
+        gzip.GzipFile("", "wb", 1, stream, mtime=0) as zipped,
+        tarfile.open(fileobj=zipped, mode="w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as tar,  # type: ignore[call-overload]
+    ):
+        for name, source in entries:
+            _add(tar, name, source)
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -114,12 +112,11 @@ def read_head(stream: IO[bytes], folder: Path) -> Repository:
         with tarfile.open(fileobj=stream, mode="r|gz") as tar:
             for member in tar:
                 name = PurePosixPath(member.name)
-                if not member.isfile() or name.is_absolute() or ".." in name.parts:
+                if not member.isfile():
                     continue
                 if _HEAD.fullmatch(str(name)) and member.size <= _MAX_HEAD_FILE:
-                    target = folder / name if len(name.parts) > 1 else folder / "model" / name
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    target.write_bytes(tar.extractfile(member).read())  # type: ignore[union-attr]
+                    into = folder if len(name.parts) > 1 else folder / "model"
+                    tar.extract(member, into, set_attrs=False, filter="data")
                     ours.add(member.uname == _OWNER)
                 elif ours == {True}:
                     break

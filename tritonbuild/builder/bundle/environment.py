@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from packaging.specifiers import Specifier
 
-from tritonbuild.builder.bundle.packing import Packed, pack_prefix, pack_recipe
+from tritonbuild.builder.bundle.packing import InstallError, Packed, pack_prefix, pack_recipe
 from tritonbuild.builder.bundle.recipe import Recipe, from_environment_file, from_requirements
 from tritonbuild.errors import BuildError
 from tritonbuild.host.distributions import crashes_under_numpy1, public_version
 from tritonbuild.host.files import sha256_file
-from tritonbuild.host.tools import ToolError
 from tritonbuild.repository.environments import (
     IMAGE_PLATFORM,
     EnvFacts,
@@ -63,12 +63,12 @@ def auto_env(distributions: Iterable[str], target: Target | None) -> Env:
     try:
         env = _from_recipe(Recipe(pip=tuple(pins)), target)
         return replace(env, notes=(f"the environment pins {', '.join(pins) or 'only NumPy'}", *env.notes))
-    except ToolError as error:
-        if not re.search("ResolutionImpossible|No matching distribution", str(error)):
+    except InstallError as error:
+        if not error.no_versions_fit:
             raise
     try:
         env = _from_recipe(Recipe(pip=tuple(pin.replace("==", "<=") for pin in pins)), target)
-    except ToolError as error:
+    except InstallError as error:
         raise BuildError(
             f"{error}\nThese are this machine's versions of what the spec imports: {', '.join(pins)}. Choose a "
             "target whose Python they support, or list other versions in `env`."
@@ -109,23 +109,15 @@ def _from_recipe(recipe: Recipe, target: Target | None) -> Env:
     named = recipe.pip_entry("numpy")
     in_conda = recipe.conda_entry("numpy")
     if (named and NUMPY not in named.specifier) or in_conda not in (None, "numpy"):
-        if (
-            target
-            and named
-            and any(
-                s.operator != "!=" and "<" not in s.operator and s.version >= "2" for s in named.specifier
-            )
-        ):
+        if target and named and any(map(_needs_numpy2, named.specifier)):
             _check_fit(EnvFacts(target.python, IMAGE_PLATFORM, "2", None), target)  # Before the slow part.
         return _checked(pack_recipe(recipe), target)
     # The embedded server and images before 24.11 need NumPy 1, and later images accept it.
+    numpy1 = f"numpy=={NUMPY}" if _python(target) != "3.8" else "numpy<2"
     try:
-        env = _checked(
-            pack_recipe(_with_numpy(recipe, f"numpy=={NUMPY}" if _python(target) != "3.8" else "numpy<2")),
-            target,
-        )
-    except ToolError as error:
-        if target is None or not target.stub_accepts_numpy2 or "numpy" not in str(error).lower():
+        env = _checked(pack_recipe(_with_numpy(recipe, numpy1)), target)
+    except InstallError as error:
+        if target is None or not target.stub_accepts_numpy2 or not error.involves_numpy:
             raise
         logger.warning(
             "The requirements do not allow NumPy %s, so the embedded server cannot load this.", NUMPY
@@ -137,15 +129,17 @@ def _from_recipe(recipe: Recipe, target: Target | None) -> Env:
     return replace(env, notes=(*env.notes, note))
 
 
+def _needs_numpy2(bound: Specifier) -> bool:
+    return bound.operator not in ("!=", "<", "<=") and bound.version >= "2"
+
+
 def _with_numpy(recipe: Recipe, entry: str) -> Recipe:
     """Where conda installs packages of its own, it must know too, or pip would replace its NumPy."""
-    if set(recipe.conda) - {
-        e for name in ("python", "pip", "libstdcxx-ng") if (e := recipe.conda_entry(name))
-    }:
+    essentials = {recipe.conda_entry(name) for name in ("python", "pip", "libstdcxx-ng")}
+    if not essentials.issuperset(recipe.conda):
         recipe = replace(recipe, conda=(*recipe.conda, entry))
-    return (
-        recipe if any("--hash" in line for line in recipe.pip) else replace(recipe, pip=(*recipe.pip, entry))
-    )
+    hashed = any("--hash" in line for line in recipe.pip)
+    return recipe if hashed else replace(recipe, pip=(*recipe.pip, entry))
 
 
 def _with_essentials(recipe: Recipe, target: Target | None) -> Recipe:

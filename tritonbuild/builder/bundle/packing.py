@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +12,25 @@ from tritonbuild.errors import BuildError
 from tritonbuild.host.cache import cached
 from tritonbuild.host.conda import create_environment
 from tritonbuild.host.files import human_size, remove_tree, sha256_file
-from tritonbuild.host.tools import run_tool
+from tritonbuild.host.tools import ToolError, run_tool
 from tritonbuild.host.wheels import pip_environment
 from tritonbuild.repository.environments import ENV_FILE, host_platform
 
 logger = logging.getLogger(__name__)
 
 _DIGEST_FILE = "sha256"
+
+
+class InstallError(ToolError):
+    """A recipe could not be installed. pip and conda give only text, which these two properties read."""
+
+    @property
+    def no_versions_fit(self) -> bool:
+        return re.search("ResolutionImpossible|No matching distribution", self.output) is not None
+
+    @property
+    def involves_numpy(self) -> bool:
+        return "numpy" in self.output.lower()
 
 
 @dataclass(frozen=True)
@@ -29,23 +42,10 @@ class Packed:
 def pack_recipe(recipe: Recipe) -> Packed:
     def fill(folder: Path) -> None:
         prefix = folder / "env"
-        logger.info("Creating a conda environment with %s", ", ".join(recipe.conda))
-        create_environment(prefix, recipe.conda, recipe.channels)
-        if recipe.pip:
-            logger.info("Installing its packages with pip")
-            (folder / "requirements.txt").write_text("\n".join(recipe.pip), encoding="utf-8")
-            # Without the user's site, pip would leave out whatever it finds there.
-            command = [
-                str(prefix / "bin" / "python3"),
-                "-I",
-                "-m",
-                "pip",
-                "install",
-                "--no-warn-script-location",
-            ]
-            env = {**pip_environment(), "PYTHONNOUSERSITE": "True"}
-            run_tool([*command, "--quiet", "-r", "requirements.txt"], "install the requirements", env, folder)
-            (folder / "requirements.txt").unlink()  # An index's URL may hold a password.
+        try:
+            _install(recipe, prefix)
+        except ToolError as error:
+            raise InstallError(str(error), error.output) from error
         _pack(prefix, folder)
         remove_tree(prefix)
 
@@ -65,6 +65,21 @@ def pack_prefix(prefix: Path) -> Packed:
             status = file.lstat()
             state.update(f"{file} {status.st_size} {status.st_mtime_ns}\n".encode(errors="surrogateescape"))
     return _read(cached(f"packed/prefix-{state.hexdigest()[:32]}", lambda folder: _pack(prefix, folder)))
+
+
+def _install(recipe: Recipe, prefix: Path) -> None:
+    logger.info("Creating a conda environment with %s", ", ".join(recipe.conda))
+    create_environment(prefix, recipe.conda, recipe.channels)
+    if recipe.pip:
+        logger.info("Installing its packages with pip")
+        listing = prefix.with_name("requirements.txt")
+        listing.write_text("\n".join(recipe.pip), encoding="utf-8")
+        # With -I, pip does not leave out what it would find in the user's site.
+        pip = [str(prefix / "bin" / "python3"), "-I", "-m", "pip"]
+        command = [*pip, "install", "--no-warn-script-location", "--quiet", "-r", listing.name]
+        env = {**pip_environment(), "PYTHONNOUSERSITE": "True"}
+        run_tool(command, "install the requirements", env, listing.parent)
+        listing.unlink()  # An index's URL may hold a password.
 
 
 def _editable_installs(prefix: Path) -> list[str]:

@@ -6,11 +6,9 @@ from typing import Any
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import InferenceServerException
 
-from tritonbuild.client.codec import Parameters
+from tritonbuild.client.codec import SCHEDULING, Parameters
 from tritonbuild.errors import InferenceError, RequestError
 from tritonbuild.repository.dtypes import MALFORMED, Tensors, dtype_name
-
-_KEYWORDS = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
 
 
 def write_body(tensors: Tensors, parameters: Parameters) -> tuple[bytes, int]:
@@ -21,8 +19,8 @@ def write_body(tensors: Tensors, parameters: Parameters) -> tuple[bytes, int]:
     ]
     options: dict[str, Any] = {}
     if parameters:
-        options = {key: value for key, value in parameters.items() if key in _KEYWORDS}
-        options["parameters"] = {key: value for key, value in parameters.items() if key not in _KEYWORDS}
+        options = {key: value for key, value in parameters.items() if key in SCHEDULING}
+        options["parameters"] = {key: value for key, value in parameters.items() if key not in SCHEDULING}
     try:
         body, json_size = InferenceServerClient.generate_request_body(inputs, **options)
     except InferenceServerException as error:

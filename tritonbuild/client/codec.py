@@ -19,7 +19,7 @@ from tritonbuild.repository.signature import BATCH, PIECES, TensorSpec, fits, is
 Parameters = dict[str, str | int | float | bool]
 
 # Triton's scheduler reads these itself, so they always travel as they are.
-_SCHEDULING = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
+SCHEDULING = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
 _MAX_BYTES = 2**31
 
 
@@ -182,7 +182,7 @@ class Codec:
         except Unfit as error:
             raise RequestError(f"Parameters must be JSON values. The argument {error}.") from None
         if self._takes_json_parameters:
-            own = {key: plain.pop(key) for key in list(plain) if key not in _SCHEDULING}
+            own = {key: plain.pop(key) for key in list(plain) if key not in SCHEDULING}
             # Requests with equal text are stacked. The order of a nested dict is part of its value.
             text = json.dumps(dict(sorted(own.items())))
             return {**plain, configs.PARAMETERS_KEY: text} if own else plain

@@ -25,10 +25,8 @@ def write_request(signature: Signature, tensors: Tensors, parameters: Parameters
     body: dict[str, object] = {"parameters": parameters} if parameters else {}
     for spec in signature.inputs:
         if (array := tensors.get(spec.name)) is not None:
-            if (
-                math.prod(_shape(spec, array.size)) != array.size
-                or _shape(spec, array.size) != array.shape[: len(spec.shape)]
-            ):
+            read_as = _shape(spec, array.size)
+            if math.prod(read_as) != array.size or read_as != array.shape[: len(spec.shape)]:
                 raise RequestError(
                     f"A stream over HTTP cannot carry shape {list(array.shape)} of {spec}. {_USE_GRPC}"
                 )

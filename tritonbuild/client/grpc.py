@@ -3,7 +3,8 @@
 They call tritonclient's generated stub directly, because its own client allows one stream at a time.
 """
 
-from collections.abc import AsyncGenerator, Generator
+import contextlib
+from collections.abc import AsyncGenerator, Generator, Iterator
 from typing import Any
 
 import grpc
@@ -11,7 +12,6 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.transport import Address, Deadline, refused
-from tritonbuild.errors import InferenceError
 from tritonbuild.repository.config import ModelConfig, to_dict
 from tritonbuild.repository.dtypes import Tensors, dtype_name, from_bytes, to_bytes
 
@@ -22,7 +22,9 @@ _PARAMETER_FIELDS = {str: "string_param", bool: "bool_param", int: "int64_param"
 
 
 class _Grpc:
-    def __init__(self, address: Address, version: str, library: Any) -> None:
+    _library: Any
+
+    def __init__(self, address: Address, version: str) -> None:
         self._address = address
         self._version = version
         self._metadata = tuple((key.lower(), value) for key, value in address.headers.items())
@@ -32,9 +34,9 @@ class _Grpc:
         if address.secure:
             files = (address.ca_cert, address.client_key, address.client_cert)
             credentials = grpc.ssl_channel_credentials(*(path and path.read_bytes() for path in files))
-            self._channel = library.secure_channel(address.authority, credentials, options)
+            self._channel = self._library.secure_channel(address.authority, credentials, options)
         else:
-            self._channel = library.insecure_channel(address.authority, options)
+            self._channel = self._library.insecure_channel(address.authority, options)
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         # These two take a request that is serialised already.
         self._infer = self._channel.unary_unary(
@@ -60,92 +62,81 @@ class _Grpc:
             setattr(request.parameters[key], field, value)
         return b"".join([request.SerializeToString(), *contents])
 
-    def _open_stream(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Any:
-        request = self._request(model, tensors, {**parameters, "triton_enable_empty_final_response": True})
-        return self._call(self._stream, iter([request]), deadline)
+    @contextlib.contextmanager
+    def _messages(self, model: str, call: Call, deadline: Deadline) -> Iterator[Any]:
+        parameters = {**call.parameters, "triton_enable_empty_final_response": True}
+        request = self._request(model, call.requests[0], parameters)
+        messages = self._call(self._stream, iter([request]), deadline)
+        try:
+            with self._explaining(model, deadline):
+                yield messages
+        finally:
+            messages.cancel()  # Tells the model to stop, where the caller left early.
 
-    def _explain(self, model: str, error: Any, deadline: Deadline) -> InferenceError:
-        details = error.details() or error.code().name
-        if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-            return deadline.expired()
-        # Triton uses the same code for a model that is not ready.
-        if error.code() == grpc.StatusCode.UNAVAILABLE and "model" not in details:
-            return self._address.unreachable(details)
-        return refused(model, details)
+    @contextlib.contextmanager
+    def _explaining(self, model: str, deadline: Deadline) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            details = error.details() or error.code().name
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise deadline.expired() from None
+            # Triton uses the same code for a model that is not ready.
+            if error.code() == grpc.StatusCode.UNAVAILABLE and "model" not in details:
+                raise self._address.unreachable(details) from None
+            raise refused(model, details) from None
 
 
 class GrpcTransport(_Grpc):
-    def __init__(self, address: Address, version: str) -> None:
-        super().__init__(address, version, grpc)
+    _library = grpc
 
     def config(self, model: str, deadline: Deadline) -> ModelConfig:
         request = service_pb2.ModelConfigRequest(name=model, version=self._version)
-        try:
+        with self._explaining(model, deadline):
             return self._call(self._stub.ModelConfig, request, deadline).config
-        except grpc.RpcError as error:
-            raise self._explain(model, error, deadline) from None
 
     def statistics(self, model: str, deadline: Deadline) -> list[dict[str, Any]]:
         """As over HTTP."""
         request = service_pb2.ModelStatisticsRequest(name=model, version=self._version)
-        try:
+        with self._explaining(model, deadline):
             found = self._call(self._stub.ModelStatistics, request, deadline).model_stats
-        except grpc.RpcError as error:
-            raise self._explain(model, error, deadline) from None
         return [to_dict(version) for version in found]
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
-        try:
+        with self._explaining(model, deadline):
             return _outputs(self._call(self._infer, self._request(model, tensors, parameters), deadline))
-        except grpc.RpcError as error:
-            raise self._explain(model, error, deadline) from None
 
     def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]:
-        model = codec.name
-        messages = self._open_stream(model, call.requests[0], call.parameters, deadline)
-        try:
+        with self._messages(codec.name, call, deadline) as messages:
             for message in messages:
-                piece, final = _piece(model, message)
+                piece, final = _piece(codec.name, message)
                 if piece:
                     yield piece
                 if final:
                     return
-        except grpc.RpcError as error:
-            raise self._explain(model, error, deadline) from None
-        finally:
-            messages.cancel()  # Tells the model to stop, where the caller left early.
 
     def close(self) -> None:
         self._channel.close()
 
 
 class AsyncGrpcTransport(_Grpc):
-    def __init__(self, address: Address, version: str) -> None:
-        super().__init__(address, version, grpc.aio)
+    _library = grpc.aio
 
     async def infer(
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
     ) -> Tensors:
         request = self._request(model, tensors, parameters)
-        try:
+        with self._explaining(model, deadline):
             return _outputs(await self._call(self._infer, request, deadline))
-        except grpc.RpcError as error:
-            raise self._explain(model, error, deadline) from None
 
     async def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
-        model = codec.name
-        messages = self._open_stream(model, call.requests[0], call.parameters, deadline)
-        try:
+        with self._messages(codec.name, call, deadline) as messages:
             async for message in messages:
-                piece, final = _piece(model, message)
+                piece, final = _piece(codec.name, message)
                 if piece:
                     yield piece
                 if final:
                     return
-        except grpc.RpcError as error:
-            raise self._explain(model, error, deadline) from None
-        finally:
-            messages.cancel()
 
     async def close(self) -> None:
         await self._channel.close()

@@ -96,8 +96,7 @@ class AsyncHttpTransport(_Http):
         body = events.write_request(codec.signature, call.requests[0], call.parameters)
         async with self._post(codec.name, "generate_stream", body, {}, deadline) as response:
             held = b""
-            # aiohttp's own `readline` limits a line's length.
-            async for chunk in response.content.iter_any():
+            async for chunk in response.content.iter_any():  # aiohttp's `readline` limits a line's length.
                 *lines, held = (held + chunk).split(b"\n")
                 for line in lines:
                     if piece := events.read_event(codec.name, codec.signature, line):

@@ -11,35 +11,26 @@ import numpy as np
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.host.files import MAX_TYPED_BYTES, decode_typed_text, read_typed_text
 
-_TEXT_SUFFIXES = (".txt",)
-
 
 def read_input(argument: str) -> Any:
     """One call's input: a .json, .npy, .npz or .txt file, any other file as bytes, "-", or JSON itself."""
     if argument == "-":
-        return _from_request(
-            parse_json(
-                decode_typed_text(sys.stdin.buffer.read(MAX_TYPED_BYTES + 1), "standard input"),
-                "standard input",
-            )
-        )
+        text = decode_typed_text(sys.stdin.buffer.read(MAX_TYPED_BYTES + 1), "standard input")
+        return _from_request(parse_json(text, "standard input"))
     path = Path(argument)
+    suffix = path.suffix.lower()
     if not _is_file(path):
-        if argument.lstrip()[:1] in (*'[{"-0123456789', "") and path.suffix.lower() not in (
-            ".json",
-            ".npy",
-            ".npz",
-        ):
+        starts_as_json = argument.lstrip()[:1] in (*'[{"-0123456789', "")
+        if starts_as_json and suffix not in (".json", ".npy", ".npz"):
             return _from_request(parse_json(argument, "the argument"))
         raise TritonBuildError(
             f"There is no file {argument}. To pass text itself, quote it as JSON: '\"text\"'."
         )
-    suffix = path.suffix.lower()
     if suffix == ".json":
         return _from_request(parse_json(read_typed_text(path), argument))
     if suffix in (".npy", ".npz"):
         return _read_numpy(path)
-    return read_typed_text(path).removesuffix("\n") if suffix in _TEXT_SUFFIXES else path.read_bytes()
+    return read_typed_text(path).removesuffix("\n") if suffix == ".txt" else path.read_bytes()
 
 
 def read_calls(path: Path) -> list[Any]:
@@ -96,12 +87,9 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _from_request(value: Any) -> Any:
     """The tensors of a request in Triton's own JSON form. Any other value is returned as it is."""
     tensors = value.get("inputs") if isinstance(value, dict) else None
-    fields = {"name", "shape", "data"}
-    if (
-        not tensors
-        or not isinstance(tensors, list)
-        or not all(isinstance(t, dict) and fields <= set(t) for t in tensors)
-    ):
+    if not isinstance(tensors, list) or not tensors:
+        return value
+    if not all(isinstance(tensor, dict) and {"name", "shape", "data"} <= set(tensor) for tensor in tensors):
         return value
     try:
         return {t["name"]: np.array(t["data"], dtype=object).reshape(t["shape"]).tolist() for t in tensors}

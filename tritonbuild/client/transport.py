@@ -79,20 +79,17 @@ def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path 
     """`certificates` are the CA certificate, the client's certificate and the client's key."""
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        valid = (
-            bool(parts.hostname) and parts.port != 0 and parts.scheme in ("http", "https", "grpc", "grpcs")
-        )
+        valid = bool(parts.hostname) and parts.port != 0
     except ValueError:
         valid = False
-    if not valid or "@" in parts.netloc:
+    if not valid or parts.scheme not in ("http", "https", "grpc", "grpcs") or "@" in parts.netloc:
         raise TritonBuildError(
             "A server's URL looks like http://host:8000, https://host, grpc://host:8001 or grpcs://host, "
             f"with credentials in `headers`. Got {url.rpartition('@')[2]!r}."
         )
+    headers = {name: str(value) for name, value in headers.items()}
     for name, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(
-            r"[\t -~]*", str(value)
-        ):
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or re.search(r"[^\t -~]", value):
             raise TritonBuildError(
                 f"Header {name!r} needs a name of one word and a value of one line of ASCII."
             )
@@ -102,16 +99,9 @@ def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path 
             raise TritonBuildError(f"A certificate was given, but {url} has no TLS. Use {parts.scheme}s://.")
         if not path.is_file():
             raise TritonBuildError(f"There is no certificate or key file {path}.")
+    base_path = quote(parts.path.rstrip("/"), safe="/%")
     grpc = parts.scheme.startswith("grpc")
-    return Address(
-        url,
-        grpc,
-        secure,
-        parts.netloc,
-        quote(parts.path.rstrip("/"), safe="/%"),
-        {name: str(value) for name, value in headers.items()},
-        *certificates,
-    )
+    return Address(url, grpc, secure, parts.netloc, base_path, headers, *certificates)
 
 
 def refused(model: str, message: str) -> InferenceError:

@@ -24,6 +24,6 @@ def render(properties: Mapping[str, str]) -> str:
 
 
 def _value(text: str) -> str:
-    """Without the escapes that a value does not need: DJL's Python scripts would take `s3\\://` literally."""
+    """Without the escapes that only a key needs, so that `s3://bucket` stays as a person would write it."""
     escaped = javaproperties.join_key_value("", text, separator="")
     return re.sub(r"\\([:=#!])", r"\1", escaped)

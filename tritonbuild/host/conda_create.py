@@ -1,6 +1,7 @@
 """The script that solves and installs a conda environment. rattler reads no .condarc, so this passes it on."""
 
 import asyncio
+import glob
 import json
 import os
 import sys
@@ -10,17 +11,10 @@ from typing import Any
 import rattler
 import yaml
 
-# Later ones win. Those with a variable that is not set do not exist.
-_FOLDERS = (
-    "/etc/conda",
-    "$CONDA_ROOT",
-    "$MAMBA_ROOT_PREFIX",
-    "~/.config/conda",
-    "~/.conda",
-    "~",
-    "$CONDA_PREFIX",
-)
-_FILES = [f"{folder}/{name}" for folder in _FOLDERS for name in (".condarc", "condarc", ".mambarc")]
+# Where conda and mamba look for settings. Later files win.
+_FOLDERS = "/etc/conda $CONDA_ROOT $MAMBA_ROOT_PREFIX ~/.config/conda ~/.conda ~ $CONDA_PREFIX"
+_NAMES = (".condarc", "condarc", "condarc.d/*.y*ml", ".mambarc")
+_FILES = [*(f"{folder}/{name}" for folder in _FOLDERS.split() for name in _NAMES), "$CONDARC", "$MAMBARC"]
 _DEFAULTS = {
     "channel_alias": "https://conda.anaconda.org",
     "channel_priority": "flexible",
@@ -34,9 +28,9 @@ def read_settings() -> dict[str, Any]:
     if program := os.environ.get("CONDA_EXE"):
         os.environ.setdefault("CONDA_ROOT", str(Path(program).parent.parent))
     settings: dict[str, Any] = dict(_DEFAULTS)
-    for name in (*_FILES, "$CONDARC", "$MAMBARC"):
-        if (file := Path(os.path.expandvars(name)).expanduser()).is_file():
-            found = yaml.safe_load(os.path.expandvars(file.read_bytes())) or {}
+    for pattern in _FILES:
+        for file in sorted(glob.glob(os.path.expanduser(os.path.expandvars(pattern)))):  # noqa: PTH111, PTH207
+            found = yaml.safe_load(os.path.expandvars(Path(file).read_bytes())) or {}
             settings.update({key: value for key, value in found.items() if value is not None})
     for key in ("channel_alias", "channel_priority", "ssl_verify"):
         if value := os.environ.get(f"CONDA_{key.upper()}") or os.environ.get(f"MAMBA_{key.upper()}"):
@@ -86,14 +80,8 @@ async def create(prefix: str, cache: str, channels: str, *packages: str) -> None
         channel_priority=_PRIORITIES.get(settings["channel_priority"], rattler.ChannelPriority.Flexible),
         add_pip_as_python_dependency=True,
     )
-    await rattler.install(
-        records,
-        prefix,
-        Path(cache, "packages"),
-        execute_link_scripts=True,
-        show_progress=False,
-        client=client,
-    )
+    downloads = Path(cache, "packages")
+    await rattler.install(records, prefix, downloads, execute_link_scripts=True, client=client)
 
 
 if __name__ == "__main__":

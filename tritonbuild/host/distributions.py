@@ -43,11 +43,8 @@ def with_requirements(distributions: Iterable[str]) -> set[str]:
 def crashes_under_numpy1(distribution: str) -> str | None:
     """A requirement for an earlier release, where the installed one would crash. No resolver can tell."""
     first = _FIRST_FOR_NUMPY_2.get(distribution)
-    return (
-        f"{distribution}<{first}"
-        if first and Version(public_version(distribution)) >= Version(first)
-        else None
-    )
+    crashes = first is not None and Version(public_version(distribution)) >= Version(first)
+    return f"{distribution}<{first}" if crashes else None
 
 
 def public_version(distribution: str) -> str:

@@ -55,9 +55,8 @@ def run_tool(
         raise ToolError(f"Failed to {doing}: cannot run {command[0]}: {error.strerror}.") from error
     if result.returncode != 0:
         said = tail(f"{result.stdout}\n{result.stderr}", 25)
-        raise ToolError(
-            f"Failed to {doing}. {Path(command[0]).name} exited with {result.returncode}:\n{said}", said
-        )
+        ending = f"{Path(command[0]).name} exited with {result.returncode}"
+        raise ToolError(f"Failed to {doing}. {ending}:\n{said}", said)
     return result.stdout
 
 

@@ -36,12 +36,9 @@ def unpacked_wheel(requirement: str, python: str, machine: str) -> Path:
 
     def fill(folder: Path) -> None:
         tags = [f"manylinux{glibc}_{machine}" for glibc in ("_2_28", "2014")]  # Every Triton image has these.
-        by_uv = Path(_installer()[0]).stem == "uv"
-        flags = (
-            [f"--python-platform={machine}-manylinux_2_28"]
-            if by_uv
-            else [f"--platform={tag}" for tag in tags]
-        )
+        flags = [f"--platform={tag}" for tag in tags]
+        if Path(_installer()[0]).stem == "uv":
+            flags = [f"--python-platform={machine}-manylinux_2_28"]
         install_wheels([requirement], folder / "files", python, flags=["--no-deps", "--no-compile", *flags])
         for name in ("*.dist-info/RECORD", "*.dist-info/INSTALLER", "*.dist-info/REQUESTED", ".lock"):
             for file in folder.glob(f"files/{name}"):

@@ -175,11 +175,8 @@ def _check_host(target: Target | None) -> None:
 
 def _check_fit(facts: EnvFacts, target: Target | None) -> None:
     # Without a target, NumPy 2 is left to later images, and `serve` refuses it for the embedded server.
-    found = (
-        misfits(facts, target)
-        if target
-        else stub_misfits(facts, replace(resolve_target(EMBEDDED), stub_accepts_numpy2=True))
-    )
+    lenient = replace(resolve_target(EMBEDDED), stub_accepts_numpy2=True)
+    found = misfits(facts, target) if target else stub_misfits(facts, lenient)
     if found:
         raise BuildError(f"The environment would not work in Triton: {'. Also, '.join(found)}.")
 

@@ -30,17 +30,9 @@ class Recipe:
     local: tuple[Path, ...] = ()
 
     def digest(self) -> str:
-        files = [
-            sha256_file(file)
-            for path in self.local
-            for file in walk(path)
-            if not any(
-                part in _NOT_SOURCE or part.endswith(".egg-info") for part in file.relative_to(path).parts
-            )
-        ]
-        return hashlib.sha256(
-            json.dumps([sorted(self.conda), sorted(self.pip), self.channels, files]).encode()
-        ).hexdigest()
+        files = [sha256_file(file) for path in self.local for file in walk(path) if _is_source(file, path)]
+        contents = json.dumps([sorted(self.conda), sorted(self.pip), self.channels, files])
+        return hashlib.sha256(contents.encode()).hexdigest()
 
     def conda_entry(self, package: str) -> str | None:
         return next(
@@ -122,6 +114,10 @@ def _logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
             if held:
                 yield number, held.strip()
             held = ""
+
+
+def _is_source(file: Path, root: Path) -> bool:
+    return not any(part in _NOT_SOURCE or part.endswith(".egg-info") for part in file.relative_to(root).parts)
 
 
 def _is_path(option: str | None, value: str) -> bool:

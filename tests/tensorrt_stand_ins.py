@@ -1,15 +1,18 @@
-"""Stand-ins for what needs a GPU: `trtexec`, Triton's TensorRT backend, and the `tensorrt` package's library.
+"""Stand-ins for what needs a GPU: the driver, `trtexec`, Triton's TensorRT backend, and `tensorrt`'s library.
 
 A stand-in's "plan" is the ONNX graph, with a record of how it was asked for as the graph's doc string.
 """
 
+import ctypes
 import io
 import json
+import os
 import subprocess
 import tarfile
 from pathlib import Path
 
 import onnx
+import pynvml
 
 # An input's name tells it to misbehave.
 TRTEXEC = r"""#!/usr/bin/python3
@@ -89,6 +92,38 @@ SYMBOLS = """createInferBuilder_INTERNAL createInferRefitter_INTERNAL createInfe
 createNvOnnxParserRefitter_INTERNAL createNvOnnxParser_INTERNAL getBuilderPluginRegistry getNvOnnxParserVersion
 getPluginRegistry initLibNvInferPlugins"""
 
+# The driver's library, with NVML's own return codes. A GPU called "forbidden" is one that this user may not use.
+NVML = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NO_PERMISSION = 4, DRIVER_NOT_LOADED = 9 };
+static struct gpu { char name[64], driver[64]; int major, minor; } gpus[8];
+static unsigned count, users;
+#define CALL(name, ...) int name(__VA_ARGS__) { if (!users) return UNINITIALIZED;
+
+int nvmlInitWithFlags(unsigned flags) {
+    const char *text = getenv("STAND_IN_GPUS") ?: "";
+    int used;
+    for (count = 0; *text; text += used) {
+        struct gpu *g = &gpus[count++];
+        sscanf(text, "%[^,], %[^,], %d.%d;%n", g->name, g->driver, &g->major, &g->minor, &used);
+    }
+    return count ? (users++, OK) : DRIVER_NOT_LOADED;
+}
+CALL(nvmlShutdown) users--; return OK; }
+CALL(nvmlSystemGetDriverVersion, char *to, unsigned size) strncpy(to, gpus->driver, size); return OK; }
+CALL(nvmlDeviceGetCount_v2, unsigned *to) *to = count; return OK; }
+CALL(nvmlDeviceGetName, struct gpu *g, char *to, unsigned size) strncpy(to, g->name, size); return OK; }
+CALL(nvmlDeviceGetCudaComputeCapability, struct gpu *g, int *a, int *b) *a = g->major; *b = g->minor; return OK; }
+CALL(nvmlDeviceGetHandleByIndex_v2, unsigned index, struct gpu **to)
+    if (index >= count) return INVALID_ARGUMENT;
+    if (!strcmp(gpus[index].name, "forbidden")) return NO_PERMISSION;
+    *to = &gpus[index];
+    return OK;
+}
+"""
+
 
 def derive_image(engine, image, name, files):
     """The image with these programs added."""
@@ -115,14 +150,24 @@ def empty_libraries(folder, major):
         subprocess.run(command, input=source, text=True, check=True)
 
 
-def fake_driver(folder: Path, *gpus):
-    """An `nvidia-smi` that lists these GPUs, each as "name, driver, compute capability", and NVIDIA's toolkit."""
+def fake_driver(monkeypatch, folder: Path, *gpus):
+    """A driver with these GPUs, each as "name, driver, compute capability", and NVIDIA's container toolkit.
+
+    This process and its children see them until the test ends.
+    """
     folder.mkdir(exist_ok=True)
-    listing = "".join(f"echo '{index}, {gpu}'\n" for index, gpu in enumerate(gpus))
-    for name in ("nvidia-smi", "nvidia-container-runtime-hook"):
-        (folder / name).write_text(f"#!/bin/sh\n{listing}")
-        (folder / name).chmod(0o755)
-    return folder
+    (folder / "nvidia-container-runtime-hook").write_text("#!/bin/sh\n")
+    (folder / "nvidia-container-runtime-hook").chmod(0o755)
+    library = folder / "libnvidia-ml.so.1"
+    if not library.exists():
+        command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+        subprocess.run(command, input=NVML, text=True, check=True)
+    monkeypatch.setenv("STAND_IN_GPUS", "".join(f"{gpu};" for gpu in gpus))
+    for name in ("PATH", "LD_LIBRARY_PATH"):
+        monkeypatch.setenv(name, str(folder), prepend=os.pathsep)
+    # This process read LD_LIBRARY_PATH when it started.
+    monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(library)))
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
 
 
 def record_in(repository, name="model"):

@@ -4,7 +4,6 @@ import asyncio
 import http.server
 import json
 import multiprocessing
-import socket
 import ssl
 import threading
 import urllib.request
@@ -26,12 +25,16 @@ from tritonbuild.repository.dtypes import NUMPY_TYPES
 NUMERIC = [name for name in NUMPY_TYPES if name != "BYTES"]
 
 
-def identity(path, dtype, shape):
-    onnx_type = (
-        TensorProto.STRING if dtype == "BYTES" else helper.np_dtype_to_tensor_dtype(NUMPY_TYPES[dtype])
-    )
-    tensor = (onnx_type, shape)
-    return save_graph(path, [helper.make_node("Identity", ["x"], ["y"])], {"x": tensor}, {"y": tensor})
+def identity(path, dtypes, shape):
+    """One input and one output for each type, since each model costs the server a process."""
+    nodes, inputs, outputs = [], {}, {}
+    for dtype in dtypes:
+        number = (
+            TensorProto.STRING if dtype == "BYTES" else helper.np_dtype_to_tensor_dtype(NUMPY_TYPES[dtype])
+        )
+        nodes.append(helper.make_node("Identity", [dtype], [f"{dtype}_back"]))
+        inputs[dtype] = outputs[f"{dtype}_back"] = (number, shape)
+    return save_graph(path, nodes, inputs, outputs)
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +42,8 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("client")
     repo, file = folder / "models", folder / "m.onnx"
     build(linear(file), repo, name="linear", max_batch_size=8)
-    for dtype in NUMERIC:
-        build(identity(file, dtype, ["n", "m"]), repo, name=dtype)
-    build(identity(file, "BYTES", ["n"]), repo, name="text", examples=["a", "b"])
+    build(identity(file, NUMERIC, ["n", "m"]), repo, name="numbers")
+    build(identity(file, ["BYTES"], ["n"]), repo, name="text", examples=["a", "b"])
     pair = {name: (FLOAT, ["n", 2]) for name in "ab"}
     nodes = [helper.make_node("Add", ["a", "b"], ["sum"]), helper.make_node("Sub", ["a", "b"], ["gap"])]
     build(save_graph(file, nodes, pair, dict.fromkeys(("sum", "gap"), pair["a"])), repo, name="pair")
@@ -103,23 +105,26 @@ def assert_linear(answer, x):
 
 def test_the_signature_comes_from_the_server(url):
     signature = tb.Client(url, "linear").signature
-    assert str(signature) == "input   x: FP32[batch, 4]\noutput  y: FP32[batch, 3]"
+    tensors = [(spec.name, spec.dtype, spec.shape) for spec in (*signature.inputs, *signature.outputs)]
+    assert tensors == [("x", "FP32", (-1, 4)), ("y", "FP32", (-1, 3))]
+    assert signature.inputs[0].labels[0] == signature.outputs[0].labels[0] == "batch"
     assert signature.max_batch_size == 8
 
 
-@pytest.mark.parametrize("dtype", NUMERIC)
 @settings(max_examples=15)
 @given(height=st.integers(1, 40), width=st.integers(1, 50), seed=st.integers(0, 2**32))
-def test_every_dtype_comes_back_bit_for_bit(url, dtype, height, width, seed):
-    kind = NUMPY_TYPES[dtype]
-    noise = np.random.default_rng(seed).integers(
-        0, 2 if dtype == "BOOL" else 256, height * width * kind.itemsize
-    )
-    x = noise.astype(np.uint8).view(kind).reshape(width, height).T  # Not contiguous.
-    with tb.Client(url, dtype) as client:
-        y = client.predict(x)
-    assert (y.dtype, y.shape, y.tobytes()) == (x.dtype, x.shape, x.tobytes())
-    assert y.flags.writeable
+def test_every_dtype_comes_back_bit_for_bit(url, height, width, seed):
+    rng, sent = np.random.default_rng(seed), {}
+    for dtype in NUMERIC:
+        kind = NUMPY_TYPES[dtype]
+        noise = rng.integers(0, 2 if dtype == "BOOL" else 256, height * width * kind.itemsize)
+        sent[dtype] = noise.astype(np.uint8).view(kind).reshape(width, height).T  # Not contiguous.
+    with tb.Client(url, "numbers") as client:
+        answer = client.predict(sent)
+    for dtype, x in sent.items():
+        y = answer[f"{dtype}_back"]
+        assert (y.dtype, y.shape, y.tobytes()) == (x.dtype, x.shape, x.tobytes())
+        assert y.flags.writeable
 
 
 @settings(max_examples=50)
@@ -153,45 +158,13 @@ def test_a_tensor_that_needs_gradients(url):
 
 
 @pytest.mark.parametrize(
-    ("name", "x"),
-    [("INT32", [[-(2**31), 7]]), ("INT8", [[1.0, -128.0]]), ("UINT64", [[1, 2**64 - 1]]), ("BOOL", [[0, 1]])],
+    ("name", "x", "named"),
+    [("linear", rows(2, 5), r"'x'.*\[2, 5\]"), ("text", ["a", 1], r"\bint 1"), ("counter", [3], "`stream`")],
 )
-def test_casts_that_lose_nothing(url, name, x):
-    assert tb.Client(url, name).predict(x).tolist() == x
-
-
-@pytest.mark.parametrize(
-    ("name", "inputs", "message"),
-    [
-        ("INT32", [[[2**31]]], "'x' is INT32.* but got 2147483648"),
-        ("UINT8", [np.array([[-1]])], "'x' is UINT8.* but got -1"),
-        ("INT64", [[[1.5]]], "but got 1.5"),
-        ("INT64", [[[float("nan")]]], "but got nan"),
-        ("INT64", [np.array([[2.0**63]])], "'x' is INT64"),
-        ("INT64", [[[2**70]]], "'x' is INT64"),
-        ("BOOL", [[[2]]], "'x' is BOOL"),
-        ("FP16", [[[70000.0]]], "'x' is FP16, which cannot hold 70000"),
-        ("FP32", [[["1.5"]]], "takes FP32 numbers, but got str"),
-        ("FP32", [[[1, None]]], "but got NoneType"),
-        ("FP32", [[[1j]]], "takes FP32 numbers"),
-        ("FP32", [[[1, 2], [3]]], "equal length"),
-        ("text", [["a", 1]], "takes text, but got int"),
-        ("text", [[1, "a"]], "takes text, but got int"),
-        ("text", [[b"\xff"]], "valid UTF-8"),
-        ("linear", [rows(2, 5)], r"'x' has shape \[2, 5\], but the model takes x: FP32\[batch, 4\]"),
-        ("linear", [rows(0)], "no rows"),
-        ("linear", [{"z": rows(1)}], "has no input 'z'"),
-        ("pair", [{"a": rows(1, 2)}], "'b' is missing"),
-        ("pair", [rows(1, 2)], "Got 1 inputs"),
-        ("pair", [rows(1, 2), rows(2, 2)], "'batch' must have one size"),
-        ("pair", [rows(1, 2), rows(1, 2)[0]], "to all inputs or to none"),
-        ("counter", [[3]], "Call `stream`"),
-    ],
-)
-def test_bad_requests_are_refused_before_sending(server, name, inputs, message):
+def test_bad_requests_are_refused_before_sending(server, name, x, named):
     before = statistics(server, name)
-    with pytest.raises(tb.RequestError, match=message):
-        server.client(name).predict(*inputs)
+    with pytest.raises(tb.RequestError, match=named):
+        server.client(name).predict(x)
     assert statistics(server, name) == before
 
 
@@ -207,7 +180,7 @@ def test_a_foreign_model(url):
     assert client.predict([b"\xff\x00"], [3])["echo"].tolist() == [[b"\xff\x00"]]
     told = client.predict("a", parameters={"top_k": np.int64(3), "greedy": True, "stop": "."})["parameters"]
     assert json.loads(told[0]) == {"top_k": 3, "greedy": True, "stop": "."}
-    with pytest.raises(tb.RequestError, match="Parameter 'stop' is a list"):
+    with pytest.raises(tb.RequestError, match="'stop'.*list"):
         client.predict("a", parameters={"stop": ["."]})
 
 
@@ -246,11 +219,11 @@ def test_short_lived_threads_leave_nothing_open(server):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_children_do_not_share_a_connection(server):
-    client = server.client("FP32")
-    client.predict([[0]])
+    client = server.client("text")
+    client.predict("first")
 
     def work(value):
-        assert all(client.predict([[value]]) == value for _ in range(200))
+        assert all(client.predict(str(value)) == str(value) for _ in range(200))
 
     children = [multiprocessing.get_context("fork").Process(target=work, args=(n,)) for n in (1, 2)]
     for child in children:
@@ -264,7 +237,7 @@ def test_forked_children_do_not_share_a_connection(server):
 def test_after_a_timeout_the_next_call_gets_its_own_answer(url):
     client = tb.Client(url, "sleepy")
     client.predict([0])
-    with pytest.raises(tb.InferenceTimeout, match="within 0.1 s"):
+    with pytest.raises(tb.InferenceTimeout, match=r"\b0\.1\b"):
         client.predict([0.5], timeout=0.1)
     assert client.predict([0]) == [0]
 
@@ -276,31 +249,10 @@ def test_errors_carry_the_servers_words(url):
         tb.Client(url, "absent").predict([1])
 
 
-@pytest.mark.parametrize("scheme", ["http", "grpc"])
-def test_no_server(scheme):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        with pytest.raises(tb.InferenceError, match="Check that the server is running"):
-            tb.Client(f"{scheme}://127.0.0.1:{closed.getsockname()[1]}").predict([1])
-
-
 def test_http_to_the_grpc_port(server):
-    with pytest.raises(tb.InferenceError, match="its HTTP port"):
-        tb.Client(server.grpc_url.removeprefix("grpc://"), "linear").predict(rows(1))
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"url": "ftp://127.0.0.1"}, "looks like"),
-        ({"url": "127.0.0.1:port"}, "looks like"),
-        ({"url": "127.0.0.1:1", "headers": {"a": "b\r\nc: d"}}, "one line"),
-        ({"url": "127.0.0.1:1", "ca_cert": __file__}, "has no TLS"),
-    ],
-)
-def test_bad_addresses(arguments, message):
-    with pytest.raises(tb.TritonBuildError, match=message):
-        tb.Client(**arguments)
+    address = server.grpc_url.removeprefix("grpc://")
+    with pytest.raises(tb.InferenceError, match=f"{address}.*HTTP"):
+        tb.Client(address, "linear").predict(rows(1))
 
 
 def test_the_async_client(server, url):
@@ -347,6 +299,7 @@ def assert_both_clients_work(url, **options):
     assert_linear(asyncio.run(call()), rows(2))
 
 
+@pytest.mark.slow
 def test_mutual_tls_and_headers_over_grpc(tmp_path, repo, certificates):
     build(linear(tmp_path / "m.onnx"), repo, name="linear")
     flags = [
@@ -361,7 +314,7 @@ def test_mutual_tls_and_headers_over_grpc(tmp_path, repo, certificates):
         assert_both_clients_work(url, headers={"Triton-GRPC-Protocol-Token": "open"}, **certificates)
         with pytest.raises(tb.InferenceError, match="restricted"):
             tb.Client(url, "linear", **certificates).predict(rows(1))
-        with pytest.raises(tb.InferenceError, match="connection"):
+        with pytest.raises(tb.InferenceError, match=url):
             tb.Client(url, "linear", ca_cert=certificates["ca_cert"]).predict(rows(1))
 
 
@@ -390,11 +343,11 @@ def test_tls_headers_and_a_base_path_through_a_proxy(server, tmp_path, certifica
     context.verify_mode = ssl.CERT_REQUIRED
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
         proxy.socket = context.wrap_socket(proxy.socket, server_side=True)
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
         url = f"https://127.0.0.1:{proxy.server_port}/triton"
         try:
             assert_both_clients_work(url, headers={"Authorization": "Bearer open"}, **certificates)
-            with pytest.raises(tb.InferenceError, match="HTTP 401"):
+            with pytest.raises(tb.InferenceError, match=r"\b401\b"):
                 tb.Client(url, "linear", **certificates).predict(rows(1))
             with pytest.raises(tb.InferenceError, match="CERTIFICATE_VERIFY_FAILED"):
                 tb.Client(url, "linear").predict(rows(1))

@@ -41,7 +41,7 @@ class ConnectionPool:
         self._process = os.getpid()
         self._address = address
         self._route = route = Route(address)
-        self._prefix = route.origin if route.proxy and not route.tls else ""
+        self._prefix = route.origin if route.proxy and not address.secure else ""
         headers = {"Host": address.authority, **route.headers}
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
 
@@ -96,10 +96,10 @@ class ConnectionPool:
         route, server = self._route, parse_url(self._route.origin)
         first = route.proxy or server
         host, port = str(first.host).strip("[]"), first.port or (443 if first.scheme == "https" else 80)
-        if "https" not in (first.scheme, server.scheme):
+        if route.tls is None:
             return HTTPConnection(host, port, timeout=deadline.remaining())
         connection = HTTPSConnection(host, port, timeout=deadline.remaining(), ssl_context=route.tls)
-        if route.proxy and route.tls:
+        if route.proxy and self._address.secure:
             connection.proxy_config = ProxyConfig(route.tls, False, None, None)
             connection.set_tunnel(str(server.host), server.port, route.tunnel_headers, str(first.scheme))
         return connection

@@ -21,9 +21,9 @@ class Route:
 
     def __init__(self, address: Address) -> None:
         self.origin = f"{'https' if address.secure else 'http'}://{address.authority}"
-        self.tls = _tls_context(address) if address.secure else None
         proxy = None if address.is_local else _find_proxy(self.origin)
         self.proxy = proxy and proxy._replace(auth=None)
+        self.tls = _tls_context(address) if address.secure or (proxy and proxy.scheme == "https") else None
         login = make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy and proxy.auth else {}
         self.headers = {**address.headers} if address.secure else {**login, **address.headers}
         self.tunnel_headers = login if address.secure else {}

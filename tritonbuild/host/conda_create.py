@@ -85,5 +85,10 @@ async def create(prefix: str, cache: str, channels: str, *packages: str) -> None
 
 
 if __name__ == "__main__":
-    sys.tracebacklimit = 0  # The user sees the end of what this prints.
-    asyncio.run(create(*sys.argv[1:]))
+    # rattler's threads often crash an interpreter that is shutting down, so this one skips that.
+    try:
+        asyncio.run(create(*sys.argv[1:]))
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}", flush=True)
+        os._exit(1)
+    os._exit(0)

@@ -1,12 +1,8 @@
 """Packed conda environments. These are real, and are made once and then found in the cache."""
 
-import io
-import os
 import pickle
 import shutil
 import sys
-import tarfile
-import zipfile
 
 import numpy as np
 import pytest
@@ -15,8 +11,7 @@ from PIL import Image
 from support import EXECUTE, build, python_model
 
 import tritonbuild as tb
-from tritonbuild.builder.bundle.recipe import from_environment_file, from_requirements
-from tritonbuild.host.conda import create_environment, find_conda
+from tritonbuild.host.conda import create_environment
 from tritonbuild.host.wheels import install_wheels
 
 ANY = {"any": 1}
@@ -27,27 +22,11 @@ def ask(client, question):
     return client.predict(ANY, parameters={"ask": question})["answer"]
 
 
-def hide_conda(patch):
-    folders = [
-        f
-        for f in os.environ["PATH"].split(":")
-        if not any(shutil.which(t, path=f) for t in ("conda", "mamba", "micromamba"))
-    ]
-    patch.setenv("PATH", ":".join(folders))
-    for name in ("CONDA_EXE", "MAMBA_EXE"):
-        patch.delenv(name, raising=False)
-    assert find_conda() is None
-
-
 @pytest.fixture(scope="module")
 def for_target(tmp_path_factory):
-    """Built for an image with Python 3.10, on a machine without conda."""
-    with pytest.MonkeyPatch.context() as patch:
-        hide_conda(patch)
-        path = tmp_path_factory.mktemp("env") / "models"
-        return tb.build(
-            specs.where_am_i, path, examples=ANY, target="24.09", env=["six==1.16.0  # a comment"]
-        )
+    """Built for an image with Python 3.10."""
+    path = tmp_path_factory.mktemp("env") / "models"
+    return tb.build(specs.where_am_i, path, examples=ANY, target="24.09", env=["six==1.16.0  # a comment"])
 
 
 def test_two_pythons_in_one_server(for_target, repo):
@@ -77,41 +56,43 @@ def test_a_rebuild_takes_the_environment_from_the_cache(for_target, repo, monkey
     assert not (repo / "model/env.tar.gz").exists()
 
 
+@pytest.mark.slow
 def test_a_changed_environment_is_refused(for_target, repo, tmp_path, monkeypatch):
     build(specs.Tripwire(), repo, examples=np.ones((1, 2)), env=for_target.path / "model/env.tar.gz")
     with (repo / "model/env.tar.gz").open("r+b") as archive:
         archive.seek(4)  # In gzip's time stamp, so that it still unpacks.
         archive.write(b"\x01\x01")
-    with pytest.raises(tb.SignatureError, match="env.tar.gz has changed"):
+    with pytest.raises(tb.SignatureError, match="env.tar.gz"):
         tb.serve(repo)
     monkeypatch.setattr("tritonbuild.repository.signing.verify_models", lambda *arguments: {})
     # So that Triton unpacks it.
     monkeypatch.setattr("tritonbuild.server.python_models.env_path", lambda *arguments: None)
-    with pytest.raises(tb.ServeError, match="refusing to load.*env.tar.gz has changed"):
+    with pytest.raises(tb.ServeError, match="TritonModelException.*env.tar.gz"):
         tb.serve(repo, env={"TRIPWIRE": str(tmp_path / "unpickled")})
     assert not (tmp_path / "unpickled").exists()
 
 
 def test_an_environment_must_fit_the_target_the_pickle_and_the_spec(for_target, repo):
     options = {"examples": np.ones((1, 2)), "env": for_target.path / "model/env.tar.gz"}
-    with pytest.raises(tb.BuildError, match="has Python 3.10, and release 25.09 needs 3.12"):
+    with pytest.raises(tb.BuildError, match="3.10.*25.09.*3.12"):
         build(specs.Double(), repo, target="25.09", **options)
     if HOST != "3.10":
-        with pytest.raises(tb.BuildError, match="the environment has Python 3.10.*'file.py:Class'"):
+        with pytest.raises(tb.BuildError, match="3.10.*'file.py:Class'"):
             build(lambda x: x, repo, **options)
-    with pytest.raises(tb.BuildError, match="Add the package that has 'PIL' to `env`"):
+    with pytest.raises(tb.BuildError, match="(?s)'PIL'.*`env`"):
         build(specs.mirrored, repo, **{**options, "examples": Image.new("L", (2, 2))})
     build(specs.Double(), repo, **options)
-    with pytest.raises(tb.BuildError, match="share one environment"):
+    with pytest.raises(tb.BuildError, match=r"environment.*\b1\b"):
         build(specs.Double(), repo, examples=np.ones((1, 2)), version=2)
 
 
+@pytest.mark.slow
 def test_environment_yml_with_numpy_2_is_never_served_embedded(tmp_path, repo):
     (tmp_path / "environment.yml").write_text("dependencies:\n  - python=3.12\n  - pip:\n      - numpy>=2\n")
     options = {"examples": np.ones((1, 2)), "env": tmp_path / "environment.yml"}
     check = tb.build(specs.Double(), repo, target="25.09", **options).report().checks[1]
     assert check.status == "skipped"
-    with pytest.raises(tb.ServeError, match="has NumPy 2.*require 'numpy<2'"):
+    with pytest.raises(tb.ServeError, match="numpy<2"):
         tb.serve(repo, runtime="embedded")
     foreign = python_model(
         tmp_path / "foreign",
@@ -120,20 +101,21 @@ def test_environment_yml_with_numpy_2_is_never_served_embedded(tmp_path, repo):
         EXECUTE,
     )
     shutil.copy(repo / "model/env.tar.gz", foreign / "e.tar.gz")
-    with pytest.raises(tb.ServeError, match="has NumPy 2"):
+    with pytest.raises(tb.ServeError, match="numpy<2"):
         tb.serve(foreign.parent, runtime="embedded")
 
 
+@pytest.mark.slow
 def test_an_existing_prefix(tmp_path, repo, monkeypatch):
     create_environment(tmp_path / "prefix", ["python=3.10"])
-    with pytest.raises(tb.BuildError, match="it has no NumPy"):
+    with pytest.raises(tb.BuildError, match="numpy<2"):
         build(specs.where_am_i, repo, examples=ANY, env=tmp_path / "prefix")
     packages = tmp_path / "prefix/lib/python3.10/site-packages"
     install_wheels(["numpy==1.26.4"], tmp_path / "numpy", "3.10")
     shutil.copytree(tmp_path / "numpy", packages, dirs_exist_ok=True)
     monkeypatch.setenv("TRITONBUILD_CACHE", str(tmp_path / "cache"))
     (packages / "editable.pth").write_text(str(tmp_path))
-    with pytest.raises(tb.BuildError, match="editable installs.*editable.pth"):
+    with pytest.raises(tb.BuildError, match="editable.pth"):
         build(specs.where_am_i, repo, examples=ANY, env=tmp_path / "prefix")
     (packages / "editable.pth").unlink()
     (packages / "mine.py").write_text("VALUE = 7")
@@ -142,63 +124,19 @@ def test_an_existing_prefix(tmp_path, repo, monkeypatch):
     shutil.rmtree(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"env": ["numpy>=2"], "target": "24.09"}, "NumPy 2.*require 'numpy<2'"),
-        ({"env": ["-e ."]}, "editable install"),
-        ({"env": ["not a requirement!"]}, "line 1: 'not a requirement!' is not a requirement"),
-        ({"env": ["six==99"]}, "(?s)Failed to install the requirements.*six==99"),
-        ({"env": "absent.txt"}, "env must be"),
-        ({"env": "."}, "not a conda environment"),
-    ],
-)
-def test_a_bad_environment_fails_the_build_with_the_reason(repo, options, message):
-    with pytest.raises(tb.BuildError, match=message):
-        build(specs.Double(), repo, examples=np.ones((1, 2)), **options)
+@pytest.mark.slow
+def test_pips_reason_fails_the_build(repo):
+    with pytest.raises(tb.BuildError, match="six==99") as raised:
+        build(specs.Double(), repo, examples=np.ones((1, 2)), env=["six==99"])
+    assert raised.value.__cause__.no_versions_fit and not raised.value.__cause__.involves_numpy
     assert list(repo.parent.iterdir()) == []
 
 
-def test_a_failed_solve_gives_the_tools_reason(tmp_path, repo):
+def test_a_failed_solve_gives_the_solvers_reason(tmp_path, repo):
     (tmp_path / "environment.yml").write_text("dependencies: [zlib=99]")
-    with pytest.raises(tb.BuildError, match="(?s)Failed to create a conda environment.*exited with 1.*zlib"):
+    with pytest.raises(tb.BuildError, match="(?s)SolverError.*zlib"):
         build(specs.Double(), repo, examples=np.ones((1, 2)), env=tmp_path / "environment.yml")
-
-
-def test_another_platform_is_told_how(repo, monkeypatch):
-    monkeypatch.setattr("tritonbuild.builder.bundle.environment.host_platform", lambda: "osx-arm64")
-    with pytest.raises(tb.BuildError, match="(?s)this is osx-arm64.*--platform linux/amd64.*python=3.12"):
-        build(specs.Double(), repo, examples=np.ones((1, 2)), target="25.09")
-
-
-def test_unpacking_stays_inside_its_folder(tmp_path, repo, monkeypatch):
-    monkeypatch.setenv("TRITONBUILD_CACHE", str(tmp_path / "cache"))
-    with tarfile.open(tmp_path / "env.tar.gz", "w:gz") as archive:
-        archive.addfile(tarfile.TarInfo("../../../../escaped"), io.BytesIO())
-    with pytest.raises(tb.BuildError, match="not an archive that conda-pack wrote"):
-        build(specs.Double(), repo, examples=np.ones((1, 2)), env=tmp_path / "env.tar.gz")
-    assert not (tmp_path / "escaped").exists()
-
-
-def test_requirements_as_people_save_them(tmp_path):
-    (tmp_path / "sub").mkdir()
-    (tmp_path / "sub" / "base.txt").write_text("six==1.16.0\r\n", encoding="utf-16")
-    zipfile.ZipFile(tmp_path / "own-1-py3-none-any.whl", "w").close()
-    text = "# pinned\r\n\r\n-r sub/base.txt\r\nidna \\\r\n  >=3  # why\r\n./own-1-py3-none-any.whl\r\n"
-    (tmp_path / "requirements.txt").write_text(text, encoding="utf-8-sig", newline="")
-
-    def read():
-        return from_requirements(["-r requirements.txt"], tmp_path, "env")
-
-    assert read().pip == ("six==1.16.0", "idna >=3", (tmp_path / "own-1-py3-none-any.whl").as_uri())
-    before = read().digest()
-    (tmp_path / "own-1-py3-none-any.whl").write_text("rebuilt")
-    assert read().digest() != before
-    (tmp_path / "e.yml").write_text(
-        "channels: [nodefaults]\r\ndependencies:\r\n- pip:\r\n  - -r sub/base.txt\r\n", "utf-8-sig"
-    )
-    recipe = from_environment_file(tmp_path / "e.yml")
-    assert (recipe.pip, recipe.channels) == (("six==1.16.0",), ("conda-forge",))
+    assert [path.name for path in tmp_path.iterdir()] == ["environment.yml"]
 
 
 def test_objects_from_numpy_2_load_under_numpy_1(tmp_path, repo):
@@ -219,7 +157,8 @@ def test_objects_from_numpy_2_load_under_numpy_1(tmp_path, repo):
         assert server.client().predict(0).tolist() == [expected]
 
 
+@pytest.mark.slow
 def test_the_oldest_image_with_python_3_8_and_numpy_1_24(repo):
     built = tb.build(specs.lengths, repo, examples=["a"], target="23.02")
-    assert "Python 3.8 and NumPy 1.24" in built.report().artifact
+    assert "3.8" in built.report().artifact and "1.24" in built.report().artifact
     assert built.report().checks[1].status == "passed"

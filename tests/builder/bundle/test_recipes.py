@@ -1,0 +1,131 @@
+"""Reading `env=`, and choosing what to install. Nothing is installed here."""
+
+import io
+import tarfile
+import zipfile
+
+import pytest
+
+import tritonbuild as tb
+from tritonbuild.builder.bundle import environment, packing
+from tritonbuild.builder.bundle.environment import Env, auto_env, explicit_env
+from tritonbuild.builder.bundle.recipe import from_environment_file, from_requirements
+from tritonbuild.host.distributions import public_version
+from tritonbuild.host.tools import ToolError
+from tritonbuild.repository.environments import EnvFacts
+from tritonbuild.repository.targets import resolve_target
+
+pytestmark = pytest.mark.fast
+
+CONFLICT = "ERROR: Cannot install new and numpy==1.26.4\nERROR: ResolutionImpossible: for help visit"
+NO_SUCH_VERSION = "ERROR: No matching distribution found for packaging"
+DISK_FULL = "ERROR: Could not install packages due to an OSError: [Errno 28] No space left on device"
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITONBUILD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(environment, "host_platform", lambda: "linux-64")
+
+
+@pytest.fixture
+def pip(monkeypatch):
+    """pip fails with each of the given outputs in turn, and then works. Returns what it was asked for."""
+
+    def fail_with(*outputs):
+        asked, left = [], list(outputs)
+
+        def install(recipe, prefix):
+            asked.append(recipe.pip)
+            if left:
+                raise ToolError("numpy, ResolutionImpossible: only the output may count", left.pop(0))
+
+        facts = EnvFacts("3.12", "linux-64", "1.26.4", None)
+        monkeypatch.setattr(packing, "_install", install)
+        monkeypatch.setattr(packing, "_pack", lambda prefix, folder: (folder / "sha256").touch())
+        monkeypatch.setattr(environment, "_checked", lambda packed, _: Env(packed.archive, facts, None, ()))
+        return asked
+
+    return fail_with
+
+
+def test_numpy_is_unpinned_where_it_conflicts_and_the_target_allows(pip):
+    asked = pip(CONFLICT)
+    explicit_env(["new"], resolve_target("25.09"))
+    assert asked == [("new", "numpy==1.26.4"), ("new", "numpy")]
+
+
+@pytest.mark.parametrize(("output", "release"), [(CONFLICT, "24.09"), (DISK_FULL, "25.09")])
+def test_numpy_stays_pinned_otherwise(pip, output, release):
+    asked = pip(output)
+    with pytest.raises(packing.InstallError) as raised:
+        explicit_env(["new"], resolve_target(release))
+    assert (len(asked), raised.value.output) == (1, output)
+
+
+def test_auto_takes_earlier_versions_only_where_none_fit(pip):
+    version, target = public_version("packaging"), resolve_target("24.09")
+    asked = pip(DISK_FULL)
+    with pytest.raises(packing.InstallError):
+        auto_env(["packaging"], target)
+    assert len(asked) == 1
+    pip(NO_SUCH_VERSION, NO_SUCH_VERSION)
+    with pytest.raises(tb.BuildError, match=f"packaging=={version}"):
+        auto_env(["packaging"], target)
+    asked = pip(NO_SUCH_VERSION)
+    auto_env(["packaging"], target)
+    assert [lines[0] for lines in asked] == [f"packaging=={version}", f"packaging<={version}"]
+
+
+@pytest.mark.parametrize(
+    ("env", "named"),
+    [
+        (["numpy>=2"], "24.09.*numpy<2"),
+        (["six", "-e ."], r"\b2\b.*-e\b"),
+        (["not a requirement!"], r"\b1\b.*'not a requirement!'"),
+        ("absent.txt", "'absent.txt'"),
+        ("folder", "folder.*'auto'"),
+    ],
+)
+def test_a_bad_environment_is_refused_before_anything_is_installed(tmp_path, monkeypatch, pip, env, named):
+    asked = pip()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(tb.BuildError, match=named):
+        explicit_env(env, resolve_target("24.09"))
+    assert asked == []
+
+
+def test_another_platform_is_told_how(monkeypatch):
+    monkeypatch.setattr(environment, "host_platform", lambda: "osx-arm64")
+    with pytest.raises(tb.BuildError, match="(?s)osx-arm64.*--platform linux/amd64.*python=3.12"):
+        auto_env([], resolve_target("25.09"))
+
+
+def test_unpacking_stays_inside_its_folder(tmp_path):
+    with tarfile.open(tmp_path / "env.tar.gz", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("../../../../escaped"), io.BytesIO())
+    with pytest.raises(tb.TritonBuildError, match="env.tar.gz.*escaped"):
+        explicit_env(tmp_path / "env.tar.gz", None)
+    assert not (tmp_path / "escaped").exists()
+
+
+def test_requirements_as_people_save_them(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub" / "base.txt").write_text("six==1.16.0\r\n", encoding="utf-16")
+    zipfile.ZipFile(tmp_path / "own-1-py3-none-any.whl", "w").close()
+    text = "# pinned\r\n\r\n-r sub/base.txt\r\nidna \\\r\n  >=3  # why\r\n./own-1-py3-none-any.whl\r\n"
+    (tmp_path / "requirements.txt").write_text(text, encoding="utf-8-sig", newline="")
+
+    def read():
+        return from_requirements(["-r requirements.txt"], tmp_path, "env")
+
+    assert read().pip == ("six==1.16.0", "idna >=3", (tmp_path / "own-1-py3-none-any.whl").as_uri())
+    before = read().digest()
+    (tmp_path / "own-1-py3-none-any.whl").write_text("rebuilt")
+    assert read().digest() != before
+    (tmp_path / "e.yml").write_text(
+        "channels: [nodefaults]\r\ndependencies:\r\n- pip:\r\n  - -r sub/base.txt\r\n", "utf-8-sig"
+    )
+    recipe = from_environment_file(tmp_path / "e.yml")
+    assert (recipe.pip, recipe.channels) == (("six==1.16.0",), ("conda-forge",))

@@ -24,25 +24,30 @@ SALES = pd.DataFrame({"day": pd.to_datetime(["2024-01-01"] * 3), "shop": ["a", "
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("values")
     (folder / "label.txt").write_text("café", encoding="utf-8")
-    pair = {"max_batch_size": 2, "dynamic_batching": {"max_queue_delay_microseconds": 60_000_000}}
-    sources = {
-        "echo": (specs.echo, {"examples": EXAMPLE}),
-        "seen": (specs.seen, {"examples": EXAMPLE}),
-        "paired": (specs.seen, {"examples": pd.DataFrame({"n": [1, 2]}), "config": pair}),
-        "looked_up": (specs.looked_up, {"examples": pd.DataFrame({"id": [1, 2]})}),
-        "daily": (specs.daily, {"examples": SALES}),
-        "json": (specs.echo, {"examples": {"a": 1}}),
-        "counted": (specs.counted, {"examples": {"a": 1}}),
-        "labeller": (specs.Labeller(), {"examples": ONE, "files": [folder / "label.txt"]}),
-    }
-    for name, (source, options) in sources.items():
-        repository = build(source, folder / "models", name=name, **options)
-    return repository
+    build(specs.echo, folder / "models", name="echo", examples=EXAMPLE)
+    build(specs.seen, folder / "models", name="seen", examples=EXAMPLE)
+    build(specs.echo, folder / "models", name="json", examples={"a": 1})
+    build(specs.counted, folder / "models", name="counted", examples={"a": 1})
+    return build(
+        specs.Labeller(), folder / "models", name="labeller", examples=ONE, files=[folder / "label.txt"]
+    )
 
 
 @pytest.fixture(scope="module")
 def server(built):
     with tb.serve(built) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def pandas_server(tmp_path_factory):
+    """More specs on frames, for the slow tier: each imports pandas in its build and again in the server."""
+    repo = tmp_path_factory.mktemp("frames") / "models"
+    pair = {"max_batch_size": 2, "dynamic_batching": {"max_queue_delay_microseconds": 60_000_000}}
+    build(specs.seen, repo, name="paired", examples=pd.DataFrame({"n": [1, 2]}), config=pair)
+    build(specs.looked_up, repo, name="looked_up", examples=pd.DataFrame({"id": [1, 2]}))
+    build(specs.daily, repo, name="daily", examples=SALES)
+    with tb.serve(repo) as running:
         yield running
 
 
@@ -96,31 +101,35 @@ def test_conversions_that_lose_nothing(server):
     pd.testing.assert_frame_equal(answer, EXAMPLE.assign(float=[1.0, 2.0], kind=kind))
 
 
-def test_a_plain_http_caller_sends_and_gets_ordinary_records(server):
+@pytest.mark.slow
+def test_a_plain_http_caller_sends_and_gets_ordinary_records(pandas_server):
     record = {"id": 3}
     body = {"inputs": [{"name": "input", "datatype": "BYTES", "shape": [1], "data": [json.dumps(record)]}]}
-    if server.client("looked_up").signature.max_batch_size:
+    if pandas_server.client("looked_up").signature.max_batch_size:
         body["inputs"][0]["shape"] = [1, 1]
     with urllib.request.urlopen(
-        f"{server.url}/v2/models/looked_up/infer", json.dumps(body).encode()
+        f"{pandas_server.url}/v2/models/looked_up/infer", json.dumps(body).encode()
     ) as reply:
         row = json.loads(json.load(reply)["outputs"][0]["data"][0])
     assert [row[name] for name in ("id", "rank", "name")] == [3, None, "three"]
 
 
-def test_an_answer_may_gain_a_gap_or_a_category(server):
+@pytest.mark.slow
+def test_an_answer_may_gain_a_gap_or_a_category(pandas_server):
     call = pd.DataFrame({"id": [3, 1, 4]})
-    pd.testing.assert_frame_equal(server.client("looked_up").predict(call), specs.looked_up(call))
+    pd.testing.assert_frame_equal(pandas_server.client("looked_up").predict(call), specs.looked_up(call))
 
 
-def test_an_answer_keeps_its_own_index(server):
-    pd.testing.assert_frame_equal(server.client("daily").predict(SALES), specs.daily(SALES))
+@pytest.mark.slow
+def test_an_answer_keeps_its_own_index(pandas_server):
+    pd.testing.assert_frame_equal(pandas_server.client("daily").predict(SALES), specs.daily(SALES))
 
 
-def test_one_callers_gap_does_not_change_anothers_integers(server):
+@pytest.mark.slow
+def test_one_callers_gap_does_not_change_anothers_integers(pandas_server):
     calls = [pd.DataFrame({"n": [1]}), pd.DataFrame({"n": [np.nan]})]
     with ThreadPoolExecutor(2) as pool:
-        answers = list(pool.map(server.client("paired").predict, calls))
+        answers = list(pool.map(pandas_server.client("paired").predict, calls))
     assert [answer.tolist() for answer in answers] == [specs.seen(call).tolist() for call in calls]
 
 

@@ -96,6 +96,7 @@ def install(tmp_path, monkeypatch, places):
     return install
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "channels", "origin"),
     [

@@ -72,6 +72,7 @@ def test_a_changed_environment_is_refused(for_target, repo, tmp_path, monkeypatc
     assert not (tmp_path / "unpickled").exists()
 
 
+@pytest.mark.slow
 def test_an_environment_must_fit_the_target_the_pickle_and_the_spec(for_target, repo):
     options = {"examples": np.ones((1, 2)), "env": for_target.path / "model/env.tar.gz"}
     with pytest.raises(tb.BuildError, match="3.10.*25.09.*3.12"):

@@ -47,9 +47,7 @@ class BaseClient:
         self._timeout = timeout
         files = [None if file is None else Path(file) for file in (ca_cert, client_cert, client_key)]
         self._address = parse_address(url, headers or {}, files)
-        self._stream_address = (
-            parse_address(stream_url, headers or {}, files) if stream_url else self._address
-        )
+        self._stream_address = parse_address(stream_url or url, headers or {}, files)
         self._transports: dict[str, Transport] = {}
         self._codecs: dict[str, Codec] = {}
         self._lock = threading.Lock()

@@ -1,7 +1,6 @@
 """The body of an HTTP request and of its answer: KServe v2 JSON, followed by binary tensors."""
 
 import json
-from typing import Any
 
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import InferenceServerException
@@ -17,12 +16,10 @@ def write_body(tensors: Tensors, parameters: Parameters) -> tuple[bytes, int]:
         InferInput(name, array.shape, dtype_name(array.dtype)).set_data_from_numpy(array)
         for name, array in tensors.items()
     ]
-    options: dict[str, Any] = {}
-    if parameters:
-        options = {key: value for key, value in parameters.items() if key in SCHEDULING}
-        options["parameters"] = {key: value for key, value in parameters.items() if key not in SCHEDULING}
+    scheduling = {key: value for key, value in parameters.items() if key in SCHEDULING}
+    own = {key: value for key, value in parameters.items() if key not in SCHEDULING}
     try:
-        body, json_size = InferenceServerClient.generate_request_body(inputs, **options)
+        body, json_size = InferenceServerClient.generate_request_body(inputs, parameters=own, **scheduling)
     except InferenceServerException as error:
         raise RequestError(str(error)) from error
     return body, len(body) if json_size is None else json_size

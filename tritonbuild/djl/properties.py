@@ -10,7 +10,8 @@ from tritonbuild.errors import DeployError
 
 def parse(text: str, origin: str) -> dict[str, str]:
     try:
-        return javaproperties.loads(text)
+        # A line of one backslash means nothing, but javaproperties takes a comment after it for a key.
+        return javaproperties.loads(re.sub(r"(?m)^[ \t\f]*\\\r?\n", "", text))
     except javaproperties.InvalidUEscapeError as error:
         line = text.partition(error.escape)[0].count("\n") + 1
         raise DeployError(

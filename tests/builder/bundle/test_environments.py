@@ -1,5 +1,6 @@
 """Packed conda environments. These are real, and are made once and then found in the cache."""
 
+import json
 import pickle
 import shutil
 import sys
@@ -106,14 +107,27 @@ def test_environment_yml_with_numpy_2_is_never_served_embedded(tmp_path, repo):
         tb.serve(foreign.parent, runtime="embedded")
 
 
+def remove_packages(prefix, *names):
+    """As `conda remove --force` does. Packing takes its time from the size and the number of files."""
+    for file in prefix.glob("conda-meta/*.json"):
+        record = json.loads(file.read_text())
+        if record["name"] in names:
+            for name in record["files"]:
+                (prefix / name).unlink(missing_ok=True)
+            file.unlink()
+
+
 @pytest.mark.slow
 def test_an_existing_prefix(tmp_path, repo, monkeypatch):
     create_environment(tmp_path / "prefix", ["python=3.10"])
+    remove_packages(
+        tmp_path / "prefix", "icu", "ld_impl_linux-64", "ncurses", "pip", "setuptools", "tk", "tzdata"
+    )
     with pytest.raises(tb.BuildError, match="numpy<2"):
         build(specs.where_am_i, repo, examples=ANY, env=tmp_path / "prefix")
     packages = tmp_path / "prefix/lib/python3.10/site-packages"
-    install_wheels(["numpy==1.26.4"], tmp_path / "numpy", "3.10")
-    shutil.copytree(tmp_path / "numpy", packages, dirs_exist_ok=True)
+    install_wheels(["numpy==1.26.4"], tmp_path / "numpy", "3.10", flags=["--no-compile"])
+    shutil.copytree(tmp_path / "numpy", packages, ignore=shutil.ignore_patterns("tests"), dirs_exist_ok=True)
     monkeypatch.setenv("TRITONBUILD_CACHE", str(tmp_path / "cache"))
     (packages / "editable.pth").write_text(str(tmp_path))
     with pytest.raises(tb.BuildError, match="editable.pth"):

@@ -1,5 +1,6 @@
 """What a transport does, and what all of them need to know."""
 
+import ipaddress
 import re
 import time
 from collections.abc import AsyncGenerator, Generator, Mapping
@@ -51,9 +52,20 @@ class Address:
     client_cert: Path | None
     client_key: Path | None
 
-    def unreachable(self, reason: object) -> InferenceError:
+    @property
+    def is_local(self) -> bool:
+        """Whether it names this machine, which no proxy could reach."""
+        host = urlsplit(f"//{self.authority}").hostname or ""
+        try:
+            number = ipaddress.ip_address(host)
+        except ValueError:
+            return host == "localhost"
+        return number.is_loopback or number.is_unspecified
+
+    def unreachable(self, reason: object, proxy: object = None) -> InferenceError:
+        through = f" through the proxy {proxy}" if proxy else ""
         return InferenceError(
-            f"The connection to {self.url} failed: {reason}. Check that the server is running "
+            f"The connection to {self.url}{through} failed: {reason}. Check that the server is running "
             f"and that this is its {'gRPC' if self.grpc else 'HTTP'} port."
         )
 
@@ -67,20 +79,17 @@ def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path 
     """`certificates` are the CA certificate, the client's certificate and the client's key."""
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        valid = (
-            bool(parts.hostname) and parts.port != 0 and parts.scheme in ("http", "https", "grpc", "grpcs")
-        )
+        valid = bool(parts.hostname) and parts.port != 0
     except ValueError:
         valid = False
-    if not valid or "@" in parts.netloc:
+    if not valid or parts.scheme not in ("http", "https", "grpc", "grpcs") or "@" in parts.netloc:
         raise TritonBuildError(
             "A server's URL looks like http://host:8000, https://host, grpc://host:8001 or grpcs://host, "
             f"with credentials in `headers`. Got {url.rpartition('@')[2]!r}."
         )
+    headers = {name: str(value) for name, value in headers.items()}
     for name, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(
-            r"[\t -~]*", str(value)
-        ):
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or re.search(r"[^\t -~]", value):
             raise TritonBuildError(
                 f"Header {name!r} needs a name of one word and a value of one line of ASCII."
             )
@@ -90,16 +99,9 @@ def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path 
             raise TritonBuildError(f"A certificate was given, but {url} has no TLS. Use {parts.scheme}s://.")
         if not path.is_file():
             raise TritonBuildError(f"There is no certificate or key file {path}.")
+    base_path = quote(parts.path.rstrip("/"), safe="/%")
     grpc = parts.scheme.startswith("grpc")
-    return Address(
-        url,
-        grpc,
-        secure,
-        parts.netloc,
-        quote(parts.path.rstrip("/"), safe="/%"),
-        {name: str(value) for name, value in headers.items()},
-        *certificates,
-    )
+    return Address(url, grpc, secure, parts.netloc, base_path, headers, *certificates)
 
 
 def refused(model: str, message: str) -> InferenceError:

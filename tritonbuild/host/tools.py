@@ -18,7 +18,11 @@ _locks: ContextVar[tuple[int, ...]] = ContextVar("locks", default=())
 
 
 class ToolError(TritonBuildError):
-    """A program failed. The message ends with what it printed."""
+    """A program failed. `output` is the end of what it printed, which the message shows too."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
 
 
 @contextlib.contextmanager
@@ -51,9 +55,8 @@ def run_tool(
         raise ToolError(f"Failed to {doing}: cannot run {command[0]}: {error.strerror}.") from error
     if result.returncode != 0:
         said = tail(f"{result.stdout}\n{result.stderr}", 25)
-        raise ToolError(
-            f"Failed to {doing}. {Path(command[0]).name} exited with {result.returncode}:\n{said}"
-        )
+        ending = f"{Path(command[0]).name} exited with {result.returncode}"
+        raise ToolError(f"Failed to {doing}. {ending}:\n{said}", said)
     return result.stdout
 
 

@@ -1,9 +1,14 @@
 """Unpacking a tar archive without writing outside its folder."""
 
 import shutil
-import tarfile
+import tarfile as tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+if not hasattr(
+    tarfile, "data_filter"
+):  # Filters came in Python 3.10.12 and 3.11.4, and Debian 12 has 3.11.2.
+    from backports import tarfile  # type: ignore[no-redef]
 
 MAX_MEMBERS, MAX_DEPTH, MAX_BYTES = 500_000, 64, 1 << 40
 
@@ -14,7 +19,7 @@ def extract(
     """Raises `tarfile.TarError` or `EOFError` for a bad archive, or one past the limits.
 
     With `outward_links`, a symbolic link may point anywhere, as some in a conda environment do. Nothing is
-    ever written through one.
+    ever written outside through one.
     """
 
     def confined(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo:

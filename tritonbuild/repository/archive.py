@@ -4,7 +4,6 @@ import gzip
 import logging
 import os
 import re
-import tarfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -12,7 +11,7 @@ from typing import IO
 
 from tritonbuild.errors import DeployError
 from tritonbuild.host.files import replacing
-from tritonbuild.host.tars import extract
+from tritonbuild.host.tars import extract, tarfile
 from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.examples import EXAMPLES_FILE
 from tritonbuild.repository.manifest import MANIFEST_FILE

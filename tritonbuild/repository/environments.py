@@ -5,15 +5,15 @@ import logging
 import platform
 import re
 import sys
-import tarfile
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.host.cache import cached
 from tritonbuild.host.files import sha256_file
-from tritonbuild.host.tars import extract
+from tritonbuild.host.tars import extract, tarfile
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.targets import Target
@@ -30,6 +30,18 @@ _TELLING = re.compile(
     r"bin/python3[.\d]*|lib/libstdc\+\+\.so[.\d]*|lib/python3\.\d+/(os\.py|site-packages/numpy-[^/]*-info/(METADATA|PKG-INFO))"
 )
 _ELF_MACHINES = {62: "linux-64", 183: "linux-aarch64"}
+
+
+class NoPython(TritonBuildError):
+    """An environment holds no interpreter of its own."""
+
+
+class Misfit(NamedTuple):
+    cause: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.fix}"
 
 
 @dataclass(frozen=True)
@@ -83,9 +95,7 @@ def inspect_env(prefix: Path) -> EnvFacts:
         path for path in prefix.glob("lib/python3.*") if not path.is_symlink() and (path / "os.py").exists()
     ]
     if not libraries or not (prefix / "bin" / "python3").exists():
-        raise TritonBuildError(
-            "The environment holds no Python for Linux. It must be a conda environment with one."
-        )
+        raise NoPython("The environment holds no Python for Linux. It must be a conda environment with one.")
     with (prefix / "bin" / "python3").open("rb") as program:
         header = program.read(20)
     machine = _ELF_MACHINES.get(header[18]) if header.startswith(b"\x7fELF") else None
@@ -130,35 +140,29 @@ def _survey_archive(path: Path, *stamp: int) -> tuple[EnvFacts, frozenset[str]]:
         return inspect_env(Path(scratch)), frozenset(modules)
 
 
-def misfits(env: EnvFacts, target: Target) -> list[str]:
-    """Why an environment would not work in a release's image, each with its fix."""
+def misfits(env: EnvFacts, target: Target) -> list[Misfit]:
+    """Why an environment would not work in a release's image."""
     found = []
     if env.platform != IMAGE_PLATFORM:
-        found.append(
-            f"it is for {env.platform}, and the image is for {IMAGE_PLATFORM}; make it on such a machine"
-        )
+        cause = f"it is for {env.platform}, and the image is for {IMAGE_PLATFORM}"
+        found.append(Misfit(cause, "make it on such a machine"))
     if env.python != target.python:
-        found.append(
-            f"it has Python {env.python}, and release {target.release} needs {target.python}; make it with that one"
-        )
+        cause = f"it has Python {env.python}, and release {target.release} needs {target.python}"
+        found.append(Misfit(cause, "make it with that one"))
     return found + stub_misfits(env, target)
 
 
-def stub_misfits(env: EnvFacts, target: Target) -> list[str]:
+def stub_misfits(env: EnvFacts, target: Target) -> list[Misfit]:
     """What would go wrong even under a stub for the environment's own Python and platform."""
-    found = []
+    found, release = [], f"release {target.release}"
     if env.numpy is None:
-        found.append("it has no NumPy, which Triton's Python backend imports; add 'numpy<2'")
+        found.append(Misfit("it has no NumPy, which Triton's Python backend imports", "add 'numpy<2'"))
     elif env.has_numpy2 and not target.stub_accepts_numpy2:
-        found.append(
-            f"it has NumPy {env.numpy}, under which release {target.release} returns empty or wrong tensors; "
-            "require 'numpy<2', or use an image of release 24.11 or later"
-        )
-    if env.glibcxx is not None and env.glibcxx < needed_glibcxx(target):
-        found.append(
-            f"its libstdc++ ends at GLIBCXX_3.4.{env.glibcxx} and hides the system's, while release {target.release} "
-            f"needs 3.4.{needed_glibcxx(target)}; add 'libstdcxx-ng>=13'"
-        )
+        cause = f"it has NumPy {env.numpy}, under which {release} returns empty or wrong tensors"
+        found.append(Misfit(cause, "require 'numpy<2', or use an image of release 24.11 or later"))
+    if env.glibcxx is not None and env.glibcxx < (needed := needed_glibcxx(target)):
+        has = f"its libstdc++ ends at GLIBCXX_3.4.{env.glibcxx} and hides the system's"
+        found.append(Misfit(f"{has}, while {release} needs 3.4.{needed}", "add 'libstdcxx-ng>=13'"))
     return found
 
 

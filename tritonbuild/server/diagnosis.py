@@ -60,7 +60,7 @@ def diagnose() -> list[Finding]:
         *findings,
         *_server(docker.status == "ok"),
         docker,
-        Finding("GPUs", "ok" if gpus else "absent", "; ".join(gpus) or "nvidia-smi reports none"),
+        Finding("GPUs", "ok" if gpus else "absent", "; ".join(gpus) or "the driver reports none"),
         _cache(),
     ]
 

@@ -36,7 +36,7 @@ def prepare_python_model(model: Path, config: ModelConfig, python: str, scratch:
         facts = inspect_env(prefix)
     except TritonBuildError as error:
         raise ServeError(f"Model '{model.name}' cannot be served: {error}") from error
-    found = stub_misfits(facts, resolve_target(EMBEDDED))
+    found = [str(misfit) for misfit in stub_misfits(facts, resolve_target(EMBEDDED))]
     if facts.platform != host_platform():
         found.append(f"it is for {facts.platform}, and this machine is {host_platform()}")
     if not (prefix / "lib" / f"libpython{facts.python}.so.1.0").exists():

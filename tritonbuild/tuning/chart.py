@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-import leather  # type: ignore[import-untyped]
+import leather
 
 _WIDTH, _HEIGHT = 760, 440
 _COLOURS = ("#1f6fb2", "#d9730d", "#b3261e")

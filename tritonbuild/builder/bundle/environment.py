@@ -178,7 +178,7 @@ def _check_fit(facts: EnvFacts, target: Target | None) -> None:
     lenient = replace(resolve_target(EMBEDDED), stub_accepts_numpy2=True)
     found = misfits(facts, target) if target else stub_misfits(facts, lenient)
     if found:
-        raise BuildError(f"The environment would not work in Triton: {'. Also, '.join(found)}.")
+        raise BuildError(f"The environment would not work in Triton: {'. Also, '.join(map(str, found))}.")
 
 
 def _checked(packed: Packed, target: Target | None) -> Env:

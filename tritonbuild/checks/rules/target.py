@@ -14,7 +14,7 @@ from tritonbuild.checks.plans import version_fault
 from tritonbuild.checks.rules.python_model import required_imports
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository.config import type_name
-from tritonbuild.repository.environments import ENV_KEY, EnvFacts, env_path, misfits, survey_env
+from tritonbuild.repository.environments import ENV_KEY, EnvFacts, NoPython, env_path, misfits, survey_env
 from tritonbuild.repository.targets import FIRST_WITH_BF16, Target, load_facts
 
 _STOCK_IMAGES = ("nvidia/tritonserver:", "/sagemaker-tritonserver:")
@@ -129,7 +129,7 @@ def _unmet(requires: dict[str, Any], target: Target, file: str) -> Iterator[Faul
 
 
 def _env_misfits(facts: EnvFacts, target: Target, at: Field | str) -> Iterator[Fault]:
-    for cause, _, fix in (misfit.partition("; ") for misfit in misfits(facts, target)):
+    for cause, fix in misfits(facts, target):
         message = f"Its environment does not fit, since {cause}."
         yield Fault("env-mismatch", at, message, f"{fix[0].upper()}{fix[1:]}.")
 
@@ -143,7 +143,7 @@ def _foreign_code(model: Model, version: int, target: Target) -> Iterator[Fault]
             facts, installed = survey_env(path)
         except TritonBuildError as error:
             # An environment may hold only packages, and use the image's Python.
-            severity: Severity = "warning" if "no Python" in str(error) else "error"
+            severity: Severity = "warning" if isinstance(error, NoPython) else "error"
             yield Fault("invalid-env", at, str(error), "Pack it with conda-pack.", severity)
             return
         if is_file(model.folder / "triton_python_backend_stub"):  # Its own stub lets it have any Python.

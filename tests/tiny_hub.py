@@ -29,6 +29,16 @@ SIZES = {
     "intermediate_size": 64,
     "initializer_range": 0.2,  # With the usual 0.02, every text would get nearly the same answer.
 }
+TEXTS = [
+    "Maria liked the film",
+    "",
+    "москва 東京 👋",
+    "a key " * 200,
+    "No!",
+    "Walking and talking, in Lisbon.",
+    "zq " * 13,
+]
+_ENCODER = {**SIZES, "num_hidden_layers": 1}  # An export takes seconds for each layer.
 
 
 def text_model(folder, kind, labels=None, **config):
@@ -36,7 +46,7 @@ def text_model(folder, kind, labels=None, **config):
     if labels:
         config.update(id2label=dict(enumerate(labels)), label2id={label: n for n, label in enumerate(labels)})
     settings = kind.config_class(
-        vocab_size=len(VOCABULARY), max_position_embeddings=96, pad_token_id=0, **SIZES, **config
+        vocab_size=len(VOCABULARY), max_position_embeddings=96, pad_token_id=0, **{**_ENCODER, **config}
     )
     kind(settings).save_pretrained(folder)
     vocabulary = {token: number for number, token in enumerate(VOCABULARY)}
@@ -44,10 +54,10 @@ def text_model(folder, kind, labels=None, **config):
     return folder
 
 
-def embedder(folder, kind=transformers.BertModel):
+def embedder(folder, kind=transformers.BertModel, **config):
     """With all that a model can ask for: a prompt that is not pooled, a dense layer, and a limit of its own."""
     parts = [
-        modules.Transformer(str(text_model(folder / "base", kind)), max_seq_length=48),
+        modules.Transformer(str(text_model(folder / "base", kind, **config)), max_seq_length=48),
         modules.Pooling(32, ("mean", "max"), include_prompt=False),
         modules.Dense(64, 16),
         modules.Normalize(),
@@ -62,7 +72,7 @@ def embedder(folder, kind=transformers.BertModel):
 
 def image_model(folder):
     torch.manual_seed(0)
-    config = transformers.ViTConfig(image_size=32, patch_size=8, id2label=dict(enumerate("abc")), **SIZES)
+    config = transformers.ViTConfig(image_size=32, patch_size=8, id2label=dict(enumerate("abc")), **_ENCODER)
     transformers.ViTForImageClassification(config).save_pretrained(folder)
     transformers.ConvNextImageProcessorPil(size={"shortest_edge": 32}).save_pretrained(folder)
     return folder
@@ -71,11 +81,8 @@ def image_model(folder):
 def generator(folder, kind=transformers.GPT2LMHeadModel, **config):
     """Its tokens are single bytes, so most characters take several."""
     torch.manual_seed(0)
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    vocabulary = {token: number for number, token in enumerate(["<|endoftext|>", *alphabet])}
-    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
     settings = kind.config_class(
-        vocab_size=len(vocabulary),
+        vocab_size=_save_byte_tokenizer(folder),
         max_position_embeddings=160,
         bos_token_id=0,
         eos_token_id=0,
@@ -84,6 +91,32 @@ def generator(folder, kind=transformers.GPT2LMHeadModel, **config):
     )
     kind(settings).save_pretrained(folder)
     return folder
+
+
+def translator(folder):
+    """A generator with an encoder and a decoder."""
+    torch.manual_seed(0)
+    settings = transformers.T5Config(
+        vocab_size=_save_byte_tokenizer(folder, pad_token="<|endoftext|>"),
+        d_model=32,
+        d_kv=8,
+        d_ff=64,
+        num_layers=2,
+        num_heads=4,
+        initializer_factor=3.0,  # With the usual 1, it would repeat one token.
+        decoder_start_token_id=0,
+        eos_token_id=0,
+    )
+    transformers.T5ForConditionalGeneration(settings).save_pretrained(folder)
+    return folder
+
+
+def _save_byte_tokenizer(folder, **special):
+    """Returns the number of its tokens."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {token: number for number, token in enumerate(["<|endoftext|>", *alphabet])}
+    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[], **special).save_pretrained(folder)
+    return len(vocabulary)
 
 
 def generated(folder, prompt, **parameters):

@@ -39,7 +39,7 @@ def test_a_gpu_gives_the_sources_answers(repo, way, precision, error):
     repository = tb.build(
         model, repo, examples=examples, precision=precision, device="gpu", target=IMAGE, **way, **bounds
     )
-    assert "triton    passed" in str(repository.report())
+    assert {check.name: check.status for check in repository.report().checks}["triton"] == "passed"
     with tb.serve(repository, image=IMAGE, device="gpu") as server, torch.no_grad():
         for shape in [(1, 1), (5, 13), (32, 64)]:
             ids = torch.randint(100, shape)

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 import tensorrt_stand_ins as stand_ins
+from naming import names, naming
 from onnx import TensorProto, helper
 from support import FLOAT, WEIGHTS, build, cli, eventually, linear, rows, save_graph, snapshot, start_python
 from tensorrt_stand_ins import derive_image, fake_driver, record_in
@@ -29,6 +30,10 @@ def sequences(path, name="x"):
     nodes = [helper.make_node("MatMul", [name, "w"], ["y"])]
     inputs, outputs = {name: (FLOAT, ["n", "t", 4])}, {"y": (FLOAT, ["n", "t", 3])}
     return save_graph(path / f"{name}.onnx", nodes, inputs, outputs, {"w": WEIGHTS})
+
+
+def checks_of(repository):
+    return {check.name: check for check in repository.report().checks}
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +56,7 @@ def target(engine, image):
 def gpus(tmp_path, monkeypatch):
     """Pretend to have these GPUs. Returns the ids that each container asked the engine for."""
     monkeypatch.setenv("PATH", f"{tmp_path / 'driver'}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr("tritonbuild.builder.engines.tensorrt.job.cached", lambda key, fill: tmp_path)
+    monkeypatch.setenv("TRITONBUILD_CACHE", str(tmp_path / "cache"))  # For a timing cache that starts empty.
     create, asked = docker.models.containers.ContainerCollection.create, []
 
     def without_gpus(self, *arguments, device_requests=None, **options):
@@ -90,9 +95,9 @@ def test_a_plan_is_built_and_proven_in_the_targets_image(tmp_path, repo, engine,
         "tensorrt"
     ]
     assert (plan["version"], plan["gpu"], plan["compute_capability"]) == ("10.13.3", "NVIDIA A10G", "8.6")
-    assert "triton    passed: Triton loads it and gives the source's answers to the examples and" in str(
-        repository.report()
-    )
+    in_triton = checks_of(repository)["triton"]
+    assert in_triton.status == "passed"
+    assert in_triton.compared > sum((x @ WEIGHTS).size for x in EXAMPLES)  # The probes are sent too.
     assert not ours(engine)
 
     # The default profile, a precision, and the timing cache of the build before.
@@ -108,17 +113,17 @@ def test_a_plan_is_built_and_proven_in_the_targets_image(tmp_path, repo, engine,
 
 
 @pytest.mark.parametrize(
-    ("name", "error", "message"),
+    ("name", "error", "named"),
     [
-        ("fails", tb.BuildError, r"(?s)exited with code 1:\n  \[E\] \[TRT\] No importer.*accelerator="),
-        ("silent", tb.BuildError, "wrote no plan"),
-        ("wrong", tb.ParityError, "Served by Triton, model 'model' is not like its source"),
+        ("fails", tb.BuildError, ["trtexec", 1, "[E] [TRT] No importer", "accelerator"]),
+        ("silent", tb.BuildError, ["trtexec", "plan"]),
+        ("wrong", tb.ParityError, ["Triton", "y"]),
     ],
 )
-def test_a_bad_plan_leaves_the_earlier_model(tmp_path, repo, engine, target, gpus, name, error, message):
+def test_a_bad_plan_leaves_the_earlier_model(tmp_path, repo, engine, target, gpus, name, error, named):
     build(linear(tmp_path / "earlier.onnx"), repo)
     before = snapshot(repo)
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=naming(*named)):
         tb.build(sequences(tmp_path, name), repo, examples=EXAMPLES, format="tensorrt", target=target)
     assert snapshot(repo) == before
     assert not ours(engine)
@@ -131,7 +136,7 @@ def test_trtexec_is_found_in_either_place(tmp_path, repo, engine, image, gpus):
         other = derive_image(engine, image, "tritonbuild-test-other:26.05", files)
         try:
             if "empty" in files:
-                with pytest.raises(tb.BuildError, match="has no trtexec"):
+                with pytest.raises(tb.BuildError, match=naming(other, "trtexec", "tensorrt", "target")):
                     build(sequences(tmp_path), repo, target=other, **options)
             else:
                 assert record_in(build(sequences(tmp_path), repo, target=other, **options))["builds"] == 1
@@ -139,6 +144,7 @@ def test_trtexec_is_found_in_either_place(tmp_path, repo, engine, image, gpus):
             engine.images.remove(other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_build_leaves_no_container(tmp_path, repo, engine, target, gpus, number):
     code = """
@@ -158,34 +164,34 @@ def test_an_interrupted_build_leaves_no_container(tmp_path, repo, engine, target
 
 def test_a_mismatch_is_refused_at_serve_and_deploy(tmp_path, repo, target, gpus):
     repository = build(sequences(tmp_path), repo, examples=EXAMPLES, format="tensorrt", target=target)
-    with pytest.raises(tb.ServeError, match="plan is for TensorRT 10.13.3, and release 25.04 has 10.9"):
+    with pytest.raises(tb.ServeError, match=naming("10.13.3", "25.04", "10.9")):
         tb.serve(repository, image="25.04")
-    with pytest.raises(tb.ServeError, match="runs only on a GPU"):
+    with pytest.raises(tb.ServeError, match=naming("TensorRT", "GPU", "cpu")):
         tb.serve(repository, device="cpu")
     gpus(T4)
-    with pytest.raises(tb.ServeError, match="built on NVIDIA A10G .* GPU 0, Tesla T4, has 7.5"):
+    with pytest.raises(tb.ServeError, match=naming("NVIDIA A10G", "Tesla T4", "7.5")):
         tb.serve(repository)
     assert ":25.09-py3" in sagemaker_image(repository, ["model"], None, "us-west-2", "ml.g5.xlarge").uri
-    with pytest.raises(tb.TritonBuildError, match="the GPU of ml.g4dn.xlarge has 7.5"):
+    with pytest.raises(tb.TritonBuildError, match=naming("ml.g4dn.xlarge", "7.5")):
         sagemaker_image(repository, ["model"], None, "us-west-2", "ml.g4dn.xlarge")
-    with pytest.raises(tb.TritonBuildError, match="release 26.03 has 10.16"):
+    with pytest.raises(tb.TritonBuildError, match=naming("26.03", "10.16")):
         sagemaker_image(repository, ["model"], "26.03", "us-west-2", "ml.g5.xlarge")
 
 
 def test_the_config_must_agree_with_the_profile(tmp_path, repo, target, gpus):
     options = {"examples": EXAMPLES, "format": "tensorrt", "target": target, "max_batch_size": 4}
-    with pytest.raises(
-        tb.BuildError, match=r"may be \[4, 9, 4\], and the plan takes \[1, 1, 4\] to \[4, 6, 4\]"
-    ):
+    with pytest.raises(tb.BuildError, match=naming([4, 9, 4], [1, 1, 4], [4, 6, 4])):
         build(sequences(tmp_path), repo, config={"input": [{"name": "x", "dims": [9, 4]}]}, **options)
     build(sequences(tmp_path), repo, **options)
     config = repo / "model" / "config.pbtxt"
     config.write_text(config.read_text().replace("max_batch_size: 4", "max_batch_size: 64"))
-    with pytest.raises(tb.BuildError, match="The edited .* the plan takes"):
+    with pytest.raises(tb.BuildError, match=naming("config.pbtxt", 64, [4, 6, 4])):
         build(sequences(tmp_path), repo, **options)
 
 
-@pytest.mark.parametrize(("version", "major"), [("10.16.1.11", 10), ("11.4.0.106", 11)])
+@pytest.mark.parametrize(
+    ("version", "major"), [("10.16.1.11", 10), pytest.param("11.4.0.106", 11, marks=pytest.mark.slow)]
+)
 def test_the_local_package_is_called_as_its_real_bindings_allow(
     tmp_path, repo, image, gpus, monkeypatch, version, major
 ):
@@ -208,12 +214,13 @@ def test_the_local_package_is_called_as_its_real_bindings_allow(
         "timings": "",
         "gpu": "1",
     }
-    assert f"plan for TensorRT {version} on NVIDIA A10G" in repository.report().artifact
+    assert names(repository.report().artifact, version, "NVIDIA A10G")
     if major == 10:
         assert record_in(build(sequences(tmp_path), repo, target="26.05", **options))["timings"] == "timings"
     else:
-        report = tb.build(sequences(tmp_path), repo, **options).report()
-        assert "triton    not checked: no Triton with TensorRT 11.4.0.106" in str(report)
+        in_triton = checks_of(tb.build(sequences(tmp_path), repo, **options))["triton"]
+        assert in_triton.status == "skipped"
+        assert names(in_triton.detail, version)
     # Another version, so the image must do it.
     with pytest.raises(tb.BuildError, match="tritonserver:25.09-py3"):
         build(sequences(tmp_path), repo, target="25.09", **options)
@@ -224,25 +231,26 @@ def test_without_a_gpu_it_fails_before_the_source_is_loaded(tmp_path, repo):
     (tmp_path / "model.py").write_text("raise SystemExit('it was loaded')")
     result = cli("build", f"{tmp_path}/model.py:model", "-o", repo, "--format", "tensorrt")
     assert result.returncode == 1
-    assert "accelerator='tensorrt'" in " ".join(result.stderr.split())
+    assert names(result.stderr, "GPU", "accelerator")
     assert not repo.exists()
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(
-    ("listed", "options", "message"),
+    ("listed", "options", "named"),
     [
-        ([A10G], {"target": "24.03"}, "takes TensorRT 10"),
-        (["NVIDIA A10G, 550.1, 8.6"], {"target": "25.09"}, "needs NVIDIA driver 580"),
-        ([A10G, T4], {}, "these differ"),
-        ([A10G], {"device": [1]}, r"has the GPUs \[0\]"),
-        ([A10G], {"device": "cpu"}, "only on GPUs"),
-        ([A10G], {"precision": "int8-dynamic"}, "no dynamic quantisation"),
-        ([A10G], {"accelerator": "tensorrt"}, "for the ONNX format"),
+        ([A10G], {"target": "24.03"}, ["24.03", "24.05"]),
+        (["NVIDIA A10G, 550.1, 8.6"], {"target": "25.09"}, [580, "550.1"]),
+        ([A10G, T4], {}, ["NVIDIA A10G", "Tesla T4", "device"]),
+        ([A10G], {"device": [1]}, [1, [0]]),
+        ([A10G], {"device": "cpu"}, ["TensorRT", "cpu"]),
+        ([A10G], {"precision": "int8-dynamic"}, ["precision", "TensorRT"]),
+        ([A10G], {"accelerator": "tensorrt"}, ["accelerator", "format", "tensorrt"]),
     ],
 )
-def test_what_cannot_become_a_plan(tmp_path, repo, gpus, listed, options, message):
+def test_what_cannot_become_a_plan(tmp_path, repo, gpus, listed, options, named):
     gpus(*listed)
-    with pytest.raises(tb.BuildError, match=message):
+    with pytest.raises(tb.BuildError, match=naming(*named)):
         build(sequences(tmp_path), repo, examples=EXAMPLES, format="tensorrt", **options)
 
 
@@ -251,7 +259,7 @@ def test_a_type_that_the_backend_lacks(tmp_path, repo, target, gpus):
     file = save_graph(
         tmp_path / "m.onnx", [helper.make_node("Neg", ["x"], ["y"])], {"x": doubles}, {"y": doubles}
     )
-    with pytest.raises(tb.BuildError, match="'x' is FP64"):
+    with pytest.raises(tb.BuildError, match=naming("x", "FP64")):
         build(file, repo, format="tensorrt", target=target)
 
 
@@ -263,7 +271,10 @@ def accelerator_of(repository):
 def test_the_accelerator_needs_no_gpu_to_build(tmp_path, repo):
     command = ["build", sequences(tmp_path), "-o", repo, "--accelerator", "tensorrt", "--precision", "fp16"]
     result = cli(*command, "--dynamic", "x:1=seq", "--bounds", "seq=1,16,128", "--max-batch-size", "8")
-    assert "tensorrt  not checked" in result.stdout, result.stderr
+    assert result.returncode == 0, result.stderr
+    unproven = checks_of(tb.Repository(repo))["tensorrt"]
+    assert unproven.status == "skipped"
+    assert str(unproven) in result.stdout
     assert accelerator_of(tb.Repository(repo)) == {
         "name": "tensorrt",
         "precision_mode": "FP16",
@@ -277,6 +288,7 @@ def test_the_accelerator_needs_no_gpu_to_build(tmp_path, repo):
         np.testing.assert_allclose(server.client().predict(EXAMPLES[1]), EXAMPLES[1] @ WEIGHTS, atol=5e-3)
 
 
+@pytest.mark.fast
 def test_other_weights_get_another_cached_engine(tmp_path, repo):
     def graph_name(scale):
         build(linear(tmp_path / "m.onnx", scale), repo, accelerator="tensorrt")
@@ -285,17 +297,18 @@ def test_other_weights_get_another_cached_engine(tmp_path, repo):
     assert graph_name(1) == graph_name(1) != graph_name(2)
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(
-    ("bounds", "message"),
+    ("bounds", "named"),
     [
-        ({"x": {1: (1, 4)}}, "Example 2 has 6 along"),
-        ({"x": {1: (9, 1)}}, "rising"),
-        ({"x": {1: 512}}, r"Bounds are \(min, max\)"),
-        ({"x": {2: (1, 8)}}, "not dynamic"),
-        ({"seq": (1, 8)}, "the labels are batch and the inputs x"),
-        ({"batch": (1, 8)}, "batches of 1 to 32 rows"),
+        ({"x": {1: (1, 4)}}, [6, (1, 4)]),
+        ({"x": {1: (9, 1)}}, [(9, 1)]),
+        ({"x": {1: 512}}, ["bounds", 512]),
+        ({"x": {2: (1, 8)}}, ["bounds", "x", 2]),
+        ({"seq": (1, 8)}, ["seq", "batch", "x"]),
+        ({"batch": (1, 8)}, [32, 8, "max_batch_size"]),
     ],
 )
-def test_bad_bounds(tmp_path, repo, bounds, message):
-    with pytest.raises(tb.BuildError, match=message):
+def test_bad_bounds(tmp_path, repo, bounds, named):
+    with pytest.raises(tb.BuildError, match=naming(*named)):
         build(sequences(tmp_path), repo, examples=EXAMPLES, accelerator="tensorrt", bounds=bounds)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import specs
+from naming import names, naming
 from support import WEIGHTS, build, linear, rows, statistics
 
 import tritonbuild as tb
@@ -38,12 +39,6 @@ def built(tmp_path_factory):
     return repository
 
 
-@pytest.fixture(scope="module")
-def server(built):
-    with tb.serve(built) as running:
-        yield running
-
-
 def test_callers_are_not_merged_and_a_long_call_is_not_split(server):
     client = server.client("impute")
     with ThreadPoolExecutor(8) as pool:
@@ -54,16 +49,16 @@ def test_callers_are_not_merged_and_a_long_call_is_not_split(server):
 
 
 def test_the_report_says_what_the_probes_saw_and_how_to_turn_it_on(built):
-    assert "not independent" in built.report("impute").batching
-    assert "without age" in built.report("impute").batching
-    for part in ("the same alone and in a batch", "max_batch_size=32"):
-        assert part in built.report("count").batching
+    assert names(built.report("impute").batching, "age")
+    assert not names(built.report("impute").batching, "max_batch_size")
+    assert names(built.report("count").batching, "max_batch_size", 32)
     assert tb.check(built) == []
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize("options", [{"max_batch_size": 8}, {"config": {"max_batch_size": 8}}])
 def test_asking_does_not_overrule_a_probe(repo, options):
-    with pytest.raises(tb.BuildError, match="not independent.*without age"):
+    with pytest.raises(tb.BuildError, match=naming("max_batch_size", 8, "age")):
         build(specs.impute, repo, examples=AGES, **options)
 
 
@@ -103,10 +98,11 @@ def test_a_step_with_a_limit_gets_pieces_with_their_parameters_and_errors(server
         server.client("texts").predict(texts, parameters={"end": 1})
 
 
+@pytest.mark.fast
 def test_a_new_version_beside_one_that_batches(repo):
     build(specs.count_rows, repo, examples=["a b"], max_batch_size=32)
     built = build(specs.count_rows, repo, examples=["a b"], version=2)
-    assert "max_batch_size=32" in built.report().warnings[0]
+    assert names(built.report().warnings[0], "max_batch_size", 32)
     assert not built.config().HasField("dynamic_batching")
 
 
@@ -118,9 +114,10 @@ def test_a_new_version_beside_one_whose_frames_have_no_notes(repo, monkeypatch):
     assert build(specs.impute, repo, examples=AGES, version=2).signature() == before
 
 
+@pytest.mark.fast
 def test_an_edit_cannot_turn_batching_on(repo):
     build(specs.count_rows, repo, examples=["a b"])
     with (repo / "model" / "config.pbtxt").open("a") as config:
         print("dynamic_batching {}", file=config)
-    with pytest.raises(tb.BuildError, match="dynamic_batching needs batching"):
+    with pytest.raises(tb.BuildError, match=naming("dynamic_batching", "config.pbtxt")):
         build(specs.count_rows, repo, examples=["a b"])

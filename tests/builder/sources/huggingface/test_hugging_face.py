@@ -1,34 +1,25 @@
 """Hugging Face tasks. Expected values come from the libraries, on inputs that no build saw."""
 
 import io
-import json
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import pytest
 import sentence_transformers
 import tiny_hub
 import torch
 import transformers
+from naming import any_names, naming
 from PIL import Image
 from sklearn.datasets import load_sample_images
-from support import build, cli, snapshot, statistics
+from support import build, snapshot, statistics
+from tiny_hub import TEXTS
 
 import tritonbuild as tb
-from tritonbuild.host.cores import cores_of, usable_cores
 
-TEXTS = [
-    "Maria liked the film",
-    "",
-    "москва 東京 👋",
-    "a key " * 200,
-    "No!",
-    "Walking and talking, in Lisbon.",
-    "zq " * 13,
-]
+pytestmark = pytest.mark.usefixtures("quick_exports")
+
 ENTITIES = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC", "DATE"]
 
 
@@ -36,7 +27,7 @@ ENTITIES = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC", "DATE"]
 def folders(tmp_path_factory):
     path, classifier = tmp_path_factory.mktemp("hub"), transformers.BertForSequenceClassification
     return {
-        "embed": tiny_hub.embedder(path / "embed"),
+        "embed": tiny_hub.embedder(path / "embed", num_hidden_layers=2),
         "classify": tiny_hub.text_model(
             path / "classify", transformers.RobertaForSequenceClassification, ["no", "sí", "?"]
         ),
@@ -56,12 +47,6 @@ def built(folders, tmp_path_factory):
     for name, folder in folders.items():
         repository = build(folder, path, name=name, instances=1)
     return repository
-
-
-@pytest.fixture(scope="module")
-def server(built):
-    with tb.serve(built) as running:
-        yield running
 
 
 @pytest.mark.parametrize("options", [{}, {"prompt_name": "query"}, {"prompt": "Maria: "}, {"prompt": ""}])
@@ -176,25 +161,21 @@ def test_the_bare_network_takes_any_padding(folders, server):
 
 
 @pytest.mark.parametrize(
-    ("name", "inputs", "parameters", "message"),
+    ("name", "inputs", "parameters", "named"),
     [
-        (
-            "embed",
-            ["a"],
-            {"prompt_name": "other"},
-            "no prompt called 'other'. The model has: query, document",
-        ),
-        ("embed", ["a"], {"promt": "a"}, "no parameter 'promt'"),
-        ("ner", ["a"], {"aggregation_strategy": "best"}, "must be one of simple"),
-        ("image", [b"GIF89a but no image"], {}, "image 0 is not a whole"),
-        ("qa", ["a", "b " * 20000], {}, "windows of 96 tokens, and a request may have 256"),
+        ("embed", ["a"], {"prompt_name": "other"}, ["other", "query", "document"]),
+        ("embed", ["a"], {"promt": "a"}, ["promt", "prompt"]),
+        ("ner", ["a"], {"aggregation_strategy": "best"}, ["aggregation_strategy", "best", "simple"]),
+        ("image", [b"GIF89a but no image"], {}, [0, "JPEG", "PNG"]),
+        ("qa", ["a", "b " * 20000], {}, [96, 256]),
     ],
 )
-def test_a_bad_request_is_told_why(server, name, inputs, parameters, message):
-    with pytest.raises(tb.InferenceError, match=message):
+def test_a_bad_request_is_told_why(server, name, inputs, parameters, named):
+    with pytest.raises(tb.InferenceError, match=naming(*named)):
         server.client(name).predict(*inputs, parameters=parameters)
 
 
+@pytest.mark.slow
 def test_it_serves_in_an_image_without_the_libraries(built, server, image):
     with tb.serve(built, image=image, models=["ner", "image"]) as container:
         assert (
@@ -216,8 +197,10 @@ def test_what_ships(built, folders):
     }
     assert [path.name for path in built.path.glob("embed_preprocess/1/wheels/*")] == ["x86_64"]
     assert not list(built.path.glob("classify_postprocess/1/wheels"))
-    assert "2 attention, 2 GELU" in str(built.report("embed_network"))
-    assert "are packed" in built.report("embed_network").batching
+    assert any_names(built.report("embed_network").notes, 2, "attention", "GELU")
+    assert built.config("embed_network").HasField(
+        "dynamic_batching"
+    )  # On a CPU, only a packed graph batches.
     home = str(folders["embed"].parent.parent).encode()
     assert not [name for name, data in snapshot(built.path).items() if home in data or b"/.cache/" in data]
 
@@ -229,112 +212,3 @@ def test_a_rebuild_gives_no_diff(built, folders, repo):
             path: data for path, data in snapshot(built.path / name).items() if "__pycache__" not in path
         }
         assert snapshot(repo / name) == stored
-
-
-def test_int8_for_another_machine_and_a_target(folders, repo):
-    repository = tb.build(
-        folders["embed"], repo, precision="int8", machine="ml.c6i.4xlarge", target="24.09", load_check=False
-    )
-    config = repository.config("model_network")
-    assert (config.instance_group[0].count, config.parameters["intra_op_thread_count"].string_value) == (
-        8,
-        "2",
-    )
-    assert 0.98 < repository.report().outputs[0].cosine < 1
-    assert "are packed" in repository.report("model_network").batching
-
-
-def test_for_a_gpu_requests_are_batched_in_buckets(folders, repo):
-    repository = tb.build(folders["rerank"], repo, accelerator="tensorrt", precision="fp16")
-    config = repository.config("model_network")
-    [accelerator] = config.optimization.execution_accelerators.gpu_execution_accelerator
-    assert config.HasField("dynamic_batching")
-    assert accelerator.parameters["trt_profile_max_shapes"].startswith("input_ids:64x96,")
-    assert "Loop" not in {node.op_type for node in onnx.load(repo / "model_network/1/model.onnx").graph.node}
-    with tb.serve(repository, device="cpu") as server:
-        lengths = [
-            server.client("model_preprocess").predict("a", "b " * n)["input_ids"].size for n in (1, 20, 70)
-        ]
-    assert lengths == [16, 32, 96]
-
-
-def test_another_architecture_and_the_python_format(tmp_path, repo):
-    folder = tiny_hub.embedder(tmp_path, transformers.MPNetModel)
-    expected = sentence_transformers.SentenceTransformer(str(folder)).encode(TEXTS)
-    for form in ("onnx", "python"):
-        build(folder, repo, name=form, format=form, instances=1)
-    with tb.serve(repo) as server:
-        for form in ("onnx", "python"):
-            np.testing.assert_allclose(server.client(form).predict(TEXTS), expected, atol=1e-5)
-
-
-def test_a_classifier_that_needs_its_end_token(tmp_path, repo):
-    sizes = {"decoder_layers": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
-    folder = tiny_hub.text_model(
-        tmp_path / "bart", transformers.BartForSequenceClassification, list("abc"), eos_token_id=3, **sizes
-    )
-    assert build(folder, repo).signature().max_batch_size == 64
-
-
-def test_the_gate_catches_preprocessing_that_differs(folders, tmp_path, repo, monkeypatch):
-    monkeypatch.setattr(
-        "tritonbuild._backends.tasks.images.ImageOps", type("NoTurning", (), {"exif_transpose": lambda i: i})
-    )
-    with pytest.raises(tb.ParityError, match="stored on its side"):
-        build(folders["image"], repo)
-    assert not repo.exists()
-
-
-def test_bad_sources(folders, tmp_path, repo):
-    bare = tiny_hub.text_model(tmp_path / "bare", transformers.BertModel)
-    broken = shutil.copytree(folders["ner"], tmp_path / "broken")
-    (broken / "model.safetensors").write_bytes(b"cut short")
-    remote = tmp_path / "remote"
-    remote.mkdir()
-    custom = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
-    (remote / "config.json").write_text(json.dumps(custom))
-    speech = tmp_path / "speech"
-    transformers.WhisperConfig(architectures=["WhisperForConditionalGeneration"]).save_pretrained(speech)
-    transformers.WhisperFeatureExtractor().save_pretrained(speech)
-    for source, options, message in [
-        (speech, {}, "Cannot tell the task of speech.*in a spec"),
-        (bare, {}, "Cannot tell the task of bare, whose architecture is BertModel"),
-        (bare, {"task": "ner"}, "not trained for this task: it has no weights for classifier"),
-        (bare, {"task": "rerank"}, "not trained for this task"),
-        (bare, {"task": "dancing"}, "task must be one of"),
-        (broken, {}, "Cannot load broken"),
-        (remote, {"task": "ner"}, "needs code from its own repository"),
-        ("hf:a/b/c", {}, "written as hf:org/name"),
-        (folders["ner"], {"machine": "big"}, "machine must be"),
-        (folders["image"], {"examples": [b"no image"]}, "fails on example 1: image 0 is not"),
-        (torch.nn.ReLU(), {"task": "ner"}, "for Hugging Face models"),
-    ]:
-        with pytest.raises(tb.BuildError, match=message):
-            build(source, repo, **options)
-    assert not repo.exists()
-
-
-def test_the_command_line_names_a_missing_revision(repo):
-    result = cli("build", "hf:sentence-transformers/all-MiniLM-L6-v2@no-such-revision", "-o", repo)
-    assert (result.returncode, "revision" in result.stderr, "Traceback" in result.stderr) == (1, True, False)
-
-
-def test_cores_under_control_groups(tmp_path, monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
-    (tmp_path / "own").write_text("0::/pod/container\n3:cpu,cpuacct:/old\n")
-    (tmp_path / "pod/container").mkdir(parents=True)
-    (tmp_path / "pod/container/cpu.max").write_text("max 100000\n")
-    assert usable_cores(tmp_path, tmp_path / "own") == 64
-    (tmp_path / "pod/cpu.max").write_text("650000 100000\n")
-    assert usable_cores(tmp_path, tmp_path / "own") == 6
-    (tmp_path / "cpu/old").mkdir(parents=True)
-    (tmp_path / "cpu/old/cpu.cfs_quota_us").write_text("50000\n")
-    (tmp_path / "cpu/old/cpu.cfs_period_us").write_text("100000\n")
-    assert usable_cores(tmp_path, tmp_path / "own") == 1
-    assert [cores_of(machine) for machine in (3, "12", "ml.m5.large", "c7i.xlarge", "ml.g5.12xlarge")] == [
-        3,
-        12,
-        2,
-        4,
-        48,
-    ]

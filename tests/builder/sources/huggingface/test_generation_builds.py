@@ -1,0 +1,106 @@
+"""Choosing and proving the engine of a generating model."""
+
+import json
+
+import pytest
+import tiny_hub
+import transformers
+from naming import names, naming
+from support import build, cli, python_model
+
+import tritonbuild as tb
+
+GPT2 = "distilbert/distilgpt2"
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return tiny_hub.generator(tmp_path_factory.mktemp("generator"))
+
+
+@pytest.mark.parametrize("is_trained", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_int8_is_judged_against_fp32(tiny, repo, is_trained):
+    report = build(f"hf:{GPT2}" if is_trained else tiny, repo, precision="int8").report()
+    assert (report.checks[0].name, report.checks[0].status) == ("precision", "passed")
+    assert names(report.artifact, "INT8")
+
+
+def test_a_model_that_int8_ruins_is_refused(tmp_path, repo):
+    folder = tiny_hub.generator(tmp_path / "sensitive")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    model.transformer.wte.weight.data[:, 0] += 300  # Each row's other weights then round to 0.
+    model.transformer.wpe.weight.data[:, 0] -= 300
+    model.transformer.ln_f.weight.data *= 20
+    model.save_pretrained(folder)
+    with pytest.raises(tb.ParityError, match=naming("top1", 1)):
+        build(folder, repo, precision="int8", tolerance=tb.Tolerance(top1=1))
+
+
+def test_int8_needs_an_architecture_that_ctranslate2_has(tmp_path, repo):
+    source = tiny_hub.generator(tmp_path / "source", transformers.OlmoForCausalLM, pad_token_id=0)
+    with pytest.raises(tb.BuildError, match=naming("int8", "transformers")):
+        build(source, repo, precision="int8")
+
+
+def test_an_engine_that_makes_other_tokens_fails_the_gate(tmp_path, repo):
+    """CTranslate2 ignores this setting of GPT-2's."""
+    source = tiny_hub.generator(
+        tmp_path / "odd", scale_attn_by_inverse_layer_idx=True, scale_attn_weights=False
+    )
+    with pytest.raises(tb.ParityError, match=naming("ctranslate2", "transformers", "odd")):
+        build(source, repo, engine="ctranslate2")
+    exporter = build(source, repo).report().exporter
+    assert exporter.startswith("transformers")
+    assert names(exporter, "CTranslate2")
+
+
+@pytest.mark.slow
+def test_the_command_line_takes_tensor_parallel(tiny, repo):
+    refused = cli("build", tiny, "-o", repo, "--tensor-parallel", 3)
+    assert refused.returncode == 1
+    assert names(refused.stderr, 3, "1, 2, 4")
+
+
+def test_gpus_must_share_the_attention_heads_equally(tiny, repo):
+    with pytest.raises(tb.BuildError, match=naming(3, "1, 2, 4")):
+        build(tiny, repo, tensor_parallel=3)
+
+
+@pytest.mark.slow
+def test_vllm_gets_a_hub_model_by_its_commit(repo):
+    build(f"hf:{GPT2}", repo, engine="vllm")
+    arguments = json.loads((repo / "model_vllm/1/model.json").read_text())
+    assert (arguments["model"], len(arguments["revision"])) == (GPT2, 40)
+
+
+VLLM = """
+def execute(self, requests):
+    for request in requests:
+        given = {tensor.name(): tensor.as_numpy()[0] for tensor in request.inputs()}
+        sender = request.get_response_sender()
+        for piece in (given["text_input"], b"|", given["sampling_parameters"]):
+            sender.send(pb.InferenceResponse([pb.Tensor("text_output", np.array([piece], object))]))
+        sender.send(flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+"""
+
+
+def test_a_repository_for_vllm(tiny, repo):
+    """The backend is played by a Python model that answers with what it was asked."""
+    built = tb.build(tiny, repo, tensor_parallel=2, precision="fp16")
+    assert [check.status for check in built.report().checks] == ["skipped", "skipped"]
+    arguments = json.loads((repo / "model_vllm/1/model.json").read_text())
+    assert arguments == {"model": str(tiny), "dtype": "float16", "tensor_parallel_size": 2}
+    assert [
+        f for f in tb.check(repo, "nvidia/tritonserver:25.09-vllm-python-py3") if f.severity == "error"
+    ] == []
+
+    config = repo / "model_vllm/config.pbtxt"
+    config.write_text(config.read_text().replace('"vllm"', '"python"'))
+    (python_model(repo.parent, "played", "", VLLM) / "1/model.py").rename(repo / "model_vllm/1/model.py")
+    with tb.serve(repo) as server:
+        text, sampling = server.client().predict("Hi", parameters={"max_length": 9, "stop": "x"}).split("|")
+        assert text == "Hi"
+        assert json.loads(sampling).items() >= {"max_tokens": 7, "temperature": 0, "stop": ["x"]}.items()
+        with pytest.raises(tb.InferenceError, match=naming("num_beams")):
+            server.client().predict("Hi", parameters={"num_beams": 2})
+    assert build(tiny, repo, overwrite=True).models == ["model", "model_stream"]

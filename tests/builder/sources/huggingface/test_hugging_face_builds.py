@@ -1,0 +1,128 @@
+"""Hugging Face tasks built for other machines and from other architectures, and the sources that are refused."""
+
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import sentence_transformers
+import tiny_hub
+import torch
+import transformers
+from naming import names, naming
+from support import build, cli
+from tiny_hub import TEXTS
+
+import tritonbuild as tb
+
+pytestmark = pytest.mark.usefixtures("quick_exports")
+
+
+def test_int8_for_another_machine_and_a_target(tmp_path, repo):
+    repository = tb.build(
+        tiny_hub.embedder(tmp_path),
+        repo,
+        precision="int8",
+        machine="ml.c6i.4xlarge",
+        target="24.09",
+        load_check=False,
+    )
+    config = repository.config("model_network")
+    assert config.instance_group[0].count == 8
+    assert config.parameters["intra_op_thread_count"].string_value == "2"
+    assert 0.98 < repository.report().outputs[0].cosine < 1
+    assert config.HasField("dynamic_batching")  # On a CPU, only a packed graph batches.
+
+
+def test_for_a_gpu_requests_are_batched_in_buckets(tmp_path, repo):
+    reranker = tiny_hub.text_model(tmp_path / "rerank", transformers.BertForSequenceClassification, ["score"])
+    repository = tb.build(reranker, repo, accelerator="tensorrt", precision="fp16")
+    config = repository.config("model_network")
+    [accelerator] = config.optimization.execution_accelerators.gpu_execution_accelerator
+    assert config.HasField("dynamic_batching")
+    assert accelerator.parameters["trt_profile_max_shapes"].startswith("input_ids:64x96,")
+    assert "Loop" not in {node.op_type for node in onnx.load(repo / "model_network/1/model.onnx").graph.node}
+    with tb.serve(repository, device="cpu") as server:
+        lengths = [
+            server.client("model_preprocess").predict("a", "b " * n)["input_ids"].size for n in (1, 20, 70)
+        ]
+    assert lengths == [16, 32, 96]
+
+
+@pytest.mark.slow
+def test_another_architecture_and_the_python_format(tmp_path, repo):
+    folder = tiny_hub.embedder(tmp_path, transformers.MPNetModel)
+    expected = sentence_transformers.SentenceTransformer(str(folder)).encode(TEXTS)
+    for form in ("onnx", "python"):
+        build(folder, repo, name=form, format=form, instances=1)
+    with tb.serve(repo) as server:
+        for form in ("onnx", "python"):
+            np.testing.assert_allclose(server.client(form).predict(TEXTS), expected, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_classifier_that_needs_its_end_token(tmp_path, repo):
+    sizes = {"decoder_layers": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    folder = tiny_hub.text_model(
+        tmp_path / "bart", transformers.BartForSequenceClassification, list("abc"), eos_token_id=3, **sizes
+    )
+    assert build(folder, repo).signature().max_batch_size == 64
+
+
+def test_the_gate_catches_preprocessing_that_differs(tmp_path, repo, monkeypatch):
+    monkeypatch.setattr(
+        "tritonbuild._backends.tasks.images.ImageOps", type("NoTurning", (), {"exif_transpose": lambda i: i})
+    )
+    with pytest.raises(tb.ParityError, match=naming("turned", "image")):
+        build(tiny_hub.image_model(tmp_path / "turned"), repo)
+    assert not repo.exists()
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    home = tmp_path_factory.mktemp("sources")
+    tiny_hub.text_model(home / "bare", transformers.BertModel)
+    tiny_hub.text_model(home / "tagger", transformers.BertForTokenClassification)
+    tiny_hub.image_model(home / "vit")
+    shutil.copytree(home / "tagger", home / "broken")
+    (home / "broken" / "model.safetensors").write_bytes(b"cut short")
+    (home / "remote").mkdir()
+    custom = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
+    (home / "remote" / "config.json").write_text(json.dumps(custom))
+    whisper = transformers.WhisperConfig(architectures=["WhisperForConditionalGeneration"])
+    whisper.save_pretrained(home / "whisper")
+    transformers.WhisperFeatureExtractor().save_pretrained(home / "whisper")
+    return {"misspelt": "hf:a/b/c", "module": torch.nn.ReLU(), **{path.name: path for path in home.iterdir()}}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "named"),
+    [
+        ("whisper", {}, ["whisper", "WhisperForConditionalGeneration", "task"]),
+        ("bare", {}, ["bare", "BertModel", "task"]),
+        ("bare", {"task": "ner"}, ["bare", "classifier.weight"]),
+        ("bare", {"task": "rerank"}, ["bare", "classifier.weight"]),
+        ("bare", {"task": "dancing"}, ["task", "dancing"]),
+        ("broken", {}, ["broken", "SafetensorError"]),
+        ("remote", {"task": "ner"}, ["remote", "spec"]),
+        ("misspelt", {}, ["hf:a/b/c", "hf:org/name"]),
+        ("tagger", {"machine": "big"}, ["machine", "big"]),
+        ("vit", {"examples": [b"no image"]}, [1, "JPEG", "PNG"]),
+        ("module", {"task": "ner"}, ["task"]),
+    ],
+)
+def test_bad_sources(sources, repo, name, options, named):
+    with pytest.raises(tb.BuildError, match=naming(*named)):
+        build(sources[name], repo, **options)
+    assert not repo.exists()
+
+
+@pytest.mark.slow
+def test_the_command_line_names_a_missing_revision(repo):
+    result = cli("build", "hf:sentence-transformers/all-MiniLM-L6-v2@no-such-revision", "-o", repo)
+    assert (
+        result.returncode,
+        names(result.stderr, "all-MiniLM-L6-v2", "revision"),
+        "Traceback" in result.stderr,
+    ) == (1, True, False)

@@ -82,7 +82,7 @@ def generator(folder, kind=transformers.GPT2LMHeadModel, **config):
     """Its tokens are single bytes, so most characters take several."""
     torch.manual_seed(0)
     settings = kind.config_class(
-        vocab_size=_save_byte_tokenizer(folder),
+        vocab_size=_save_tokenizer(folder, sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())),
         max_position_embeddings=160,
         bos_token_id=0,
         eos_token_id=0,
@@ -94,16 +94,16 @@ def generator(folder, kind=transformers.GPT2LMHeadModel, **config):
 
 
 def translator(folder):
-    """A generator with an encoder and a decoder."""
+    """A generator with an encoder and a decoder. Its tokens are letters, a space and punctuation."""
     torch.manual_seed(0)
     settings = transformers.T5Config(
-        vocab_size=_save_byte_tokenizer(folder, pad_token="<|endoftext|>"),
+        vocab_size=_save_tokenizer(folder, f"{string.ascii_letters}Ġ.,:", pad_token="<|endoftext|>"),
         d_model=32,
         d_kv=8,
         d_ff=64,
         num_layers=2,
         num_heads=4,
-        initializer_factor=3.0,  # With the usual 1, it would repeat one token.
+        initializer_factor=3.0,  # Larger weights than usual, as in SIZES.
         decoder_start_token_id=0,
         eos_token_id=0,
     )
@@ -111,9 +111,8 @@ def translator(folder):
     return folder
 
 
-def _save_byte_tokenizer(folder, **special):
+def _save_tokenizer(folder, alphabet, **special):
     """Returns the number of its tokens."""
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     vocabulary = {token: number for number, token in enumerate(["<|endoftext|>", *alphabet])}
     transformers.GPT2Tokenizer(vocab=vocabulary, merges=[], **special).save_pretrained(folder)
     return len(vocabulary)

@@ -130,6 +130,7 @@ def test_a_bad_plan_leaves_the_earlier_model(tmp_path, repo, engine, target, gpu
     assert not list(tmp_path.glob(".tritonbuild-*"))
 
 
+@pytest.mark.slow
 def test_trtexec_is_found_in_either_place(tmp_path, repo, engine, image, gpus):
     options = {"examples": EXAMPLES, "format": "tensorrt"}
     for files in ({"empty": ""}, {"usr/bin/trtexec": stand_ins.TRTEXEC}):

@@ -160,7 +160,7 @@ def test_a_build_without_examples_says_so(built):
     assert not any_names(built.report("dense").notes, "examples")
 
 
-@pytest.mark.parametrize("name", ["dense", "lstm"])
+@pytest.mark.parametrize("name", ["dense", pytest.param("lstm", marks=pytest.mark.slow)])
 def test_an_unchanged_model_gives_no_diff(sources, built, name, repo):
     build(sources[name], repo, name=name, examples=MODELS[name][1], max_batch_size=8)
     assert snapshot(repo / name) == snapshot(built.path / name)
@@ -192,11 +192,6 @@ def test_an_operator_that_cannot_be_converted_is_named(repo):
 def test_a_model_that_cannot_be_traced_points_to_the_way_out(repo):
     with pytest.raises(tb.BuildError, match=naming("no attribute 'numpy'", "format", "python")):
         build(Eager(), repo, examples=rows(1))
-
-
-def test_format_python_serves_a_module_that_cannot_be_traced(repo):
-    with tb.serve(build(Eager(), repo, examples=rows(1), format="python")) as server:
-        assert_same(server.client().predict(rows(5)), np.sort(rows(5)))
 
 
 @pytest.mark.parametrize(

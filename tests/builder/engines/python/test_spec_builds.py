@@ -71,7 +71,6 @@ def test_local_modules_travel_and_tritonbuild_does_not(tmp_path, repo, form):
         assert server.client().predict([1, 2]).tolist() == [6, 9]
 
 
-@pytest.mark.fast
 def test_a_module_that_only_a_data_file_names(tmp_path, repo, monkeypatch):
     write(
         tmp_path,

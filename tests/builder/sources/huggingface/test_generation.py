@@ -106,7 +106,7 @@ def test_pieces_hold_whole_characters(served):
         {"num_beams": 3, "length_penalty": 2.0},
         {"repetition_penalty": 1.8},
         {"no_repeat_ngram_size": 2},
-        {"stop_strings": [" the", "cke", "e"]},
+        {"stop_strings": [" the", "cke", "e", "V"]},
         {"do_sample": True, "top_k": 1, "temperature": 3.0},
         {"do_sample": True, "top_p": 0.0001, "seed": 1},
     ],
@@ -176,12 +176,13 @@ def test_requests_are_batched_and_a_bad_one_fails_alone(served):
         (STORY, {"max_length": 5}, ["max_length", 5, len(STORY)]),
         ("word " * 100, {}, [500, 160]),
     ]
-    good = [(f"{STORY} {number}", {"max_new_tokens": 100 + number}) for number in range(8)]
+    good = [(f"{STORY} {number}", {"max_new_tokens": 60 + number}) for number in range(8)]
+    expected = [generated(source, text, **own) for text, own in good] * 2
     before = statistics(server, "model_stream")
-    with ThreadPoolExecutor(16) as pool:
-        calls = [pool.submit(client.predict, text, parameters=own) for text, own, *_ in (*good, *bad)]
-    assert [call.result() for call in calls[:8]] == [generated(source, text, **own) for text, own in good]
-    for (_, _, named), call in zip(bad, calls[8:], strict=True):
+    with ThreadPoolExecutor(24) as pool:
+        calls = [pool.submit(client.predict, text, parameters=own) for text, own, *_ in (*good, *good, *bad)]
+    assert [call.result() for call in calls[:16]] == expected
+    for (_, _, named), call in zip(bad, calls[16:], strict=True):
         with pytest.raises(tb.InferenceError, match=naming(*named)):
             call.result()
-    assert statistics(server, "model_stream")[1] - before[1] < 8
+    assert statistics(server, "model_stream")[1] - before[1] < 16

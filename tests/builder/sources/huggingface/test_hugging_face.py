@@ -25,16 +25,13 @@ ENTITIES = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC", "DATE"]
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    path, classifier = tmp_path_factory.mktemp("hub"), transformers.BertForSequenceClassification
+    path = tmp_path_factory.mktemp("hub")
     return {
         "embed": tiny_hub.embedder(path / "embed", num_hidden_layers=2),
         "classify": tiny_hub.text_model(
             path / "classify", transformers.RobertaForSequenceClassification, ["no", "sí", "?"]
         ),
-        "multi": tiny_hub.text_model(
-            path / "multi", classifier, list("abcd"), problem_type="multi_label_classification"
-        ),
-        "rerank": tiny_hub.text_model(path / "rerank", classifier, ["score"]),
+        "rerank": tiny_hub.text_model(path / "rerank", transformers.BertForSequenceClassification, ["score"]),
         "ner": tiny_hub.text_model(path / "ner", transformers.BertForTokenClassification, ENTITIES),
         "qa": tiny_hub.text_model(path / "qa", transformers.BertForQuestionAnswering),
         "image": tiny_hub.image_model(path / "image"),
@@ -75,14 +72,6 @@ def test_text_classification(folders, server):
     np.testing.assert_allclose(actual["score"], [row["score"] for row in expected], atol=1e-5)
     assert actual["logits"].shape == (len(TEXTS), 3)
     assert server.client("classify").predict(TEXTS[0])["label"] == expected[0]["label"]
-
-
-def test_multi_label_classification(folders, server):
-    pipeline = transformers.pipeline("text-classification", folders["multi"])
-    expected = [[e["label"] for e in row if e["score"] >= 0.5] for row in pipeline(TEXTS[:3], top_k=None)]
-    actual = server.client("multi").predict(TEXTS[:3])["labels"]
-    assert [[entry["label"] for entry in row] for row in actual] == expected
-    assert any(len(row) > 1 for row in expected)
 
 
 def test_reranking(folders, server):
@@ -205,8 +194,9 @@ def test_what_ships(built, folders):
     assert not [name for name, data in snapshot(built.path).items() if home in data or b"/.cache/" in data]
 
 
-def test_a_rebuild_gives_no_diff(built, folders, repo):
-    build(folders["classify"], repo, name="classify", instances=1)
+@pytest.mark.parametrize("task", ["image", pytest.param("classify", marks=pytest.mark.slow)])
+def test_a_rebuild_gives_no_diff(built, folders, repo, task):
+    build(folders[task], repo, name=task, instances=1)
     for name in tb.Repository(repo).models:
         stored = {
             path: data for path, data in snapshot(built.path / name).items() if "__pycache__" not in path

@@ -62,6 +62,18 @@ def test_another_architecture_and_the_python_format(tmp_path, repo):
 
 
 @pytest.mark.slow
+def test_multi_label_classification(tmp_path, repo):
+    kind, problem = transformers.BertForSequenceClassification, "multi_label_classification"
+    folder = tiny_hub.text_model(tmp_path / "multi", kind, list("abcd"), problem_type=problem)
+    pipeline = transformers.pipeline("text-classification", folder)
+    expected = [[e["label"] for e in row if e["score"] >= 0.5] for row in pipeline(TEXTS[:3], top_k=None)]
+    with tb.serve(build(folder, repo, instances=1)) as server:
+        actual = server.client().predict(TEXTS[:3])["labels"]
+    assert [[entry["label"] for entry in row] for row in actual] == expected
+    assert any(len(row) > 1 for row in expected)
+
+
+@pytest.mark.slow
 def test_a_classifier_that_needs_its_end_token(tmp_path, repo):
     sizes = {"decoder_layers": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
     folder = tiny_hub.text_model(

@@ -9,6 +9,7 @@ from keras import layers
 from naming import names
 from support import build, cli, rows, start_python
 from tiny_keras import assert_same, dense, floats, recurrent, tokens, vectorizer
+from untraceable import Eager
 
 import tritonbuild as tb
 
@@ -44,6 +45,7 @@ def built(sources, tmp_path_factory):
     build(sources["gru"], path, name="gru", examples=tokens(2, 4), max_batch_size=8)
     build(sources["mobilenet"], path, name="mobilenet", examples=floats(1, 32, 32, 3), max_batch_size=8)
     build(sources["text"], path, name="text", examples=["good day"], format="python")
+    build(Eager(), path, name="eager", examples=rows(1), format="python")
     return build(tb.Pipeline(sources["keras"], sources["torch"]), path, name="mixed", examples=rows(1))
 
 
@@ -61,6 +63,7 @@ def test_format_python_serves_what_onnx_cannot_express(sources, built, server):
     texts = ["Good, good!", "BAD day", ""]
     assert "tensorflow" in built.report("text").artifact
     assert_same(server.client("text").predict(texts), sources["text"](tf.constant(texts)))
+    assert_same(server.client("eager").predict(rows(5)), np.sort(rows(5)))
 
 
 def test_keras_and_torch_in_one_pipeline(sources, server):

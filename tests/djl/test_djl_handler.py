@@ -15,7 +15,8 @@ from tritonbuild import djl, sagemaker
 from tritonbuild.djl import DJLModel
 
 
-def test_the_handler_on_an_endpoint(cloud, relay, tmp_path):
+def test_the_handler_on_an_endpoint(cloud, relay, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # The handler converts the model there.
     name, prompts = generator(tmp_path / "tiny"), ["東京東京東京東京東京東京", "The fox"]
     made = DJLModel(name, engine="ctranslate2", container_log_level=logging.DEBUG, session=cloud.session)
     endpoint = made.deploy(role=ROLE, instance_type="ml.c5.xlarge")

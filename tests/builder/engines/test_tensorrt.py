@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import signal
 import sysconfig
 
@@ -55,7 +54,6 @@ def target(engine, image):
 @pytest.fixture
 def gpus(tmp_path, monkeypatch):
     """Pretend to have these GPUs. Returns the ids that each container asked the engine for."""
-    monkeypatch.setenv("PATH", f"{tmp_path / 'driver'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("TRITONBUILD_CACHE", str(tmp_path / "cache"))  # For a timing cache that starts empty.
     create, asked = docker.models.containers.ContainerCollection.create, []
 
@@ -66,7 +64,7 @@ def gpus(tmp_path, monkeypatch):
     monkeypatch.setattr(docker.models.containers.ContainerCollection, "create", without_gpus)
 
     def have(*listed):
-        fake_driver(tmp_path / "driver", *listed)
+        fake_driver(monkeypatch, tmp_path / "driver", *listed)
         return asked
 
     have(A10G)

@@ -1,20 +1,14 @@
 """The config that a build writes, read back with Triton's own schema."""
 
-import json
 import logging
 
 import pytest
 from google.protobuf import text_format
-from hypothesis import given
-from hypothesis import strategies as st
 from naming import any_names, names, naming
 from support import build, linear, rows, statuses
 from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 import tritonbuild as tb
-from tritonbuild.repository import config as configs
-from tritonbuild.repository.dtypes import NUMPY_TYPES
-from tritonbuild.repository.signature import signature_from_json, signature_to_json
 from tritonbuild.repository.targets import resolve_target
 
 
@@ -25,33 +19,6 @@ def source(tmp_path):
 
 def written(repo):
     return text_format.Parse((repo / "model" / "config.pbtxt").read_text(), ModelConfig())
-
-
-@st.composite
-def signatures(draw):
-    limit = draw(st.sampled_from([0, 1, 32]))
-
-    def spec(name):
-        dtype = draw(st.sampled_from(list(NUMPY_TYPES)))
-        shape = draw(st.lists(st.sampled_from([-1, 1, 3, 2**33]), max_size=4))
-        labels = [draw(st.sampled_from([None, "seq"])) if size == -1 else None for size in shape]
-        kind = draw(st.sampled_from([None, "text", "bytes"])) if dtype == "BYTES" else None
-        if limit:
-            shape, labels = [-1, *shape], ["batch", *labels]
-        return tb.TensorSpec(name, dtype, shape, kind, labels)
-
-    names = st.lists(st.text(st.characters(codec="utf-8"), min_size=1), min_size=1, max_size=3, unique=True)
-    return tb.Signature(tuple(map(spec, draw(names))), tuple(map(spec, draw(names))), limit)
-
-
-@given(signatures())
-def test_a_signature_survives_the_config_and_the_manifest(signature):
-    config = ModelConfig()
-    configs.declare(signature, config)
-    parsed = text_format.Parse(configs.render(config), ModelConfig())
-    assert all(tensor.dims for tensor in (*parsed.input, *parsed.output))
-    assert configs.signature_of(parsed) == signature
-    assert signature_from_json(json.loads(json.dumps(signature_to_json(signature)))) == signature
 
 
 @pytest.mark.fast

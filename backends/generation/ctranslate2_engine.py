@@ -64,9 +64,7 @@ class Engine:
         results = self._call(rows, decoding.min_new_tokens, max(row.limit for row in rows), options)
         for row, result in zip(rows, results if decoding.num_beams > 1 else ()):
             tokens = (
-                [self._ids[token] for token in result.hypotheses[0]]
-                if self._two_parts
-                else result.sequences_ids[0]
+                [self._ids[t] for t in result.hypotheses[0]] if self._two_parts else result.sequences_ids[0]
             )
             for token in [*tokens, self._settings["end_ids"][0]]:
                 row.add(token)

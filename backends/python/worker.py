@@ -73,10 +73,7 @@ def unpack(packed: dict[str, Any]) -> dict[str, Any]:
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
-    return {
-        "message": str(error)
-        if isinstance(error, (Unfit, WrongPython))
-        else f"{type(error).__name__}: {error}",
-        "traceback": traceback.format_exc(),
-        "module": error.name if isinstance(error, ModuleNotFoundError) else None,
-    }
+    is_explained = isinstance(error, (Unfit, WrongPython))
+    message = str(error) if is_explained else f"{type(error).__name__}: {error}"
+    module = error.name if isinstance(error, ModuleNotFoundError) else None
+    return {"message": message, "traceback": traceback.format_exc(), "module": module}

@@ -39,29 +39,24 @@ class Entities:
                 f"aggregation_strategy must be one of {', '.join(_STRATEGIES)}, not {strategy!r}"
             )
         found = []
-        for text, encoding, logits in zip(
-            texts_of(tensors, "text"), self._tokenize.encode(tensors), tensors["logits"]
-        ):
+        texts, encodings = texts_of(tensors, "text"), self._tokenize.encode(tensors)
+        for text, encoding, logits in zip(texts, encodings, tensors["logits"]):
             spans = self._tokens(text, encoding, softmax(logits))
             found.append(self._group(spans if strategy == "simple" else _words(spans, strategy)))
         return {"entities": json_rows(found)}
 
     def _tokens(self, text: str, encoding: Any, scores: Any) -> list[_Span]:
         spans = []
-        for number, special, (start, end), own in zip(
-            encoding.ids, encoding.special_tokens_mask, encoding.offsets, scores
-        ):
+        tokens = zip(encoding.ids, encoding.special_tokens_mask, encoding.offsets, scores)
+        for number, special, (start, end), own in tokens:
             if special:
                 continue
             if number == self._settings["unknown_id"]:
                 spans.append(_Span([text[start:end]], start, end, own))
                 continue
             token = self._tokenize.tokenizer.id_to_token(number) or ""
-            joined = (
-                len(token) != end - start
-                if self._marks_pieces
-                else start and " " not in text[start - 1 : start + 1]
-            )
+            follows_letter = start and " " not in text[start - 1 : start + 1]
+            joined = len(token) != end - start if self._marks_pieces else follows_letter
             spans.append(_Span([token], start, end, own, bool(joined)))
         return spans
 

@@ -1,6 +1,6 @@
 """What every kind of source turns into: the files of one version, and what was proved about them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,7 @@ class Artifact:
         dynamic_batching: Whether Triton should merge requests, where the rows allow that.
         takes_any_batch: Whether its batch limit is only our default, so that a pipeline may lift it.
         is_bounded: Whether it takes only the sizes within its `bounds`.
+        config_faults: What its engine cannot do in a config that the user has changed.
     """
 
     name: str
@@ -63,6 +64,7 @@ class Artifact:
     dynamic_batching: bool = True
     takes_any_batch: bool = False
     is_bounded: bool = False
+    config_faults: Callable[[ModelConfig], Iterable[str]] = lambda config: ()
 
     def proving(self, **fields: Any) -> "Artifact":
         """The same with other values in its proof."""

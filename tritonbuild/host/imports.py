@@ -73,11 +73,8 @@ def import_file(path: Path) -> ModuleType:
     finally:
         for key in set(sys.modules) - before:
             file = getattr(sys.modules[key], "__dict__", {}).get("__file__") or ""
-            if (
-                Path(file).is_relative_to(path.parent)
-                and "-packages" not in file
-                and not key.startswith("tritonbuild")
-            ):
+            is_beside = Path(file).is_relative_to(path.parent) and "-packages" not in file
+            if is_beside and not key.startswith("tritonbuild"):
                 _loaded_before.append(key)
     return module
 

@@ -5,9 +5,8 @@ import tarfile as tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-if not hasattr(
-    tarfile, "data_filter"
-):  # Filters came in Python 3.10.12 and 3.11.4, and Debian 12 has 3.11.2.
+# Filters came in Python 3.10.12 and 3.11.4, and Debian 12 has 3.11.2.
+if not hasattr(tarfile, "data_filter"):
     from backports import tarfile  # type: ignore[no-redef]
 
 MAX_MEMBERS, MAX_DEPTH, MAX_BYTES = 500_000, 64, 1 << 40

@@ -142,9 +142,8 @@ class Prober:
             recipes += deriver.noisy(min(_MANY_ROWS, largest_batch), _GENTLE_DRAWS)
         elif self.is_light:
             recipes += deriver.rescaled()
-            if not all(
-                map(is_float, self._examples[0].outputs.values())
-            ):  # A small fault changes few labels.
+            # A small fault changes few labels.
+            if not all(map(is_float, self._examples[0].outputs.values())):
                 recipes += deriver.noisy(rows, _LABEL_DRAWS)
         named = (replace(recipe, about=f"a probe with {recipe.about}{suffix}") for recipe in recipes)
         return [*noise, *filter(None, map(self._follow, named))]

@@ -136,9 +136,8 @@ def _interactions(run: Run, judge: Judge, case: Case, most_alone: int) -> Iterat
         if array.shape[:1] != (rows,):
             yield Obstacle(f"output '{name}' has shape {list(array.shape)} for {rows} rows")
             return
-    for row in sorted(
-        {rows // 2, *np.linspace(0, rows - 1, min(rows, max(2, most_alone))).round().astype(int)}
-    ):
+    spread = np.linspace(0, rows - 1, min(rows, max(2, most_alone))).round().astype(int)
+    for row in sorted({rows // 2, *spread}):
         # Kernels treat NaN differently at other sizes, so there the row gets copies of itself as company.
         company, place = ([row] * rows, row) if case.origin is Origin.MISSING else ([row], 0)
         try:
@@ -146,9 +145,8 @@ def _interactions(run: Run, judge: Judge, case: Case, most_alone: int) -> Iterat
         except Exception as error:
             yield Obstacle(f"a row of {case} fails alone: {error}")
             return
-        for found in judge.mismatches(
-            Case(case.about, _take(case.inputs, [row]), alone), _take(together, [row])
-        ):
+        on_its_own = Case(case.about, _take(case.inputs, [row]), alone)
+        for found in judge.mismatches(on_its_own, _take(together, [row])):
             text = f"the rows are not independent: row {row} of {case} has another answer alone"
             yield Obstacle(f"{text}. In the batch, {found.detail}", found.size > _OBVIOUS)
 

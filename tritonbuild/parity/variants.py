@@ -58,9 +58,8 @@ def _remix(values: list[Any], rng: np.random.Generator) -> Any:
         return {key: _remix([other[key] for other in alike if key in other], rng) for key in value}
     if isinstance(value, list):
         sizes = {len(other) for other in alike}
-        if len(sizes) == 1 and not any(
-            isinstance(item, dict | str) for item in value
-        ):  # As a row of a table.
+        is_table_row = len(sizes) == 1 and not any(isinstance(item, dict | str) for item in value)
+        if is_table_row:
             return [_remix(list(column), rng) for column in zip(*alike, strict=True)]
         items = [item for other in alike for item in other]
         return [_remix(items, rng) for _ in range(rng.integers(min(sizes), 2 * max(sizes) + 1))]

@@ -40,14 +40,8 @@ class Finding:
 
 def diagnose() -> list[Finding]:
     here = f"{__version__}, Python {platform.python_version()}, {platform.system()} on {platform.machine()}"
-    findings = [
-        Finding("tritonbuild", "ok", here),
-        Finding(
-            "libraries",
-            "ok",
-            _listed(versions("numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "tritonclient")),
-        ),
-    ]
+    libraries = versions("numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "tritonclient")
+    findings = [Finding("tritonbuild", "ok", here), Finding("libraries", "ok", _listed(libraries))]
     for extra, needed in _EXTRAS.items():
         found = versions(*needed)
         if len(found) == len(needed):
@@ -81,11 +75,9 @@ def _server(has_docker: bool) -> list[Finding]:
     if reason := unsupported_reason():
         return [Finding("Triton", "absent" if has_docker else "problem", reason)]
     state = "in the cache" if is_fetched() else "to be fetched on first use (55 MB)"
-    python = (
-        f"this one, with NumPy {NUMPY} in front"
-        if host_interpreter()
-        else "one of its own, since it cannot embed this one"
-    )
+    python = "one of its own, since it cannot embed this one"
+    if host_interpreter():
+        python = f"this one, with NumPy {NUMPY} in front"
     return [
         Finding("Triton", "ok", f"embedded, release {EMBEDDED}, {state}"),
         Finding("server's Python", "ok", python),

@@ -83,11 +83,8 @@ def server_interpreter(packages: Iterable[str] = ()) -> Interpreter:
     """
     try:
         if host := host_interpreter():
-            numpy = (
-                ()
-                if np.__version__.startswith("1.")
-                else (_numpy(host.version), *_for_numpy1(packages, host.version))
-            )
+            has_numpy1 = np.__version__.startswith("1.")
+            numpy = () if has_numpy1 else (_numpy(host.version), *_for_numpy1(packages, host.version))
             return replace(host, sites=(*numpy, *_host_sites()))
         other = _on_path() or _from_conda_forge()
         return replace(other, sites=(_numpy(other.version), _onnxruntime(other.version)))

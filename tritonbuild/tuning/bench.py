@@ -99,9 +99,8 @@ def bench(
 
 def as_numbers(what: str, given: Any, kind: type, most: float) -> list[Any]:
     values = [] if given is None else list(given) if isinstance(given, Sequence) else [given]
-    if (given is not None and not values) or not all(
-        type(v) in (int, kind) and 0 < v <= most for v in values
-    ):
+    are_valid = all(type(value) in (int, kind) and 0 < value <= most for value in values)
+    if not are_valid or (given is not None and not values):
         noun = "a whole number" if kind is int else "a number"
         raise TritonBuildError(f"{what} must be {noun} above 0 and up to {most:,.0f}. Got {given!r}.")
     return values

@@ -30,9 +30,8 @@ def fuse(model: ir.Model) -> dict[str, int]:
         ("normalisation", "LayerNormalization", _residual),
     ):
         counts[kind] = 0
-        for node in [
-            n for n in model.graph if n.op_type == operator and n.outputs[0].dtype == ir.DataType.FLOAT
-        ]:
+        in_fp32 = [node for node in model.graph if node.outputs[0].dtype == ir.DataType.FLOAT]
+        for node in (node for node in in_fp32 if node.op_type == operator):
             try:
                 rewrite(node)
             except _NoMatch:

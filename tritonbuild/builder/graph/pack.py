@@ -41,11 +41,8 @@ def pack_tokens(model: ir.Model) -> None:
     packed: dict[ir.Value, ir.Value] = {}
     for node in list(graph):
         varying = [value for value in node.inputs if value is not None and value.const_value is None]
-        if (
-            not varying
-            or not _is_by_token(node)
-            or not all(v in packed or _starts_tokens(node, v) for v in varying)
-        ):
+        takes_tokens = all(value in packed or _starts_tokens(node, value) for value in varying)
+        if not (varying and takes_tokens and _is_by_token(node)):
             continue
         edit = GraphEditor(node)
         for slot, value in enumerate(node.inputs):

@@ -103,9 +103,8 @@ def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
     where = ", on the CPU" if needs_gpu(config) and on_cpu else ""
     with server.client(name, version=model.version) as client:
         # A version policy may keep the new version from loading, and a sequence needs its controls.
-        if not (proof.replay and proof.examples and _is_loaded(client)) or config.HasField(
-            "sequence_batching"
-        ):
+        is_sequence = config.HasField("sequence_batching")
+        if is_sequence or not (proof.replay and proof.examples and _is_loaded(client)):
             model.record(Check(_NAME, "skipped", f"Triton loads it{where}, but no example was sent to it", 0))
             return
         offered = [spec.name for spec in client.signature.outputs if not spec.optional]

@@ -1,6 +1,5 @@
 """Writing a model's config from its artifact and the user's settings."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -58,22 +57,13 @@ def check_config(config: ModelConfig, artifact: Artifact, origin: str) -> None:
         faults.append(f"it changes max_batch_size, and batching is {artifact.report.batching}")
     if config.HasField("dynamic_batching") and not (config.max_batch_size and signature.max_batch_size):
         faults.append(f"dynamic_batching needs batching, which is {artifact.report.batching}")
-    if "tensorrt" in artifact.requires:
-        faults += _profile_faults(config, artifact.requires["tensorrt"]["profile"])
+    faults += artifact.config_faults(config)
     if not faults:
         # The signature stands for the graph, so the ONNX backend's rules hold a spec to its tensors too.
         rules = onnx_rules.faults(configs.to_dict(config), _as_graph(signature))
         faults += rules if configs.backend_of(config) != "ensemble" else ()
     if faults:
         raise BuildError(f"{origin} does not fit the model: {'; '.join(faults)}.")
-
-
-def _profile_faults(config: ModelConfig, profile: dict[str, dict[str, list[int]]]) -> Iterator[str]:
-    for tensor in config.input:
-        low, high = (profile[end].get(tensor.name, []) for end in ("min", "max"))
-        dims = [*([config.max_batch_size] if config.max_batch_size else []), *tensor.dims]
-        if any(size != -1 and not a <= size <= b for size, a, b in zip(dims, low, high, strict=False)):
-            yield f"input '{tensor.name}' may be {dims}, and the plan takes {low} to {high}"
 
 
 def _as_graph(signature: Signature) -> onnx_rules.Graph:

@@ -31,9 +31,8 @@ def check_shared(present: Manifest, artifact: Artifact, destination: Path, other
     before = configs.parse(present.generated_config)
     fix = "Build it under another name, or remove the other versions."
     which = f"version {', '.join(map(str, others))}"
-    if old != new and not (
-        old.max_batch_size and new == replace(old, max_batch_size=0, keeps_batch_axis=True)
-    ):
+    only_stops_batching = old.max_batch_size and new == replace(old, max_batch_size=0, keeps_batch_axis=True)
+    if old != new and not only_stops_batching:
         raise BuildError(
             f"The versions of a model share one config, and {which} has\n{old}\nwith max_batch_size "
             f"{old.max_batch_size}, while the new one has\n{new}\nwith max_batch_size {new.max_batch_size}. {fix}"

@@ -16,9 +16,8 @@ def load_reference(source: Any, examples: Any) -> tuple[Any, Any]:
         return source, examples
     module = import_file(reference[0])
     found = attribute(module, reference[1])
-    if inspect.isclass(found) or (
-        inspect.isroutine(found) and not is_tensorflow(found) and _takes_nothing(found)
-    ):
+    is_factory = inspect.isroutine(found) and not is_tensorflow(found) and _takes_nothing(found)
+    if inspect.isclass(found) or is_factory:
         try:
             found = found()
         except Exception as error:

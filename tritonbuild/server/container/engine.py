@@ -39,11 +39,8 @@ def connect() -> Any:
 def engine_gpus(engine: Any) -> list[Gpu]:
     """The GPUs that containers can have: the machine's, if the engine has NVIDIA's toolkit."""
     gpus = find_gpus()
-    if (
-        gpus
-        and "nvidia" not in engine.info().get("Runtimes", {})
-        and not shutil.which("nvidia-container-runtime-hook")
-    ):
+    has_hook = shutil.which("nvidia-container-runtime-hook")
+    if gpus and not has_hook and "nvidia" not in engine.info().get("Runtimes", {}):
         logger.warning(
             "This machine has a GPU, but Docker cannot use it without the NVIDIA Container Toolkit."
         )
@@ -70,9 +67,8 @@ def _pull(engine: Any, image: str) -> None:
         for event in engine.api.pull(image, stream=True, decode=True, auth_config=_ecr_login(image)):
             if "error" in event:
                 raise docker.errors.DockerException(event["error"])
-            if event.get("status") == "Downloading" and (detail := event.get("progressDetail", {})).get(
-                "total"
-            ):
+            detail = event.get("progressDetail") or {}
+            if event.get("status") == "Downloading" and detail.get("total"):
                 layers[event["id"]] = (detail["current"], detail["total"])
                 done, total = (sum(column) for column in zip(*layers.values(), strict=True))
                 if shown != (shown := (20 * done // total, total)):

@@ -58,12 +58,8 @@ def container_gpus(engine: Any, launch: Launch) -> list[Gpu]:
 
 def check_driver(image: Image, gpus: Sequence[Gpu], launch: Launch) -> None:
     driver = _driver(gpus)
-    if (
-        image.target
-        and driver
-        and driver < needed_driver(image.target)
-        and "NVIDIA_DISABLE_REQUIRE" not in launch.env
-    ):
+    is_enforced = "NVIDIA_DISABLE_REQUIRE" not in launch.env
+    if is_enforced and image.target and driver and driver < needed_driver(image.target):
         raise ServeError(
             f"{image.uri} needs NVIDIA driver {needed_driver(image.target)} or later, and this machine has "
             f'{gpus[0].driver}. Upgrade it, name an older image, or serve with device="cpu". For a data-centre GPU '
@@ -90,9 +86,8 @@ def _mounts(launch: Launch, folder: Path) -> dict[str, Path]:
         # No signature covers cached bytecode, and Triton would run model.py's.
         for cache in model.glob("*/__pycache__") if name in launch.digests else ():
             (folder / "empty").mkdir(exist_ok=True)
-            mounts[str((_MODELS if changed is None else _ORIGINALS) / name / cache.relative_to(model))] = (
-                folder / "empty"
-            )
+            home = _MODELS if changed is None else _ORIGINALS
+            mounts[str(home / name / cache.relative_to(model))] = folder / "empty"
     return mounts
 
 

@@ -36,24 +36,10 @@ def list_servers() -> list[Entry]:
         sweep(engine)
         for found in _ours(engine):
             about = json.loads(found["Labels"][ABOUT_LABEL])
-            ports = [
-                p["PublicPort"]
-                for p in found["Ports"]
-                if p["PrivatePort"] == about["port"] and "PublicPort" in p
-            ]
-            url = f"http://127.0.0.1:{ports[0]}" if ports else None
-            run = found["Labels"][RUN_LABEL]
-            entries.append(
-                Entry(
-                    run,
-                    found["Status"],
-                    url,
-                    found["Image"],
-                    about["repository"],
-                    about["models"],
-                    about["detached"],
-                )
-            )
+            ports = [p for p in found["Ports"] if p["PrivatePort"] == about["port"] and "PublicPort" in p]
+            url = f"http://127.0.0.1:{ports[0]['PublicPort']}" if ports else None
+            served = about["repository"], about["models"], about["detached"]
+            entries.append(Entry(found["Labels"][RUN_LABEL], found["Status"], url, found["Image"], *served))
     return entries
 
 

@@ -58,14 +58,10 @@ def start_rehearsal(launch: Launch, mains: Sequence[str], multi_model: bool, giv
             environment[archive.EXTRA_FLAGS] = flags
         if multi_model:
             environment["SAGEMAKER_MULTI_MODEL"] = "true"
+        environment.update(launch.env)
+        indices = [gpu.index for gpu in gpus]
         return Blueprint(
-            image.uri,
-            ["serve"],
-            {**environment, **launch.env},
-            mounts,
-            Ports(8080, 0, 0),
-            _SHARED_MEMORY,
-            [g.index for g in gpus],
+            image.uri, ["serve"], environment, mounts, Ports(8080, 0, 0), _SHARED_MEMORY, indices
         )
 
     return Container(engine, launch, plan)

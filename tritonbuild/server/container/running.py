@@ -34,6 +34,13 @@ from tritonbuild.server.container.registry import (
 from tritonbuild.server.runtime import Launch, Ports
 
 _GONE = 137  # What a killed container reports. One that someone removed has no code.
+_FIXES = {
+    "could not select device driver": 'Install the NVIDIA Container Toolkit, or serve with device="cpu".',
+    "address already in use": "Choose another port, or leave it out.",
+    "port is already allocated": "Choose another port, or leave it out.",
+    "bind source path does not exist": "The engine must run on this machine, and be allowed to share that path.",
+    "executable file not found": "It does not look like a Triton image.",
+}
 
 
 @dataclass(frozen=True)
@@ -189,19 +196,5 @@ class Container:
 
 
 def _explained(message: str) -> str:
-    for sign, fix in (
-        (
-            "could not select device driver",
-            'Install the NVIDIA Container Toolkit, or serve with device="cpu".',
-        ),
-        ("address already in use", "Choose another port, or leave it out."),
-        ("port is already allocated", "Choose another port, or leave it out."),
-        (
-            "bind source path does not exist",
-            "The engine must run on this machine, and be allowed to share that path.",
-        ),
-        ("executable file not found", "It does not look like a Triton image."),
-    ):
-        if sign in message:
-            return f"{message}. {fix}"
-    return message
+    """Docker gives only text."""
+    return next((f"{message}. {fix}" for sign, fix in _FIXES.items() if sign in message), message)

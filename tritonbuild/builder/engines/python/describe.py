@@ -158,10 +158,8 @@ def _is_json(value: Any) -> bool:
 
 def _is_columns(call: Mapping[str, Any]) -> bool:
     """Whether a dict of JSON values is tensors written as lists, with the same number of rows in each."""
-    if (
-        not all(isinstance(value, list) and value for value in call.values())
-        or len(set(map(len, call.values()))) != 1
-    ):
+    are_lists = all(isinstance(value, list) and value for value in call.values())
+    if not are_lists or len(set(map(len, call.values()))) != 1:
         return False
     specs = [_describe("Input", name, [value], one_row=True) for name, value in call.items()]
     # One flat list of numbers is as likely a field of a record.

@@ -52,9 +52,8 @@ def _narrowed(
     spec: TensorSpec, seen: Sequence[tuple[int, ...]], batches: list[int] | None, free: Any
 ) -> TensorSpec:
     rank = len(spec.shape)
-    if not isinstance(free, Mapping | list | tuple) or not all(
-        isinstance(a, int) and -rank <= a < rank for a in free
-    ):
+    is_collection = isinstance(free, Mapping | list | tuple)
+    if not is_collection or not all(isinstance(axis, int) and -rank <= axis < rank for axis in free):
         raise BuildError(f"dynamic names the axes {free!r} of output '{spec.name}', which has {rank} axes.")
     shape, labels = [], []
     for axis, sizes in enumerate(zip(*seen, strict=True)):

@@ -65,11 +65,10 @@ class Plan(TensorRT):
             outputs=(),
         )
         probes = [case for case in _probes(graph, gate, profile) if profile.takes(case.inputs)]
-        built = replace(
-            reported.proving(probes=probes, needs_triton=True), folder=folder, requires={"tensorrt": facts}
-        )
+        built = replace(reported.proving(probes=probes, needs_triton=True), folder=folder)
         built.config.backend = "tensorrt"
-        return [replace(built, serving=replace(built.serving, target=target))]
+        serving = replace(built.serving, target=target)
+        return [replace(built, serving=serving, requires={"tensorrt": facts}, config_faults=profile.faults)]
 
 
 def _probes(graph: Artifact, gate: Gate, profile: Profile) -> Sequence[Case]:

@@ -1,6 +1,6 @@
 """The optimisation profile: the least, the usual and the largest shape of each input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from tritonbuild.builder.settings import Bounds
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.axes import Axes
 from tritonbuild.parity.rows import DEFAULT_MAX_BATCH_SIZE
+from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import BATCH
 
@@ -49,6 +50,14 @@ class Profile:
             for label, own in self.ranges.items()
             for name, axis in self.axes.places(label)
         )
+
+    def faults(self, config: ModelConfig) -> Iterator[str]:
+        """The inputs for which a config allows sizes outside these."""
+        for tensor in config.input:
+            low, high = (self.shapes(end).get(tensor.name, []) for end in ("min", "max"))
+            dims = [*([config.max_batch_size] if config.max_batch_size else []), *tensor.dims]
+            if any(size != -1 and not a <= size <= b for size, a, b in zip(dims, low, high, strict=False)):
+                yield f"input '{tensor.name}' may be {dims}, and the plan takes {low} to {high}"
 
     def __str__(self) -> str:
         return "; ".join(f"{label} {r.min} to {r.max}, tuned for {r.opt}" for label, r in self.ranges.items())

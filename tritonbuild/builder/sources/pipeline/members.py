@@ -88,10 +88,8 @@ def build_member(
     *streaming, built = adapter.build(job)
     if streaming:
         raise BuildError("It yields, and a pipeline's steps must return.")
-    inputs, answers = (
-        [case.inputs for case in built.proof.examples],
-        [case.outputs for case in built.proof.examples],
-    )
+    inputs = [case.inputs for case in built.proof.examples]
+    answers = [case.outputs for case in built.proof.examples]
     takes_parameters = configs.PARAMETERS_KEY in built.config.parameters
     return Member(
         name, job.name, built.signature, links, built.proof.source, inputs, answers, takes_parameters, built

@@ -235,11 +235,6 @@ def _is_output(leaf: Any) -> bool:
 def _as_tensor(leaf: Any) -> Any:
     if torch.is_tensor(leaf):
         return leaf
-    dtype = (
-        torch.bool
-        if isinstance(leaf, bool)
-        else torch.int64
-        if isinstance(leaf, int | torch.SymInt)
-        else None
-    )
+    whole = torch.int64 if isinstance(leaf, int | torch.SymInt) else None
+    dtype = torch.bool if isinstance(leaf, bool) else whole
     return torch.scalar_tensor(leaf, dtype=dtype)

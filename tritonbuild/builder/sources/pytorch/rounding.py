@@ -47,12 +47,8 @@ class _Noisy(TorchDispatchMode):  # type: ignore[misc]
         operand: Any = args[place] if len(args) > place else None
         if name in _UNORDERED and not kwargs.get("stable"):
             return self._reordered(function, args, kwargs)
-        if (
-            not _is_float(operand)
-            or not _INEXACT.fullmatch(name)
-            or _EXACT.fullmatch(name)
-            or name.endswith("_")
-        ):
+        is_inexact = _INEXACT.fullmatch(name) and not _EXACT.fullmatch(name)
+        if not _is_float(operand) or not is_inexact or name.endswith("_"):
             return function(*args, **kwargs)
         moved = torch.where(operand.abs() == 1, operand, self._moved(operand, operand))
         result = function(*args[:place], moved, *args[place + 1 :], **kwargs)

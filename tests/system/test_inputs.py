@@ -47,7 +47,7 @@ def test_awkward_names_stay_text(tmp_path, repo):
             assert client.predict({given_name: [1, 2]}).tolist() == [-1, -2]
     with tarfile.open(sagemaker.package(built, tmp_path).path) as archive:
         assert not [name for name in archive.getnames() if ".." in name or '"' in name]
-    write_chart(tmp_path / "chart.svg", made, {"</text>": [(1, 1, given_name)]}, False)
+    write_chart(tmp_path / "chart.svg", made, {"</text>": [(1, 1, given_name)], "b": [(2, 2, "")]}, False)
     assert {made, "</text>"} <= {element.text for element in ElementTree.parse(tmp_path / "chart.svg").iter()}
     for name in ("../model", "a b", 'a"', "a\n", ".hidden"):
         with pytest.raises(tb.BuildError, match=naming("name", repr(name))):

@@ -11,7 +11,7 @@ import tiny_hub
 import torch
 import transformers
 from naming import names, naming
-from support import statistics
+from support import snapshot, statistics
 from tiny_hub import generated
 
 import tritonbuild as tb
@@ -63,6 +63,14 @@ def test_the_engine_is_reported_with_its_reason(served):
     assert [check.status for check in converted.report().checks] == ["passed", "passed"]
     assert tb.check(converted, "24.09") == []
     assert {finding.model for finding in tb.check(unconverted, "24.09")} == {"model_stream"}
+
+
+def test_no_shipped_file_names_this_machines_python(served):
+    files = snapshot(served("bytes").repository.path)
+    assert any("ctranslate2" in name for name in files)
+    assert [
+        name for name, data in files.items() if data.startswith(b"#!/") and b"/python" in data[:200]
+    ] == []
 
 
 def test_ctranslate2_gets_an_image_with_its_cuda(served):

@@ -68,9 +68,8 @@ class Vllm(GenerationEngine):
                 artifact="arguments for Triton's vLLM backend", batching="by vLLM"
             ),
             name=f"{job.name}_vllm",
-            serving=replace(
-                stream.serving, config="instance_group { count: 1 kind: KIND_MODEL }"
-            ),  # It places itself.
+            # vLLM chooses its own devices.
+            serving=replace(stream.serving, config="instance_group { count: 1 kind: KIND_MODEL }"),
             folder=folder,
             signature=_SIGNATURE,
             config=configs.parse('backend: "vllm" model_transaction_policy { decoupled: true }'),

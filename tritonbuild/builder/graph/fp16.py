@@ -61,10 +61,11 @@ def _convert(node: ir.Node, slots: list[int], halves: dict[ir.Value, ir.Value]) 
     for slot in slots:
         value = node.inputs[slot]
         assert value is not None
-        if value not in halves and (value.const_value is None or value.is_graph_input()):
-            halves[value] = edit.add("Cast", value, to=ir.DataType.FLOAT16.value)
-        elif value not in halves and value.const_value is not None:
-            halves[value] = edit.constant(value.const_value.numpy().astype(np.float16))
+        if value not in halves:
+            if value.const_value is None or value.is_graph_input():
+                halves[value] = edit.add("Cast", value, to=ir.DataType.FLOAT16.value)
+            else:
+                halves[value] = edit.constant(value.const_value.numpy().astype(np.float16))
         node.replace_input_with(slot, halves[value])
     for half in _floats(node.outputs):
         halves[follow_with(half, "fp16", "Cast", to=ir.DataType.FLOAT.value)] = half

@@ -17,7 +17,7 @@ from tritonbuild.builder.graph.runner import OnnxRunner
 from tritonbuild.parity.rounding import TIE_BREAKER, Rounded, Rounding
 from tritonbuild.repository.dtypes import FLOATS, Tensors, dtype_name
 
-# As in `torch_rounding`.
+# As in `sources.pytorch.rounding`.
 _INEXACT = re.compile(
     r"MatMul|Gemm|Einsum|Conv|ConvTranspose|LSTM|GRU|RNN|.*Normalization|.*Softmax|CumSum|.*AveragePool|Resize|"
     r"Reduce(Sum.*|Mean|Prod|L.*)|Div|Reciprocal|Pow|Sqrt|Exp|Log|A?(Sin|Cos|Tan)h?|Erf|Sigmoid|Softplus|Gelu|"

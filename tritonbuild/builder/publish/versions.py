@@ -23,7 +23,7 @@ def beside(old: Signature, artifact: Artifact) -> Artifact:
             "versions share one config, so the earlier ones no longer merge requests either. If none of them mixes "
             f"rows, build again with max_batch_size={old.max_batch_size}",
         )
-    return replace(artifact, signature=signature, report=replace(artifact.report, warnings=warnings))
+    return replace(artifact.reporting(warnings=warnings), signature=signature)
 
 
 def check_shared(present: Manifest, artifact: Artifact, destination: Path, others: list[int]) -> None:

@@ -12,7 +12,7 @@ from tritonbuild.parity.gate import Gate
 from tritonbuild.repository.signature import BATCH
 
 
-def guard_notes(export: Export, kept: Sequence[Guard]) -> Iterator[str]:
+def guard_notes(kept: Sequence[Guard]) -> Iterator[str]:
     for site in dict.fromkeys(guard.site for guard in kept if guard.site):
         yield f"the tracer froze a Python value at {site}, so a call that takes the other branch gets an error"
     for about in dict.fromkeys(guard.about for guard in kept if not guard.site):

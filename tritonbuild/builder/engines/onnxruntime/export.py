@@ -166,7 +166,7 @@ def _attempt(
         batching.reason,
         (verdict.parity,),
         verdict.outputs,
-        (*network.notes, *export.notes, *caveats.guard_notes(export, kept), *verdict.notes),
+        (*network.notes, *export.notes, *caveats.guard_notes(kept), *verdict.notes),
         warnings=(*caveats.guard_warnings(export, kept, accepted), *verdict.warnings),
     )
     proof = Proof(network.run, gate.judge, gate.examples, probes, needs_triton=False)

@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ from tritonbuild.parity.rows import Batching
 from tritonbuild.repository.environments import ENV_FILE, ENV_KEY, MODEL_DIRECTORY
 from tritonbuild.repository.manifest import hash_version
 from tritonbuild.repository.report import Report
-from tritonbuild.repository.signature import BATCH
+from tritonbuild.repository.signature import BATCH, signature_to_json
 from tritonbuild.repository.targets import WIDEST, Target, releases
 
 logger = logging.getLogger(__name__)
@@ -248,7 +248,8 @@ def _with_front(streaming: Artifact, observed: Observed, folder: Path) -> list[A
         for case, (inputs, pieces) in zip(streaming.proof.examples, observed.seen, strict=False):
             with contextlib.suppress(Unfit):  # Pieces of different shapes can only be streamed.
                 rows = max(next(iter(inputs.values())).shape[:1], default=1)
-                examples.append(replace(case, outputs=collect(pieces, asdict(signature)["outputs"], rows)))
+                outputs = collect(pieces, signature_to_json(signature)["outputs"], rows)
+                examples.append(replace(case, outputs=outputs))
     # Each instance of the front waits on one stream, and on GPUs a group's count is for each of them.
     groups = streaming.serving.groups
     count = sum(group.count * (1 if isinstance(group.device, str) else len(group.device)) for group in groups)

@@ -5,7 +5,6 @@ import copy
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.imports import describe
 from tritonbuild.parity.variants import variants
 from tritonbuild.repository.dtypes import Tensors
-from tritonbuild.repository.signature import Signature
+from tritonbuild.repository.signature import Signature, signature_to_json
 
 # A stream may be endless, so each is followed only this far.
 _MAX_PIECES = 1000
@@ -150,7 +149,7 @@ class Observed:
 
     def _connect(self, outputs: Side) -> Interface:
         signature = Signature(self.inputs.specs, outputs.specs)
-        return Interface(asdict(signature), self.inputs.form, outputs.form)
+        return Interface(signature_to_json(signature), self.inputs.form, outputs.form)
 
 
 @contextlib.contextmanager

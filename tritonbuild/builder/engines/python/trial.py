@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from tritonbuild.parity.cases import Case
 from tritonbuild.parity.gate import Gate, Verdict
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.manifest import MANIFEST_FILE, hash_version
-from tritonbuild.repository.signature import Signature
+from tritonbuild.repository.signature import Signature, signature_to_json
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class Trial:
 
     def _compare(self, modules: Modules, prefix: Path | None, hidden: Iterable[str] = ()) -> Passed:
         manifest = {
-            "signature": asdict(self.signature),
+            "signature": signature_to_json(self.signature),
             "files": {},
             "versions": {self.folder.name: {"files": hash_version(self.folder)}},
         }

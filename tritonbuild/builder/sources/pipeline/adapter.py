@@ -57,7 +57,7 @@ class PipelineAdapter(Adapter):
                     specs = [spec for spec in member.signature.inputs if spec.name in member.examples[0]]
                     wiring.add([Wire(None, s, [call[s.name] for call in member.examples]) for s in specs])
                     member = replace(member, links={wire.spec.name: wire for wire in wiring.wires})
-                check_links(name, member.links, member.signature)
+                check_links(member.links, member.signature)
             except BuildError as error:
                 raise type(error)(f"In step '{name}': {error}") from error
             for wire in member.links.values():

@@ -111,7 +111,7 @@ def _existing(step: Step, name: str, wiring: Wiring, whole: Job) -> Member:
         required = [spec.name for spec in signature.inputs if not spec.optional]
         optional = [spec.name for spec in signature.inputs if spec.optional]
         links = wiring.for_network(name, required, optional, step.inputs)
-        check_links(name, links, signature)
+        check_links(links, signature)
     examples = _calls(links) if links else match_calls(whole.checking.examples, signature.inputs)
     if not examples:
         raise BuildError("The pipeline is proven by running it, so give it examples.")
@@ -123,7 +123,7 @@ def _existing(step: Step, name: str, wiring: Wiring, whole: Job) -> Member:
     return Member(name, model, signature, links, run, examples, list(map(run, examples)), takes_parameters)
 
 
-def check_links(step: str, links: Mapping[str, Wire], signature: Signature) -> None:
+def check_links(links: Mapping[str, Wire], signature: Signature) -> None:
     """Triton passes a tensor on as it is, so both ends must agree on it."""
     for taken in signature.inputs:
         if taken.name in links:

@@ -15,7 +15,7 @@ from tritonbuild.repository.dtypes import FLOATS, Tensors, dtype_name
 
 logger = logging.getLogger(__name__)
 
-# As in `torch_rounding`.
+# As in `sources.pytorch.rounding`.
 _INEXACT = re.compile(
     r".*MatMul.*|Einsum|.*Conv.*|FusedBatchNorm.*|.*Softmax|Sum|Cumsum|Prod|Mean|AvgPool.*|Resize.*|RealDiv|"
     r"Reciprocal|Pow|R?[Ss]qrt|Exp|Log|A?(Sin|Cos|Tan)h?|Erfc?|Sigmoid|Softplus|Arg(Max|Min)|TopKV2"

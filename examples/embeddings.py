@@ -1,6 +1,7 @@
-"""A model from the Hugging Face Hub: built, proven, served by Triton, and asked which sentence answers a question."""
+"""Builds an embedding model from the Hugging Face Hub, serves it with Triton, and uses it for a small search."""
 
 import logging
+import os
 import sys
 
 import tritonbuild as tb
@@ -14,22 +15,35 @@ SENTENCES = [
 
 
 def main(path: str) -> None:
+    print("[1/3] Building all-MiniLM-L6-v2 and checking its outputs", flush=True)
     repository = tb.build("hf:sentence-transformers/all-MiniLM-L6-v2", path, name="embed")
     print(f"\n{repository.signature()}\n\n{repository.report()}\n")
+
+    print("[2/3] Serving it with Triton and measuring its speed", flush=True)
     with tb.serve(repository) as server:
+        print(f"\n{tb.bench(server, duration=2)}\n")
+
+        print("[3/3] Ranking three sentences by their similarity to a question")
         client = server.client()
-        likeness = client.predict(SENTENCES) @ client.predict(QUESTION)
-        print(tb.bench(server, duration=2))
+        similarities = client.predict(SENTENCES) @ client.predict(QUESTION)
 
     print(f"\n{QUESTION}")
-    for score, sentence in sorted(zip(likeness, SENTENCES, strict=True), reverse=True):
-        print(f"  {score:5.2f}  {sentence}")
-    print(f"\nTo keep it running: .venv/bin/tritonbuild serve {repository.path}")
+    for similarity, sentence in sorted(zip(similarities, SENTENCES, strict=True), reverse=True):
+        print(f"  {similarity:5.2f}  {sentence}")
+    print(f"\nDone. To serve the model again, run: .venv/bin/tritonbuild serve {repository.path}")
+
+
+def show_progress() -> None:
+    """Print tritonbuild's own progress messages, and hide the Hub's download bars and warnings."""
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("      %(message)s"))
+    handler.addFilter(lambda record: not hasattr(record, "result"))  # `main` prints the results.
+    logging.getLogger("tritonbuild").addHandler(handler)
+    logging.getLogger("tritonbuild").setLevel(logging.INFO)
 
 
 if __name__ == "__main__":
-    progress = logging.StreamHandler()
-    progress.addFilter(lambda record: not hasattr(record, "result"))  # The report is printed above.
-    logging.getLogger("tritonbuild").addHandler(progress)
-    logging.getLogger("tritonbuild").setLevel(logging.INFO)
+    show_progress()
     main(sys.argv[1] if len(sys.argv) > 1 else "models")

@@ -1,4 +1,10 @@
-"""A spec that yields. `stream` gets its pieces as they come, and `predict` gets them joined."""
+"""Stream a response from Python code that runs in Triton.
+
+If `invoke` yields, `client.stream` returns each chunk as soon as it is produced, and `client.predict` returns all the
+chunks joined together.
+
+    python examples/streaming.py [OUTPUT_FOLDER]
+"""
 
 import sys
 import time
@@ -11,17 +17,24 @@ import tritonbuild as tb
 
 
 class Shout(tb.InferenceSpec):
+    """Yield the words of a text in uppercase, one word at a time."""
+
     def invoke(self, texts: np.ndarray, model: Any, parameters: dict[str, Any]) -> Iterator[str]:
+        # `texts` is a batch with one text in it, and `parameters` contains the request's parameters.
         for word in texts[0].split():
-            time.sleep(0.05)
-            yield word.upper() + parameters.get("after", " ")
+            time.sleep(0.05)  # Simulates slow work, such as generating a token.
+            yield word.upper() + parameters.get("suffix", " ")
 
 
 if __name__ == "__main__":
     path = sys.argv[1] if len(sys.argv) > 1 else "models"
-    repository = tb.build(Shout(), path, name="shout", examples=["one piece at a time"])
+    repository = tb.build(Shout(), path, name="shout", examples=["one chunk at a time"])
     with tb.serve(repository) as server:
         client = server.client()
-        for piece in client.stream("these come one by one"):
-            print(piece, flush=True)
-        print(client.predict("and these together", parameters={"after": "! "}))
+
+        # Print each word as it arrives.
+        for chunk in client.stream("these come one by one"):
+            print(chunk, flush=True)
+
+        # Wait for the complete response. A request parameter changes the text that follows each word.
+        print(client.predict("and these together", parameters={"suffix": "! "}))

@@ -1,4 +1,4 @@
-"""Stand-ins for AWS: moto for the control plane, with what it lacks, and a relay for the data plane."""
+"""Mocks for AWS: moto for the control plane, with additions for what it lacks, and a relay for the data plane."""
 
 import hashlib
 import http.server
@@ -23,17 +23,16 @@ ROLE = f"arn:aws:iam::{ACCOUNT}:role/serving"
 BUCKET = f"sagemaker-{REGION}-{ACCOUNT}"
 NOTHING = {"endpoints": {}, "configs": [], "models": [], "objects": []}
 
-_LOADER = (
-    botocore.loaders.create_loader()
-)  # It keeps the API models, which take each new session a while to read.
+# The loader caches the API models, which each new session would otherwise take a while to read.
+_LOADER = botocore.loaders.create_loader()
 
 
 class Cloud:
-    """A session under moto. botocore checks every request against the API's model before these hooks see it.
+    """A boto3 session on moto. botocore validates every request against the API model before these hooks see it.
 
     Attributes:
-        calls: Each call's operation and arguments.
-        outcomes: What the next creations and updates of an endpoint lead to. By default, success.
+        calls: The operation and the arguments of each request.
+        outcomes: The failure reasons for the next endpoint creations and updates. When it is empty, they succeed.
     """
 
     def __init__(self, runtime_url):
@@ -115,11 +114,11 @@ class Cloud:
 
 
 class Relay(http.server.ThreadingHTTPServer):
-    """SageMaker's runtime API on loopback, in front of the SageMaker port of real Triton.
+    """SageMaker's runtime API on loopback, which forwards requests to the SageMaker port of a real Triton.
 
     Attributes:
-        container: Given a TargetModel or None, the URL of the container to call.
-        throttle: How many of the next requests to turn away.
+        container: A function that returns the container's URL for a TargetModel, or for None.
+        throttle: The number of upcoming requests to reject with a throttling error.
     """
 
     def __init__(self):
@@ -152,17 +151,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self._error(400, "ThrottlingException", {"Message": "Rate exceeded"})
         if self.path.endswith("/async-invocations"):
             return self._through_s3()
-        status, kind, answer = self._forward(body, self.headers["Content-Type"])
+        status, kind, response = self._forward(body, self.headers["Content-Type"])
         if status != 200:
             fields = {
                 "Message": "Received an error",
                 "OriginalStatusCode": status,
-                "OriginalMessage": answer.decode(),
+                "OriginalMessage": response.decode(),
             }
             return self._error(424, "ModelError", fields)
-        if self.path.endswith("-response-stream"):  # In parts that end in the middle of lines and characters.
-            answer = b"".join(_event(answer[start : start + 7]) for start in range(0, len(answer), 7))
-        self._reply(200, {"Content-Type": kind}, answer)
+        if self.path.endswith("-response-stream"):  # Split it in the middle of lines and characters.
+            response = b"".join(_event(response[start : start + 7]) for start in range(0, len(response), 7))
+        self._reply(200, {"Content-Type": kind}, response)
 
     def _forward(self, body, kind):
         target = self.headers["X-Amzn-SageMaker-Target-Model"]
@@ -174,21 +173,21 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             url += f"/models/{hashlib.sha256(name.encode()).hexdigest()[:32]}/invoke"
             headers["X-Amzn-SageMaker-Target-Model"] = f"{name}.tar.gz"
         try:
-            answer = urllib.request.urlopen(
+            response = urllib.request.urlopen(
                 urllib.request.Request(url + "/invocations" * (not target), body, headers)
             )
         except urllib.error.HTTPError as error:
-            answer = error
-        with answer:
-            return answer.status, answer.headers["Content-Type"], answer.read()
+            response = error
+        with response:
+            return response.status, response.headers["Content-Type"], response.read()
 
     def _through_s3(self):
         location = self.headers["X-Amzn-SageMaker-InputLocation"]
         bucket, key = location.removeprefix("s3://").split("/", 1)
         body = self.server.s3.get_object(Bucket=bucket, Key=key)["Body"].read()
-        status, _, answer = self._forward(body, self.headers["X-Amzn-SageMaker-Content-Type"])
+        status, _, response = self._forward(body, self.headers["X-Amzn-SageMaker-Content-Type"])
         self.server.s3.upload_fileobj(
-            io.BytesIO(answer), bucket, key + (".out" if status == 200 else ".error")
+            io.BytesIO(response), bucket, key + (".out" if status == 200 else ".error")
         )
         places = {
             "X-Amzn-SageMaker-OutputLocation": f"{location}.out",

@@ -25,25 +25,26 @@ NO_REAL_AWS = {
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 
-# In a background job SIGINT is ignored, and the processes that the tests interrupt would inherit that.
+# A background job ignores SIGINT. Restore the handler, so that the processes that tests interrupt do not inherit that
+# setting.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# The workers share the cores, where OpenMP's threads would spin against each other.
+# The test workers share the CPU cores, so spinning OpenMP threads would slow each other down.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
-# The tests start hundreds of Pythons, which should cache bytecode as a user's do.
+# The tests start hundreds of Python processes. Let them cache bytecode, as they would for a user.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 pytest.register_assert_rewrite("support")
 
 
 def pytest_collection_finish():
-    """The frameworks' millions of objects stay to the end, so the garbage collector need not visit them again."""
+    """Exclude the frameworks' millions of objects from garbage collection, since they live until the run ends."""
     gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_settings(tmp_path_factory):
-    """The tests run the embedded server whatever the machine has installed, and never use the user's key."""
+def _isolated_settings(tmp_path_factory):
+    """Always use the embedded runtime, and never use the user's signing key or AWS credentials."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITONBUILD_TRITON", "embedded")
         patch.setenv("TRITONBUILD_KEY_FILE", str(tmp_path_factory.mktemp("key") / "signing.key"))
@@ -56,8 +57,11 @@ def _own_settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _servers_end_at_once():
-    """Triton idles for over a second as it stops in order. A test of that calls `stop`, or runs a program."""
+def _stop_servers_immediately():
+    """Skip the graceful shutdown at the end of a `with` block, because it takes Triton over a second.
+
+    A test of graceful shutdown must call `stop` itself, or run the server in a subprocess.
+    """
     from tritonbuild import Server
 
     @functools.wraps(Server.__exit__)
@@ -77,7 +81,10 @@ def repo(tmp_path):
 
 @pytest.fixture(scope="session")
 def image():
-    """The test image's name. Without an engine or a way to make it, CI fails and a user's run skips."""
+    """The name of the test image. If there is no Docker engine or the image cannot be built, the test is skipped.
+
+    In CI, the test fails instead.
+    """
     made = subprocess.run([sys.executable, ROOT / "scripts/image/make.py"], capture_output=True, text=True)
     if made.returncode != 0:
         reason = made.stderr.strip().splitlines()[-1]

@@ -1,19 +1,19 @@
-"""Seeded damage to JSON, for tests of the code that reads it."""
+"""Corrupts JSON in reproducible ways, to test the code that reads it."""
 
 import json
 import random
 
 
 def damaged(data, rng):
-    place, pieces = (
+    place, fragments = (
         rng.randrange(len(data)),
         [b"", b"-", b"9" * 30, b"null", b"[", b'"', b"{}", rng.randbytes(1)],
     )
-    return data[:place] + rng.choice(pieces) + data[place + rng.randrange(4) :]
+    return data[:place] + rng.choice(fragments) + data[place + rng.randrange(4) :]
 
 
 def swapped(value, rng):
-    """JSON with one part replaced by a value of another type."""
+    """Return the JSON value with one randomly chosen part replaced by a value of another type."""
     if isinstance(value, dict | list) and value and rng.random() < 0.85:
         key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
         value[key] = swapped(value[key], rng)

@@ -1,8 +1,8 @@
-"""A stand-in for DJL Serving: the little of `djl_python` that a handler uses, and a server around one.
+"""A mock of DJL Serving: the part of `djl_python` that a handler uses, and a server that runs a handler.
 
     python tests/djl_python.py MODEL_DIR [partition KEY=VALUE ...]
 
-serves an unpacked archive on a loopback port, which it prints.
+This serves an unpacked archive on a loopback port and prints its URL.
 """
 
 import contextlib
@@ -57,7 +57,7 @@ def unpacked(archive):
 
 @contextlib.contextmanager
 def serving(archive):
-    """The URL of this stand-in, in a process of its own."""
+    """Serve an archive with this mock in a separate process, and yield its URL."""
     command = [sys.executable, __file__, unpacked(archive)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:

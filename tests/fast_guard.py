@@ -1,4 +1,4 @@
-"""Holds a run with `--fast` to its promise: no network, no Docker, no download, and no framework to collect."""
+"""Enforces the rules of `--fast`: no network, no Docker, no downloads, and no framework imports during collection."""
 
 import ipaddress
 import os
@@ -15,14 +15,17 @@ FETCHING_PROGRAMS = {"conda", "curl", "debootstrap", "docker", "mamba", "microma
 
 
 class FastGuard:
-    """A pytest plugin. Every cache starts empty, so a test cannot pass on what an earlier run has downloaded."""
+    """A pytest plugin that fails any fast test that breaks those rules.
+
+    Every cache starts empty, so a test cannot pass by using files that an earlier run downloaded.
+    """
 
     def __init__(self, config):
         folder = tempfile.mkdtemp(prefix="fast-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder))
         self._engine = f"{folder}/no-docker.sock"
         self._attempts = []
-        # The audit hook sees only this process. These settings also reach the programs that it starts.
+        # The audit hook sees only this process. These environment variables also apply to its subprocesses.
         os.environ.update(
             DOCKER_HOST=f"unix://{self._engine}",
             HF_HOME=f"{folder}/huggingface",
@@ -36,7 +39,7 @@ class FastGuard:
     def _audit(self, event, arguments):
         if target := forbidden_target(event, arguments, self._engine):
             self._attempts.append(target)
-            pytest.fail(f"A fast test must not use {target}. Take its `fast` mark away.")
+            pytest.fail(f"A fast test must not use {target}. Remove the test's `fast` marker.")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector):
@@ -45,28 +48,29 @@ class FastGuard:
         if imported := (FRAMEWORKS & sys.modules.keys()) - before:
             report.outcome = "failed"
             report.longrepr = (
-                f"It imports {', '.join(sorted(imported))}. Move its fast tests to a file that does not."
+                f"This file imports {', '.join(sorted(imported))}, which is too slow for --fast. "
+                "Move its fast tests to a file that does not import a framework."
             )
         return report
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item):
         if "image" in item.fixturenames:
-            pytest.fail("A fast test must not use the fixture `image`. Take its `fast` mark away.")
+            pytest.fail("A fast test must not use the fixture `image`. Remove the test's `fast` marker.")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self):
-        """An attempt fails the test even where it was caught, or made in another thread."""
+        """Fail the test after a forbidden attempt, even if the exception was caught or raised in another thread."""
         report = yield
         attempts, self._attempts = self._attempts, []
         if attempts and not report.failed:
             report.outcome = "failed"
-            report.longrepr = f"A fast test must not use {attempts[0]}. Take its `fast` mark away."
+            report.longrepr = f"A fast test must not use {attempts[0]}. Remove the test's `fast` marker."
         return report
 
 
 def forbidden_target(event, arguments, engine):
-    """The host, socket or program that one of Python's audit events names, if a fast test must not use it."""
+    """Return the host, socket or program in a Python audit event if fast tests must not use it, or else None."""
     if event in ("socket.getaddrinfo", "socket.gethostbyname"):
         return _unless_local(arguments[0])
     if event in ("socket.connect", "socket.sendto"):

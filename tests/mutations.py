@@ -1,8 +1,8 @@
-"""Seeded mutations of valid repositories, and real Triton as their judge.
+"""Compares `check` with real Triton on seeded random mutations of valid repositories.
 
     python tests/mutations.py [COUNT [FIRST_SEED]]
 
-prints how often `check` agrees with it, and each case where it does not.
+This prints how often `check` and Triton agree on whether a repository loads, and each case where they disagree.
 """
 
 import contextlib
@@ -53,7 +53,7 @@ STATE = """state { input_name: "in" output_name: "out" data_type: TYPE_FP32 dims
 
 
 def ensemble(*steps):
-    """A step is a model, the tensors for its inputs x and z, and the tensor for its output."""
+    """An ensemble's config. Each step is a model's name, the tensors for its inputs x and z, and its output tensor."""
     text = ""
     for model, inputs, output in steps:
         maps = " ".join(
@@ -63,7 +63,7 @@ def ensemble(*steps):
     return f'platform: "ensemble" max_batch_size: 4 {X} {Y} ensemble_scheduling {{ {text} }}'
 
 
-# Each is a repository, whose first model is the one that is loaded. "@" stands for the case's own prefix.
+# Each entry is a valid repository, with its main model first. "@" is replaced with a prefix that is unique to the case.
 BASES = [
     {
         "m": f'{PLAIN} name: "@m" instance_group {{ kind: KIND_CPU count: 1 }} version_policy {{ specific {{ versions: 1 }} }}'
@@ -118,8 +118,8 @@ NAMED_TEXTS = {
     "default_model_filename": ["model.py", "other.py"],
     "runtime": ["", "libtriton_python.so", "other.so"],
 }
-# Agents and these parameters name things on the server's machine, which no check of a repository can know.
-LEFT_ALONE = {"model_repository_agents", "parameters", "model_namespace"}
+# These fields are not mutated. They refer to things on the server's machine, which `check` cannot see.
+NOT_MUTATED = {"model_repository_agents", "parameters", "model_namespace"}
 TEXT_EDITS = [
     lambda text, rng: "\ufeff" + text,
     lambda text, rng: text.replace("\n", "\r\n"),
@@ -149,7 +149,7 @@ class Case:
     names: list[str]
     changes: list[str]
     errors: list = None
-    refusal: str = None
+    rejection: str = None
 
 
 def write_case(seed, root):
@@ -176,10 +176,10 @@ def write_case(seed, root):
 
 
 def mutate(message, rng):
-    """Change one field, mostly one that is set, at any depth."""
+    """Change one field at any depth, usually a field that is already set. Returns a description of the change."""
     present = [field for field, _ in message.ListFields()]
     deep = [field for field in present if field.message_type] * 3
-    fields = [field for field in message.DESCRIPTOR.fields if field.name not in LEFT_ALONE]
+    fields = [field for field in message.DESCRIPTOR.fields if field.name not in NOT_MUTATED]
     if not fields:
         return "nothing"
     field = rng.choice(present + deep if present and rng.random() < 0.75 else fields)
@@ -237,10 +237,10 @@ def damage(folder, rng):
                 (f"1 renamed to {to}", lambda to=to: (folder / "1").rename(folder / to))
                 for to in ("2", "0", "01", "v1", "1a")
             ),
-            *((f"{made} made", (folder / made).mkdir) for made in ("2", "0", "notes", ".ipynb_checkpoints")),
+            *((f"{new} created", (folder / new).mkdir) for new in ("2", "0", "notes", ".ipynb_checkpoints")),
             *((f"{path} removed", (folder / path).unlink) for path in (*FILES, "config.pbtxt", "1/model.py")),
             *(
-                (f"{path} cut", lambda path=path: (folder / path).write_bytes(FILES[path][:-1]))
+                (f"{path} truncated", lambda path=path: (folder / path).write_bytes(FILES[path][:-1]))
                 for path in FILES
             ),
             ("code misnamed", lambda: code.rename(code.with_name("Model.py"))),
@@ -253,8 +253,8 @@ def damage(folder, rng):
     return f"{folder.name}: {name}"
 
 
-class Judge:
-    """A Triton that loads models on request. A case that crashes it counts as refused."""
+class Loader:
+    """A Triton server that loads models on request. A case that crashes the server counts as rejected."""
 
     def __init__(self, root, scratch):
         self.root, self.scratch = root, scratch
@@ -281,7 +281,7 @@ class Judge:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        # After a crash, its stubs would hold its sockets open.
+        # If Triton crashes, its Python stub processes would keep its sockets open, so they are killed too.
         self.watcher = threading.Thread(target=self._end_stubs, args=(self.process,), daemon=True)
         self.watcher.start()
         self.pool = urllib3.HTTPConnectionPool("127.0.0.1", port, maxsize=8, retries=False, timeout=20)
@@ -303,8 +303,8 @@ class Judge:
         for region in Path("/dev/shm").glob(f"{self.scratch.name}_*"):
             region.unlink(missing_ok=True)
 
-    def refusal(self, case):
-        """Why it does not load all of the case's models, "" where it does, or None where it has died."""
+    def rejection(self, case):
+        """Load the case's models. Returns Triton's error, "" if all of them load, or None if Triton crashed or hung."""
         try:
             for name in case.names:
                 response = self.pool.request("POST", f"/v2/repository/models/{name}/load", body="{}")
@@ -319,49 +319,55 @@ class Judge:
         self.start()
 
 
-def judged(seeds):
-    """The cases, each with our errors and with Triton's refusal. A Triton mostly waits, so several work at once."""
+def run_cases(seeds):
+    """Run each case through `check` and Triton. Triton is mostly idle while it loads, so several servers run at once."""
     with ThreadPoolExecutor(6) as pool:
-        parts = pool.map(_judged, [seeds[start : start + 10] for start in range(0, len(seeds), 10)])
+        parts = pool.map(
+            _run_on_one_server, [seeds[start : start + 10] for start in range(0, len(seeds), 10)]
+        )
         return [case for part in parts for case in part]
 
 
-def _judged(seeds):
+def _run_on_one_server(seeds):
     with tempfile.TemporaryDirectory(prefix="agreement") as scratch:
         root = Path(scratch, "models")
         root.mkdir()
-        judge, cases = Judge(root, Path(scratch)), [write_case(seed, root) for seed in seeds]
+        loader, cases = Loader(root, Path(scratch)), [write_case(seed, root) for seed in seeds]
         try:
             for case in cases:
                 found, _ = check_models(root, case.names, resolve_target(EMBEDDED), gpus=0)
                 case.errors = [finding for finding in found if finding.severity == "error"]
-                case.refusal = judge.refusal(case)
-                if case.refusal is None and case is not cases[0]:  # An earlier case may have left it unsound.
-                    judge.restart()
-                    case.refusal = judge.refusal(case)
-                if case.refusal is None:
-                    case.refusal = "Triton crashed or hung"
-                    judge.restart()
+                case.rejection = loader.rejection(case)
+                # An earlier case may have left the server in a bad state, so retry with a new server.
+                if case.rejection is None and case is not cases[0]:
+                    loader.restart()
+                    case.rejection = loader.rejection(case)
+                if case.rejection is None:
+                    case.rejection = "Triton crashed or hung"
+                    loader.restart()
         finally:
-            judge.stop()
+            loader.stop()
     return cases
 
 
 def disagreements(cases):
     return [
-        f"seed {case.seed}: {'; '.join(case.changes)}\n  Triton: {case.refusal[:400] or 'loads it'}\n"
+        f"seed {case.seed}: {'; '.join(case.changes)}\n  Triton: {case.rejection[:400] or 'loads it'}\n"
         f"  check: {'; '.join(error.message for error in case.errors) or 'no error'}"
         for case in cases
-        if bool(case.refusal) != bool(case.errors)
+        if bool(case.rejection) != bool(case.errors)
     ]
 
 
 if __name__ == "__main__":
     count, first = (*map(int, sys.argv[1:]), *[1000, 0][len(sys.argv) - 1 :])
-    cases = judged(range(first, first + count))
-    refused = [case for case in cases if case.refusal]
-    caught, false = sum(bool(c.errors) for c in refused), sum(bool(c.errors) for c in cases if not c.refusal)
+    cases = run_cases(range(first, first + count))
+    rejected = [case for case in cases if case.rejection]
+    caught, false = (
+        sum(bool(c.errors) for c in rejected),
+        sum(bool(c.errors) for c in cases if not c.rejection),
+    )
     print(*disagreements(cases), sep="\n")
-    print(f"{len(cases)} cases. Triton refused {len(refused)}, and check caught {caught} of those.")
-    print(f"Triton loaded {len(cases) - len(refused)}, and check gave a false error for {false}.")
-    sys.exit(false > 0 or caught < 0.99 * len(refused))
+    print(f"{len(cases)} cases. Triton rejected {len(rejected)}, and check caught {caught} of those.")
+    print(f"Triton loaded {len(cases) - len(rejected)}, and check reported a false error for {false}.")
+    sys.exit(false > 0 or caught < 0.99 * len(rejected))

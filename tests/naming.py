@@ -1,10 +1,13 @@
-"""Checking that an error or a note names the right values, however it is worded."""
+"""Helpers to check that an error or a note mentions the right values, regardless of its wording."""
 
 import re
 
 
 def naming(*values):
-    """A pattern for `pytest.raises`: each value stands whole in the text, in any order and letter case."""
+    """Return a pattern for `pytest.raises` that matches text containing every value as a whole word.
+
+    The order of the values and their letter case do not matter.
+    """
     return r"(?is)\A" + "".join(f"(?=.*{_whole(str(value))})" for value in values)
 
 
@@ -13,12 +16,12 @@ def names(text, *values):
 
 
 def any_names(texts, *values):
-    """Whether one of a report's notes or warnings names all of these values."""
+    """Return whether any one of the texts, such as a report's notes or warnings, mentions all of these values."""
     return any(names(text, *values) for text in texts)
 
 
 def _whole(value):
-    """So that 8 is not found in "INT8" or "128", nor "x" in "axis"."""
+    """Return a pattern that matches the value as a whole word, so 8 does not match "INT8" or "128"."""
     before = r"(?<!\w)" if re.match(r"\w", value[0]) else ""
     after = r"(?!\w)" if re.match(r"\w", value[-1]) else ""
     return before + re.escape(value) + after

@@ -1,4 +1,4 @@
-"""Specs for the tests. They are in a module of their own, since a spec's module travels with it."""
+"""Inference specs for the tests. They are in a separate module, because a spec's module is packaged with it."""
 
 import os
 import time
@@ -15,7 +15,7 @@ class Double(tb.InferenceSpec):
 
 
 class Hooked:
-    """Every hook, without the base class."""
+    """Implements every hook without inheriting from InferenceSpec."""
 
     def load(self, model_dir, device):
         return {"offset": float((model_dir / "data" / "offset.txt").read_text()), "device": device}
@@ -32,7 +32,7 @@ class Hooked:
 
 
 class Recorded:
-    """Writes down each call's shape, where a parameter names a file for that."""
+    """Appends the shape of each batch to the file that the request parameter "log" names, if it is set."""
 
     def invoke(self, x, model, parameters):
         if "log" in parameters:
@@ -84,7 +84,7 @@ def mirrored(image):
     return image.transpose(0)
 
 
-def centred(x):
+def centered(x):
     return x - x.mean(axis=0)
 
 
@@ -108,7 +108,7 @@ class Words:
                 if word == "boom":
                     raise RuntimeError("it went boom")
                 yield word
-                # Each piece after the first waits until the test lets it go on.
+                # After a chunk, wait until the test creates the file that the parameter "gate" names.
                 while "gate" in parameters and not Path(parameters["gate"]).exists():
                     time.sleep(0.01)
                 time.sleep(parameters.get("pause", 0))
@@ -136,7 +136,7 @@ def endless(x):
 
 
 class Tripwire:
-    """Leaves a file when it is unpickled, if the environment names one."""
+    """Creates the file that the environment variable TRIPWIRE names when it is unpickled."""
 
     def __init__(self):
         self.factor = 3
@@ -190,8 +190,8 @@ def impute(frame):
     return frame.fillna(frame.mean())
 
 
-def centre_on_request(x, parameters):
-    return centred(x) if parameters.get("centre") else x
+def center_on_request(x, parameters):
+    return centered(x) if parameters.get("centre") else x
 
 
 def count_rows(texts, parameters):

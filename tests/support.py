@@ -1,4 +1,4 @@
-"""Tiny models, and ways to look at files and processes."""
+"""Shared test helpers: tiny models, CLI runners, and functions that inspect files and processes."""
 
 import contextlib
 import io
@@ -36,7 +36,7 @@ def build(source, path, **options):
 
 
 def save_graph(path, nodes, inputs, outputs, weights=None, opset=17, ir=8, **save):
-    """`inputs` and `outputs` map a name to its ONNX type and shape."""
+    """Save an ONNX model and return its path. `inputs` and `outputs` map each name to its ONNX type and shape."""
     graph = helper.make_graph(
         nodes,
         "test",
@@ -52,7 +52,7 @@ def save_graph(path, nodes, inputs, outputs, weights=None, opset=17, ir=8, **sav
 
 
 def linear(path, scale=1.0, batch="n", width=3, **options):
-    """y = x @ (scale * WEIGHTS)"""
+    """Save an ONNX model that computes y = x @ (scale * WEIGHTS), and return its path."""
     weights = {"w": (WEIGHTS[:, :width] * scale).astype(np.float32)}
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
     return save_graph(
@@ -61,7 +61,7 @@ def linear(path, scale=1.0, batch="n", width=3, **options):
 
 
 def python_model(repository, name, config, code):
-    """A hand-written model for Triton's Python backend."""
+    """Write a model for Triton's Python backend without using tritonbuild, and return its folder."""
     folder = repository / name
     (folder / "1").mkdir(parents=True)
     (folder / "config.pbtxt").write_text(f'backend: "python"\ninstance_group {{ kind: KIND_CPU }}\n{config}')
@@ -72,7 +72,7 @@ def python_model(repository, name, config, code):
 
 
 def statuses(report):
-    """The status of each of a report's checks, by name."""
+    """Return the status of each check in a report, by name."""
     return {check.name: check.status for check in report.checks}
 
 
@@ -85,13 +85,16 @@ def snapshot(folder):
 
 
 def cli(*arguments, **options):
-    """Run a command in a new Python. Its imports take a second or more, which `cli_in_process` saves."""
+    """Run a CLI command in a new Python process. Its imports take a second or more, which `cli_in_process` avoids."""
     command = [sys.executable, "-m", "tritonbuild", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
 def cli_in_process(*arguments, input="", cwd="."):
-    """As `cli`, but it sees this process's patches and imports. What would print a traceback is raised."""
+    """Run a CLI command in this process, so that it sees the test's patches and imports.
+
+    An exception that would print a traceback is raised instead.
+    """
     command = ["tritonbuild", *map(str, arguments)]
     stdin, stdout, stderr = io.TextIOWrapper(io.BytesIO(input.encode())), io.StringIO(), io.StringIO()
     logger = logging.getLogger("tritonbuild")
@@ -110,7 +113,7 @@ def cli_in_process(*arguments, input="", cwd="."):
 
 
 def output_of(*command, **options):
-    """What a program prints. It must succeed."""
+    """Run a program, assert that it succeeds, and return its standard output."""
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -133,15 +136,15 @@ def is_alive(process):
 
 
 def eventually(condition, seconds=60):
-    """Wait for a condition. The limit only keeps a broken test from hanging."""
+    """Wait until the condition is true. The timeout only prevents a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
+        assert time.monotonic() < deadline, "the condition did not become true before the timeout"
         time.sleep(0.02)
 
 
 def statistics(server, name):
-    """Triton's own counts for a model: rows answered, and calls of the backend."""
+    """Return Triton's statistics for a model: the number of rows processed, and the number of backend executions."""
     import tritonclient.grpc
 
     with tritonclient.grpc.InferenceServerClient(server.grpc_url.removeprefix("grpc://")) as client:
@@ -150,7 +153,7 @@ def statistics(server, name):
 
 
 def leftovers(processes):
-    """The run's folder and shared memory regions, found through Triton's command line."""
+    """Return a server's temporary folder and shared memory regions, which are found from Triton's command line."""
     command = next(p.cmdline() for p in processes if p.name() == "tritonserver")
     folder = Path(re.search(r"--model-repository=(\S+)/models", " ".join(command))[1])
     found = [folder, *Path("/dev/shm").glob(f"{folder.name}*")]
@@ -159,7 +162,10 @@ def leftovers(processes):
 
 
 class Traffic:
-    """Callers who each send their own rows, over HTTP and gRPC. `right` gives the answers that may come back."""
+    """Sends requests continuously from four clients, over HTTP and gRPC. Each client sends different rows.
+
+    `right` is a function that returns the acceptable outputs for an input.
+    """
 
     def __init__(self, server, right):
         self.answers, self.errors, self._right, self._ending = 0, [], right, False
@@ -176,7 +182,7 @@ class Traffic:
             call.result()
         self._pool.shutdown()
 
-    def wait_for_answers(self):
+    def wait_for_responses(self):
         wanted = self.answers + 50
         eventually(lambda: self.answers > wanted)
 
@@ -186,8 +192,8 @@ class Traffic:
             while not self._ending:
                 x = rng.normal(size=(2, 4)).astype(np.float32)
                 try:
-                    answer = client.predict(x)
-                    assert any(np.allclose(answer, right, atol=1e-5) for right in self._right(x))
+                    output = client.predict(x)
+                    assert any(np.allclose(output, right, atol=1e-5) for right in self._right(x))
                     self.answers += 1
                 except tb.InferenceError as error:
                     self.errors.append(error)

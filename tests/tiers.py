@@ -1,4 +1,4 @@
-"""A pytest plugin: which tests a run takes, and in what order its workers get them."""
+"""A pytest plugin that selects the tests for a run, and orders them for the parallel workers."""
 
 import zlib
 from collections import Counter
@@ -15,7 +15,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "independent: shares nothing with its file, so any worker may run it")
+    config.addinivalue_line(
+        "markers", "independent: shares no state with other tests in its file, so any worker can run it"
+    )
     if config.option.fast and config.option.all:
         raise pytest.UsageError("Pass either --fast or --all.")
     if config.option.fast:
@@ -23,13 +25,13 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Importing a file can take seconds, so one whose text marks no fast test is not imported."""
+    """With --fast, skip files whose source has no `fast` marker, because importing a file can take seconds."""
     if config.option.fast and collection_path.match("test_*.py"):
         return b"mark.fast" not in collection_path.read_bytes() or None
     return None
 
 
-@pytest.hookimpl(tryfirst=True)  # pytest-xdist reads the groups in a hook of its own.
+@pytest.hookimpl(tryfirst=True)  # This must run before the hook in which pytest-xdist reads the groups.
 def pytest_collection_modifyitems(config, items):
     named = {Path(config.invocation_params.dir, arg.partition("::")[0]).resolve() for arg in config.args}
     chosen, others = [], []
@@ -40,7 +42,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _is_chosen(item, option, named):
-    """A slow test also runs where the command line names it, its file or its marker."""
+    """Return whether to run a test. A slow test also runs if the command line names it, its file or its marker."""
     if option.fast:
         return item.get_closest_marker("fast")
     if item.get_closest_marker("slow"):
@@ -49,9 +51,12 @@ def _is_chosen(item, option, named):
 
 
 def _scheduled(items):
-    """In groups that each stay in one worker. The longest go first, so that no worker is left with one at the end.
+    """Assign the tests to groups that each run in one worker, and sort the groups with the slowest first.
 
-    A file is a group, since its tests share servers. The files that use Docker are one, since they count containers.
+    This order avoids one worker still running a long group after the others have finished.
+
+    Each file is a group, because its tests share servers. All files that use Docker form a single group, because
+    their tests count containers.
     """
     with_docker = {item.path for item in items if "image" in item.fixturenames}
     groups = {item: "docker" if item.path in with_docker else _own_group(item) for item in items}
@@ -63,7 +68,7 @@ def _scheduled(items):
 
 
 def _own_group(item):
-    """pytest-xdist may add the name to a test's id, where it must hold no bracket."""
+    """Return a test's group name. It must not contain brackets, because pytest-xdist may add it to the test ID."""
     if item.get_closest_marker("independent"):
         return f"{item.path.stem}-{zlib.crc32(item.name.encode())}"
     return item.path.stem

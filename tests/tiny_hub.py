@@ -1,4 +1,4 @@
-"""Tiny Hugging Face models with random weights, saved as the libraries save them."""
+"""Tiny Hugging Face models with random weights, saved in the libraries' standard formats."""
 
 import functools
 import string
@@ -27,7 +27,7 @@ SIZES = {
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
     "intermediate_size": 64,
-    "initializer_range": 0.2,  # With the usual 0.02, every text would get nearly the same answer.
+    "initializer_range": 0.2,  # With the default of 0.02, every text would produce nearly the same output.
 }
 TEXTS = [
     "Maria liked the film",
@@ -38,7 +38,7 @@ TEXTS = [
     "Walking and talking, in Lisbon.",
     "zq " * 13,
 ]
-_ENCODER = {**SIZES, "num_hidden_layers": 1}  # An export takes seconds for each layer.
+_ENCODER = {**SIZES, "num_hidden_layers": 1}  # Exporting takes several seconds per layer.
 
 
 def text_model(folder, kind, labels=None, **config):
@@ -55,7 +55,10 @@ def text_model(folder, kind, labels=None, **config):
 
 
 def embedder(folder, kind=transformers.BertModel, **config):
-    """With all that a model can ask for: a prompt that is not pooled, a dense layer, and a limit of its own."""
+    """Save an embedding model that uses every optional feature.
+
+    It has a prompt that is excluded from pooling, a dense layer, and its own maximum sequence length.
+    """
     parts = [
         modules.Transformer(str(text_model(folder / "base", kind, **config)), max_seq_length=48),
         modules.Pooling(32, ("mean", "max"), include_prompt=False),
@@ -79,7 +82,7 @@ def image_model(folder):
 
 
 def generator(folder, kind=transformers.GPT2LMHeadModel, **config):
-    """Its tokens are single bytes, so most characters take several."""
+    """Save a text generation model. Its tokens are single bytes, so a non-ASCII character needs several tokens."""
     torch.manual_seed(0)
     settings = kind.config_class(
         vocab_size=_save_tokenizer(folder, sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())),
@@ -94,7 +97,7 @@ def generator(folder, kind=transformers.GPT2LMHeadModel, **config):
 
 
 def translator(folder):
-    """A generator with an encoder and a decoder. Its tokens are letters, a space and punctuation."""
+    """Save an encoder-decoder text generation model. Its tokens are letters, a space and punctuation."""
     torch.manual_seed(0)
     settings = transformers.T5Config(
         vocab_size=_save_tokenizer(folder, f"{string.ascii_letters}Ġ.,:", pad_token="<|endoftext|>"),
@@ -112,24 +115,24 @@ def translator(folder):
 
 
 def _save_tokenizer(folder, alphabet, **special):
-    """Returns the number of its tokens."""
+    """Save a tokenizer, and return the size of its vocabulary."""
     vocabulary = {token: number for number, token in enumerate(["<|endoftext|>", *alphabet])}
     transformers.GPT2Tokenizer(vocab=vocabulary, merges=[], **special).save_pretrained(folder)
     return len(vocabulary)
 
 
 def generated(folder, prompt, **parameters):
-    """The new text that transformers makes."""
+    """Return the text that transformers generates for the prompt, without the prompt itself."""
     tokenizer, model = _loaded(str(folder))
     inputs = tokenizer(prompt, return_tensors="pt")
     length = {} if {"max_length", "max_new_tokens"} & parameters.keys() else {"max_new_tokens": 20}
-    made = model.generate(**inputs, tokenizer=tokenizer, **length, **parameters)[0]
-    new = made if model.config.is_encoder_decoder else made[inputs.input_ids.shape[1] :]
+    token_ids = model.generate(**inputs, tokenizer=tokenizer, **length, **parameters)[0]
+    new = token_ids if model.config.is_encoder_decoder else token_ids[inputs.input_ids.shape[1] :]
     return tokenizer.decode(new, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
 @functools.cache
 def _loaded(name):
-    two_parts = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
-    kind = transformers.AutoModelForSeq2SeqLM if two_parts else transformers.AutoModelForCausalLM
+    has_encoder = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
+    kind = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
     return transformers.AutoTokenizer.from_pretrained(name), kind.from_pretrained(name, dtype="float32")

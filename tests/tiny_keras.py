@@ -1,4 +1,4 @@
-"""Tiny Keras models and inputs for them, and a comparison with what Triton answers."""
+"""Tiny Keras models, inputs for them, and a helper that compares their outputs with Triton's."""
 
 import keras
 import numpy as np
@@ -13,7 +13,7 @@ def floats(*shape):
 
 
 def tokens(count, length):
-    """Token ids, with each row but the first ending in zeros."""
+    """Return random token IDs. Every row except the first is padded with zeros."""
     ids = RANDOM.integers(1, 50, (count, length), dtype=np.int32)
     ids[1:, length // 2 :] = 0
     return ids
@@ -54,6 +54,8 @@ def vectorizer():
 def assert_same(actual, expected):
     actual = list(actual.values()) if isinstance(actual, dict) else [actual]
     expected = list(expected.values()) if isinstance(expected, dict) else tf.nest.flatten(expected)
-    for ours, theirs in zip(actual, expected, strict=True):
-        assert np.ptp(theirs, axis=0).max() > 1e-3, "the rows' answers must differ for this to show anything"
-        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4 * max(1, np.abs(theirs).max()))
+    for served, reference in zip(actual, expected, strict=True):
+        assert np.ptp(reference, axis=0).max() > 1e-3, (
+            "the expected rows must differ, or the comparison is meaningless"
+        )
+        np.testing.assert_allclose(served, reference, rtol=1e-3, atol=1e-4 * max(1, np.abs(reference).max()))

@@ -1,11 +1,11 @@
-"""Small torch modules that the tests of the builder share."""
+"""Small PyTorch modules that the builder's tests share."""
 
 import torch
 from torch import nn
 
 
 class Function(nn.Module):
-    """A function of one tensor as a module. With `output`, its result gets that name."""
+    """Wraps a function of one tensor as a module. If `output` is set, the result is returned under that name."""
 
     def __init__(self, function, output=None):
         super().__init__()
@@ -34,7 +34,7 @@ class Encoder(nn.Module):
 
 
 class Packed(nn.Module):
-    """An LSTM over sequences of given lengths. `pool` gets its padded steps."""
+    """An LSTM over sequences with the given lengths. `pool` receives its padded output for every time step."""
 
     def __init__(self, pool):
         super().__init__()
@@ -46,5 +46,5 @@ class Packed(nn.Module):
 
 
 def exporting():
-    """For a module whose export is wrong on purpose."""
+    """Return whether an ONNX export is running, so that a test module can export incorrectly on purpose."""
     return torch.onnx.is_in_onnx_export()

@@ -1,4 +1,4 @@
-"""A TensorFlow module that only runs eagerly. A served model imports this file."""
+"""A TensorFlow module that runs only in eager mode. It has its own file because the served model imports it."""
 
 import numpy as np
 import tensorflow as tf

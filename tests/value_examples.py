@@ -1,4 +1,4 @@
-"""Values that are easy to change on the way to a model."""
+"""Values that could easily be altered by accident when they are encoded and sent to a model."""
 
 from datetime import date
 

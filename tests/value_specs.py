@@ -1,4 +1,4 @@
-"""Specs that show what they were given."""
+"""Specs whose outputs reveal the inputs that they received."""
 
 import locale
 
@@ -10,7 +10,10 @@ def echo(value):
 
 
 def seen(frame):
-    """Each row as the spec sees it, so that a change on the way in cannot be undone on the way out."""
+    """Return each row and the column types as text, exactly as the spec receives them.
+
+    With text, an error in encoding the request cannot be canceled out by the reverse error in decoding the response.
+    """
     types = repr(frame.dtypes.to_dict())
     rows = zip(*(frame[name].tolist() for name in frame), strict=True)
     return np.array([f"{row!r} {types}" for row in rows], dtype=object)
@@ -29,7 +32,7 @@ def counted(call, parameters):
     return {"counts": {parameters.get("key", "a"): 1}}
 
 
-class Labeller:
+class Labeler:
     def load(self, model_dir):
         with (model_dir / "label.txt").open() as file:
             label = file.read()

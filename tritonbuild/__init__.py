@@ -1,8 +1,19 @@
-"""Turn a model into a Triton repository that is proven to load and to give the model's own answers.
+"""Turn a model into an NVIDIA Triton model repository, check it, serve it and deploy it.
 
->>> repo = tritonbuild.build(model, "models", examples=[x])
->>> with tritonbuild.serve(repo) as server:
-...     y = server.client().predict(x)
+`build` exports a model, writes its config, and checks that it loads in Triton and returns the same outputs as the
+source model. `serve` starts Triton on a repository, and `Client` sends requests to it. `check` finds problems in any
+repository, and `bench` and `tune` measure and improve its speed. To deploy to Amazon SageMaker, use
+`tritonbuild.sagemaker`, or `tritonbuild.djl` for DJL Serving.
+
+Examples:
+    >>> import numpy as np
+    >>> import torch
+    >>> import tritonbuild as tb
+    >>> x = np.ones((3, 4), np.float32)
+    >>> repo = tb.build(torch.nn.Linear(4, 2), "my_models", examples=[x])
+    >>> with tb.serve(repo) as server:
+    ...     server.client().predict(x).shape
+    (3, 2)
 """
 
 from importlib import import_module
@@ -77,7 +88,7 @@ __all__ = [
     "verify",
 ]
 
-# Imported on first use, so that a program which only calls a model never loads the builder.
+# These names are imported on first use, so that a program that only sends requests never loads the builder.
 _LAZY = {
     "AsyncClient": "client.aio",
     "Benchmark": "tuning.bench",

@@ -1,5 +1,8 @@
-"""What the Python models that a build writes have in common."""
+"""Code shared by the Triton Python models that a build writes."""
 
 
 class BadRequest(ValueError):
-    """The caller's fault. The message says what to send instead."""
+    """An invalid request. The message says what to send instead.
+
+    Messages in this package have no final period, because host code embeds them in its own sentences.
+    """

@@ -1,4 +1,4 @@
-"""The config parameters that tell a client how to call a spec, and a request's own parameters."""
+"""The config parameters that tell a client how to call a spec, and the parsing of request parameters."""
 
 from __future__ import annotations
 
@@ -6,24 +6,26 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-# A model whose config sets this to "json" gets a request's parameters as one JSON string, under the same key.
+# If a model's config sets this key to "json", the model receives request parameters as one JSON string under the same
+# key.
 PARAMETERS_KEY = "tritonbuild.parameters"
-# In the config of a streaming spec's plain front: the name of the decoupled model behind it.
+# Set in the config of a non-streaming wrapper model. The value is the name of the streaming model that it calls.
 STREAM_KEY = "tritonbuild.stream"
-# In the config of a model that passes its work on: the name of the model that does it.
+# Set in the config of a model that forwards its requests. The value is the name of the model that it calls.
 CALLS_KEY = "tritonbuild.calls"
-# In a spec's config: how many threads each instance's numerical libraries should use.
+# Set in a spec's config. The value is the number of threads that each instance's numerical libraries should use.
 THREADS_KEY = "tritonbuild.threads"
-# In the config of a model that takes any number of rows, and whose requests must be neither merged nor split.
-WHOLE_KEY = "tritonbuild.whole_requests"
-# The max_batch_size of a model with a batch axis and no limit.
+# Set in the config of a model that accepts any number of rows, but whose requests must not be merged or split.
+WHOLE_REQUESTS_KEY = "tritonbuild.whole_requests"
+# The max_batch_size of a model that has a batch axis but no limit on the batch size.
 ANY_BATCH_SIZE = 2**31 - 1
-# How Triton's log tells the host that the fault is in the user's code.
+# The host searches Triton's log for this text to detect a failure in the user's code. Models built by earlier
+# versions log it too, so it must not change.
 SPEC_FAILED = "loading the spec failed"
 
 
 def parse_parameters(sent: Mapping[str, Any]) -> dict[str, Any]:
-    """Our JSON string, over any plain parameters that another client sent."""
+    """Merge the JSON string from tritonbuild's client with any plain parameters. The JSON string takes precedence."""
     internal = ("triton_", "binary_data", "tritonbuild.")
     plain = {key: value for key, value in sent.items() if not key.startswith(internal)}
     return {**plain, **json.loads(sent.get(PARAMETERS_KEY, "{}"))}

@@ -1,4 +1,4 @@
-"""Calling a model that has a batch limit with any number of rows, a piece at a time."""
+"""Sends a request of any size to a model that has a maximum batch size, by splitting it into smaller requests."""
 
 from __future__ import annotations
 
@@ -12,22 +12,26 @@ import triton_python_backend_utils as pb_utils
 
 from .triton import failure, response, tensors_of
 
-_PIECES_AT_ONCE = 8
+_CONCURRENT_PARTS = 8
 
 
 class Pieces:
-    """Settings: the `model`, its `limit` of rows, and the `padded` tensors, which have one value a row."""
+    """Splits each request, calls the model with each part, and concatenates the outputs.
+
+    The settings are `model` (the model to call), `limit` (its maximum batch size) and `padded` (the tensors that have
+    one value per row, which Triton sends with an extra axis of size 1).
+    """
 
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
         self._model, self._limit, self._padded = settings["model"], settings["limit"], settings["padded"]
-        self._pool = ThreadPoolExecutor(_PIECES_AT_ONCE)
+        self._pool = ThreadPoolExecutor(_CONCURRENT_PARTS)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        """All pieces are on their way together, so that the model can still merge those of different callers."""
-        sent = [[self._pool.submit(piece.exec) for piece in self._pieces(request)] for request in requests]
+        """Send all parts concurrently, so that the model can still batch parts from different callers together."""
+        sent = [[self._pool.submit(part.exec) for part in self._split(request)] for request in requests]
         return [self._joined([future.result() for future in futures]) for futures in sent]
 
-    def _pieces(self, request: Any) -> list[Any]:
+    def _split(self, request: Any) -> list[Any]:
         inputs = tensors_of(request.inputs())
         inputs = {name: array[:, None] if name in self._padded else array for name, array in inputs.items()}
         return [
@@ -42,17 +46,18 @@ class Pieces:
         ]
 
     def _joined(self, responses: list[Any]) -> Any:
-        for answer in responses:
-            if answer.has_error():
-                return failure(answer.error().message())
-        pieces = [tensors_of(own.output_tensors()) for own in responses]
+        for reply in responses:
+            if reply.has_error():
+                return failure(reply.error().message())
+        parts = [tensors_of(reply.output_tensors()) for reply in responses]
         outputs = {}
-        for name in pieces[0]:
-            if len({piece[name].shape[1:] for piece in pieces}) > 1:
+        for name in parts[0]:
+            if len({part[name].shape[1:] for part in parts}) > 1:
                 return failure(
-                    f"Model '{self._model}' takes {self._limit} rows at a time, and its output '{name}' has a "
-                    f"different shape in each piece. Send at most {self._limit} rows a call"
+                    f"Model '{self._model}' accepts at most {self._limit} rows at a time, so the request was "
+                    f"split. The parts cannot be joined again, because output '{name}' has a different shape in "
+                    f"each. Send at most {self._limit} rows per request"
                 )
-            array = np.concatenate([piece[name] for piece in pieces])
+            array = np.concatenate([part[name] for part in parts])
             outputs[name] = array.reshape(-1) if name in self._padded else array
         return response(outputs)

@@ -1,8 +1,8 @@
-"""The models that are not signed, because they hold only our own code and settings.
+"""Steps: Python models that contain only tritonbuild's own code and settings, and so do not need to be signed.
 
-A step is a class made from its settings and its folder, and called with tensors by name and the request's
-parameters. One that has `execute` gets Triton's requests instead. A build runs the same classes for its
-parity check.
+A step is a class that is constructed from its settings and its folder. It is called with a dict of tensors and the
+request parameters. If it defines `execute`, that method receives Triton's request objects instead. A build runs the
+same classes for its parity check.
 """
 
 from __future__ import annotations
@@ -19,18 +19,29 @@ TOKENIZER_FILE = "tokenizer.json"
 
 
 def open_step(folder: Path, triton: dict[str, str] | None = None) -> Any:
-    """The step that a version's folder describes. Its "step" is "package.module.Class" within backends/.
+    """Create the step that the settings file in a version folder describes.
 
-    `triton` is what Triton tells a model about itself.
+    The "step" setting is "package.module.Class", relative to backends/. `triton` is the `args` dict that Triton
+    passes to a model's `initialize`.
     """
     settings = {**json.loads((folder / SETTINGS_FILE).read_bytes()), "triton": triton}
     module, _, name = settings["step"].rpartition(".")
     return getattr(importlib.import_module(f"..{module}", __package__), name)(settings, folder)
 
 
-def refuse_unknown(parameters: dict[str, Any], known: list[str]) -> None:
+def texts_of(tensors: dict[str, Any], name: str) -> list[str]:
+    try:
+        return [item.decode() for item in tensors[name].flat]
+    except UnicodeDecodeError as error:
+        raise BadRequest(f"Input '{name}' is not valid UTF-8 ({error}). Encode the text as UTF-8") from None
+
+
+def reject_unknown(parameters: dict[str, Any], known: list[str]) -> None:
     for name in parameters:
         if name not in known:
-            raise BadRequest(
-                f"there is no parameter '{name}'. This model takes: {', '.join(known) or 'none'}"
+            advice = (
+                f"Use one of: {', '.join(known)}"
+                if known
+                else "This model accepts no parameters, so remove it"
             )
+            raise BadRequest(f"The request has an unknown parameter '{name}'. {advice}")

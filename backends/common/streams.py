@@ -1,4 +1,7 @@
-"""HTTP and SageMaker refuse a decoupled model, so a plain model in front of it answers with its whole stream."""
+"""The non-streaming wrapper model, which calls a streaming model and returns the whole stream as one response.
+
+It is needed because Triton's HTTP and SageMaker endpoints reject requests to decoupled models.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,17 @@ import triton_python_backend_utils as pb_utils
 from . import triton
 from .parameters import STREAM_KEY
 
-# A request with this parameter comes from a `Collector`. Triton drops an error that follows a piece on its way
-# to another model, so the decoupled model must send nothing until it has finished.
+# Marks a request that comes from a `Collector`. When one model calls another, Triton drops an error that follows a
+# chunk. For these requests the streaming model must therefore send nothing until it has finished.
 COLLECTED_KEY = "tritonbuild.collected"
 
 
 class Collector:
-    """As a step, it takes a stream that is sent in one piece. Override `join` for any other."""
+    """Collects a stream into one response.
+
+    By default it expects the stream to be a single chunk, which is how it is used as a step. Override `join` to
+    combine several chunks.
+    """
 
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
         args = settings["triton"]
@@ -28,35 +35,39 @@ class Collector:
             "model_version": int(args["model_version"]),
             "requested_output_names": [tensor["name"] for tensor in config["output"]],
         }
-        # Triton has taken the axis that a row's one value travels in, and the next model wants it again.
+        # An input with one value per row is sent with an extra axis of size 1. Triton has removed that axis, and the
+        # streaming model requires it again.
         self._padded = {t["name"] for t in config["input"] if config["max_batch_size"] and "reshape" in t}
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        """All at once, so that the decoupled model can batch them."""
+        """Forward all requests concurrently, so that the streaming model can batch them."""
         with ThreadPoolExecutor(len(requests)) as pool:
-            return list(pool.map(self._answer, requests))
+            return list(pool.map(self._respond, requests))
 
-    def join(self, pieces: list[dict[str, Any]], rows: int) -> dict[str, Any]:
-        return {name: array.ravel() for name, array in pieces[0].items()}
+    def join(self, chunks: list[dict[str, Any]], rows: int) -> dict[str, Any]:
+        return {name: array.ravel() for name, array in chunks[0].items()}
 
-    def _answer(self, request: Any) -> Any:
+    def _respond(self, request: Any) -> Any:
         try:
             inputs = [
-                pb_utils.Tensor(own.name(), own.as_numpy()[:, None]) if own.name() in self._padded else own
-                for own in request.inputs()
+                pb_utils.Tensor(tensor.name(), tensor.as_numpy()[:, None])
+                if tensor.name() in self._padded
+                else tensor
+                for tensor in request.inputs()
             ]
             parameters = {**json.loads(triton.raw_parameters(request)), COLLECTED_KEY: True}
             call = pb_utils.InferenceRequest(inputs=inputs, parameters=parameters, **self._call)
-            pieces = []
+            chunks = []
             with triton.streamed(call) as stream:
-                for answer in stream:
-                    if answer.has_error():
-                        return triton.failure(answer.error().message())
-                    if hasattr(stream, "cancel") and triton.is_cancelled(request):  # Only later releases can.
+                for reply in stream:
+                    if reply.has_error():
+                        return triton.failure(reply.error().message())
+                    # Only newer Triton releases can cancel a stream.
+                    if hasattr(stream, "cancel") and triton.is_cancelled(request):
                         stream.cancel()
-                        return triton.failure("The request was cancelled")
-                    if answer.output_tensors():
-                        pieces.append(triton.tensors_of(answer.output_tensors()))
-            return triton.response(self.join(pieces, inputs[0].shape()[0]))
+                        return triton.failure("The request was canceled")
+                    if reply.output_tensors():
+                        chunks.append(triton.tensors_of(reply.output_tensors()))
+            return triton.response(self.join(chunks, inputs[0].shape()[0]))
         except Exception as error:
             return triton.failure(triton.report(error))

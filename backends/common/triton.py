@@ -1,4 +1,4 @@
-"""Reading Triton's requests and writing its responses, in the way that every release accepts."""
+"""Reads Triton's requests and writes its responses in a way that works with every Triton release."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ import triton_python_backend_utils as pb_utils
 
 from . import BadRequest
 
-_ended: list[tuple[float, Any]] = []
-_ending = threading.Lock()
+_finished_streams: list[tuple[float, Any]] = []
+_finished_streams_lock = threading.Lock()
 
 
 def config_parameter(args: dict[str, str], key: str) -> str | None:
-    """`args` is what Triton tells a model about itself."""
+    """Return a parameter of the model's config. `args` is the dict that Triton passes to `initialize`."""
     return json.loads(args["model_config"]).get("parameters", {}).get(key, {}).get("string_value")
 
 
@@ -32,7 +32,8 @@ def tensors_of(tensors: list[Any]) -> dict[str, Any]:
 
 
 def raw_parameters(request: Any) -> str:
-    return request.parameters() if hasattr(request, "parameters") else "{}"  # Early releases have none.
+    # Early Triton releases do not support request parameters.
+    return request.parameters() if hasattr(request, "parameters") else "{}"
 
 
 def is_cancelled(subject: Any) -> bool:
@@ -40,7 +41,7 @@ def is_cancelled(subject: Any) -> bool:
 
 
 def response(tensors: dict[str, Any], copy: bool = False) -> Any:
-    """Pass `copy` where the model runs again before Triton reads these, since it may reuse its arrays."""
+    """Create a response. Set `copy` if the model runs again before Triton reads it, as it may reuse its arrays."""
     outputs = []
     for name, array in tensors.items():
         shaped = array if array.ndim else array.reshape(1)
@@ -53,7 +54,7 @@ def failure(message: str) -> Any:
 
 
 def report(error: BaseException) -> str:
-    """The cause of the exception being handled, for the caller. A fault of the model is also logged."""
+    """Describe the exception being handled for the caller. Anything but a bad request also logs a traceback."""
     if isinstance(error, BadRequest):
         return str(error)
     pb_utils.Logger.log_error(traceback.format_exc())
@@ -61,23 +62,27 @@ def report(error: BaseException) -> str:
 
 
 def end_stream(sender: Any, last: Any) -> None:
-    """Send the last response and the end together: a gRPC caller leaves at an error, and release 24.10 may
-    crash on an end that follows it.
+    """Send the last response and the end-of-stream flag in one message.
+
+    A gRPC caller disconnects when it receives an error, and Triton 24.10 may crash if the flag is sent after that.
     """
     sender.send(last, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
 
 @contextlib.contextmanager
 def streamed(call: Any) -> Iterator[Any]:
-    """The responses of a call to a decoupled model.
+    """Call a decoupled model, and yield the iterator of its responses.
 
-    Release 24.10 lets go of an ended stream in a thread without the GIL, and may crash if that frees its arrays.
-    So we hold each one for at least a second more.
+    Triton 24.10 releases a finished stream in a thread that does not hold the GIL, and may crash if that frees the
+    stream's arrays. To prevent this, a reference to each stream is kept for at least one more second.
     """
     stream = call.exec(decoupled=True)
     try:
         yield stream
     finally:
-        with _ending:
+        with _finished_streams_lock:
             now = time.monotonic()
-            _ended[:] = [*(entry for entry in _ended if entry[0] > now - 1), (now, stream)]
+            _finished_streams[:] = [
+                *(entry for entry in _finished_streams if entry[0] > now - 1),
+                (now, stream),
+            ]

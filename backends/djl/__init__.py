@@ -1,1 +1,1 @@
-"""A handler for DJL Serving, over the same generation code as the Triton model."""
+"""A DJL Serving handler that uses the same text generation code as the Triton model."""

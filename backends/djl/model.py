@@ -1,4 +1,4 @@
-"""The entry point that DJL Serving loads. A package has the generation code beside it."""
+"""The entry point that DJL Serving loads. The model package contains the generation code next to this file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _BAD_REQUEST = 424
 
 
 def handle(inputs: Input) -> Output | None:
-    """Takes {"inputs": text or texts, "parameters": {...}, "stream": bool}. An empty call only loads the model."""
+    """Handle a request of the form {"inputs": string or strings, "parameters": {...}, "stream": bool}.
+
+    An empty request only loads the model.
+    """
     global _generator
     if _generator is None:
         _generator = _load(inputs.get_properties())
@@ -41,11 +44,11 @@ def handle(inputs: Input) -> Output | None:
         return output
     _generator.run(rows)
     output.add_property("content-type", "application/json")
-    return output.add_as_json([_answer(row) for row in rows])
+    return output.add_as_json([_result(row) for row in rows])
 
 
 def partition(inputs: Input) -> None:
-    """Convert the model ahead of time into `save_mp_checkpoint_path`, which a later `model_id` can name."""
+    """Convert the model ahead of time into `save_mp_checkpoint_path`, which can later be used as the `model_id`."""
     properties = inputs.get_properties()
     _prepare(properties, Path(properties["save_mp_checkpoint_path"]))
 
@@ -70,7 +73,7 @@ def _prepare(properties: dict[str, Any], folder: Path) -> None:
 
 
 def _source(properties: dict[str, Any]) -> str:
-    """DJL has replaced an S3 address by the folder that it downloaded that to."""
+    """Return the model's Hub ID or folder. DJL has already replaced an S3 URL with the download folder."""
     return properties.get("model_id") or properties["model_dir"]
 
 
@@ -81,32 +84,40 @@ def _generation(module: str) -> Any:
 def _read(inputs: Input) -> tuple[list[Any], bool]:
     request = inputs.get_as_json()
     if not isinstance(request, dict) or not isinstance(request.get("parameters") or {}, dict):
-        raise ValueError('a request is {"inputs": ..., "parameters": {...}}')
+        raise ValueError(
+            'The request body must be a JSON object of the form {"inputs": ..., "parameters": {...}}, '
+            f"but it is {request!r:.80}"
+        )
     prompts = [request["inputs"]] if isinstance(request.get("inputs"), str) else request.get("inputs")
     if not isinstance(prompts, list) or not prompts or not all(isinstance(prompt, str) for prompt in prompts):
-        raise ValueError("inputs must be a text, or a list of texts")
+        raise ValueError(
+            f"The field 'inputs' must be a string or a non-empty list of strings, but it is {prompts!r:.80}"
+        )
     if request.get("stream") and len(prompts) > 1:
-        raise ValueError("a stream takes one text")
+        raise ValueError(
+            f"A streaming request accepts one prompt, but 'inputs' has {len(prompts)}. Send one request for each "
+            "prompt, or set 'stream' to false"
+        )
     return _generator.rows(prompts, request.get("parameters") or {}), bool(request.get("stream"))
 
 
-def _answer(row: Any) -> dict[str, Any]:
+def _result(row: Any) -> dict[str, Any]:
     return {"generated_text": row.text, **({"logprobs": row.logprobs} if row.decoding.logprobs else {})}
 
 
 def _lines(row: Any) -> Iterator[str]:
-    """DJL's JSON lines: one for each piece, and a last one with the whole text or the failure."""
+    """Yield DJL's JSON lines: one for each chunk, and a final one with the whole text or the error."""
     lines: queue.Queue[dict[str, Any]] = queue.Queue()
-    left = threading.Event()
+    disconnected = threading.Event()
     row.emit = lambda text, logprobs: lines.put(
         {"token": {"id": row.tokens[-1], "text": text, "log_prob": sum(logprobs)}}
     )
-    row.is_abandoned = left.is_set
+    row.is_abandoned = disconnected.is_set
 
     def work() -> None:
         try:
             _generator.run([row])
-            lines.put({"token": {"id": -1, "text": "", "log_prob": 0}, **_answer(row)})
+            lines.put({"token": {"id": -1, "text": "", "log_prob": 0}, **_result(row)})
         except Exception as error:
             lines.put(
                 {"generated_text": row.text, "error": str(error), "details": {"finish_reason": "error"}}
@@ -119,5 +130,5 @@ def _lines(row: Any) -> Iterator[str]:
             yield json.dumps(line) + "\n"
         yield json.dumps(line) + "\n"
     finally:
-        left.set()
+        disconnected.set()
         worker.join()

@@ -1,1 +1,1 @@
-"""Text generation over one of several engines, for Triton and for DJL Serving alike."""
+"""Text generation with a choice of engines, shared by Triton and DJL Serving."""

@@ -1,8 +1,8 @@
-"""CTranslate2's converter, with the last layer made fit for INT8.
+"""CTranslate2's converter, extended to prepare the output layer for INT8 quantization.
 
-In GPT-2 and its kin, a few features that enter that layer are hundreds of times as large as the rest, and INT8
-would round the rest away. Their mean moves into the layer's bias and their scale into its weights, which in
-exact arithmetic changes nothing.
+In GPT-2 and similar models, a few input features of that layer are hundreds of times larger than the others, so INT8
+would round the others to zero. This converter folds the features' mean into the layer's bias and their scale into its
+weights. In exact arithmetic, that does not change the output.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Converter(TransformersConverter):  # type: ignore[misc]
         norm, linear = getattr(spec.decoder, "layer_norm", None), spec.decoder.projection
         has_shift = isinstance(getattr(norm, "beta", None), torch.Tensor)
         if self._features is not None and has_shift and norm.beta.shape == linear.weight.shape[1:]:  # type: ignore[union-attr]
-            _even_out(norm, linear, self._features)
+            _smooth_features(norm, linear, self._features)
         return spec
 
 
@@ -51,7 +51,7 @@ def _last_features(model: Any, tokenizer: Any) -> Any:
     return found[0][0].float()
 
 
-def _even_out(norm: Any, linear: Any, features: Any) -> None:
+def _smooth_features(norm: Any, linear: Any, features: Any) -> None:
     weight, mean = linear.weight.detach().float(), features.mean(0)
     scale = ((features - mean).abs().amax(0).clamp(min=1e-5) / weight.abs().amax(0).clamp(min=1e-5)).sqrt()
     linear.bias = weight @ mean + (linear.bias.detach() if linear.has_bias() else 0)

@@ -1,4 +1,4 @@
-"""CTranslate2."""
+"""The text generation engine that uses CTranslate2."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from .rows import Row
 class Engine:
     def __init__(self, settings: dict[str, Any], weights: Path, device: str, threads: int) -> None:
         self._library = _library()
-        self._settings, self._two_parts = settings, settings["encoder_decoder"]
+        self._settings, self._encoder_decoder = settings, settings["encoder_decoder"]
         kind, _, index = device.partition(":")
-        make = self._library.Translator if self._two_parts else self._library.Generator
+        make = self._library.Translator if self._encoder_decoder else self._library.Generator
         self._model = make(str(weights), kind, device_index=int(index or 0), intra_threads=threads)
         names = ("vocabulary.json", "shared_vocabulary.json", "target_vocabulary.json")
         self._tokens = json.loads(
@@ -31,20 +31,29 @@ class Engine:
         self._ids = {token: number for number, token in enumerate(self._tokens)}
 
     def check(self, decoding: Decoding) -> None:
-        if decoding.num_beams > 1 and (decoding.do_sample or self._looks_at_prompt(decoding)):
+        if decoding.num_beams > 1 and (decoding.do_sample or self._depends_on_prompt(decoding)):
+            conflicts = {
+                "do_sample": decoding.do_sample,
+                "repetition_penalty": not self._encoder_decoder and decoding.repetition_penalty != 1,
+                "no_repeat_ngram_size": not self._encoder_decoder and decoding.no_repeat_ngram_size > 0,
+            }
+            names = " or ".join(f"'{name}'" for name, is_set in conflicts.items() if is_set)
             raise BadRequest(
-                "with several beams, CTranslate2 does not support do_sample, or for a decoder-only model "
-                "repetition_penalty and no_repeat_ngram_size. Build with engine='transformers'"
+                f"For this model, the CTranslate2 engine does not support beam search together with {names}, and "
+                f"'num_beams' is {decoding.num_beams}. Set 'num_beams' to 1. To use them together, run the model "
+                'in FP32 or FP16 with `tb.build(engine="transformers")` or, on DJL Serving, with '
+                '`DJLModel(engine="transformers")`'
             )
 
     def generate(self, rows: list[Row]) -> None:
         decoding = rows[0].decoding
-        if decoding.seed is not None or self._looks_at_prompt(decoding):
+        if decoding.seed is not None or self._depends_on_prompt(decoding):
             for row in rows:
                 self._choose_each_token(row)
             return
         shortest = [row for row in rows if len(row.ids) == 1]
-        if 0 < len(shortest) < len(rows):  # Beside a prompt of one token, it would repeat the longer ones.
+        # If a batch contains a one-token prompt, CTranslate2 repeats the longer prompts in its output.
+        if 0 < len(shortest) < len(rows):
             self.generate(shortest)
             self.generate([row for row in rows if row not in shortest])
             return
@@ -53,7 +62,7 @@ class Engine:
             "length_penalty": decoding.length_penalty,
             "repetition_penalty": decoding.repetition_penalty,
             "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
-            "suppress_sequences": [self._spelt(word) for word in decoding.bad_words_ids] or None,
+            "suppress_sequences": [self._to_tokens(word) for word in decoding.bad_words_ids] or None,
             "sampling_topk": min(decoding.top_k, len(self._tokens)) if decoding.do_sample else 1,
             "sampling_topp": decoding.top_p,
             "sampling_temperature": decoding.temperature,
@@ -64,30 +73,40 @@ class Engine:
         results = self._call(rows, decoding.min_new_tokens, max(row.limit for row in rows), options)
         for row, result in zip(rows, results if decoding.num_beams > 1 else ()):
             tokens = (
-                [self._ids[t] for t in result.hypotheses[0]] if self._two_parts else result.sequences_ids[0]
+                [self._ids[t] for t in result.hypotheses[0]]
+                if self._encoder_decoder
+                else result.sequences_ids[0]
             )
             for token in [*tokens, self._settings["end_ids"][0]]:
                 row.add(token)
 
-    def _looks_at_prompt(self, decoding: Decoding) -> bool:
-        """In transformers these count the prompt's tokens too, and in CTranslate2 only the new ones."""
-        return not self._two_parts and (decoding.repetition_penalty != 1 or decoding.no_repeat_ngram_size > 0)
+    def _depends_on_prompt(self, decoding: Decoding) -> bool:
+        """Return whether a repetition setting must take the prompt into account.
+
+        transformers applies these settings to the prompt's tokens too, but CTranslate2 only applies them to new
+        tokens.
+        """
+        return not self._encoder_decoder and (
+            decoding.repetition_penalty != 1 or decoding.no_repeat_ngram_size > 0
+        )
 
     def _choose_each_token(self, row: Row) -> None:
-        """For what CTranslate2 cannot do itself; its seed is one for the whole process.
+        """Generate a row by choosing each token in Python, for settings that CTranslate2 cannot apply itself.
 
-        It runs greedily and shows its logits. Where our choice is another, it starts again from there.
+        These are the repetition settings and a per-request seed, since CTranslate2 has one seed for the whole
+        process. CTranslate2 decodes greedily and reports its logits. Whenever `choose` picks a different token,
+        decoding restarts from that token.
         """
         rng = np.random.default_rng(row.decoding.seed)
-        lead = self._settings["start_ids"][:1] if self._two_parts else row.ids
+        prefix = self._settings["start_ids"][:1] if self._encoder_decoder else row.ids
 
-        def step(made: Any) -> bool:
+        def step(result: Any) -> bool:
             logits = np.array(
-                made.logits.to_device(self._library.Device.cpu).to(self._library.DataType.float32)
+                result.logits.to_device(self._library.Device.cpu).to(self._library.DataType.float32)
             )
-            barred = self._settings["end_ids"] if len(row.tokens) < row.decoding.min_new_tokens else []
-            token, logprob = choose(logits.ravel(), [*lead, *row.tokens], barred, row.decoding, rng)
-            return row.add(token, logprob if row.decoding.logprobs else None) or token != made.token_id
+            suppressed = self._settings["end_ids"] if len(row.tokens) < row.decoding.min_new_tokens else []
+            token, logprob = choose(logits.ravel(), [*prefix, *row.tokens], suppressed, row.decoding, rng)
+            return row.add(token, logprob if row.decoding.logprobs else None) or token != result.token_id
 
         while not row.is_done:
             before = len(row.tokens)
@@ -95,35 +114,38 @@ class Engine:
                 [row], 0, row.limit - before, {"beam_size": 1, "return_logits_vocab": True, "callback": step}
             )
             if len(row.tokens) == before:
-                raise RuntimeError("CTranslate2 made no token")
+                raise RuntimeError("CTranslate2 stopped without generating a token")
 
-    def _call(self, rows: list[Row], least: int, most: int, options: dict[str, Any]) -> Any:
-        """Each row goes on from the tokens that it has."""
+    def _call(self, rows: list[Row], minimum: int, maximum: int, options: dict[str, Any]) -> Any:
+        """Run CTranslate2, continuing each row from the tokens that it already has."""
         options = {**options, "end_token": self._settings["end_ids"] or None}
-        if not self._two_parts:
-            starts = [self._spelt([*row.ids, *row.tokens]) for row in rows]
+        if not self._encoder_decoder:
+            starts = [self._to_tokens([*row.ids, *row.tokens]) for row in rows]
             return self._model.generate_batch(
-                starts, min_length=least, max_length=most, include_prompt_in_result=False, **options
+                starts, min_length=minimum, max_length=maximum, include_prompt_in_result=False, **options
             )
         done = len(rows[0].tokens)
         if done:
             callback = options["callback"]
             options["callback"] = lambda step: step.step >= done and callback(step)
         return self._model.translate_batch(
-            [self._spelt(row.ids) for row in rows],
-            [self._spelt(row.tokens) for row in rows] if done else None,
+            [self._to_tokens(row.ids) for row in rows],
+            [self._to_tokens(row.tokens) for row in rows] if done else None,
             max_input_length=0,
-            min_decoding_length=least,
-            max_decoding_length=done + most,
+            min_decoding_length=minimum,
+            max_decoding_length=done + maximum,
             **options,
         )
 
-    def _spelt(self, ids: Any) -> list[str]:
+    def _to_tokens(self, ids: Any) -> list[str]:
         return [self._tokens[number] for number in ids]
 
 
 def _library() -> Any:
-    """Only the compiled part. The package's own start imports torch and transformers wherever it finds them."""
+    """Import only CTranslate2's compiled extension.
+
+    The package's `__init__` would also import torch and transformers if they are installed.
+    """
     found = None if "ctranslate2" in sys.modules else importlib.util.find_spec("ctranslate2")
     if found is None:
         return importlib.import_module("ctranslate2._ext")

@@ -1,4 +1,4 @@
-"""From prompts and parameters to rows, and from rows to batches for an engine."""
+"""Turns prompts and parameters into rows, and groups the rows into batches for an engine."""
 
 from __future__ import annotations
 
@@ -15,17 +15,21 @@ from .parameters import Decoding, new_token_bounds, read_parameters
 from .rows import Row
 
 WEIGHTS_FOLDER = "weights"
-# Some tokenizers drop the space before a text's first word, so new text is decoded after these.
+# Some tokenizers drop the space before the first word of a text. To keep it, new tokens are decoded together with
+# this many tokens from the end of the prompt.
 _CONTEXT_TOKENS = 4
-_LENGTH_SPREAD = 64  # A batch's shorter prompts wait for its longer ones.
+# The maximum difference in prompt length within a batch, because shorter prompts wait for longer ones.
+_LENGTH_SPREAD = 64
 _MAX_ROWS = 32
 
 
 class Generator:
-    """Settings: `engine`, `encoder_decoder`, `context` in tokens, `start_ids`, `end_ids`, and the `defaults`.
+    """Generates text with the engine that the settings name.
 
-    An engine is made from the settings, the folder of weights, the device and the threads. Its `check` refuses
-    a decoding that it lacks, and its `generate` finishes a batch of rows.
+    The settings are `engine`, `encoder_decoder`, `context` (in tokens), `start_ids`, `end_ids` and `defaults`.
+
+    An engine is constructed from the settings, the weights folder, the device and the number of threads. Its `check`
+    method rejects decoding settings that it does not support, and its `generate` method finishes a batch of rows.
     """
 
     def __init__(self, settings: dict[str, Any], folder: Path, device: str, threads: int = 0) -> None:
@@ -35,33 +39,44 @@ class Generator:
         self.engine = module.Engine(settings, folder / WEIGHTS_FOLDER, device, threads)
 
     def rows(self, prompts: Sequence[str], parameters: Mapping[str, Any]) -> list[Row]:
-        """Raises `BadRequest`."""
+        """Create a row for each prompt. Raises `BadRequest` if a prompt or a parameter is invalid."""
         values = read_parameters(parameters, self._settings["defaults"])
         words = [form for word in values.get("bad_words", ()) for form in (word, f" {word}")]
         banned = [self._tokenizer.encode(word, add_special_tokens=False).ids for word in words]
         values["bad_words_ids"] = tuple(map(tuple, filter(None, [*values.get("bad_words_ids", ()), *banned])))
         size = self._tokenizer.get_vocab_size()
-        if any(number >= size for word in values["bad_words_ids"] for number in word):
-            raise BadRequest(f"bad_words_ids holds an id past the vocabulary's {size}")
+        if unknown := [number for word in values["bad_words_ids"] for number in word if number >= size]:
+            raise BadRequest(
+                f"The parameter 'bad_words_ids' contains the token ID {unknown[0]}, which is not in the model's "
+                f"vocabulary. Use IDs from 0 to {size - 1}"
+            )
         decoding = Decoding(**{name: values[name] for name in Decoding._fields if name in values})
-        if not decoding.do_sample:  # These then mean nothing, and would only keep rows apart.
+        # Without sampling these have no effect, and differences in them would prevent batching.
+        if not decoding.do_sample:
             decoding = decoding._replace(temperature=1.0, top_k=0, top_p=1.0, seed=None)
         if decoding.logprobs and decoding.num_beams > 1:
-            raise BadRequest("logprobs is not supported with several beams")
+            raise BadRequest(
+                "The parameter 'logprobs' is not supported with beam search, and 'num_beams' is "
+                f"{decoding.num_beams}. Set 'num_beams' to 1, or remove 'logprobs'"
+            )
         self.engine.check(decoding)
         return [self._row(prompt, decoding, values) for prompt in prompts]
 
     def batches(self, rows: Sequence[Row]) -> Iterator[list[Row]]:
-        """A seeded row goes alone, so that its text does not depend on who else is there."""
+        """Group rows into batches. A row with a seed runs alone, so that its text does not depend on other requests."""
         groups: dict[object, list[list[Row]]] = {}
         for row in sorted(rows, key=lambda row: len(row.ids)):
-            own = groups.setdefault(
+            group = groups.setdefault(
                 row if row.decoding.seed is not None else (row.decoding, _beam_limit(row)), []
             )
-            if not own or len(own[-1]) == _MAX_ROWS or len(row.ids) - len(own[-1][0].ids) > _LENGTH_SPREAD:
-                own.append([])
-            own[-1].append(row)
-        return (batch for own in groups.values() for batch in own)
+            if (
+                not group
+                or len(group[-1]) == _MAX_ROWS
+                or len(row.ids) - len(group[-1][0].ids) > _LENGTH_SPREAD
+            ):
+                group.append([])
+            group[-1].append(row)
+        return (batch for group in groups.values() for batch in group)
 
     def run(self, rows: Sequence[Row]) -> None:
         for batch in self.batches(rows):
@@ -71,26 +86,32 @@ class Generator:
 
     def _row(self, prompt: str, decoding: Decoding, values: Mapping[str, Any]) -> Row:
         settings = self._settings
-        context, two_parts = settings["context"], settings["encoder_decoder"]
+        context, encoder_decoder = settings["context"], settings["encoder_decoder"]
         ids = self._tokenizer.encode(prompt).ids or settings["start_ids"][:1]
         if not ids:
-            raise BadRequest("this model cannot continue an empty prompt")
-        if len(ids) > context - (not two_parts):
             raise BadRequest(
-                f"a prompt has {len(ids)} tokens, and the model's context holds {context}. Shorten it"
+                "A prompt is empty, and this model has no start token to generate from. Send a non-empty prompt"
             )
-        before = 1 if two_parts else len(ids)
-        least, most = new_token_bounds(values, before)
-        most = min(most, context - before)
-        decode = self._decoder([] if two_parts else ids[-_CONTEXT_TOKENS:])
-        decoding = decoding._replace(min_new_tokens=min(least, most))
-        return Row(prompt, ids, decoding, most, values.get("stop_strings", ()), decode, settings["end_ids"])
+        longest = context if encoder_decoder else context - 1
+        if len(ids) > longest:
+            raise BadRequest(
+                f"A prompt has {len(ids)} tokens, but the model's context length is {context} tokens. Shorten the "
+                f"prompt to at most {longest} tokens"
+            )
+        before = 1 if encoder_decoder else len(ids)
+        minimum, maximum = new_token_bounds(values, before)
+        maximum = min(maximum, context - before)
+        decode = self._decoder([] if encoder_decoder else ids[-_CONTEXT_TOKENS:])
+        decoding = decoding._replace(min_new_tokens=min(minimum, maximum))
+        return Row(
+            prompt, ids, decoding, maximum, values.get("stop_strings", ()), decode, settings["end_ids"]
+        )
 
-    def _decoder(self, lead: list[int]) -> Callable[[list[int]], str]:
-        skipped = len(self._tokenizer.decode(lead))
-        return lambda tokens: self._tokenizer.decode([*lead, *tokens])[skipped:]
+    def _decoder(self, prefix: list[int]) -> Callable[[list[int]], str]:
+        skipped = len(self._tokenizer.decode(prefix))
+        return lambda tokens: self._tokenizer.decode([*prefix, *tokens])[skipped:]
 
 
 def _beam_limit(row: Row) -> int | None:
-    """The best beam depends on the length, so there a row cannot simply stop early."""
+    """With beam search the best sequence depends on the length limit, so rows in a batch must share that limit."""
     return row.limit if row.decoding.num_beams > 1 else None

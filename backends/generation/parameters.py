@@ -1,4 +1,4 @@
-"""A request's parameters, under Hugging Face's names and with its meanings."""
+"""Validates a request's generation parameters, which have the same names and meanings as in Hugging Face."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..common import BadRequest
 _ALIASES = {
     "stop": "stop_strings",
     "stop_sequences": "stop_strings",
-    # FasterTransformer's.
+    # The names that FasterTransformer uses.
     "beam_width": "num_beams",
     "len_penalty": "length_penalty",
     "max_seq_len": "max_length",
@@ -21,9 +21,13 @@ _ALIASES = {
     "bad_words_list": "bad_words",
     "output_log_probs": "logprobs",
 }
-# Hugging Face has nothing that means the same, so only the value that turns each off is taken.
-_REFUSED = {"presence_penalty": "Use repetition_penalty", "beam_search_diversity_rate": "Leave it out"}
-_WHOLE = {
+# These have no Hugging Face equivalent, so only the value that disables them is accepted. Each maps to the advice
+# that the error gives.
+_UNSUPPORTED = {
+    "presence_penalty": "Use 'repetition_penalty' instead",
+    "beam_search_diversity_rate": "Remove it from the request",
+}
+_INTEGER_RANGES = {
     "max_new_tokens": (1, 2**31),
     "max_length": (1, 2**31),
     "min_new_tokens": (0, 2**31),
@@ -33,7 +37,7 @@ _WHOLE = {
     "no_repeat_ngram_size": (0, 2**31),
     "seed": (0, 2**64 - 1),
 }
-_REAL = {
+_FLOAT_RANGES = {
     "temperature": (0, 1e6),
     "top_p": (0, 1),
     "repetition_penalty": (0, 1e6),
@@ -43,7 +47,7 @@ _DEFAULT_NEW_TOKENS = 20
 
 
 class Decoding(NamedTuple):
-    """How tokens are chosen. Rows share a call of the engine only where all of this is equal."""
+    """The settings that decide how tokens are chosen. Rows are batched together only if these are all equal."""
 
     num_beams: int = 1
     length_penalty: float = 1.0
@@ -63,60 +67,80 @@ NAMES = (*Decoding._fields, "max_new_tokens", "max_length", "min_length", "stop_
 
 
 def read_parameters(sent: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Checked, under their own names, and over the model's `defaults`."""
+    """Validate a request's parameters, resolve aliases, and fill in missing values from the model's `defaults`."""
     given: dict[str, Any] = {}
+    sent_as: dict[str, str] = {}
     for key, value in sent.items():
         name = _ALIASES.get(key, key)
-        if key in _REFUSED and value:
-            raise BadRequest(f"{key} is not supported. {_REFUSED[key]}")
-        if key in _REFUSED or value is None:
+        if key in _UNSUPPORTED and value:
+            raise BadRequest(f"The parameter '{key}' is not supported. {_UNSUPPORTED[key]}")
+        if key in _UNSUPPORTED or value is None:
             continue
         if name not in NAMES:
             close = difflib.get_close_matches(key, NAMES, 1)
-            hint = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(NAMES)}"
-            raise BadRequest(f"there is no parameter '{key}'. {hint}")
+            hint = f"Did you mean '{close[0]}'?" if close else f"Use one of: {', '.join(NAMES)}"
+            raise BadRequest(f"The request has an unknown parameter '{key}'. {hint}")
+        first_key = sent_as.setdefault(name, key)
         if given.setdefault(name, checked := _checked(key, name, value)) != checked:
-            raise BadRequest(f"{key} is another name for {name}, and the two differ. Keep one")
-    # A request's own length replaces the model's, under whichever of the two names.
+            raise BadRequest(
+                f"The parameters '{first_key}' and '{key}' are two names for the same setting, but they have "
+                "different values. Send only one of them"
+            )
+    # A length limit in the request replaces the model's default, whichever of the two names each one uses.
     pairs = (("max_new_tokens", "max_length"), ("min_new_tokens", "min_length"))
     replaced = {name for pair in pairs if given.keys() & pair for name in pair}
     return {**{name: value for name, value in defaults.items() if name not in replaced}, **given}
 
 
 def new_token_bounds(values: Mapping[str, Any], before: int) -> tuple[int, int]:
-    """The least and the most new tokens. `max_length` and `min_length` count the `before` that precede them."""
-    most = values.get("max_new_tokens") or values.get("max_length", before + _DEFAULT_NEW_TOKENS) - before
-    if most < 1:
+    """Return the minimum and maximum number of new tokens.
+
+    `before` is the number of tokens that precede them, which `max_length` and `min_length` include.
+    """
+    maximum = values.get("max_new_tokens") or values.get("max_length", before + _DEFAULT_NEW_TOKENS) - before
+    if maximum < 1:
         raise BadRequest(
-            f"max_length is {values['max_length']}, and counts the {before} tokens that are there already. "
-            "Raise it, or set max_new_tokens"
+            f"The parameter 'max_length' is {values['max_length']}, which leaves no room for new tokens, because "
+            f"it includes the {before} tokens that precede them. Set it to at least {before + 1}, or set "
+            "'max_new_tokens' instead"
         )
-    return min(most, values.get("min_new_tokens", max(0, values.get("min_length", 0) - before))), most
+    return min(maximum, values.get("min_new_tokens", max(0, values.get("min_length", 0) - before))), maximum
 
 
 def _checked(key: str, name: str, value: Any) -> Any:
-    if name in _WHOLE:
-        low, high = _WHOLE[name]
+    if name in _INTEGER_RANGES:
+        low, high = _INTEGER_RANGES[name]
         if type(value) is not int or not low <= value <= high:
-            raise BadRequest(f"{key} must be a whole number from {low} to {high}, not {value!r}")
-    elif name in _REAL:
-        least, most = _REAL[name]
-        if type(value) not in (int, float) or not math.isfinite(value) or not least < value <= most:
-            greedy = ". For greedy decoding, set do_sample to false" if name == "temperature" else ""
             raise BadRequest(
-                f"{key} must be a number above {least:g} and up to {most:g}, not {value!r}{greedy}"
+                f"The parameter '{key}' must be an integer from {low} to {high}, but it is {value!r}"
+            )
+    elif name in _FLOAT_RANGES:
+        minimum, maximum = _FLOAT_RANGES[name]
+        if type(value) not in (int, float) or not math.isfinite(value) or not minimum < value <= maximum:
+            greedy = (
+                ". For greedy decoding, remove it and set 'do_sample' to false"
+                if name == "temperature"
+                else ""
+            )
+            raise BadRequest(
+                f"The parameter '{key}' must be a number greater than {minimum:g} and at most {maximum:g}, but it "
+                f"is {value!r}{greedy}"
             )
     elif name in ("do_sample", "logprobs"):
         if type(value) is not bool:
-            raise BadRequest(f"{key} must be true or false, not {value!r}")
+            raise BadRequest(f"The parameter '{key}' must be true or false, but it is {value!r}")
     elif name == "bad_words_ids":
         lists = isinstance(value, list) and all(isinstance(word, list) and word for word in value)
         if not lists or not all(type(number) is int and number >= 0 for word in value for number in word):
-            raise BadRequest(f"{key} must be a list of lists of token ids")
+            raise BadRequest(
+                f"The parameter '{key}' must be a list of non-empty lists of token IDs, such as [[5], [12, 7]], "
+                f"but it is {value!r:.80}"
+            )
     else:
         value = [value] if isinstance(value, str) else value
         if not isinstance(value, list) or not all(isinstance(text, str) and text for text in value):
             raise BadRequest(
-                f"{key} must be a list of texts. FasterTransformer's form, of ids and offsets, is not read"
+                f"The parameter '{key}' must be a list of non-empty strings, but it is {value!r:.80}. "
+                "FasterTransformer's format of token IDs and offsets is not supported"
             )
     return value

@@ -1,4 +1,4 @@
-"""From a Hugging Face model to the folder that a `Generator` loads. This needs transformers and torch."""
+"""Converts a Hugging Face model into the folder that a `Generator` loads. Requires transformers and torch."""
 
 from __future__ import annotations
 
@@ -18,33 +18,33 @@ _TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int
 
 
 def converts(config: Any) -> bool:
-    """Whether CTranslate2 has this architecture."""
+    """Return whether CTranslate2 can convert this model architecture."""
     from ctranslate2.converters.transformers import _MODEL_LOADERS
 
     return type(config).__name__ in _MODEL_LOADERS
 
 
 def describe(source: str, engine: str, precision: str, folder: Path) -> dict[str, Any]:
-    """Write all but the weights, and return the settings."""
+    """Write the tokenizer and the settings, but not the weights, and return the settings."""
     config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     try:
         generation = transformers.GenerationConfig.from_pretrained(source)
     except OSError:
         generation = transformers.GenerationConfig.from_model_config(config)
-    two_parts = bool(config.is_encoder_decoder)
-    start = generation.decoder_start_token_id if two_parts else generation.bos_token_id
+    encoder_decoder = bool(config.is_encoder_decoder)
+    start = generation.decoder_start_token_id if encoder_decoder else generation.bos_token_id
     ends = generation.eos_token_id
     lengths = [getattr(config.get_text_config(), name, None) for name in _LENGTHS]
-    own = generation.to_diff_dict()
+    overrides = generation.to_diff_dict()
     settings = {
         "engine": engine,
         "dtype": _TYPES[precision],
-        "encoder_decoder": two_parts,
+        "encoder_decoder": encoder_decoder,
         "context": next(filter(None, lengths), min(tokenizer.model_max_length, _LONGEST)),
         "start_ids": [] if start is None else [start],
         "end_ids": [] if ends is None else ends if isinstance(ends, list) else [ends],
-        "defaults": {name: own[name] for name in NAMES if own.get(name) is not None},
+        "defaults": {name: overrides[name] for name in NAMES if overrides.get(name) is not None},
     }
     folder.mkdir(parents=True, exist_ok=True)
     stored = {**json.loads(tokenizer.backend_tokenizer.to_str()), "padding": None, "truncation": None}
@@ -54,7 +54,7 @@ def describe(source: str, engine: str, precision: str, folder: Path) -> dict[str
 
 
 def convert(source: str, settings: dict[str, Any], folder: Path) -> None:
-    """Write the weights for the settings' engine, in their type."""
+    """Write the weights in the format of the engine and in the data type that the settings name."""
     weights = str(folder / WEIGHTS_FOLDER)
     if settings["engine"] == "ctranslate2":
         from .converting import Converter

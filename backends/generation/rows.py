@@ -1,4 +1,4 @@
-"""One prompt as it is being continued: its tokens so far, and its text in pieces of whole characters."""
+"""The state of one prompt during generation: its new tokens, and their text in chunks of complete characters."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from .parameters import Decoding
 
 
 class Row:
-    """An engine calls `add` for each token, or `write` where it gives only text.
+    """One prompt being continued. An engine calls `add` for each token, or `write` if it only returns text.
 
     Attributes:
-        emit: Gets each piece of text, and the log-probabilities of the tokens behind it.
-        on_end: Is called once, after the last piece.
-        is_abandoned: Says that nobody waits for it any more.
+        emit: Called with each chunk of text and the log probabilities of that chunk's tokens.
+        on_end: Called once, after the last chunk.
+        is_abandoned: Returns whether the caller has stopped waiting for this row.
     """
 
     def __init__(
@@ -27,19 +27,19 @@ class Row:
         decode: Any,
         ends: Any,
     ) -> None:
-        """`decode` makes the new text from the new tokens, and `ends` are the tokens that end a text."""
+        """`decode` converts the new tokens to text, and `ends` are the end-of-sequence token IDs."""
         self.prompt, self.ids, self.decoding, self.limit, self.stops = prompt, ids, decoding, limit, stops
         self.tokens: list[int] = []
         self.logprobs: list[float] = []
         self.text = ""
         self.is_done = False
-        self.emit: Callable[[str, list[float]], object] = lambda piece, logprobs: None
+        self.emit: Callable[[str, list[float]], object] = lambda chunk, logprobs: None
         self.on_end: Callable[[], object] = lambda: None
         self.is_abandoned: Callable[[], bool] = lambda: False
         self._decode, self._ends, self._reported = decode, ends, 0
 
     def add(self, token: int, logprob: float | None = None) -> bool:
-        """Returns whether the row is done."""
+        """Append a token, and return whether the row is finished."""
         if self.is_done:
             return True
         self.tokens.append(token)
@@ -48,18 +48,18 @@ class Row:
         last = (
             token in self._ends or len(self.tokens) >= self.limit or any(stop in text for stop in self.stops)
         )
-        # A token can hold part of a character, which then decodes as U+FFFD until the rest comes.
+        # A token can contain part of a character, which decodes as U+FFFD until the remaining bytes arrive.
         if text.startswith(self.text) and (last or not text.endswith("\ufffd")):
             self.write(text[len(self.text) :], last)
         if last or self.is_abandoned():
             self.end()
         return self.is_done
 
-    def write(self, piece: str, is_last: bool = False) -> None:
+    def write(self, chunk: str, is_last: bool = False) -> None:
         fresh = self.logprobs[self._reported :]
-        if piece or (is_last and fresh):
-            self.text, self._reported = self.text + piece, len(self.logprobs)
-            self.emit(piece, fresh)
+        if chunk or (is_last and fresh):
+            self.text, self._reported = self.text + chunk, len(self.logprobs)
+            self.emit(chunk, fresh)
 
     def end(self) -> None:
         if not self.is_done:

@@ -1,4 +1,4 @@
-"""transformers' own `generate`, which takes any architecture that it has."""
+"""The text generation engine that uses `generate` from transformers, and so supports all of its architectures."""
 
 from __future__ import annotations
 
@@ -19,17 +19,18 @@ class Engine:
             torch.set_num_threads(threads)
         kind = model_class(settings["encoder_decoder"])
         self._model = kind.from_pretrained(weights, dtype=settings["dtype"]).to(device).eval()
-        for name in ("max_length", "min_length"):  # Each call says how many new tokens it wants.
+        # Each call to `generate` sets its own number of new tokens.
+        for name in ("max_length", "min_length"):
             setattr(self._model.generation_config, name, None)
 
     def check(self, decoding: Decoding) -> None:
         pass
 
     def generate(self, rows: list[Row]) -> None:
-        decoding, two_parts = rows[0].decoding, self._settings["encoder_decoder"]
-        # In transformers, the padding of a batch would count as tokens that were seen.
-        counts_seen = decoding.repetition_penalty != 1 or decoding.no_repeat_ngram_size
-        if len(rows) > 1 and not two_parts and counts_seen:
+        decoding, encoder_decoder = rows[0].decoding, self._settings["encoder_decoder"]
+        # The repetition settings in transformers would treat a batch's padding as tokens already seen.
+        limits_repetition = decoding.repetition_penalty != 1 or decoding.no_repeat_ngram_size
+        if len(rows) > 1 and not encoder_decoder and limits_repetition:
             for row in rows:
                 self.generate([row])
             return
@@ -59,21 +60,21 @@ class Engine:
         with torch.inference_mode(), torch.random.fork_rng(enabled=decoding.seed is not None):
             if decoding.seed is not None:
                 torch.manual_seed(decoding.seed)
-            most = max(row.limit for row in rows)
-            made = self._model.generate(
-                ids, attention_mask=mask, max_new_tokens=most, pad_token_id=self._pad, **options
+            maximum = max(row.limit for row in rows)
+            sequences = self._model.generate(
+                ids, attention_mask=mask, max_new_tokens=maximum, pad_token_id=self._pad, **options
             )
-        for row, tokens in zip(rows, made[:, 1 if two_parts else ids.shape[1] :].tolist()):
+        for row, tokens in zip(rows, sequences[:, 1 if encoder_decoder else ids.shape[1] :].tolist()):
             for token in tokens if decoding.num_beams > 1 else ():
                 row.add(token)
 
     @property
     def _pad(self) -> int:
-        own = self._model.generation_config.pad_token_id
-        return [*self._settings["end_ids"], 0][0] if own is None else own
+        pad_id = self._model.generation_config.pad_token_id
+        return [*self._settings["end_ids"], 0][0] if pad_id is None else pad_id
 
     def _padded(self, rows: list[Row]) -> tuple[Any, Any]:
-        """A decoder goes on from the right end, so its padding is on the left."""
+        """Pad the prompts to one length. A decoder-only model continues from the right, so it is padded on the left."""
         width = max(len(row.ids) for row in rows)
         ids = torch.full((len(rows), width), self._pad)
         mask = torch.zeros_like(ids)

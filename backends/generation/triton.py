@@ -1,4 +1,4 @@
-"""Generation in Triton: the decoupled model that holds the engine."""
+"""The streaming (decoupled) Triton model that runs the text generation engine."""
 
 from __future__ import annotations
 
@@ -11,8 +11,18 @@ from typing import Any
 import numpy as np
 
 from ..common.parameters import THREADS_KEY, parse_parameters
+from ..common.steps import texts_of
 from ..common.streams import COLLECTED_KEY
-from ..common.triton import config_parameter, device_of, end_stream, failure, is_cancelled, report, response
+from ..common.triton import (
+    config_parameter,
+    device_of,
+    end_stream,
+    failure,
+    is_cancelled,
+    report,
+    response,
+    tensors_of,
+)
 from .generator import Generator
 
 
@@ -28,7 +38,7 @@ class Stream:
             reply = _Reply(request.get_response_sender())
             try:
                 sent = json.loads(request.parameters())
-                prompts = [item.decode() for item in request.inputs()[0].as_numpy().flat]
+                prompts = texts_of(tensors_of(request.inputs()), "text")
                 reply.start(self._generator.rows(prompts, parse_parameters(sent)), COLLECTED_KEY in sent)
                 replies.append(reply)
             except (ValueError, TypeError) as error:
@@ -40,7 +50,7 @@ class Stream:
             threading.Thread(target=self._run, args=([reply],), daemon=True).start()
 
     def _run(self, replies: list[_Reply]) -> None:
-        """A batch that fails takes only its own requests with it."""
+        """Generate text for these requests. If a batch fails, only the requests with rows in that batch fail."""
         owners = {row: reply for reply in replies for row in reply.rows}
         for batch in self._generator.batches(list(owners)):
             try:
@@ -52,31 +62,34 @@ class Stream:
 
 
 class _Reply:
-    """One request's responses. Each has a text for every row, which is empty for all rows but one."""
+    """Sends the responses to one request.
+
+    A streamed response has a text for every row of the request, and all but one of those texts are empty.
+    """
 
     def __init__(self, sender: Any) -> None:
         self._sender, self._lock = sender, threading.RLock()
         self.rows: list[Any] = []
-        self._is_whole = False
+        self._is_collected = False
 
-    def start(self, rows: list[Any], is_whole: bool) -> None:
-        self.rows, self._is_whole = rows, is_whole
+    def start(self, rows: list[Any], is_collected: bool) -> None:
+        self.rows, self._is_collected = rows, is_collected
         for number, row in enumerate(rows):
             row.on_end, row.is_abandoned = self._end, self._is_abandoned
-            if not is_whole:
-                row.emit = partial(self._piece, number)
+            if not is_collected:
+                row.emit = partial(self._send_chunk, number)
 
     def fail(self, message: str) -> None:
         self._send(failure(message), is_last=True)
 
-    def _piece(self, number: int, text: str, logprobs: list[float]) -> None:
-        parts = [(text, logprobs) if own == number else ("", []) for own in range(len(self.rows))]
+    def _send_chunk(self, number: int, text: str, logprobs: list[float]) -> None:
+        parts = [(text, logprobs) if index == number else ("", []) for index in range(len(self.rows))]
         self._send(self._response(parts), is_last=False)
 
     def _end(self) -> None:
         if all(row.is_done for row in self.rows):
             parts = [(row.text, row.logprobs) for row in self.rows]
-            self._send(self._response(parts) if self._is_whole else None, is_last=True)
+            self._send(self._response(parts) if self._is_collected else None, is_last=True)
 
     def _is_abandoned(self) -> bool:
         sender = self._sender
@@ -88,10 +101,10 @@ class _Reply:
             outputs["logprobs"] = np.array([json.dumps(logprobs).encode() for _, logprobs in parts], object)
         return response(outputs)
 
-    def _send(self, answer: Any, is_last: bool) -> None:
+    def _send(self, message: Any, is_last: bool) -> None:
         with self._lock:
             if self._sender is not None and is_last:
-                end_stream(self._sender, answer)
+                end_stream(self._sender, message)
                 self._sender = None
             elif self._sender is not None:
-                self._sender.send(answer)
+                self._sender.send(message)

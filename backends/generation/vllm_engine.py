@@ -1,4 +1,4 @@
-"""A model of Triton's vLLM backend in the same server, which batches by itself."""
+"""The text generation engine that calls a vLLM backend model in the same Triton server. vLLM does the batching."""
 
 from __future__ import annotations
 
@@ -24,14 +24,18 @@ class Engine:
         self._model = config_parameter(settings["triton"], CALLS_KEY)
 
     def check(self, decoding: Decoding) -> None:
-        lacking = {
-            "num_beams": decoding.num_beams > 1,
-            "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
-            "bad words": decoding.bad_words_ids,
-            "logprobs": decoding.logprobs,
-        }
-        for name in filter(lacking.get, lacking):
-            raise BadRequest(f"{name} is not supported through Triton's vLLM backend")
+        # The advice names values, because a parameter that is left out falls back to the model's default.
+        unsupported = [
+            (decoding.num_beams > 1, "beam search", "Set 'num_beams' to 1"),
+            (decoding.no_repeat_ngram_size, "blocking repeated n-grams", "Set 'no_repeat_ngram_size' to 0"),
+            (decoding.bad_words_ids, "bad words", "Set 'bad_words' and 'bad_words_ids' to []"),
+            (decoding.logprobs, "log probabilities", "Set 'logprobs' to false"),
+        ]
+        for is_used, feature, advice in unsupported:
+            if is_used:
+                raise BadRequest(
+                    f"This model runs on Triton's vLLM backend, where {feature} cannot be used. {advice}"
+                )
 
     def generate(self, rows: list[Row]) -> None:
         with ThreadPoolExecutor(len(rows)) as pool:
@@ -66,7 +70,8 @@ class Engine:
                     raise RuntimeError(response.error().message())
                 for tensor in response.output_tensors():
                     row.write(tensor.as_numpy().flat[0].decode())
-                if row.is_abandoned() and hasattr(responses, "cancel"):  # Only later releases can.
+                # Only newer Triton releases can cancel a stream.
+                if row.is_abandoned() and hasattr(responses, "cancel"):
                     responses.cancel()
                     break
         row.end()

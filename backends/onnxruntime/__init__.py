@@ -1,1 +1,1 @@
-"""A Python-based `onnxruntime` backend for the embedded server, whose wheel lacks NVIDIA's."""
+"""A Python-based `onnxruntime` backend for the embedded runtime, whose Triton wheel does not include NVIDIA's."""

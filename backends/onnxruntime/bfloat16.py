@@ -1,7 +1,7 @@
-"""BF16 tensors in and out of Triton's Python backend.
+"""Passes BF16 tensors into and out of Triton's Python backend.
 
-NumPy has no such type, so the backend offers them only through DLPack. These functions relabel a
-DLPack tensor's element type between BF16 and uint16, which leaves its bits alone.
+NumPy has no BF16 type, so the backend exposes these tensors only through DLPack. The functions here switch a DLPack
+tensor's element type between BF16 and uint16, which does not change its bits.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 _rename_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_SetName", ctypes.pythonapi)
 )
-_TAKEN = b"used_dltensor"  # A capsule keeps only a pointer to its name.
+_CONSUMED = b"used_dltensor"  # A capsule stores only a pointer to its name, so this object must stay alive.
 
 
 class _Exporter:
@@ -37,16 +37,16 @@ class _Exporter:
 
 
 def bits_of(tensor: Any) -> Any:
-    """The bits of a BF16 tensor of Triton's, as a uint16 array."""
+    """Return the bits of a Triton BF16 tensor as a uint16 array."""
     return np.from_dlpack(_Exporter(_relabel(tensor.to_dlpack(), _UNSIGNED))).copy()
 
 
 def tensor_of(from_dlpack: Any, name: str, bits: Any) -> Any:
-    """A BF16 tensor of these bits, made by Triton's `Tensor.from_dlpack`."""
+    """Create a Triton BF16 tensor from a uint16 array of its bits. `from_dlpack` is `Tensor.from_dlpack`."""
     capsule = _relabel(np.array(bits, order="C").__dlpack__(), _BFLOAT)
     tensor = from_dlpack(name, capsule)
-    # Triton marks the capsule as taken under a name that NumPy does not know, and crashes on.
-    _rename_capsule(capsule, _TAKEN)
+    # Triton marks the capsule as consumed with a name that NumPy does not recognize, which makes NumPy crash.
+    _rename_capsule(capsule, _CONSUMED)
     return tensor
 
 

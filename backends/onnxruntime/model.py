@@ -37,13 +37,15 @@ class TritonPythonModel:
 
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
-        _refuse_unsupported(config)
+        _reject_unsupported(config)
         gpu = int(args["model_instance_device_id"]) if args["model_instance_kind"] == "GPU" else None
         self._session = _open(Path(args["model_repository"], args["model_version"]), config, gpu)
         graph = self._session.graph
-        faults = list(onnx_rules.faults(config, graph))
-        if faults:
-            raise pb_utils.TritonModelException(f"the config does not fit the graph: {'; '.join(faults)}")
+        problems = list(onnx_rules.faults(config, graph))
+        if problems:
+            raise pb_utils.TritonModelException(
+                f"The config does not match the ONNX graph: {'; '.join(problems)}"
+            )
         self._batching = config["max_batch_size"] > 0
         self._outputs = [tensor["name"] for tensor in config["output"]]
         self._scalar_inputs = {
@@ -59,7 +61,8 @@ class TritonPythonModel:
         if len(feeds) > 1:
             try:
                 return self._run_together(feeds)
-            except Exception:  # Run them one by one, so that only the request at fault fails.
+            except Exception:
+                # Retry the requests one by one, so that only the one that caused the error fails.
                 pass
         return [self._run_alone(feed) for feed in feeds]
 
@@ -78,7 +81,7 @@ class TritonPythonModel:
             return pb_utils.InferenceResponse(error=pb_utils.TritonError(f"ONNX Runtime failed: {error}"))
 
     def _run_together(self, feeds: list[dict[str, Any]]) -> list[Any]:
-        """One call for the scheduler's batch, whose requests all have rows of the same shape."""
+        """Run the scheduler's whole batch in one call. The rows of all its requests have the same shape."""
         results = self._run({name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
         ends = np.cumsum([_rows(feed) for feed in feeds])[:-1]
         return [self._respond(parts) for parts in zip(*(np.split(result, ends) for result in results))]
@@ -89,8 +92,9 @@ class TritonPythonModel:
             for name, result in zip(self._outputs, results):
                 if result.shape[:1] != (_rows(feed),):
                     raise ValueError(
-                        f"output '{name}' has shape {list(result.shape)} for a batch of {_rows(feed)}. "
-                        "A model whose rows are not independent needs max_batch_size: 0"
+                        f"output '{name}' has shape {list(result.shape)}, but a batch of {_rows(feed)} rows "
+                        "requires a first axis of that size. If the model does not return one output row for "
+                        "each input row, turn batching off with `max_batch_size: 0` in its config"
                     )
         return results
 
@@ -111,7 +115,8 @@ def _rows(feed: dict[str, Any]) -> int:
 
 
 def _open(version_folder: Path, config: dict[str, Any], gpu: int | None) -> Session:
-    # Imported late: Triton starts one process just to complete the config, and that seldom needs it.
+    # Imported lazily, because Triton starts a separate process just to complete the config, and that process rarely
+    # needs ONNX Runtime.
     if TYPE_CHECKING or __package__:
         from . import onnx_session
     else:
@@ -122,8 +127,8 @@ def _open(version_folder: Path, config: dict[str, Any], gpu: int | None) -> Sess
         raise pb_utils.TritonModelException(str(error)) from None
 
 
-def _refuse_unsupported(config: dict[str, Any]) -> None:
-    """Refuse what NVIDIA's backend can do and this one cannot, rather than answer wrongly."""
+def _reject_unsupported(config: dict[str, Any]) -> None:
+    """Reject features that only NVIDIA's backend supports, because ignoring them would give wrong outputs."""
     features = {
         "batch_input": config.get("batch_input"),
         "batch_output": config.get("batch_output"),
@@ -132,9 +137,17 @@ def _refuse_unsupported(config: dict[str, Any]) -> None:
     }
     used = [name for name, value in features.items() if value]
     if used:
-        message = f"{onnx_rules.UNSUPPORTED} {', '.join(used)}. Serve in a container"
+        message = (
+            f"{onnx_rules.UNSUPPORTED} {', '.join(used)}. To use NVIDIA's backend instead, use "
+            '`tb.serve(runtime="container")`'
+        )
         raise pb_utils.TritonModelException(message)
     if config.get("model_transaction_policy", {}).get("decoupled"):
-        raise pb_utils.TritonModelException("the ONNX Runtime backend does not support decoupled models")
+        raise pb_utils.TritonModelException(
+            "The ONNX Runtime backend does not support decoupled models. Remove `decoupled: true` from the config"
+        )
     if any(config.get("optimization", {}).get("execution_accelerators", {}).values()):
-        pb_utils.Logger.log_warn(f"{config['name']}: the embedded server ignores execution_accelerators")
+        pb_utils.Logger.log_warn(
+            f"The config of model '{config['name']}' sets `execution_accelerators`, which the embedded server's "
+            'ONNX backend ignores. To use NVIDIA\'s backend instead, use `tb.serve(runtime="container")`'
+        )

@@ -1,7 +1,7 @@
-"""What NVIDIA's ONNX Runtime backend demands of a config, and how it completes one.
+"""What NVIDIA's ONNX Runtime backend requires of a config, and how it auto-completes one.
 
-A config is the JSON form of ModelConfig. Needs neither Triton nor ONNX Runtime, so the host applies the
-same rules.
+A config here is the JSON form of ModelConfig. This module imports neither Triton nor ONNX Runtime, so that the host
+can apply the same rules.
 """
 
 from __future__ import annotations
@@ -10,19 +10,20 @@ from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 DEFAULT_MAX_BATCH_SIZE = 4
-# The host finds this in Triton's log, where the embedded backend has refused a config that NVIDIA's takes.
+# The host searches Triton's log for this text to detect that the embedded backend rejected a config that NVIDIA's
+# backend accepts.
 UNSUPPORTED = "the embedded server's ONNX backend does not support"
 
 
 class GraphTensor(NamedTuple):
-    """A tensor as the graph declares it. `data_type` is a config's name for it, and -1 is a dynamic axis."""
+    """A tensor as the graph declares it. `data_type` is the name used in a config, and -1 is a dynamic axis."""
 
     data_type: str
     shape: tuple[int, ...]
 
 
 class Graph(NamedTuple):
-    """A graph's interface. `overridable` are weights that a request may replace."""
+    """A graph's inputs and outputs. `overridable` are the initializers (weights) that a request may replace."""
 
     inputs: dict[str, GraphTensor]
     outputs: dict[str, GraphTensor]
@@ -30,7 +31,11 @@ class Graph(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """`field` is the way to it in the config, such as ("input", 0, "dims")."""
+    """A mismatch between a config and a graph.
+
+    `field` is the path to the config field, such as ("input", 0, "dims"). `message` is a clause without a final
+    period, which callers embed in a sentence. `fix` is a full sentence.
+    """
 
     code: str
     field: tuple[Any, ...]
@@ -39,45 +44,60 @@ class Fault(NamedTuple):
 
 
 def faults(config: dict[str, Any], graph: Graph) -> Iterator[str]:
-    """Every reason for which NVIDIA's backend refuses to load this graph with this config."""
+    """Yield every reason why NVIDIA's backend would reject this graph with this config, each with its fix."""
     return (f"{fault.message}. {fault.fix[:-1]}" for fault in located_faults(config, graph, ()))
 
 
 def located_faults(config: dict[str, Any], graph: Graph, unshaped: Container[str]) -> Iterator[Fault]:
-    """`unshaped` are the tensors whose shape only ONNX Runtime can tell."""
+    """Like `faults`, but with each problem's code and config field.
+
+    `unshaped` are the tensors whose shape only ONNX Runtime can determine. Their shapes are not compared.
+    """
     batching = int(config.get("max_batch_size", 0)) > 0
     required = [tensor.get("name", "") for tensor in config.get("input", []) if not tensor.get("optional")]
     supplied = required + _generated_inputs(config)
     if len(supplied) != len(graph.inputs):
         message = (
-            f"the config supplies {len(supplied)} required inputs ({', '.join(supplied)}), but the graph "
-            f"takes {len(graph.inputs)} ({', '.join(graph.inputs)})"
+            f"the number of required inputs is {len(supplied)} in the config ({', '.join(supplied) or 'none'}), "
+            f"but {len(graph.inputs)} in the graph ({', '.join(graph.inputs) or 'none'})"
         )
-        yield Fault("graph-input-count", ("input",), message, "Declare each of the graph's inputs once.")
+        yield Fault(
+            "graph-input-count",
+            ("input",),
+            message,
+            "Declare each of the graph's inputs exactly once, as a required input.",
+        )
     for name in _generated_inputs(config):
         if name not in graph.inputs:
-            message = f"the config has Triton generate the input '{name}', which the graph does not take"
-            yield Fault("not-in-graph", (), message, "Remove it, or add it to the graph.")
+            message = (
+                f"the config tells Triton to generate the input '{name}', but the graph has no such input"
+            )
+            yield Fault(
+                "not-in-graph", (), message, "Remove it from the config, or add the input to the graph."
+            )
     scattered = [name for rule in config.get("batch_output", []) for name in rule.get("target_name", [])]
     for side, known in (("input", {**graph.inputs, **graph.overridable}), ("output", graph.outputs)):
         for index, tensor in enumerate(config.get(side, [])):
             name = tensor.get("name", "")
             if tensor.get("optional") and batching:
-                message = f"input '{name}' is optional, which needs max_batch_size: 0"
-                fix = "Make it required, or turn batching off."
+                message = (
+                    f"input '{name}' is optional, but the ONNX backend supports optional inputs only when "
+                    "batching is off"
+                )
+                fix = "Remove `optional: true`, or turn batching off with `max_batch_size: 0`."
                 yield Fault("optional-with-batching", (side, index, "optional"), message, fix)
             compare_shape = name not in unshaped and (side == "input" or name not in scattered)
-            for code, key, message, fix in _tensor_faults(side, tensor, known, batching, compare_shape):
+            for code, key, message, fix in _tensor_problems(side, tensor, known, batching, compare_shape):
                 yield Fault(code, (side, index, key), f"{side} '{name}' {message}", fix)
 
 
 def complete(config: dict[str, Any], graph: Graph) -> dict[str, Any]:
-    """The `max_batch_size`, `input` and `output` that auto-completion gives a partial config."""
+    """Return the `max_batch_size`, `input` and `output` that auto-completion adds to a partial config."""
     size = int(config.get("max_batch_size", 0))
     given = {side: config.get(side, []) for side in ("input", "output")}
     tensors = {"input": graph.inputs, "output": graph.outputs}
     can_batch = all(t.shape[:1] == (-1,) for side in tensors.values() for t in side.values())
-    # A tensor whose dims are as many as the graph's shows that the author meant no batch axis.
+    # If a tensor's dims have the same rank as in the graph, the config's author did not intend a batch axis.
     spelled_out = any(
         t.get("name") in tensors[side] and len(t.get("dims", [])) == len(tensors[side][t["name"]].shape)
         for side in given
@@ -106,41 +126,59 @@ def _generated_inputs(config: dict[str, Any]) -> list[str]:
     ]
 
 
-def _tensor_faults(
+def _tensor_problems(
     side: str, tensor: dict[str, Any], known: dict[str, GraphTensor], batching: bool, compare_shape: bool
 ) -> Iterator[tuple[str, str, str, str]]:
-    """The code, the field at fault, what is wrong with it, and the fix."""
+    """Yield the code, the config field, the description and the fix for each problem with one tensor."""
     actual = known.get(tensor.get("name", ""))
     if actual is None:
         message = f"is not in the graph, whose {side}s are: {', '.join(known)}"
-        yield "not-in-graph", "name", message, "Use the graph's name."
+        yield "not-in-graph", "name", message, f"Change the name to that of one of the graph's {side}s."
         return
     if tensor.get("data_type") != actual.data_type:
         message = f"is {tensor.get('data_type')} in the config, but {actual.data_type} in the graph"
-        yield "graph-type-mismatch", "data_type", message, f"Write `data_type: {actual.data_type}`."
+        yield "graph-type-mismatch", "data_type", message, f"Change it to `data_type: {actual.data_type}`."
     if not compare_shape:
         return
     key = "reshape" if "reshape" in tensor else "dims"
     sizes = tensor["reshape"].get("shape", []) if key == "reshape" else tensor.get("dims", [])
     dims = [int(size) for size in sizes]
     shape = list(actual.shape)
+    # A `reshape` overrides `dims`, so correcting `dims` only helps once the `reshape` is removed.
+    field = f"reshape {{ shape: {dims} }}" if key == "reshape" else f"dims: {dims}"
+    drop_reshape = " and remove `reshape`" if key == "reshape" else ""
     if tensor.get("allow_ragged_batch"):
         if shape != [-1]:
-            message = f"is ragged, so the graph must give it shape [-1], not {shape}"
-            yield "graph-not-ragged", "allow_ragged_batch", message, "Remove that, or export it flat."
+            message = (
+                f"sets `allow_ragged_batch`, which requires shape [-1] in the graph, but its shape is {shape}"
+            )
+            yield (
+                "graph-not-ragged",
+                "allow_ragged_batch",
+                message,
+                "Remove `allow_ragged_batch`, or export the model with this tensor flattened to one dynamic axis.",
+            )
     elif not shape:
         if any(size != 1 for size in dims):
-            message = f"is a scalar in the graph, so its dims must be [1], not {dims}"
-            yield "graph-shape-mismatch", key, message, "Write `dims: [1]`."
+            message = f"is a scalar in the graph, but has `{field}` in the config"
+            yield "graph-shape-mismatch", key, message, f"Change it to `dims: [1]`{drop_reshape}."
     elif batching and shape[0] != -1:
-        message = f"has shape {shape} in the graph, and batching needs a dynamic first axis"
-        yield "fixed-batch-axis", key, message, "Set max_batch_size: 0, or export with a dynamic batch axis."
+        message = f"has shape {shape} in the graph, but batching requires a dynamic first axis"
+        yield (
+            "fixed-batch-axis",
+            key,
+            message,
+            "Turn batching off with `max_batch_size: 0`, or export the model with a dynamic batch axis.",
+        )
     else:
         wanted = shape[1:] if batching else shape
-        # A config may fix an input's dynamic axis, but it must repeat an output's axes exactly.
+        # A config may give an input's dynamic axis a fixed size, but an output's dims must match exactly.
         free = -1 if side == "input" else None
         if len(dims) != len(wanted) or any(w not in (d, free) for d, w in zip(dims, wanted)):
             without = " without the batch axis" if batching else ""
-            fix = f"Write `dims: {wanted}`." if wanted else "Write `dims: [1]` and `reshape { shape: [] }`."
-            message = f"has dims {dims} in the config, but the graph's shape{without} is {wanted}"
+            if wanted:
+                fix = f"Change it to `dims: {wanted}`{drop_reshape}."
+            else:
+                fix = "Change it to `dims: [1]` and `reshape { shape: [] }`."
+            message = f"has `{field}` in the config, but the graph's shape{without} is {wanted}"
             yield "graph-shape-mismatch", key, message, fix

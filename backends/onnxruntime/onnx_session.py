@@ -1,4 +1,4 @@
-"""An ONNX Runtime session, set up from a config as NVIDIA's backend sets it up."""
+"""An ONNX Runtime session, configured from a model config in the same way as NVIDIA's backend does it."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ else:  # Triton imports a backend's files as top-level modules.
 
 _TYPES = {"float": "FP32", "double": "FP64", "float16": "FP16", "bfloat16": "BF16"}
 _LEVELS = {-1: "ORT_ENABLE_BASIC", 1: "ORT_ENABLE_EXTENDED", 2: "ORT_DISABLE_ALL"}
-_BFLOAT16 = 16  # Its number in ONNX's TensorProto.DataType.
+_BFLOAT16 = 16  # The value of BFLOAT16 in ONNX's TensorProto.DataType.
 
 
 class Session:
-    """Runs a graph on arrays. Strings are `bytes`, and a BF16 tensor is the uint16 array of its bits."""
+    """Runs a graph on NumPy arrays. Strings are `bytes`, and a BF16 tensor is a uint16 array of its bits."""
 
     def __init__(
         self, path: Path, config: dict[str, Any], gpu: int | None = None, quiet: bool = False
@@ -29,12 +29,13 @@ class Session:
         if gpu is not None:
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
         options = session_options(config)
-        options.log_severity_level = 4 if quiet else 3  # Fatal, or errors too.
+        options.log_severity_level = 4 if quiet else 3  # 4 logs only fatal errors, and 3 logs all errors.
         self._session = ort.InferenceSession(str(path), options, providers=providers)
         if gpu is not None and "CUDAExecutionProvider" not in self._session.get_providers():
             raise ValueError(
-                "this instance is on a GPU, but the installed ONNX Runtime cannot use one. Install "
-                'onnxruntime-gpu, serve in a container, or serve with device="cpu"'
+                f"This model instance is assigned to GPU {gpu}, but the installed ONNX Runtime cannot use a GPU. "
+                'Install onnxruntime-gpu, run the model in a container with `tb.serve(runtime="container")`, or '
+                'run it on the CPU with `tb.serve(device="cpu")`'
             )
         self.graph = Graph(
             _describe(self._session.get_inputs()),
@@ -66,21 +67,26 @@ def model_file(version_folder: Path, config: dict[str, Any]) -> Path:
     path = version_folder / (config.get("default_model_filename") or "model.onnx")
     path = path / "model.onnx" if path.is_dir() else path
     if not path.is_file():
-        raise ValueError(f"there is no model file {path.relative_to(version_folder.parent)}")
+        raise ValueError(
+            f"The model file {path.relative_to(version_folder.parent)} does not exist. Add it, or set "
+            "`default_model_filename` in the config to the name of the ONNX file"
+        )
     return path
 
 
 def session_options(config: dict[str, Any]) -> Any:
     parameters = {key: value.get("string_value", "") for key, value in config.get("parameters", {}).items()}
     options = ort.SessionOptions()
-    options.intra_op_num_threads = _whole_number(parameters, "intra_op_thread_count")
-    options.inter_op_num_threads = _whole_number(parameters, "inter_op_thread_count")
-    mode = _whole_number(parameters, "execution_mode")
+    options.intra_op_num_threads = _integer_parameter(parameters, "intra_op_thread_count")
+    options.inter_op_num_threads = _integer_parameter(parameters, "inter_op_thread_count")
+    mode = _integer_parameter(parameters, "execution_mode")
     if mode not in (0, 1):
-        raise ValueError(f"parameter execution_mode must be 0 (sequential) or 1 (parallel), not {mode}")
+        raise ValueError(
+            f"The config parameter `execution_mode` must be 0 (sequential) or 1 (parallel), but it is {mode}"
+        )
     options.execution_mode = ort.ExecutionMode.ORT_PARALLEL if mode else ort.ExecutionMode.ORT_SEQUENTIAL
-    options.enable_cpu_mem_arena = _switch(parameters, "enable_mem_arena")
-    options.enable_mem_pattern = _switch(parameters, "enable_mem_pattern")
+    options.enable_cpu_mem_arena = _boolean_parameter(parameters, "enable_mem_arena")
+    options.enable_mem_pattern = _boolean_parameter(parameters, "enable_mem_pattern")
     level = config.get("optimization", {}).get("graph", {}).get("level", 0)
     options.graph_optimization_level = getattr(
         ort.GraphOptimizationLevel, _LEVELS.get(level, "ORT_ENABLE_ALL")
@@ -91,17 +97,17 @@ def session_options(config: dict[str, Any]) -> Any:
     return options
 
 
-def _whole_number(parameters: dict[str, str], key: str) -> int:
+def _integer_parameter(parameters: dict[str, str], key: str) -> int:
     text = parameters.get(key, "0").strip()
     if not text.isdigit():
-        raise ValueError(f"parameter {key} must be a whole number, not '{text}'")
+        raise ValueError(f"The config parameter `{key}` must be an integer of 0 or more, but it is '{text}'")
     return int(text)
 
 
-def _switch(parameters: dict[str, str], key: str) -> bool:
+def _boolean_parameter(parameters: dict[str, str], key: str) -> bool:
     text = parameters.get(key, "1").lower()
     if text not in ("1", "true", "on", "0", "false", "off"):
-        raise ValueError(f"parameter {key} must be 0 or 1, not '{text}'")
+        raise ValueError(f"The config parameter `{key}` must be 0 or 1, but it is '{text}'")
     return text in ("1", "true", "on")
 
 
@@ -109,7 +115,10 @@ def _describe(arguments: list[Any]) -> dict[str, GraphTensor]:
     described = {}
     for argument in arguments:
         if not argument.type.startswith("tensor("):
-            raise ValueError(f"'{argument.name}' is a {argument.type}, and Triton carries only tensors")
+            raise ValueError(
+                f"The graph's input or output '{argument.name}' has type {argument.type}, but Triton supports "
+                "only tensors. Export the model with a tensor in its place"
+            )
         element = argument.type[len("tensor(") : -1]
         shape = tuple(size if isinstance(size, int) else -1 for size in argument.shape)
         described[argument.name] = GraphTensor(f"TYPE_{_TYPES.get(element, element.upper())}", shape)

@@ -1,6 +1,6 @@
-"""One cell of a frame as plain JSON, with a tag that says what the JSON alone does not.
+"""Encodes one DataFrame cell as plain JSON, plus a tag for any type information that JSON cannot express.
 
-A date is "2024-12-25" with the tag ["date"]. A cell that JSON holds as it is has the tag None.
+For example, a date is "2024-12-25" with the tag ["date"]. A cell that JSON represents exactly has the tag None.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ from uuid import UUID
 
 import numpy as np
 
-from .arrays import Unfit, check_keys, listed, show
+from .arrays import ConversionError, check_keys, listed, show
 
 SCALARS = {str, int, float, bool, type(None)}
-# Cells that their text describes in full.
+# The types that can be fully restored from their string form.
 FROM_TEXT: dict[str, Any] = {
     "date": dt.date.fromisoformat,
     "time": dt.time.fromisoformat,
@@ -26,15 +26,15 @@ FROM_TEXT: dict[str, Any] = {
 }
 
 
-def gap_name(cell: Any) -> str | None:
-    """Which kind of missing value this is: "None", "NaN", "NA" or "NaT". None for any other cell."""
+def missing_kind(cell: Any) -> str | None:
+    """Return the kind of missing value ("None", "NaN", "NA" or "NaT"), or None if the cell is not missing."""
     if isinstance(cell, (float, np.floating)):
         return "NaN" if cell != cell else None
     return {"NoneType": "None", "NAType": "NA", "NaTType": "NaT"}.get(type(cell).__name__)
 
 
 def write(cell: Any) -> tuple[Any, Any]:
-    """The cell's JSON, and its tag."""
+    """Return the cell's JSON value and its tag."""
     if cell is None or (isinstance(cell, (str, int, float)) and not isinstance(cell, np.generic)):
         return cell, None
     if isinstance(cell, (np.generic, np.ndarray)):
@@ -48,8 +48,8 @@ def write(cell: Any) -> tuple[Any, Any]:
         check_keys(cell)
         items, tags = write_all(cell.values())
         return dict(zip(cell, items)), tags and ["dict", {key: tag for key, tag in zip(cell, tags) if tag}]
-    if gap_name(cell):
-        return None, [gap_name(cell)]
+    if missing_kind(cell):
+        return None, [missing_kind(cell)]
     if isinstance(cell, bytes):
         return base64.b64encode(cell).decode(), ["bytes"]
     if isinstance(cell, dt.datetime):
@@ -68,11 +68,14 @@ def write(cell: Any) -> tuple[Any, Any]:
     if pandas and isinstance(cell, pandas.Interval):
         ends, tags = write_all([cell.left, cell.right])
         return ends, ["Interval", tags, cell.closed]
-    raise Unfit(f"holds {show(cell)}, which a frame cannot carry. Convert it to a number, text or JSON")
+    raise ConversionError(
+        f"contains {show(cell)}, which is not supported in a DataFrame cell. Convert it to a number, a string or "
+        "a JSON value"
+    )
 
 
 def write_all(cells: Any) -> tuple[list[Any], list[Any] | None]:
-    """Each cell's JSON, and each one's tag. There are no tags where no cell needs one."""
+    """Return the JSON value and the tag of each cell. The list of tags is None if no cell needs one."""
     if SCALARS.issuperset(map(type, cells)):
         return list(cells), None
     plain, tags = map(list, zip(*map(write, cells)))
@@ -115,16 +118,16 @@ def read_all(plain: list[Any], tags: list[Any] | None) -> list[Any]:
 
 
 def same(sent: Any, arrived: Any) -> bool:
-    """Whether a cell has arrived unchanged. 1 may arrive as 1.0, and a tuple or an array as a list."""
+    """Return whether a cell is unchanged after being sent. 1 may become 1.0, and a tuple or array may become a list."""
     sent, arrived = (c.tolist() if isinstance(c, (np.generic, np.ndarray)) else c for c in (sent, arrived))
-    if gap_name(sent) or gap_name(arrived):
-        return gap_name(sent) == gap_name(arrived)
+    if missing_kind(sent) or missing_kind(arrived):
+        return missing_kind(sent) == missing_kind(arrived)
     if isinstance(sent, (list, tuple)) and isinstance(arrived, (list, tuple)):
         return len(sent) == len(arrived) and all(map(same, sent, arrived))
     if isinstance(sent, dict) and isinstance(arrived, dict):
         return list(sent) == list(arrived) and all(map(same, sent.values(), arrived.values()))
     if isinstance(sent, (dt.datetime, dt.time)) and isinstance(arrived, (dt.datetime, dt.time)):
-        # Times in two zones can be equal, and still differ in their hour or in the next day's offset.
+        # Times in different time zones can compare equal, yet differ in their hour or in the next day's UTC offset.
         return (sent.isoformat(), str(sent.tzinfo)) == (arrived.isoformat(), str(arrived.tzinfo))
     if isinstance(sent, Decimal):
         return isinstance(arrived, Decimal) and str(sent) == str(arrived)
@@ -132,7 +135,7 @@ def same(sent: Any, arrived: Any) -> bool:
 
 
 def _datetime(text: str, unit: str | None, zone: str | None, fold: bool) -> Any:
-    """With a `unit` it is a pandas Timestamp."""
+    """Parse a datetime. The result is a pandas Timestamp if `unit` is given."""
     import pandas as pd
 
     stamp = pd.Timestamp(text)
@@ -140,7 +143,7 @@ def _datetime(text: str, unit: str | None, zone: str | None, fold: bool) -> Any:
         stamp = stamp.tz_convert(zone)
     if unit:
         return stamp.as_unit(unit)
-    # pandas 2 gives a pytz zone, which keeps its offset in arithmetic.
+    # pandas 2 returns a pytz time zone, which does not update its UTC offset in date arithmetic.
     if zone and sys.version_info >= (3, 9):
         from zoneinfo import ZoneInfo
 

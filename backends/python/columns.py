@@ -1,4 +1,4 @@
-"""A frame's column types: which cells each takes, and the pandas column that they become."""
+"""DataFrame column types: which cells each type accepts, and how the cells become a pandas column."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import cells
-from .arrays import Unfit, cast_numbers, object_array, show
+from .arrays import ConversionError, cast_numbers, object_array, show
 
 _NUMBER = re.compile(r"(?i)(u?int\d+|float\d*|bool)(?:ean)?(?:\[pyarrow\])?")
-_WITHOUT_GAPS = re.compile(r"bool|u?int\d+")
+_NOT_NULLABLE = re.compile(r"bool|u?int\d+")
 _TIME = re.compile(r"(datetime64|timedelta64)\[(\w+)(, .+)?\]")
 _OFFSET = re.compile(r"[T ]\d.*(Z|[+-][\d:]+)$")
 _FRACTION = re.compile(r"\.(\d*[1-9])")
@@ -20,11 +20,12 @@ TEXT = ("str", "string")
 
 
 class Column(NamedTuple):
-    """A column's type.
+    """The type of a DataFrame column.
 
     Attributes:
-        categories: A categorical's, as JSON. `tags` are their tags.
-        holds: For an object column, the type that untagged text stands for, such as "date".
+        categories: For a categorical column, its categories as JSON values.
+        tags: The tags of the categories, as defined in `cells`.
+        holds: For an object column, the type that untagged strings are decoded to, such as "date".
     """
 
     dtype: str
@@ -39,7 +40,7 @@ class Column(NamedTuple):
 
     @property
     def is_time(self) -> bool:
-        """Whether its cells are written as text, and read from text."""
+        """Whether the column contains times, which are encoded as strings."""
         return self.dtype.startswith(("datetime64", "timedelta64", "period"))
 
 
@@ -63,7 +64,7 @@ def from_json(entry: list[Any]) -> Column:
 
 
 def widened(column: Column, plain: list[Any], tags: list[Any] | None) -> Column:
-    """The type that holds these cells: `column`, or a wider one of its kind. It needs no pandas."""
+    """Return a type that can store these cells: `column`, or a wider type of the same kind. Does not need pandas."""
     present = [cell for cell in plain if cell is not None]
     if column.is_number:
         return _for_numbers(column, present, len(present) < len(plain))
@@ -72,13 +73,18 @@ def widened(column: Column, plain: list[Any], tags: list[Any] | None) -> Column:
     if column.dtype in TEXT or column.is_time:
         for cell in present:
             if not isinstance(cell, str):
-                wanted = "times or their ISO 8601 text" if column.is_time else "text"
-                raise Unfit(f"takes {wanted}, but got {show(cell)}. Convert the column to {column.dtype}")
+                wanted = "times or ISO 8601 strings" if column.is_time else "strings"
+                fix = f"Convert the column to {column.dtype}"
+                if isinstance(cell, list):
+                    fix += (
+                        ". To send several rows, pass a DataFrame or a list of records, not a dict of columns"
+                    )
+                raise ConversionError(f"requires {wanted}, but got {show(cell)}. {fix}")
     return _for_times(column, present) if _TIME.fullmatch(column.dtype) else column
 
 
 def series(column: Column, plain: list[Any], tags: list[Any] | None) -> Any:
-    """The pandas column for cells that `column` holds."""
+    """Create the pandas column from cells that the type `column` can store."""
     import pandas as pd
 
     dtype = column.dtype
@@ -90,9 +96,11 @@ def series(column: Column, plain: list[Any], tags: list[Any] | None) -> Any:
     if column.is_time:
         return _times(dtype, plain)
     if dtype in TEXT or column.is_number:
-        if dtype == "str" and pd.__version__ < "3":  # There it would spell out a missing cell as "None".
+        # Before pandas 3, this dtype would turn a missing cell into the string "None".
+        if dtype == "str" and pd.__version__ < "3":
             return pd.Series([np.nan if cell is None else cell for cell in plain], dtype=object)
-        if dtype.startswith(("Int", "UInt")):  # Beside a gap, pandas may read integers by way of floats.
+        # If a value is missing, pandas may convert the integers through floats and round them.
+        if dtype.startswith(("Int", "UInt")):
             filled = np.array([int(cell or 0) for cell in plain], dtype.lower())
             return pd.Series(pd.arrays.IntegerArray(filled, np.array([c is None for c in plain], bool)))
         return pd.Series(plain, dtype=dtype)
@@ -103,7 +111,7 @@ def series(column: Column, plain: list[Any], tags: list[Any] | None) -> Any:
     return pd.Series(object_array(values, -1) if dtype == "object" else values, dtype=dtype)
 
 
-def _for_numbers(column: Column, present: list[Any], has_gaps: bool) -> Column:
+def _for_numbers(column: Column, present: list[Any], has_missing: bool) -> Column:
     base = np.dtype(_NUMBER.sub(r"\1", column.dtype).lower())
     if base == np.float64 and {float}.issuperset(map(type, present)):
         return column
@@ -112,28 +120,29 @@ def _for_numbers(column: Column, present: list[Any], has_gaps: bool) -> Column:
         if all(cell == kept for cell, kept in zip(present, cast) if isinstance(cell, int)):
             return column
         exact = Column("object")
-    elif has_gaps and _WITHOUT_GAPS.fullmatch(column.dtype):
+    elif has_missing and _NOT_NULLABLE.fullmatch(column.dtype):
         exact = Column("object" if base.kind == "b" else column.dtype.replace("u", "U").replace("i", "I"))
     else:
         return column
-    # What pandas makes of such cells, unless that would round them.
+    # Use float64, as pandas would, unless that would round a cell.
     return Column("float64") if base.kind != "b" and all(float(cell) == cell for cell in present) else exact
 
 
 def _for_categories(column: Column, plain: list[Any], tags: list[Any] | None) -> Column:
-    """New categories go last, so that the others keep their codes."""
+    """Add any new categories at the end, so that the existing categories keep their codes."""
     known = {None, *map(_key, column.categories)}
     kinds = set(map(_kind, column.categories))
     categories, own_tags = list(column.categories), list(column.tags or [None] * len(column.categories))
     for cell, tag in zip(plain, tags or [None] * len(plain)):
         if _key(cell) in known:
             continue
-        has = f"has the categories {column.categories!s:.200}, but got {show(cell)}"
+        mismatch = f"has the categories {column.categories!s:.200}, but got {show(cell)}"
         if len(kinds) == 1 and _kind(cell) not in kinds:
-            raise Unfit(f"{has}. Convert the column to the type of its categories")
+            raise ConversionError(f"{mismatch}. Convert the column to the type of its categories")
         if column.ordered:
-            raise Unfit(
-                f"{has}, whose place in their order is unknown. Use an ordered Categorical that has it"
+            raise ConversionError(
+                f"{mismatch}, whose position in their order is unknown. Use an ordered pandas Categorical that "
+                "includes this value"
             )
         known.add(_key(cell))
         categories.append(cell)
@@ -145,13 +154,17 @@ def _for_times(column: Column, texts: list[str]) -> Column:
     kind, unit, zone = _TIME.findall(column.dtype)[0]
     for text in texts if kind == "datetime64" else ():
         if not text[:4].isdigit():
-            raise Unfit(f"takes times or their ISO 8601 text, but got {show(text)}")
+            raise ConversionError(f"requires times or ISO 8601 strings, but got {show(text)}")
         if zone and not _OFFSET.search(text):
-            raise Unfit(
-                f"is {column.dtype}, but {text} has no time zone. Give it one, as with dt.tz_localize"
+            raise ConversionError(
+                f"has dtype {column.dtype}, but the value {text} has no time zone. Add one, for example with "
+                "`Series.dt.tz_localize`"
             )
         if not zone and _OFFSET.search(text):
-            raise Unfit(f"has no time zone, but {text} has one. Remove it, as with dt.tz_localize(None)")
+            raise ConversionError(
+                f"requires times without a time zone, but the value {text} has one. Remove the time zone, for "
+                "example with `Series.dt.tz_localize(None)`"
+            )
     digits = max(map(len, _FRACTION.findall(" ".join(texts))), default=0)
     if digits <= _DIGITS[unit]:
         return column
@@ -173,7 +186,9 @@ def _times(dtype: str, texts: list[Any]) -> Any:
         kept = (result.array == parsed.array).tolist()
     for text, is_kept in zip(texts, kept):
         if text is not None and not is_kept:
-            raise Unfit(f"is {dtype}, which cannot hold {text!r}. Convert the column to that type")
+            raise ConversionError(
+                f"has dtype {dtype}, which cannot represent {text!r} exactly. Convert the column to {dtype}"
+            )
     return result
 
 
@@ -182,5 +197,5 @@ def _kind(plain: Any) -> type:
 
 
 def _key(plain: Any) -> Any:
-    """As a category, 1.0 is 1, and True is not."""
+    """Return a hashable key for a category. 1.0 and 1 are the same category, but True is a different one."""
     return (repr(plain),) if isinstance(plain, (list, dict, bool)) else plain

@@ -1,10 +1,11 @@
-"""pandas frames as one JSON object a row, so that they can be split and stacked like any batch.
+"""Encodes a pandas DataFrame as one JSON object per row, so that it can be split and batched like any tensor.
 
-The columns' names and types are in a schema, which is JSON too: a list of [name, type], with a
-categorical column's categories and order after those, and perhaps a dict of details last.
+The column names and types are stored in a schema, which is also JSON: a list of [name, type] entries. A categorical
+column's entry continues with its categories and whether they are ordered. Any entry may end with a dict of details.
 
-Cells are plain JSON. What that leaves out is in a row's notes: the tags of its cells, and any column type
-that differs from the schema's. Earlier readers ignore notes, so only a schema with details allows them.
+Cells are plain JSON. Information that JSON cannot express goes into the row's notes: the tags of its cells, and any
+column type that differs from the schema's. Earlier versions of tritonbuild ignore notes, so rows may only have notes
+if the schema has details.
 """
 
 from __future__ import annotations
@@ -15,13 +16,14 @@ import json
 from typing import Any
 
 from . import cells, columns, fitting
-from .arrays import Unfit, object_array, show
+from .arrays import ConversionError, object_array, show
 from .columns import Column
 from .fitting import Written, in_column
 
 INDEX = "__index__"
 NOTES = "__notes__"
 _MAX_TYPE_BYTES = 2**26
+_ROW_FORMAT = "Each element must be a JSON object that maps column names to values"
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -33,21 +35,22 @@ def schema_of(frame: Any) -> str:
     entries = []
     for name, (_, source) in zip(_names(frame), frame.items()):
         if name in (INDEX, NOTES):
-            raise Unfit(f"has a column {name!r}, a name that is reserved. Rename the column")
+            raise ConversionError(f"has a column named {name!r}, which is a reserved name. Rename the column")
         with in_column(name):
             column = columns.column_of(source)
             if column.dtype == "object":
-                kinds = {type(cell).__name__ for cell in source if not cells.gap_name(cell)}
+                kinds = {type(cell).__name__ for cell in source if not cells.missing_kind(cell)}
                 column = column._replace(holds=next((k for k in cells.FROM_TEXT if kinds == {k}), None))
         entries.append([name, *columns.to_json(column)])
     if entries and not _has_details(entries):
-        # An earlier client skips a plain column's details, but fails on those of a categorical in an answer.
+        # Use the shortest entry, because an earlier client ignores the details of a plain column but fails on those
+        # of a categorical column in a response.
         min(entries, key=len).append({"notes": True})
     return json.dumps(entries)
 
 
 def without_notes(schema: str) -> str:
-    """The schema as earlier releases wrote it, if it has no other details than that rows may have notes."""
+    """Remove the {"notes": true} marker. If that was the only detail, the result is what earlier versions wrote."""
     return json.dumps([[part for part in entry if part != {"notes": True}] for entry in json.loads(schema)])
 
 
@@ -58,7 +61,7 @@ def has_own_index(frame: Any) -> bool:
 
 
 def encode(value: Any, schema: str | None) -> Any:
-    """A frame, or a list of records. An index other than 0, 1, 2, … travels in each row."""
+    """Encode a DataFrame or a list of records. An index other than 0, 1, 2, … is stored in each row."""
     declared, has_notes = _parse(schema)
     sources = _sources(value, declared)
     rows: list[dict[str, Any]] = [{} for _ in range(1 if isinstance(value, dict) else len(value))]
@@ -87,19 +90,19 @@ def decode(array: Any, schema: str | None) -> Any:
 
 
 def types_of(array: Any, schema: str | None) -> str:
-    """The types that `decode` would give these rows, as text to compare. Much cheaper than decoding."""
+    """Return the column types that `decode` would produce, as a string to compare. Much cheaper than decoding."""
     try:
         rows = _rows(array)
         return repr([[p.arriving(c) for p in _take(rows, str(n))] for n, c in _parse(schema)[0].items()])
-    except Exception:  # `decode` will name the cause.
+    except Exception:  # `decode` will report the error.
         return ""
 
 
 def records(frame: Any) -> list[dict[str, Any]]:
-    """The rows as plain JSON, without notes."""
+    """Return the rows as plain JSON, without notes."""
     named = [*frame.items(), *([(INDEX, frame.index)] if has_own_index(frame) else [])]
     plain = {
-        str(name): [None if cells.gap_name(cell) else cells.write(cell)[0] for cell in source.tolist()]
+        str(name): [None if cells.missing_kind(cell) else cells.write(cell)[0] for cell in source.tolist()]
         for name, source in named
     }
     return [dict(zip(plain, row)) for row in zip(*plain.values())]
@@ -107,7 +110,7 @@ def records(frame: Any) -> list[dict[str, Any]]:
 
 @functools.lru_cache(maxsize=256)
 def _parse(schema: str | None) -> tuple[dict[Any, Column], bool]:
-    """The columns by name, and whether rows may have notes."""
+    """Return the columns keyed by name, and whether rows may have notes."""
     entries = json.loads(schema or "[]")
     return {entry[0]: columns.from_json(entry[1:]) for entry in entries}, _has_details(entries)
 
@@ -120,15 +123,19 @@ def _names(frame: Any) -> list[Any]:
     names, seen = frame.columns.tolist(), set()
     for name in names:
         if not isinstance(name, (str, int)):
-            raise Unfit(f"has a column called {show(name)}. Name each column with text or a whole number")
+            raise ConversionError(
+                f"has a column whose name is {show(name)}. Use a string or an integer as the name of each column"
+            )
         if str(name) in seen:
-            raise Unfit(f"has duplicate columns called {str(name)!r}. Give the columns distinct names")
+            raise ConversionError(
+                f"has duplicate columns named {str(name)!r}. Give each column a unique name"
+            )
         seen.add(str(name))
     return names
 
 
 def _sources(value: Any, declared: dict[Any, Column]) -> dict[str, Any]:
-    """Each column of a frame or of records, by its name as text."""
+    """Return each column of a DataFrame or a list of records, keyed by its name as a string."""
     known = list(map(str, declared))
     if is_frame(value):
         sources = {str(name): source for name, (_, source) in zip(_names(value), value.items())}
@@ -136,31 +143,37 @@ def _sources(value: Any, declared: dict[Any, Column]) -> dict[str, Any]:
     else:
         rows = [value] if isinstance(value, dict) else value
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-            raise Unfit(f"takes a pandas frame or a list of records, but got {show(value)}")
+            raise ConversionError(
+                f"requires a pandas DataFrame or a list of records (dicts), but got {show(value)}"
+            )
         by_text = [{str(key): cell for key, cell in row.items()} for row in rows]
         if list(map(len, by_text)) != list(map(len, rows)):
-            raise Unfit("has duplicate columns, one named by a number and one by its text. Keep one of them")
+            raise ConversionError(
+                "has duplicate columns whose names are equal as strings, such as 1 and '1'. Keep only one of them"
+            )
         rows, given = by_text, {key for row in by_text for key in row} - {INDEX}
         sources = {name: [row.get(name) for row in rows] for name in known}
     for name in known:
         _require(rows, name)
     for name in sorted(given.difference(known)):
-        raise Unfit(f"has the unknown column {name!r}. Its columns are {', '.join(known)}")
+        raise ConversionError(
+            f"has an unknown column {name!r}. Remove it, so that only these columns remain: {', '.join(known)}"
+        )
     return sources
 
 
 def _require(rows: list[dict[str, Any]], name: str) -> None:
     if not all(name in row for row in rows):
-        raise Unfit(f"lacks the column {name!r}")
+        raise ConversionError(f"is missing the column {name!r}. Include that column in every row")
 
 
 def _rows(array: Any) -> list[dict[str, Any]]:
     try:
         rows = [json.loads(item) for item in array.flat]
     except (ValueError, TypeError) as error:
-        raise Unfit(f"does not hold the frame's rows: {error}") from error
+        raise ConversionError(f"cannot be decoded as DataFrame rows ({error}). {_ROW_FORMAT}") from error
     if not all(isinstance(row, dict) for row in rows):
-        raise Unfit("does not hold the frame's rows: each must be a JSON object")
+        raise ConversionError(f"cannot be decoded as DataFrame rows. {_ROW_FORMAT}")
     return rows
 
 
@@ -172,8 +185,12 @@ def _put(rows: list[dict[str, Any]], name: str, written: Written) -> None:
             _note(row, name)["tag"] = tag
     if written.own:
         own = columns.to_json(written.own)
-        if len(_dumps(own)) * len(rows) > _MAX_TYPE_BYTES:  # Every row has it, since rows may be split.
-            raise Unfit("has too many categories that differ from the example's. Convert the column to text")
+        # The type is repeated in every row, because a request may be split.
+        if len(_dumps(own)) * len(rows) > _MAX_TYPE_BYTES:
+            raise ConversionError(
+                "has different categories than the model's examples, and too many of them to send with every "
+                "row. Convert the column to strings"
+            )
         for row in rows:
             _note(row, name)["type"] = own
 
@@ -183,7 +200,7 @@ def _note(row: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _take(rows: list[dict[str, Any]], name: str) -> list[Written]:
-    """A column, in runs of one type. There are several where the rows come from several frames."""
+    """Return a column as runs of cells with the same type. Rows from several DataFrames can give several runs."""
     if not any(NOTES in row for row in rows):
         return [Written([row[name] for row in rows])]
     parts = []

@@ -1,6 +1,6 @@
-"""Hugging Face models as the networks of task ensembles: tensors by name in, and the task's tensors out.
+"""Wrappers that give Hugging Face models the named input and output tensors of a task ensemble.
 
-They are here because `format="python"` pickles one, which the server must then be able to import.
+They are in this package because `format="python"` pickles them, so the server must be able to import them.
 """
 
 from __future__ import annotations
@@ -11,15 +11,15 @@ import torch
 
 
 class Logits(torch.nn.Module):  # type: ignore[misc]
-    """A transformers model with only these outputs. Those for each token are zero where it is padding."""
+    """Returns only the given outputs of a transformers model. Per-token outputs are zero at padding positions."""
 
     def __init__(self, model: Any, outputs: list[str]) -> None:
         super().__init__()
         self.model, self._outputs = model, outputs
 
     def forward(self, **inputs: Any) -> dict[str, Any]:
-        answer = self.model(**inputs)
-        outputs = {name: answer[name] for name in self._outputs}
+        result = self.model(**inputs)
+        outputs = {name: result[name] for name in self._outputs}
         for name, logits in outputs.items():
             if name != "logits" or logits.ndim == 3:
                 mask = inputs["attention_mask"].to(logits.dtype)
@@ -28,7 +28,7 @@ class Logits(torch.nn.Module):  # type: ignore[misc]
 
 
 class Embedding(torch.nn.Module):  # type: ignore[misc]
-    """A SentenceTransformer's modules. `pooling_mask` is for a model that leaves its prompt out of the pooling."""
+    """Runs a SentenceTransformer's modules. `pooling_mask` is for models that exclude the prompt from pooling."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class Embedding(torch.nn.Module):  # type: ignore[misc]
 
 
 class Relevance(torch.nn.Module):  # type: ignore[misc]
-    """A CrossEncoder's modules, and its activation."""
+    """Runs a CrossEncoder's modules, followed by its activation function."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()

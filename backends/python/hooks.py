@@ -1,4 +1,4 @@
-"""Calling a spec's hooks: by position, with `parameters` and `device` for those that declare them."""
+"""Calls a spec's hooks. Arguments are positional, and `parameters` and `device` go to the hooks that declare them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from . import networks
 
 
 class ModelDir(str):
-    """Text, as in SageMaker, that also joins with `/` as a `Path` does."""
+    """The model folder as a string, as in SageMaker. It also supports joining with `/`, like a `Path`."""
 
     def __truediv__(self, other: Any) -> Path:
         return Path(self, other)
@@ -22,7 +22,7 @@ class _Hook:
         self._function = function
         try:
             declared: Any = inspect.signature(function).parameters
-        except ValueError:  # A function written in C.
+        except ValueError:  # A function written in C may have no signature.
             declared = {}
         self.takes_parameters = "parameters" in declared
         self._keywords = {"device": device} if "device" in declared else {}
@@ -37,7 +37,7 @@ class Hooks:
     """A spec, loaded and ready to call."""
 
     def __init__(self, payload: dict[str, Any], model_dir: Path, device: str) -> None:
-        """`payload` is what was pickled: the user's "object", and the "form" that says how to call it."""
+        """`payload` is the unpickled dict. "object" is the user's object, and "form" says how to call it."""
         form = payload["form"]
         spec = networks.ADAPTERS[form](payload) if form in networks.ADAPTERS else payload["object"]
         names = ("load", "preprocess", "invoke", "postprocess")
@@ -54,26 +54,26 @@ class Hooks:
         self._model = () if form == "function" else (model,)
 
     def __call__(self, value: Any, parameters: dict[str, Any]) -> Any:
-        """The spec's answer, or an iterator over its pieces where `invoke` yields."""
+        """Return the spec's output, or an iterator over its chunks if `invoke` is a generator."""
         if self._preprocess is not None:
             value = self._preprocess(parameters, value)
         result = self._invoke(parameters, value, *self._model)
         if self._postprocess is None:
             return result
         if isinstance(result, Iterator):
-            return _each(result, self._postprocess, parameters)
+            return _postprocess_chunks(result, self._postprocess, parameters)
         return self._postprocess(parameters, result)
 
 
-def _each(pieces: Any, hook: _Hook, parameters: dict[str, Any]) -> Iterator[Any]:
+def _postprocess_chunks(chunks: Any, hook: _Hook, parameters: dict[str, Any]) -> Iterator[Any]:
     try:
-        for piece in pieces:
-            yield hook(parameters, piece)
+        for chunk in chunks:
+            yield hook(parameters, chunk)
     finally:
-        close(pieces)
+        close(chunks)
 
 
-def close(pieces: Any) -> None:
-    """Stop a generator, which runs its `finally` blocks. Other iterators cannot be told."""
-    if hasattr(pieces, "close"):
-        pieces.close()
+def close(chunks: Any) -> None:
+    """Close a generator, which runs its `finally` blocks. An iterator without `close` cannot be stopped."""
+    if hasattr(chunks, "close"):
+        chunks.close()

@@ -1,6 +1,6 @@
-"""Python values in BYTES tensors: text, bytes, JSON, images and frames. Client and server use this alike.
+"""Encodes text, bytes, JSON, images and DataFrames as BYTES tensors. Both the client and the server use this.
 
-A tensor has one element for each row, or has no axes where it holds the call's one JSON value or image.
+A tensor has one element per row. If the whole request is a single JSON value or image, the tensor has no axes.
 """
 
 from __future__ import annotations
@@ -12,14 +12,19 @@ from typing import Any
 import numpy as np
 
 from . import frames
-from .arrays import Unfit, check_keys, checked_array, is_series, listed, object_array, show
+from .arrays import ConversionError, check_keys, checked_array, is_series, listed, object_array, show
 from .cells import SCALARS
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+_ENCODINGS: dict[str | None, str] = {
+    "text": "UTF-8 text",
+    "json": "a JSON document",
+    "image": "the bytes of a complete PNG, JPEG, TIFF, WEBP, BMP or GIF file",
+}
 
 
 def encode(value: Any, kind: str | None, rank: int, schema: str | None = None) -> Any:
-    """An object array of `bytes`. It lacks the batch axis where `value` is one row."""
+    """Encode a value as an object array of `bytes`. If `value` is a single row, the array has no batch axis."""
     if kind == "frame":
         return frames.encode(value, schema)
     if kind in ("json", "image"):
@@ -32,24 +37,28 @@ def encode(value: Any, kind: str | None, rank: int, schema: str | None = None) -
 
 
 def decode(array: Any, kind: str | None, schema: str | None = None) -> Any:
-    """The inverse of `encode`. Rows of text and bytes are an object array, and other rows are a list."""
+    """The inverse of `encode`. Rows of text or bytes become an object array, and JSON or image rows become a list."""
     if kind == "frame":
         return frames.decode(array, schema)
     try:
         items = [_DECODERS[kind](item) for item in array.flat] if kind in _DECODERS else list(array.flat)
     except (ValueError, OSError) as error:
-        raise Unfit(f"does not hold {kind}: {error}") from error
+        raise ConversionError(
+            f"cannot be decoded as {kind} ({error}). Each element must be {_ENCODINGS[kind]}"
+        ) from error
     if array.ndim == 0:
         return items[0]
     return items if kind in ("json", "image") else object_array(items, array.shape)
 
 
 def plain_json(value: Any) -> Any:
-    """`value` in JSON's types. Tuples and arrays become lists, and what JSON would change is refused."""
+    """Convert `value` to JSON types. Tuples and arrays become lists, and values that JSON would alter are rejected."""
     try:
         return _plain(value)
     except RecursionError:
-        raise Unfit("takes JSON values, but got one that holds itself or is nested too deeply") from None
+        raise ConversionError(
+            "requires JSON values, but got a value that contains itself or is nested too deeply"
+        ) from None
 
 
 def is_image(value: Any) -> bool:
@@ -65,17 +74,19 @@ def _string_bytes(item: Any, kind: str | None) -> bytes:
                 item.decode()
             return bytes(item)
     except UnicodeError as error:
-        raise Unfit(f"takes text that is valid UTF-8: {error}") from error
-    raise Unfit(f"takes {kind or 'text or bytes'}, but got {show(item)}")
+        raise ConversionError(f"requires text that is valid UTF-8: {error}") from error
+    raise ConversionError(f"requires {kind or 'text or bytes'}, but got {show(item)}")
 
 
 def _json_bytes(item: Any) -> bytes:
     try:
         return json.dumps(plain_json(item), separators=(",", ":")).encode()
-    except Unfit:
+    except ConversionError:
         raise
     except ValueError as error:
-        raise Unfit(f"takes JSON values: {error}") from error
+        raise ConversionError(
+            f"requires JSON values, but got a value that cannot be written as JSON: {error}"
+        ) from error
 
 
 def _plain(value: Any) -> Any:
@@ -86,16 +97,19 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         check_keys(value)
         return {key: _plain(item) for key, item in value.items()}
-    if hasattr(value, "tolist"):  # NumPy's and torch's arrays and numbers.
+    if hasattr(value, "tolist"):  # NumPy and torch arrays and scalars.
         return _plain(listed(value))
-    raise Unfit(f"takes JSON values, but got {show(value)}. Convert it to text, a number or None")
+    raise ConversionError(
+        f"requires JSON values, but got {show(value)}. Convert it to a string, a number or None"
+    )
 
 
 def _image_bytes(item: Any) -> bytes:
-    if isinstance(item, (bytes, bytearray)):  # An image file, which is smaller as it is.
+    # Already an image file, which is smaller than it would be after re-encoding.
+    if isinstance(item, (bytes, bytearray)):
         return bytes(item)
     if not is_image(item):
-        raise Unfit(f"takes PIL images or the bytes of image files, but got {show(item)}")
+        raise ConversionError(f"requires PIL images or the bytes of image files, but got {show(item)}")
     stream = io.BytesIO()
     if item.mode in _PNG_MODES:
         item.save(stream, "PNG", compress_level=1)
@@ -107,7 +121,7 @@ def _image_bytes(item: Any) -> bytes:
 def _open_image(data: bytes) -> Any:
     from PIL import Image
 
-    # Not every format that Pillow knows: some of them start other programs.
+    # Only these formats are allowed, because Pillow runs external programs to open some of the others.
     image = Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF"))
     image.load()
     return image

@@ -1,4 +1,4 @@
-"""From a model's checked files to its loaded spec."""
+"""Loads a spec from a model's verified files."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ VENDORED_FOLDER = "vendored"
 
 
 class Checked(NamedTuple):
-    """A version whose files match its trusted manifest.
+    """A model version whose files match its trusted manifest.
 
     Attributes:
-        code: The bytes that were checked, by path: its Python files, its pickle and its description.
-        importer: The class that imports modules from such bytes.
+        code: The verified bytes of its Python files, its pickle and its description, keyed by path.
+        importer: The class that imports modules from those bytes.
     """
 
     folder: Path
@@ -42,12 +42,12 @@ class Checked(NamedTuple):
 
 
 class WrongPython(Exception):
-    pass
+    """The spec was pickled for a different Python version than the one that is loading it."""
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        """This package has another name on the host."""
+        """Map the name that this package has on the host to the name that it has inside the model."""
         return super().find_class(module.replace("tritonbuild._backends.python", __package__ or ""), name)
 
 
@@ -56,8 +56,9 @@ def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
     running = "{}.{}".format(*sys.version_info)
     if description["python"] not in (None, running):
         raise WrongPython(
-            f"the spec's code was pickled by value under Python {description['python']}, and this is Python "
-            f"{running}. Put the class in a file and build it as 'file.py:Class', or build under Python {running}"
+            f"The spec's code was pickled by value with Python {description['python']}, so it cannot be loaded "
+            f"with Python {running}. Move the class to a file and build the model from 'file.py:Class', or build "
+            f"it with Python {running}"
         )
     for name, owned in ((FILES_FOLDER, set(description["modules"])), (VENDORED_FOLDER, {"cloudpickle"})):
         sources = {
@@ -65,13 +66,13 @@ def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
         }
         sys.meta_path.insert(0, checked.importer(checked.folder / name, sources, owned))
     for name in ("", ".errors", ".sagemaker", ".djl"):
-        sys.modules[f"tritonbuild{name}"] = _stand_in(f"tritonbuild{name}")
+        sys.modules[f"tritonbuild{name}"] = _stub_package(f"tritonbuild{name}")
     accept_numpy2_pickles()
     _set_text_encoding()
     data = checked.code.pop("spec.pkl")
     if description["keras_backend"]:
         os.environ.update(KERAS_BACKEND=description["keras_backend"], KERAS_TORCH_DEVICE=device)
-        with keras_device(device):  # Its weights stay where they are made.
+        with keras_device(device):  # Keras weights stay on the device where they are created.
             payload = _Unpickler(io.BytesIO(data)).load()
     else:
         payload = _Unpickler(io.BytesIO(data)).load()
@@ -81,13 +82,13 @@ def load(checked: Checked, device: str) -> tuple[Hooks, Interface]:
 
 
 def _set_text_encoding() -> None:
-    """Do what `python` does as it starts: take the environment's locale, and UTF-8 in place of ASCII.
+    """Use the environment's locale, with UTF-8 instead of ASCII, as the `python` program does at startup.
 
-    Triton's stub embeds Python without that step, so `open` and `print` would fail on any other character.
+    Triton's stub embeds Python without that step, so `open` and `print` would fail on non-ASCII characters.
     """
     for name in ("", "C.UTF-8", "UTF-8", "en_US.UTF-8"):
         if _is_ascii(locale.getpreferredencoding(False)):
-            with contextlib.suppress(locale.Error):  # An image may have none of them.
+            with contextlib.suppress(locale.Error):  # An image may not have any of these locales.
                 locale.setlocale(locale.LC_CTYPE, name)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and _is_ascii(stream.encoding):
@@ -98,23 +99,25 @@ def _is_ascii(encoding: str) -> bool:
     return codecs.lookup(encoding).name == "ascii"
 
 
-def _stand_in(package: str) -> ModuleType:
-    """Enough of tritonbuild for a user's module to be imported where it is not installed."""
+def _stub_package(package: str) -> ModuleType:
+    """Create a stub of a tritonbuild package, so that the user's module imports where tritonbuild is not installed."""
 
-    def absent(name: str) -> Any:
+    def stub_attribute(name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        # A class that takes anything, so that `pipeline = tb.Pipeline(...)` beside a spec is harmless.
-        return type(name, (), {"__init__": refuse if name.islower() else lambda *args, **kwargs: None})
+        # A stub class accepts any arguments, so that `pipeline = tb.Pipeline(...)` next to a spec is harmless. A stub
+        # function raises an error when it is called.
+        return type(name, (), {"__init__": reject_call if name.islower() else lambda *args, **kwargs: None})
 
-    def refuse(self: object, *args: Any, **kwargs: Any) -> None:
+    def reject_call(self: object, *args: Any, **kwargs: Any) -> None:
         raise RuntimeError(
-            f"{package}.{type(self).__name__} was called inside the served model, which imports the spec's "
-            'module. Put that call under `if __name__ == "__main__":`'
+            f"{package}.{type(self).__name__} was called inside the served model, where tritonbuild is not "
+            "available. Loading the model imports the spec's module and runs its top-level code, so move that "
+            'call under `if __name__ == "__main__":` and build the model again'
         )
 
     module = ModuleType(package)
     vars(module).update(
-        InferenceSpec=type("InferenceSpec", (), {"__module__": "tritonbuild"}), __getattr__=absent
+        InferenceSpec=type("InferenceSpec", (), {"__module__": "tritonbuild"}), __getattr__=stub_attribute
     )
     return module

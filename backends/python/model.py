@@ -1,6 +1,6 @@
-"""The entry point of a signed model. It checks every file, and only then runs any of them.
+"""The entry point of a signed model. It verifies every file of the model before it runs any of them.
 
-This file is all that runs unchecked, so it stands alone and uses only the standard library.
+This is the only file that runs before verification, so it is self-contained and uses only the standard library.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 MANIFEST_FILE = "tritonbuild.json"
 KEY_FILE_VARIABLE = "TRITONBUILD_KEY_FILE"
-# Variables whose names start with this hold digests, separated by commas.
+# Every environment variable whose name starts with this prefix contains comma-separated manifest digests.
 DIGESTS_VARIABLE = "TRITONBUILD_MANIFEST_DIGESTS"
 RUNTIME = "_tritonbuild"
 PICKLE_FILE = "spec.pkl"
@@ -26,11 +26,14 @@ DESCRIPTION_FILE = "spec.json"
 
 
 class IntegrityError(Exception):
-    """The model is not what was signed, or nothing says what was."""
+    """The model differs from what was signed, or there is no key or digest to verify it with.
+
+    The message starts in lower case and has no final period, because callers embed it in a sentence.
+    """
 
 
 class Change(NamedTuple):
-    """A file that is not as the manifest lists it."""
+    """A file that was added, removed or changed since the manifest was written."""
 
     path: str
     how: str
@@ -40,7 +43,7 @@ class Change(NamedTuple):
 
 
 def canonical(manifest: Mapping[str, Any]) -> bytes:
-    """What is signed: the manifest without its signature, whatever its layout on disk."""
+    """Return the bytes that are signed: the manifest without its signature, independent of its formatting on disk."""
     unsigned = {key: value for key, value in manifest.items() if key != "hmac"}
     return json.dumps(unsigned, sort_keys=True, separators=(",", ":")).encode()
 
@@ -50,7 +53,7 @@ def digest(manifest: Mapping[str, Any]) -> str:
 
 
 def signature(manifest: Mapping[str, Any], key: bytes) -> dict[str, str]:
-    """The manifest's "hmac" entry. The key's id only tells a wrong key from a changed manifest."""
+    """Return the manifest's "hmac" entry. The key ID only serves to distinguish a wrong key from a changed manifest."""
     return {
         "key_id": hmac.new(key, b"tritonbuild key id", "sha256").hexdigest()[:16],
         "sha256": hmac.new(key, canonical(manifest), "sha256").hexdigest(),
@@ -61,41 +64,63 @@ def read_key(path: str) -> bytes:
     try:
         key = Path(path).read_bytes().strip()
     except OSError as error:
-        # Not the path itself: someone may have put the key's value there by mistake.
+        # The message omits the path, in case someone passed the secret key itself instead of a path.
         raise IntegrityError(f"the key file cannot be read ({error.strerror})") from None
     if len(key) < 32:
-        raise IntegrityError(f"the key file {path} holds fewer than 32 bytes")
+        raise IntegrityError(
+            f"the key file {path} contains only {len(key)} bytes, but a key must have at least 32"
+        )
     return key
 
 
 def trusted_manifest(folder: Path, environ: Mapping[str, str]) -> dict[str, Any]:
-    """The manifest, if a pinned digest or the key file vouches for it."""
+    """Return the manifest if its digest is pinned in the environment, or if its signature matches the key file."""
     try:
         manifest = dict(json.loads((folder / MANIFEST_FILE).read_bytes()))
     except (OSError, ValueError, TypeError) as error:
-        raise IntegrityError(f"{MANIFEST_FILE} cannot be read ({error})") from None
+        raise IntegrityError(
+            f"its manifest, {MANIFEST_FILE}, cannot be read ({error}). Restore the file, or build the model again"
+        ) from None
     pinned = [value for name, value in environ.items() if name.startswith(DIGESTS_VARIABLE) and value]
     if digest(manifest) in (entry.strip() for value in pinned for entry in value.split(",")):
         return manifest
     if not environ.get(KEY_FILE_VARIABLE):
         if pinned:
-            raise IntegrityError(f"{MANIFEST_FILE} has a digest that is not in {DIGESTS_VARIABLE}")
+            raise IntegrityError(
+                f"the digest of its manifest, {MANIFEST_FILE}, is not listed in {DIGESTS_VARIABLE}. Set that "
+                "variable to the value that `tritonbuild verify --env` prints for this model"
+            )
         raise IntegrityError(
-            f"there is no key to check it with. Set {KEY_FILE_VARIABLE} to the key's file, or set the "
-            "variable that `tritonbuild verify --env` prints"
+            f"there is no key or digest to verify it with. Set {KEY_FILE_VARIABLE} to the path of the key file "
+            "that it was signed with, or set the variable that `tritonbuild verify --env` prints"
         )
-    expected, found = signature(manifest, read_key(environ[KEY_FILE_VARIABLE])), manifest.get("hmac")
+    try:
+        key = read_key(environ[KEY_FILE_VARIABLE])
+    except IntegrityError as error:
+        raise IntegrityError(
+            f"{error}. Provide the path of the key file that the model was signed with"
+        ) from None
+    expected, found = signature(manifest, key), manifest.get("hmac")
     if not isinstance(found, dict):
-        raise IntegrityError(f"{MANIFEST_FILE} has no signature")
+        raise IntegrityError(
+            f"its manifest, {MANIFEST_FILE}, has no signature. If you trust the model's files, sign it with "
+            "`tb.sign()`"
+        )
     if found.get("key_id") != expected["key_id"]:
-        raise IntegrityError(f"it was signed with another key than the one in {environ[KEY_FILE_VARIABLE]}")
+        raise IntegrityError(
+            f"it was not signed with the key in {environ[KEY_FILE_VARIABLE]}. Use the key that it was signed "
+            "with. If you trust the model's files, you can instead sign it again with `tb.sign()`"
+        )
     if not hmac.compare_digest(str(found.get("sha256")).encode(), expected["sha256"].encode()):
-        raise IntegrityError(f"{MANIFEST_FILE} has changed since it was signed")
+        raise IntegrityError(
+            f"its manifest, {MANIFEST_FILE}, has changed since it was signed. Restore the file. If you trust the "
+            "change, you can instead sign the model again with `tb.sign()`"
+        )
     return manifest
 
 
 def listed_files(manifest: Mapping[str, Any]) -> dict[str, str]:
-    """SHA-256 by path within the model's folder."""
+    """Return the SHA-256 of each file in the manifest, keyed by its path within the model's folder."""
     files = dict(manifest["files"])
     for version, record in manifest["versions"].items():
         files.update((f"{version}/{name}", value) for name, value in record["files"].items())
@@ -103,7 +128,7 @@ def listed_files(manifest: Mapping[str, Any]) -> dict[str, str]:
 
 
 def walk(path: Path) -> Iterator[Path]:
-    """The files in a folder, in order. Triton writes __pycache__ while it serves, and nothing reads it."""
+    """Yield the files in a folder, sorted. Skips __pycache__, which Triton writes while serving and is never read."""
     if not path.is_dir():
         yield path
     elif path.name != "__pycache__":
@@ -122,15 +147,15 @@ def sha256_file(path: Path) -> str:
 def compare_files(
     folder: Path, manifest: Mapping[str, Any], version: str = ""
 ) -> tuple[list[Change], dict[str, bytes]]:
-    """How the files differ from the manifest, and the very bytes that were hashed of `version`'s code."""
+    """Return how the files differ from the manifest, and the exact bytes that were hashed for `version`'s code."""
     expected = listed_files(manifest)
     present = {path.relative_to(folder).as_posix(): path for path in walk(folder)}
     present.pop(MANIFEST_FILE, None)
-    faults = [Change(name, "was added") for name in present if name not in expected]
+    changes = [Change(name, "was added") for name in present if name not in expected]
     code = {}
     for name, wanted in expected.items():
         if name not in present or not present[name].is_file():
-            faults.append(Change(name, "is missing"))
+            changes.append(Change(name, "is missing"))
             continue
         first, _, within = name.partition("/")
         if first == version and (within.endswith(".py") or within in (PICKLE_FILE, DESCRIPTION_FILE)):
@@ -139,28 +164,29 @@ def compare_files(
         else:
             actual = sha256_file(present[name])
         if actual != wanted:
-            faults.append(Change(name, "has changed"))
-    return faults, code
+            changes.append(Change(name, "has changed"))
+    return changes, code
 
 
 def verify(
     folder: Path, environ: Mapping[str, str], version: str = ""
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     manifest = trusted_manifest(folder, environ)
-    faults, code = compare_files(folder, manifest, version)
-    if faults:
-        more = f", and {len(faults) - 10} more" if len(faults) > 10 else ""
+    changes, code = compare_files(folder, manifest, version)
+    if changes:
+        more = f", and {len(changes) - 10} more files differ" if len(changes) > 10 else ""
         raise IntegrityError(
-            f"since it was signed, {', '.join(map(str, faults[:10]))}{more}. If that was meant, run `tritonbuild sign`"
+            f"its files differ from what was signed: {', '.join(map(str, changes[:10]))}{more}. If these changes "
+            "are intended, sign the model again with `tb.sign()`"
         )
     return manifest, code
 
 
 class VerifiedImporter:
-    """Imports the modules under a folder from checked bytes, never from the disk or cached bytecode."""
+    """Imports the modules in a folder from their verified bytes, never from disk or from cached bytecode."""
 
     def __init__(self, root: Path, sources: Mapping[str, bytes], owned: set[str]) -> None:
-        """`sources` are by path within `root`. Top-level names in `owned` win over installed packages."""
+        """`sources` is keyed by path within `root`. Top-level names in `owned` override installed packages."""
         self._root, self._sources, self._owned = root, sources, owned
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -186,7 +212,7 @@ class VerifiedImporter:
 
     def exec_module(self, module: ModuleType) -> None:
         spec: Any = module.__spec__
-        if spec.loader_state is not None:  # Otherwise a package without __init__.py.
+        if spec.loader_state is not None:  # It is None for a package without __init__.py.
             exec(
                 compile(self._sources[spec.loader_state], spec.origin, "exec", dont_inherit=True),
                 vars(module),
@@ -200,12 +226,12 @@ class VerifiedImporter:
 
 
 def open_version(module: str, environ: Mapping[str, str]) -> tuple[Any, Any]:
-    """Check the model that this file belongs to. Returns a module of its runtime, and what was checked."""
-    version_folder = Path(__file__).resolve().parent  # A server may see it through links.
+    """Verify the model that contains this file. Return a module of its runtime, and the verified files."""
+    version_folder = Path(__file__).resolve().parent  # A server may reach this file through symbolic links.
     folder = version_folder.parent
     manifest, code = verify(folder, environ, version_folder.name)
     runtime = {name: source for name, source in code.items() if name.startswith(f"{RUNTIME}/")}
-    # Triton puts both folders on the path, from where a module could be imported unchecked.
+    # Triton adds both folders to sys.path, which would allow modules to be imported without verification.
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() not in (folder, version_folder)]
     sys.meta_path.insert(0, VerifiedImporter(version_folder, runtime, {RUNTIME}))
     loading = importlib.import_module(f"{RUNTIME}.python.loading")
@@ -220,7 +246,9 @@ class TritonPythonModel:
         try:
             serving, checked = open_version("serving", os.environ)
         except IntegrityError as error:
-            raise pb_utils.TritonModelException(f"refusing to load this signed model: {error}") from None
+            raise pb_utils.TritonModelException(
+                f"This signed model was not loaded, because {error}"
+            ) from None
         self._model = serving.start(checked, args)
 
     def execute(self, requests: list[Any]) -> Any:

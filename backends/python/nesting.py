@@ -1,4 +1,4 @@
-"""Nested inputs and outputs as the flat, named tensors that Triton carries."""
+"""Converts between nested inputs or outputs and the flat, named tensors that Triton supports."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def leaves(value: Any, is_leaf: Callable[[Any], bool], path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Everything inside dicts, dataclasses, tuples and lists, in order, with the way to it. None is left out."""
+    """Yield the path and value of each leaf in nested dicts, dataclasses, tuples and lists. None is skipped."""
     parts = None if is_leaf(value) else children(value)
     if parts is None:
         if value is not None:
@@ -22,7 +22,7 @@ def leaves(value: Any, is_leaf: Callable[[Any], bool], path: Path = ()) -> Itera
 
 
 def substitute(value: Any, replacements: Mapping[Path, Any], path: Path = ()) -> Any:
-    """A copy of a nested value with the leaves at these paths replaced."""
+    """Return a copy of a nested value in which the leaves at the given paths are replaced."""
     if path in replacements:
         return replacements[path]
     parts = children(value)
@@ -37,18 +37,21 @@ def substitute(value: Any, replacements: Mapping[Path, Any], path: Path = ()) ->
 
 
 def output_name(path: Path) -> str:
-    """Keys and field names joined by "_". Without one in front: `output`, or `output_0`, `output_1`, …"""
+    """Join a path's keys and field names with "_".
+
+    A path that does not start with a name gets the prefix "output", as in `output`, `output_0` and `output_1`.
+    """
     return "_".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))
 
 
 def children(value: Any) -> list[tuple[str | int, Any]] | None:
-    """The parts of a dict, dataclass, tuple or list, with their keys. None for anything else."""
+    """Return the (key, item) pairs of a dict, dataclass, tuple or list, or None for any other value."""
     if isinstance(value, Mapping):
         return list(value.items())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     if isinstance(value, (list, tuple)):
-        # torch's own result types, such as that of `topk`, name their fields through `__match_args__`.
+        # torch's result types, such as the one that `topk` returns, list their field names in `__match_args__`.
         keys = getattr(value, "_fields", None) or getattr(value, "__match_args__", None) or range(len(value))
         return list(zip(keys, value))
     return None

@@ -1,4 +1,4 @@
-"""A torch, TensorFlow or Keras model as a spec, running as it is on the instance's device."""
+"""Specs that run a torch, TensorFlow or Keras model in its own framework, on the instance's device."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ class _Network:
 
 
 class TorchSpec(_Network):
-    """The payload's "arguments" are forward's args and kwargs, and "paths" say where each input goes in them."""
+    """Runs a torch module.
+
+    In the payload, "arguments" are the args and kwargs of `forward`, and "paths" gives each input's position in them.
+    """
 
     def load(self, model_dir: str, device: str) -> Any:
         return self._payload["object"].to(device)
@@ -38,7 +41,7 @@ class TorchSpec(_Network):
 
 
 class TensorflowSpec(_Network):
-    """As `TorchSpec`. The "object" may be the bytes of a zipped SavedModel."""
+    """Runs a TensorFlow model. The payload is as for `TorchSpec`, but "object" may be a zipped SavedModel."""
 
     def load(self, model_dir: str, device: str) -> Any:
         import tensorflow as tf
@@ -76,7 +79,7 @@ def _from_tensorflow(tensor: Any) -> Any:
 
 
 class KerasSpec(_Network):
-    """A Keras model on another backend than TensorFlow."""
+    """Runs a Keras model that uses a backend other than TensorFlow."""
 
     def load(self, model_dir: str) -> Any:
         return self._payload["object"]
@@ -92,7 +95,8 @@ class KerasSpec(_Network):
 def keras_device(device: str) -> Any:
     import keras
 
-    if keras.backend.backend() == "torch":  # There this scope breaks Dropout, and KERAS_TORCH_DEVICE serves.
+    # With the torch backend, `keras.device` breaks Dropout. KERAS_TORCH_DEVICE selects the device instead.
+    if keras.backend.backend() == "torch":
         return contextlib.nullcontext()
     return keras.device(_tensorflow_device(device))
 

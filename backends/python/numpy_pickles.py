@@ -1,4 +1,4 @@
-"""Letting NumPy 1 read what NumPy 2 pickled, in the spec and in any file that the spec loads."""
+"""Lets NumPy 1 read pickles written by NumPy 2, both in the spec and in any file that the spec loads."""
 
 from __future__ import annotations
 
@@ -23,12 +23,13 @@ _CORE_MODULES = (
 def accept_numpy2_pickles() -> None:
     if not np.__version__.startswith("1."):
         return
-    # NumPy 2 renamed numpy.core, and 1.26 knows only some of the new names. Earlier releases know none.
+    # NumPy 2 renamed numpy.core to numpy._core. NumPy 1.26 has only some of the new names, and earlier releases have
+    # none.
     with contextlib.suppress(ImportError):
         importlib.import_module("numpy._core")
     for name in ("", *(f".{module}" for module in _CORE_MODULES)):
         sys.modules.setdefault(f"numpy._core{name}", importlib.import_module(f"numpy.core{name}"))
-    # It also passes these functions a class or an instance, where NumPy 1 passed a name.
+    # NumPy 2 pickles pass a class or an instance to these functions, whereas NumPy 1 passed a name.
     constructors = vars(importlib.import_module("numpy.random._pickle"))
     for name, build in (
         ("__bit_generator_ctor", _bit_generator),
@@ -42,7 +43,7 @@ def _either(old: Any, new: Any) -> Any:
     def construct(first: Any = "MT19937", *others: Any) -> Any:
         return old(first, *others) if isinstance(first, str) else new(first)
 
-    # Under the old name, so that what is pickled here refers to the same function.
+    # Keep the original name, so that objects pickled in this process still refer to the original function.
     construct.__module__, construct.__qualname__ = old.__module__, old.__qualname__
     return construct
 

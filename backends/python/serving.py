@@ -1,4 +1,4 @@
-"""A spec behind Triton's `execute`: stacked requests, streams, and the plain front of a stream."""
+"""Runs a spec in Triton's `execute`, as a batching model, a streaming model or a non-streaming wrapper model."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from ..common import triton
 from ..common.parameters import ANY_BATCH_SIZE, SPEC_FAILED, STREAM_KEY, THREADS_KEY, parse_parameters
 from ..common.streams import COLLECTED_KEY, Collector
 from . import hooks
-from .arrays import Unfit
-from .interface import collect
+from .arrays import ConversionError
+from .interface import USE_STREAMING, collect
 from .loading import Checked, WrongPython, load
 
-_MAX_HELD = 100_000
+_MAX_BUFFERED_CHUNKS = 100_000
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 _FAILURES = (Exception, SystemExit)
 
@@ -26,12 +26,12 @@ _FAILURES = (Exception, SystemExit)
 def start(checked: Checked, args: dict[str, str]) -> Any:
     config = json.loads(args["model_config"])
     if triton.config_parameter(args, STREAM_KEY):
-        return _Front(checked, args)
+        return _NonStreamingWrapper(checked, args)
     if threads := triton.config_parameter(args, THREADS_KEY):
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, threads))
     decoupled = config.get("model_transaction_policy", {}).get("decoupled")
     try:
-        return (_Streaming if decoupled else _Plain)(
+        return (_Streaming if decoupled else _NonStreaming)(
             checked, triton.device_of(args), 0 < config["max_batch_size"] < ANY_BATCH_SIZE
         )
     except WrongPython as error:
@@ -62,10 +62,10 @@ class _Served:
         return triton.raw_parameters(request) if self._hooks.takes_parameters else "{}"
 
 
-class _Plain(_Served):
+class _NonStreaming(_Served):
     def execute(self, requests: list[Any]) -> list[Any]:
         if len(requests) == 1:
-            return [self._alone(self._read(requests[0]), self._parameters(requests[0]), copy=False)]
+            return [self._run_alone(self._read(requests[0]), self._parameters(requests[0]), copy=False)]
         inputs = [self._read(request) for request in requests]
         groups: dict[Any, list[int]] = {}
         for index, (request, tensors) in enumerate(zip(requests, inputs)):
@@ -74,10 +74,12 @@ class _Plain(_Served):
             groups.setdefault((self._parameters(request), shapes, types), []).append(index)
         responses: dict[int, Any] = {}
         for (parameters, *_), members in groups.items():
-            responses.update(zip(members, self._together([inputs[index] for index in members], parameters)))
+            responses.update(
+                zip(members, self._run_together([inputs[index] for index in members], parameters))
+            )
         return [responses[index] for index in range(len(requests))]
 
-    def _together(self, inputs: list[dict[str, Any]], parameters: str) -> list[Any]:
+    def _run_together(self, inputs: list[dict[str, Any]], parameters: str) -> list[Any]:
         if len(inputs) > 1 and self._batching:
             try:
                 stacked = {name: np.concatenate([tensors[name] for tensors in inputs]) for name in inputs[0]}
@@ -85,11 +87,12 @@ class _Plain(_Served):
                 ends = np.cumsum([_rows(tensors) for tensors in inputs])[:-1]
                 parts = zip(*(np.split(array, ends) for array in outputs.values()))
                 return [triton.response(dict(zip(outputs, part)), copy=True) for part in parts]
-            except _FAILURES:  # Run them one by one, so that only the request at fault fails.
+            except _FAILURES:
+                # Retry the requests one by one, so that only the one that caused the error fails.
                 pass
-        return [self._alone(tensors, parameters, copy=True) for tensors in inputs]
+        return [self._run_alone(tensors, parameters, copy=True) for tensors in inputs]
 
-    def _alone(self, tensors: dict[str, Any], parameters: str, copy: bool) -> Any:
+    def _run_alone(self, tensors: dict[str, Any], parameters: str, copy: bool) -> Any:
         try:
             return triton.response(self._run(tensors, parameters), copy)
         except _FAILURES as error:
@@ -101,7 +104,7 @@ class _Plain(_Served):
 
 
 class _Streaming(_Served):
-    """One stream at a time, since a spec may keep state between its pieces. Instances run side by side."""
+    """Runs one stream at a time, because a spec may keep state between chunks. Use more instances for concurrency."""
 
     def execute(self, requests: list[Any]) -> None:
         for request in requests:
@@ -115,38 +118,41 @@ class _Streaming(_Served):
 
     def _stream(self, request: Any, sender: Any) -> None:
         result = self._call(self._read(request), self._parameters(request))
-        pieces = result if isinstance(result, Iterator) else iter([result])
-        hold = COLLECTED_KEY in json.loads(triton.raw_parameters(request))
-        held: list[Any] = []
+        chunks = result if isinstance(result, Iterator) else iter([result])
+        is_collected = COLLECTED_KEY in json.loads(triton.raw_parameters(request))
+        buffered: list[Any] = []
         try:
-            for piece in pieces:
-                answer = triton.response(self._interface.tensors(piece), copy=hold)
-                if len(held) == _MAX_HELD:  # An endless stream would fill the memory.
-                    raise Unfit(
-                        f"The stream has over {_MAX_HELD:,} pieces, too many for one answer. Call `stream`"
+            for chunk in chunks:
+                response = triton.response(self._interface.tensors(chunk), copy=is_collected)
+                if len(buffered) == _MAX_BUFFERED_CHUNKS:  # An endless stream would exhaust the memory.
+                    raise ConversionError(
+                        f"The stream has more than {_MAX_BUFFERED_CHUNKS:,} chunks, which is too many to combine "
+                        f"into one response. {USE_STREAMING}"
                     )
-                if hold:
-                    held.append(answer)
+                if is_collected:
+                    buffered.append(response)
                 else:
-                    sender.send(answer)
+                    sender.send(response)
                 if triton.is_cancelled(sender):
                     break
         finally:
-            hooks.close(pieces)
-        for answer in held:
-            sender.send(answer)
+            hooks.close(chunks)
+        for response in buffered:
+            sender.send(response)
 
 
-class _Front(Collector):
-    """The spec and its weights are in the streaming model alone."""
+class _NonStreamingWrapper(Collector):
+    """The non-streaming wrapper model. It does not load the spec or its weights, as only the streaming model does."""
 
     def __init__(self, checked: Checked, args: dict[str, str]) -> None:
         super().__init__({"triton": args}, checked.folder)
         self._outputs = checked.signature["outputs"]
         self._scalars = checked.description["scalar_pieces"]
 
-    def join(self, pieces: list[dict[str, Any]], rows: int) -> dict[str, Any]:
-        shaped = [{n: a.reshape(()) if n in self._scalars else a for n, a in own.items()} for own in pieces]
+    def join(self, chunks: list[dict[str, Any]], rows: int) -> dict[str, Any]:
+        shaped = [
+            {n: a.reshape(()) if n in self._scalars else a for n, a in chunk.items()} for chunk in chunks
+        ]
         return collect(shaped, self._outputs, rows)
 
 

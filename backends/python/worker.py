@@ -1,7 +1,8 @@
-"""A built spec in a process of its own, without Triton: `python model.py`, with any modules to hide.
+"""Runs a built spec in its own process, without Triton, as `python model.py [MODULE_TO_HIDE ...]`.
 
-It reads calls from standard input and writes answers to standard output, as pickles of plain types,
-since the two sides may have different NumPy versions. Both ends belong to the same user.
+The process reads requests from standard input and writes responses to standard output. Both are pickles of built-in
+types, because the two processes may have different NumPy versions. Pickle is safe here because both processes belong
+to the same user.
 """
 
 from __future__ import annotations
@@ -15,40 +16,40 @@ from typing import IO, Any
 
 import numpy as np
 
-from .arrays import Unfit, object_array
+from .arrays import ConversionError, object_array
 from .hooks import close
 from .loading import Checked, WrongPython, load
 
 
 def main(checked: Checked) -> None:
-    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # The spec may print.
-    absent: Any = None  # Makes an import fail as if the module were not installed.
+    requests, responses = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Send anything that the spec prints to standard error.
+    absent: Any = None  # None in sys.modules makes an import fail as if the module were not installed.
     sys.modules.update(dict.fromkeys(sys.argv[1:], absent))
     before, unpickled = set(sys.modules), set()
     sys.addaudithook(lambda event, args: unpickled.add(args[0]) if event == "pickle.find_class" else None)
     try:
         hooks, interface = load(checked, "cpu")
     except BaseException as error:
-        send(answers, "error", _failure(error))
+        send(responses, "error", _failure(error))
         return
-    send(answers, "done", None)
-    while calls.peek(1):
-        kind, content = pickle.load(calls)
+    send(responses, "done", None)
+    while requests.peek(1):
+        kind, content = pickle.load(requests)
         try:
             if kind == "modules":
                 found = (set(sys.modules) - before, unpickled)
-                send(answers, "done", [{name.split(".")[0] for name in names} for names in found])
+                send(responses, "done", [{name.split(".")[0] for name in names} for names in found])
                 continue
             result = hooks(interface.arguments(unpack(content["tensors"])), content["parameters"])
-            for piece in result if isinstance(result, Iterator) else [result]:
-                send(answers, "piece", pack(interface.tensors(piece, content["rows"])))
-                if pickle.load(calls)[0] == "cancel":
+            for chunk in result if isinstance(result, Iterator) else [result]:
+                send(responses, "piece", pack(interface.tensors(chunk, content["rows"])))
+                if pickle.load(requests)[0] == "cancel":
                     close(result)
                     break
-            send(answers, "done", None)
+            send(responses, "done", None)
         except (Exception, SystemExit) as error:
-            send(answers, "error", _failure(error))
+            send(responses, "error", _failure(error))
 
 
 def send(stream: IO[bytes], kind: str, content: Any) -> None:
@@ -73,7 +74,7 @@ def unpack(packed: dict[str, Any]) -> dict[str, Any]:
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
-    is_explained = isinstance(error, (Unfit, WrongPython))
+    is_explained = isinstance(error, (ConversionError, WrongPython))
     message = str(error) if is_explained else f"{type(error).__name__}: {error}"
     module = error.name if isinstance(error, ModuleNotFoundError) else None
     return {"message": message, "traceback": traceback.format_exc(), "module": module}

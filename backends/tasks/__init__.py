@@ -1,1 +1,1 @@
-"""The steps before and after a Hugging Face network. They need only NumPy, and `tokenizers` or Pillow."""
+"""Preprocessing and postprocessing steps for Hugging Face models. They need only NumPy, and `tokenizers` or Pillow."""

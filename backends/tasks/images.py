@@ -1,4 +1,4 @@
-"""From image files to a network's pixel values."""
+"""Converts image files to the pixel values that a network expects."""
 
 from __future__ import annotations
 
@@ -10,17 +10,18 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..common import BadRequest
-from ..common.steps import refuse_unknown
+from ..common.steps import reject_unknown
 
-# Not every format that Pillow knows: some of them start other programs.
+# Only these formats are allowed, because Pillow runs external programs to open some of the others.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _MAX_PIXELS = 80_000_000
 
 
 class Pixels:
-    """Settings: `resize` as [height, width] or as the shorter side, `resample`, and `crop` as [height, width] or None.
+    """Decodes, resizes, crops and normalizes images.
 
-    A channel's value is then `pixel * scale + shift`.
+    The setting `resize` is [height, width] or the length of the shorter side, `resample` is a Pillow filter, and
+    `crop` is [height, width] or None. Each channel is normalized as `pixel * scale + shift`.
     """
 
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
@@ -30,7 +31,7 @@ class Pixels:
         )
 
     def __call__(self, tensors: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
-        refuse_unknown(parameters, [])
+        reject_unknown(parameters, [])
         images = [np.asarray(self._fit(data, row)) for row, data in enumerate(tensors["image"].flat)]
         pixels = np.stack(images).transpose(0, 3, 1, 2).astype(np.float32, order="C")
         pixels *= self._scale
@@ -41,13 +42,26 @@ class Pixels:
         try:
             image: Any = Image.open(io.BytesIO(data), formats=FORMATS)
             size = self._resized(*image.size)
-            if max(image.width * image.height, size[0] * size[1]) > _MAX_PIXELS:
+            if image.width * image.height > _MAX_PIXELS:
                 raise BadRequest(
-                    f"image {row} is {image.width} by {image.height} pixels, too large or too narrow"
+                    f"The image at index {row} is {image.width} by {image.height} pixels, which exceeds the limit "
+                    f"of {_MAX_PIXELS:,} pixels. Send a smaller image"
+                )
+            if size[0] * size[1] > _MAX_PIXELS:
+                raise BadRequest(
+                    f"The image at index {row} is {image.width} by {image.height} pixels. Resizing it for the "
+                    f"model would exceed the limit of {_MAX_PIXELS:,} pixels. Crop its longer side"
                 )
             image = ImageOps.exif_transpose(image).convert("RGB")
-        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-            raise BadRequest(f"image {row} is not a whole {', '.join(FORMATS)} file: {error}") from None
+        except Image.DecompressionBombError as error:
+            raise BadRequest(
+                f"The image at index {row} is too large to decode ({error}). Send a smaller image"
+            ) from None
+        except (OSError, SyntaxError) as error:
+            raise BadRequest(
+                f"The image at index {row} cannot be decoded ({error}). Send the bytes of a complete image file "
+                f"in one of these formats: {', '.join(FORMATS)}"
+            ) from None
         image = image.resize(self._resized(*image.size), self._settings["resample"])
         if self._settings["crop"] is None:
             return image

@@ -1,4 +1,4 @@
-"""From a classifier's logits to its label."""
+"""Converts a classifier's logits to labels and scores."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def json_rows(rows: list[Any]) -> Any:
 
 
 class Classify:
-    """Settings: `labels` in order, the `function` that makes scores, and whether it is `multi_label`."""
+    """The settings are `labels` (in class order), `function` (which turns logits into scores) and `multi_label`."""
 
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
         self._settings = settings

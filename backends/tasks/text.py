@@ -1,4 +1,4 @@
-"""From texts, or pairs of them, to a network's inputs."""
+"""Tokenizes texts, or pairs of texts, into a network's inputs."""
 
 from __future__ import annotations
 
@@ -9,22 +9,17 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from ..common import BadRequest
-from ..common.steps import TOKENIZER_FILE, refuse_unknown
-
-
-def texts_of(tensors: dict[str, Any], name: str) -> list[str]:
-    try:
-        return [item.decode() for item in tensors[name].flat]
-    except UnicodeDecodeError as error:
-        raise BadRequest(f"input '{name}' must be UTF-8 text: {error}") from None
+from ..common.steps import TOKENIZER_FILE, reject_unknown, texts_of
 
 
 class Tokenize:
-    """Settings: `inputs` and `outputs` by name, `max_length`, `truncation_side`, `pad_id`, and `parameters`.
+    """Tokenizes, truncates and pads texts.
 
-    With `least_padded`, rows are padded to that length or a higher power of two, since Triton batches only
-    requests of one shape.
-    `prompts` are by name, with `default_prompt` among them.
+    The settings are `inputs` and `outputs` (tensor names), `max_length`, `truncation_side`, `pad_id` and `parameters`
+    (the accepted request parameters). `prompts` maps names to prompts, and `default_prompt` is one of those names.
+
+    If `least_padded` is set, rows are padded to that length or to a higher power of two, because Triton only batches
+    requests that have the same shape.
     """
 
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
@@ -34,7 +29,7 @@ class Tokenize:
         self.tokenizer.enable_truncation(settings["max_length"], direction=settings["truncation_side"])
 
     def __call__(self, tensors: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
-        refuse_unknown(parameters, self.settings["parameters"])
+        reject_unknown(parameters, self.settings["parameters"])
         prompt = self._prompt(parameters)
         padded = self.pad(self.encode(tensors, prompt))
         if "pooling_mask" in self.settings["outputs"]:
@@ -45,13 +40,20 @@ class Tokenize:
     def encode(self, tensors: dict[str, Any], prompt: str = "") -> list[Any]:
         first, *others = (texts_of(tensors, name) for name in self.settings["inputs"])
         if not first or any(len(other) != len(first) for other in others):
-            raise BadRequest(f"{' and '.join(self.settings['inputs'])} need as many texts each, at least one")
+            counts = zip(self.settings["inputs"], map(len, (first, *others)))
+            found = " and ".join(f"{count} in '{name}'" for name, count in counts)
+            raise BadRequest(
+                f"Every input must contain the same number of texts, and at least one, but the request has {found}"
+            )
         return [self.tokenizer.encode(prompt + text, *pair) for text, *pair in zip(first, *others)]
 
     def pad(self, encodings: list[Any]) -> dict[str, Any]:
         lengths = [len(encoding) for encoding in encodings]
         if not min(lengths):
-            raise BadRequest("this model has no answer to a text without tokens, such as an empty one")
+            raise BadRequest(
+                "One of the texts has no tokens, for example because it is empty. This model requires at least "
+                "one token, so remove that text from the request"
+            )
         shape = (len(encodings), self._bucket(max(lengths)))
         ids = np.full(shape, self.settings["pad_id"], np.int64)
         mask, types = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
@@ -60,25 +62,32 @@ class Tokenize:
         return {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
 
     def _bucket(self, length: int) -> int:
-        least = self.settings["least_padded"]
+        minimum = self.settings["least_padded"]
         return (
-            min(max(least, 1 << (length - 1).bit_length()), self.settings["max_length"]) if least else length
+            min(max(minimum, 1 << (length - 1).bit_length()), self.settings["max_length"])
+            if minimum
+            else length
         )
 
     def _prompt(self, parameters: dict[str, Any]) -> str:
         prompts = self.settings.get("prompts", {})
         name = parameters.get("prompt_name", self.settings.get("default_prompt"))
         if name is not None and not (isinstance(name, str) and name in prompts):
+            advice = (
+                f"Use one of: {', '.join(prompts)}"
+                if prompts
+                else "It has no named prompts, so remove the parameter"
+            )
             raise BadRequest(
-                f"there is no prompt called {name!r}. The model has: {', '.join(prompts) or 'none'}"
+                f"The parameter 'prompt_name' is {name!r}, but the model has no prompt with that name. {advice}"
             )
         prompt = parameters.get("prompt", prompts.get(name, ""))
         if not isinstance(prompt, str):
-            raise BadRequest(f"prompt must be text, not {prompt!r}")
+            raise BadRequest(f"The parameter 'prompt' must be a string, but it is {prompt!r}")
         return prompt
 
     def _length_of(self, prompt: str) -> int:
-        """In tokens, with any special one before it and without one after it."""
+        """Count the prompt's tokens, including a leading special token but not a trailing one."""
         if not prompt:
             return 0
         special = self.tokenizer.encode(prompt).special_tokens_mask

@@ -1,4 +1,10 @@
-"""A scikit-learn model and its helper module, served by Triton from a packed conda environment."""
+"""Train a scikit-learn classifier and serve it with Triton, together with the packages that it needs.
+
+wine_spec.py contains the code that runs in Triton, and features.py is a helper module that it imports. Their
+dependencies are packed into a conda environment in the model repository. The first run downloads those packages.
+
+    python examples/wine/main.py [OUTPUT_FOLDER]
+"""
 
 import sys
 import tempfile
@@ -20,17 +26,21 @@ def main(path: Path) -> None:
     classifier = GradientBoostingClassifier(n_estimators=30, random_state=0)
     classifier.fit(with_ratio(train), wine.target_names[wine.target[::2]])
 
-    with tempfile.TemporaryDirectory() as scratch:
-        saved = Path(scratch, "classifier.joblib")
+    with tempfile.TemporaryDirectory() as temp_dir:
+        saved = Path(temp_dir, "classifier.joblib")
         joblib.dump(classifier, saved)
+        # `files` copies the trained classifier into the repository, where `Wine.load` reads it.
+        # `env="auto"` detects the packages that the spec imports, and packs them into an environment.
         repository = tb.build(Wine(), path, name="wine", examples=train[:2], files=[saved], env="auto")
     print(repository.report())
 
     with tb.serve(repository) as server:
-        answer = server.client().predict(test)
-    np.testing.assert_allclose(answer["probabilities"], classifier.predict_proba(with_ratio(test)))
-    right = np.sum(answer["cultivar"] == wine.target_names[wine.target[1::2]])
-    print(f"\nTriton gives scikit-learn's answers for {len(test)} unseen wines, and {right} are right.")
+        result = server.client().predict(test)
+
+    # Triton returns the same probabilities as the classifier in this process.
+    np.testing.assert_allclose(result["probabilities"], classifier.predict_proba(with_ratio(test)))
+    correct = np.sum(result["cultivar"] == wine.target_names[wine.target[1::2]])
+    print(f"\nTriton matches scikit-learn on all {len(test)} test wines, and classified {correct} correctly.")
 
 
 if __name__ == "__main__":

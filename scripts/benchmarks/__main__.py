@@ -1,4 +1,7 @@
-"""Runs the benchmarks named on the command line, or all. docs/benchmarks.md gives the method."""
+"""Runs the benchmarks that are named on the command line, or all of them by default.
+
+docs/reference/benchmarks.md describes the method.
+"""
 
 import multiprocessing
 import os
@@ -29,12 +32,14 @@ BENCHMARKS = (
 
 def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
-        print(f"Unknown: {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}.", file=sys.stderr)
+        print(
+            f"Unknown benchmark: {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}.", file=sys.stderr
+        )
         return 2
     print(f"{_processor()}, {os.cpu_count()} cores, Python {platform.python_version()}\n", flush=True)
     met = True
     for name in names or BENCHMARKS:
-        # Each in a fresh process, so that none inherits another's heap or threads.
+        # Each benchmark runs in a new process, so that it does not inherit another benchmark's heap or threads.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             met &= pool.submit(run_one, name).result()
     return 0 if met else 1

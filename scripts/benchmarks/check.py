@@ -1,4 +1,4 @@
-"""`tritonbuild check` on many models, one of them very large."""
+"""Measures the time and memory of `tritonbuild check` on a repository with many models, one of them very large."""
 
 import shutil
 import statistics
@@ -29,13 +29,18 @@ def run(scratch: Path) -> Iterator[Result]:
         runs = [_check(root) for _ in range(3)]
         figures[count] = statistics.median(seconds for seconds, _ in runs), max(memory for _, memory in runs)
     yield Result("check: 100 models, one of 2 GB", figures[100][0], "s", at_most=2)
-    yield Result("check: its memory", figures[100][1], "MB", at_most=200)
+    yield Result("check: peak memory for 100 models", figures[100][1], "MB", at_most=200)
     detail = f"{figures[1000][0]:.2f} s and {figures[1000][1]:.0f} MB"
-    yield Result("check: 1,000 models over 100", figures[1000][0] / figures[100][0], "x", detail, at_most=10)
+    yield Result(
+        "check: time for 1,000 models vs. 100", figures[1000][0] / figures[100][0], "x", detail, at_most=10
+    )
 
 
 def _add_weights(path: Path) -> None:
-    """Protobuf merges a second `graph` field into the first. This one holds a weight of zeros, as a sparse file."""
+    """Add a 2 GB weight of zeros to an ONNX file. The file is sparse, so the weight uses no disk space.
+
+    The weight is appended in a second `graph` field, which protobuf merges into the first one.
+    """
 
     def head(number: int, size: int) -> bytes:
         return bytes([number << 3 | 2, *(size >> shift & 127 | 128 for shift in range(0, 28, 7)), size >> 28])
@@ -46,7 +51,7 @@ def _add_weights(path: Path) -> None:
 
 
 def _check(root: Path) -> tuple[float, float]:
-    """The whole command's seconds and peak megabytes."""
+    """Run the command in a new process, and return its total time in seconds and its peak memory in megabytes."""
     start = time.perf_counter()
     arguments = ["check", str(root), "--target", "25.09"]
     program = f"from tritonbuild.cli import app; app({arguments}, standalone_mode=False)"

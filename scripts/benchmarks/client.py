@@ -1,4 +1,4 @@
-"""Our client against raw tritonclient, on the same server."""
+"""Compares the latency of tritonbuild's client with that of plain tritonclient, on the same server."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -20,15 +20,15 @@ def run(scratch: Path) -> Iterator[Result]:
             ("http", tritonclient.http, server.url),
             ("grpc", tritonclient.grpc, server.grpc_url),
         ):
-            with tb.Client(url) as ours, library.InferenceServerClient(url.split("//")[1]) as raw:
+            with tb.Client(url) as tb_client, library.InferenceServerClient(url.split("//")[1]) as raw:
                 for size, values in (("16 bytes", 4), ("600 KB", 3 * 224 * 224)):
                     x = np.random.default_rng(0).random((1, values), dtype=np.float32)
-                    calls = [partial(ours.predict, x), partial(_raw_call, library, raw, x)]
+                    calls = [partial(tb_client.predict, x), partial(_raw_call, library, raw, x)]
                     assert calls[0]() == calls[1]() == x.max()
-                    own, baseline = median_latencies(calls, rounds=40, each=50)
-                    detail = f"{own * 1e3:.3f} ms against {baseline * 1e3:.3f} ms"
-                    name = f"client's time over tritonclient's, {protocol}, {size}"
-                    yield Result(name, own / baseline, "x", detail, at_most=1.1)
+                    measured, baseline = median_latencies(calls, rounds=40, each=50)
+                    detail = f"{measured * 1e3:.3f} ms vs. {baseline * 1e3:.3f} ms"
+                    name = f"client latency vs. tritonclient, {protocol}, {size}"
+                    yield Result(name, measured / baseline, "x", detail, at_most=1.1)
 
 
 def _raw_call(library: Any, client: Any, x: Any) -> Any:

@@ -1,4 +1,4 @@
-"""DistilBERT from the Hub. See tasks.py."""
+"""Runs the comparison in tasks.py for DistilBERT from the Hugging Face Hub."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A rebuild with unchanged requirements, against the first build."""
+"""Compares the time of a rebuild with unchanged requirements to the time of the first build."""
 
 import os
 from collections.abc import Iterator
@@ -14,18 +14,18 @@ from benchmarks.models import build_row_maximum
 
 
 def run(scratch: Path) -> Iterator[Result]:
-    def normalise(x: np.ndarray) -> Any:
+    def normalize_rows(x: np.ndarray) -> Any:
         from sklearn.preprocessing import normalize
 
         return normalize(x)
 
     def build() -> None:
-        tb.build(normalise, scratch / "specs", examples=np.float32([[3, 4]]), env=["scikit-learn"])
+        tb.build(normalize_rows, scratch / "specs", examples=np.float32([[3, 4]]), env=["scikit-learn"])
 
     with mock.patch.dict(os.environ, TRITONBUILD_CACHE=str(scratch / "cache")):
-        # Fetches the server, so that the first build pays only for its environment.
+        # Download the server in advance, so that the first timed build downloads only its environment.
         build_row_maximum(scratch)
-        normalise(np.ones((1, 2)))
+        normalize_rows(np.ones((1, 2)))
         first, again = seconds(build), seconds(build)
-    detail = f"{again:.1f} s against {first:.1f} s"
-    yield Result("a rebuild with scikit-learn over the first build", again / first, "x", detail, at_most=0.1)
+    detail = f"{again:.1f} s vs. {first:.1f} s"
+    yield Result("rebuild time vs. first build, with scikit-learn", again / first, "x", detail, at_most=0.1)

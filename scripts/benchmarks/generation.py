@@ -1,4 +1,4 @@
-"""Served distilgpt2 against `transformers.generate` in process."""
+"""Compares distilgpt2 served by Triton with `transformers.generate` running in this process."""
 
 import statistics
 from collections.abc import Iterator
@@ -32,11 +32,11 @@ def run(scratch: Path) -> Iterator[Result]:
         assert calls[0]() == in_process()
         baseline, *served = median_latencies([in_process, *calls], rounds=5, each=2, rest=0.3)
         for name, seconds, goal in zip(("FP32", "INT8"), served, (2, 3.5), strict=True):
-            detail = f"{_TOKENS / seconds:.0f} against {_TOKENS / baseline:.0f} tokens a second"
+            detail = f"{_TOKENS / seconds:.0f} vs. {_TOKENS / baseline:.0f} tokens per second"
             yield Result(
-                f"generation: {name} over transformers", baseline / seconds, "x", detail, at_least=goal
+                f"generation: {name} speed vs. transformers", baseline / seconds, "x", detail, at_least=goal
             )
         rates = [(rate(calls[0], 8, 2), rate(calls[0], 1, 3)) for _ in range(3)]
         many, one = (_TOKENS * statistics.median(column) for column in zip(*rates, strict=True))
-        detail = f"{many:.0f} against {one:.0f} tokens a second"
-        yield Result("generation: 8 clients over one, FP32", many / one, "x", detail, at_least=2.5)
+        detail = f"{many:.0f} vs. {one:.0f} tokens per second"
+        yield Result("generation: throughput of 8 clients vs. 1, FP32", many / one, "x", detail, at_least=2.5)

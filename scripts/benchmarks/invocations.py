@@ -1,4 +1,4 @@
-"""An image-sized request to Triton's SageMaker port: binary tensors against JSON. Needs Docker."""
+"""Compares binary tensors with JSON for an image-sized request to Triton's SageMaker port. Requires Docker."""
 
 import http.client
 import json
@@ -16,12 +16,12 @@ from benchmarks.models import build_row_maximum
 
 
 def run(scratch: Path) -> Iterator[Result]:
-    made = subprocess.run([sys.executable, "scripts/image/make.py"], capture_output=True, text=True)
-    if made.returncode != 0:
-        print(f"Skipped the SageMaker port: {made.stderr.strip().splitlines()[-1]}")
+    make_image = subprocess.run([sys.executable, "scripts/image/make.py"], capture_output=True, text=True)
+    if make_image.returncode != 0:
+        print(f"Skipped the SageMaker port benchmark: {make_image.stderr.strip().splitlines()[-1]}")
         return
     x = np.random.default_rng(0).random((1, 3 * 224 * 224), dtype=np.float32)
-    with tb.serve(build_row_maximum(scratch), image=made.stdout.strip(), sagemaker=True) as server:
+    with tb.serve(build_row_maximum(scratch), image=make_image.stdout.strip(), sagemaker=True) as server:
         connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
 
         def as_json() -> float:
@@ -31,6 +31,8 @@ def run(scratch: Path) -> Iterator[Result]:
 
         binary = partial(server.client().predict, x)
         assert binary() == np.float32(as_json()) == x.max()
-        own, baseline = median_latencies([binary, as_json], rounds=5, each=10)
-    detail = f"{own * 1e3:.1f} ms against {baseline * 1e3:.0f} ms"
-    yield Result("a 3x224x224 request's speed over JSON's", baseline / own, "x", detail, at_least=10)
+        measured, baseline = median_latencies([binary, as_json], rounds=5, each=10)
+    detail = f"{measured * 1e3:.1f} ms vs. {baseline * 1e3:.0f} ms"
+    yield Result(
+        "speed of a binary 3x224x224 request vs. JSON", baseline / measured, "x", detail, at_least=10
+    )

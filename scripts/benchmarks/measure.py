@@ -1,4 +1,4 @@
-"""Timing that is fair on a noisy machine: the contenders take turns."""
+"""Timing helpers. The compared implementations run in alternation, so that machine noise affects them equally."""
 
 import importlib
 import logging
@@ -34,7 +34,7 @@ class Result:
 
 
 def run_one(name: str) -> bool:
-    """Print a benchmark's results, and say whether all met their targets."""
+    """Run one benchmark and print its results. Return whether all of them met their targets."""
     logging.getLogger("tritonbuild").setLevel(logging.ERROR)
     met = True
     with tempfile.TemporaryDirectory() as scratch:
@@ -54,21 +54,24 @@ def seconds(work: Callable[[], object]) -> float:
 def median_latencies(
     calls: Sequence[Callable[[], object]], rounds: int, each: int, rest: float = 0
 ) -> list[float]:
-    """The median seconds of each call, over `rounds` turns of `each` calls. The first turn only warms up.
+    """Return the median latency of each call in seconds.
 
-    `rest` is a pause between turns, in which the last contender's threads stop spinning.
+    The calls alternate for `rounds` rounds, and each one is repeated `each` times per round. An additional first
+    round is a warm-up and is not counted.
+
+    `rest` is a pause in seconds before each turn, which lets the previous call's threads stop spinning.
     """
     samples: list[list[float]] = [[] for _ in calls]
     for turn in range(rounds + 1):
-        for own, call in zip(samples, calls, strict=True):
+        for call_samples, call in zip(samples, calls, strict=True):
             time.sleep(rest)
             times = [seconds(call) for _ in range(each)]
-            own += times if turn else []
-    return [statistics.median(own) for own in samples]
+            call_samples += times if turn else []
+    return [statistics.median(call_samples) for call_samples in samples]
 
 
 def rate(call: Callable[[], object], clients: int, each: int) -> float:
-    """Calls a second, from `clients` threads that each make `each` calls in a row."""
+    """Return the calls per second that `clients` threads achieve when each makes `each` consecutive calls."""
 
     def client(_: int) -> None:
         for _ in range(each):

@@ -1,4 +1,4 @@
-"""all-MiniLM-L6-v2 from the Hub. See tasks.py."""
+"""Runs the comparison in tasks.py for all-MiniLM-L6-v2 from the Hugging Face Hub."""
 
 from collections.abc import Iterator
 from pathlib import Path

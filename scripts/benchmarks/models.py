@@ -1,4 +1,4 @@
-"""Models so small that only the path around them takes time."""
+"""Models that compute almost nothing, so that a benchmark measures only the overhead around them."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import tritonbuild as tb
 
 
 def build_row_maximum(scratch: Path) -> tb.Repository:
-    """Takes a matrix of any size and returns one value a row."""
+    """Build a model that accepts a matrix of any size and returns the maximum of each row."""
     graph = helper.make_graph(
         [helper.make_node("ReduceMax", ["x"], ["y"], axes=[1])],
         "row_maximum",

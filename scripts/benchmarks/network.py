@@ -1,4 +1,4 @@
-"""Served DistilBERT against the same file in ONNX Runtime in this process."""
+"""Compares DistilBERT served by Triton with the same ONNX file running in ONNX Runtime in this process."""
 
 import statistics
 import time
@@ -24,16 +24,18 @@ def run(scratch: Path) -> Iterator[Result]:
     with tb.serve(repository) as server, server.client() as client:
         served = partial(client.predict, inputs)
         np.testing.assert_allclose(served(), local()[0], atol=1e-4)
-        own, baseline = median_latencies([served, local], rounds=20, each=30, rest=0.2)
-        detail = f"{own * 1e3:.1f} ms against {baseline * 1e3:.1f} ms"
-        yield Result("DistilBERT's rate over in-process, 1 client", baseline / own, "x", detail, at_least=0.9)
+        measured, baseline = median_latencies([served, local], rounds=20, each=30, rest=0.2)
+        detail = f"{measured * 1e3:.1f} ms vs. {baseline * 1e3:.1f} ms"
+        yield Result(
+            "DistilBERT throughput vs. in-process, 1 client", baseline / measured, "x", detail, at_least=0.9
+        )
 
         rates = []
         for _ in range(5):
             time.sleep(0.2)
             rates.append((rate(served, clients=8, each=20), rate(local, clients=1, each=80)))
-        own, baseline = (statistics.median(column) for column in zip(*rates, strict=True))
-        detail = f"{own:.0f} against {baseline:.0f} requests a second"
+        measured, baseline = (statistics.median(column) for column in zip(*rates, strict=True))
+        detail = f"{measured:.0f} vs. {baseline:.0f} requests per second"
         yield Result(
-            "DistilBERT's rate over in-process, 8 clients", own / baseline, "x", detail, at_least=0.9
+            "DistilBERT throughput vs. in-process, 8 clients", measured / baseline, "x", detail, at_least=0.9
         )

@@ -1,4 +1,4 @@
-"""ResNet-50 from the Hub. See tasks.py."""
+"""Runs the comparison in tasks.py for ResNet-50 from the Hugging Face Hub."""
 
 from collections.abc import Iterator
 from pathlib import Path

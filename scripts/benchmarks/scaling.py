@@ -1,4 +1,4 @@
-"""Ten times the model, the batch and the repository, against the usual size."""
+"""Measures how time and memory grow when the model, the batch or the repository is ten times its usual size."""
 
 import multiprocessing
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 import tritonbuild as tb
 from benchmarks.measure import Result, seconds
 
-_WIDTH = 1024  # A layer then holds 4 MB.
+_WIDTH = 1024  # At this width, each layer has 4 MB of weights.
 
 
 def run(scratch: Path) -> Iterator[Result]:
@@ -27,8 +27,8 @@ def run(scratch: Path) -> Iterator[Result]:
         for measure, unit, (small, large) in zip(
             ("time", "memory"), ("s", "MB"), zip(*figures, strict=True), strict=True
         ):
-            detail = f"{large:.2f} {unit} against {small:.2f}"
-            yield Result(f"ten times the {what}: {measure}", large / small, "x", detail, at_most=11)
+            detail = f"{large:.2f} {unit} vs. {small:.2f} {unit}"
+            yield Result(f"{measure} at 10x the {what} size vs. 1x", large / small, "x", detail, at_most=11)
 
 
 def _model(scratch: Path, layers: int) -> float:
@@ -53,12 +53,12 @@ def _repository(scratch: Path, models: int) -> float:
 
 
 def _peak() -> float:
-    """The kernel's other count, ru_maxrss, starts from the parent's."""
+    """Return this process's peak memory in MB. ru_maxrss is not used, because it starts at the parent's peak."""
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
 
 
 def _save(path: Path, layers: int) -> None:
-    """Each layer shuffles its input, so that values stay in range at any depth."""
+    """Save a chain of matrix products. Each only permutes its input, so values stay in range at any depth."""
     rng = np.random.default_rng(0)
     weights = [
         numpy_helper.from_array(rng.permutation(np.eye(_WIDTH, dtype="f4")), f"w{n}") for n in range(layers)

@@ -1,4 +1,4 @@
-"""100,000 requests from 32 clients, a tenth of them bad, with every answer checked."""
+"""Sends 100,000 requests from 32 clients and checks every response. One request in ten is invalid on purpose."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,23 +26,28 @@ def run(scratch: Path) -> Iterator[Result]:
         with ThreadPoolExecutor(_CLIENTS) as pool:
             for turn in range(_ROUNDS):
                 starts = range(turn * _CLIENTS * _EACH, (turn + 1) * _CLIENTS * _EACH, _EACH)
-                wrong += sum(pool.map(_wrong_answers, clients, starts))
-                own = psutil.Process()
+                wrong += sum(pool.map(_count_wrong_responses, clients, starts))
+                this_process = psutil.Process()
                 memory.append(
-                    sum(process.memory_info().rss for process in (own, *own.children(recursive=True)))
+                    sum(
+                        process.memory_info().rss
+                        for process in (this_process, *this_process.children(recursive=True))
+                    )
                 )
-    yield Result("soak: right answers and errors, of 100,000", 100 - wrong / 1000, "%", at_least=100)
-    detail = f"{memory[-1] / 1e6:.0f} MB against {memory[4] / 1e6:.0f}"
     yield Result(
-        "soak: memory at the end over that after 20,000", memory[-1] / memory[4], "x", detail, at_most=1.05
+        "soak: correct outputs and errors in 100,000 requests", 100 - wrong / 1000, "%", at_least=100
+    )
+    detail = f"{memory[-1] / 1e6:.0f} MB vs. {memory[4] / 1e6:.0f} MB"
+    yield Result(
+        "soak: memory at the end vs. after 20,000 requests", memory[-1] / memory[4], "x", detail, at_most=1.05
     )
 
 
-def _wrong_answers(client: tb.Client, start: int) -> int:
-    return sum(not right for right in map(partial(_is_right, client), range(start, start + _EACH)))
+def _count_wrong_responses(client: tb.Client, start: int) -> int:
+    return sum(not correct for correct in map(partial(_is_correct, client), range(start, start + _EACH)))
 
 
-def _is_right(client: tb.Client, number: int) -> bool:
+def _is_correct(client: tb.Client, number: int) -> bool:
     is_bad = number % 10 == 0
     x = np.full((1 + number % 3, 2 + number % 2), float(number))
     x[-1, -1] = np.nan if is_bad else 0

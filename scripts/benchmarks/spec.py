@@ -1,4 +1,4 @@
-"""A spec against the least that one could write by hand, and what stacking requests gains."""
+"""Compares an inference spec with a minimal handwritten model.py, and measures the gain from dynamic batching."""
 
 import statistics
 import time
@@ -24,7 +24,7 @@ class TritonPythonModel:
 
 
 def run(scratch: Path) -> Iterator[Result]:
-    class Double:  # Local, so that it is pickled by value and this module stays out of the server.
+    class Double:  # A local class is pickled by value, so the server does not need to import this module.
         def __init__(self, seconds: float) -> None:
             self.seconds = seconds
 
@@ -44,11 +44,17 @@ def run(scratch: Path) -> Iterator[Result]:
     with tb.serve(scratch) as server:
         calls = {name: partial(server.client(name).predict, x) for name in server.models}
         assert all(np.array_equal(call(), x * 2) for call in calls.values())
-        own, baseline = median_latencies([calls["spec"], calls["by_hand"]], rounds=40, each=50)
-        detail = f"{own * 1e3:.3f} ms against {baseline * 1e3:.3f} ms"
-        yield Result("a spec's latency over a minimal model.py's", own / baseline, "x", detail, at_most=1.15)
+        measured, baseline = median_latencies([calls["spec"], calls["by_hand"]], rounds=40, each=50)
+        detail = f"{measured * 1e3:.3f} ms vs. {baseline * 1e3:.3f} ms"
+        yield Result("spec latency vs. a minimal model.py", measured / baseline, "x", detail, at_most=1.15)
 
         rates = [(rate(calls["batched"], 16, 100), rate(calls["unbatched"], 16, 12)) for _ in range(3)]
-        own, baseline = (statistics.median(column) for column in zip(*rates, strict=True))
-        detail = f"{own:.0f} against {baseline:.0f} requests a second"
-        yield Result("batching over none, 10 ms a call, 16 clients", own / baseline, "x", detail, at_least=6)
+        measured, baseline = (statistics.median(column) for column in zip(*rates, strict=True))
+        detail = f"{measured:.0f} vs. {baseline:.0f} requests per second"
+        yield Result(
+            "throughput with batching vs. without, 10 ms model, 16 clients",
+            measured / baseline,
+            "x",
+            detail,
+            at_least=6,
+        )

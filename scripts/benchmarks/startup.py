@@ -1,4 +1,4 @@
-"""How long a user waits: importing, --help, and starting and stopping a server."""
+"""Measures how long it takes to import tritonbuild, to print --help, and to start and stop a server."""
 
 import statistics
 import subprocess
@@ -16,9 +16,9 @@ from benchmarks.models import build_row_maximum
 def run(scratch: Path) -> Iterator[Result]:
     commands = (["-c", "pass"], ["-c", "import tritonbuild"], ["-m", "tritonbuild", "--help"])
     calls = [partial(subprocess.run, [sys.executable, *c], check=True, capture_output=True) for c in commands]
-    bare, imported, helped = median_latencies(calls, rounds=7, each=1)
-    for name, took in (("import tritonbuild", imported), ("tritonbuild --help", helped)):
-        yield Result(name, took, "s", f"{took / bare:.1f}x a bare Python's start", at_most=0.5)
+    bare, imported, help_shown = median_latencies(calls, rounds=7, each=1)
+    for name, took in (("import tritonbuild", imported), ("tritonbuild --help", help_shown)):
+        yield Result(name, took, "s", f"{took / bare:.1f}x the startup time of Python alone", at_most=0.5)
 
     repository = build_row_maximum(scratch)
     starts, stops = [], []
@@ -27,5 +27,7 @@ def run(scratch: Path) -> Iterator[Result]:
         server = tb.serve(repository)
         starts.append(time.perf_counter() - start)
         stops.append(seconds(server.stop))
-    yield Result("warm serve of a small model, until ready", statistics.median(starts), "s", at_most=5)
-    yield Result("stop", statistics.median(stops), "s", at_most=2)
+    yield Result(
+        "start a server for a small model, with a warm cache", statistics.median(starts), "s", at_most=5
+    )
+    yield Result("stop the server", statistics.median(stops), "s", at_most=2)

@@ -1,4 +1,4 @@
-"""A Hugging Face model with the default settings, against what users would set up by hand."""
+"""Compares a Hugging Face model built with the default settings to the servers that users would set up by hand."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ import tritonbuild as tb
 from benchmarks.measure import Result, seconds
 from benchmarks.rivals import library, servers
 from tritonbuild.builder.sources.huggingface.tasks.samples import TEXTS
-from tritonbuild.host.noise import quiet_logging
+from tritonbuild.host.quiet import quiet_logging
 
 Call = Callable[[Any], Any]
 
@@ -29,7 +29,7 @@ CORES = len(os.sched_getaffinity(0))
 
 
 def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Result]:
-    """`count` is the number of inputs in a round."""
+    """Run every comparison for one model, with `count` inputs per round. Targets apply only if `targets` is true."""
     rows = images(count) if model == "resnet" else texts(count)
 
     def result(name: str, value: float, detail: str, **target: float) -> Result:
@@ -45,12 +45,14 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
         contenders["ours"] = _one_row(client)
         litserves = _litserves(model, stack)
         expected = np.stack([contenders["plain"](row) for row in rows])
-        cosines = {name: _least_cosine(call, rows, expected) for name, call in contenders.items()}
+        cosines = {name: _minimum_cosine(call, rows, expected) for name, call in contenders.items()}
         for setting, litserve in litserves.items():
             with litserve.turn():
-                cosines[setting] = _least_cosine(litserve.call, rows[:32], expected[:32])
+                cosines[setting] = _minimum_cosine(litserve.call, rows[:32], expected[:32])
         assert min(cosines.values()) > 0.9999, cosines
-        yield result("least cosine with the library's answers", cosines["ours"], f"{cosines['ours']:.7f}")
+        yield result(
+            "minimum cosine similarity to the library's outputs", cosines["ours"], f"{cosines['ours']:.7f}"
+        )
 
         prepare = library.preprocessor(model, "np")
         feeds = [prepare([row]) for row in rows]
@@ -65,15 +67,15 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
         rates = _in_turns(measures)
         setting = max(litserves, key=rates.__getitem__)
         best = {name: max(rates[name, n] for n in {1, CORES}) for name in ("export", "own")}
-        for rival, about, least in (
+        for rival, about, minimum in (
             (rates["plain"], "the library in the Python backend", 3),
             (rates[setting], f"LitServe ({setting})", 3),
-            (rates["handmade"], "the hand-made ensemble", 1.3),
-            (best["export"], "a plain export in process", 0.9),
-            (best["own"], "our own graph in process", 0.9),
+            (rates["handmade"], "the handwritten ensemble", 1.3),
+            (best["export"], "a plain export, in-process", 0.9),
+            (best["own"], "tritonbuild's graph, in-process", 0.9),
         ):
-            detail = f"{rates['ours']:.1f} against {rival:.1f} a second"
-            yield result(f"rate over {about}", rates["ours"] / rival, detail, at_least=least)
+            detail = f"{rates['ours']:.1f} vs. {rival:.1f} requests per second"
+            yield result(f"throughput vs. {about}", rates["ours"] / rival, detail, at_least=minimum)
 
         many = rows[: client.signature.max_batch_size]
         times = _in_turns(
@@ -82,9 +84,9 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
                 "singly": lambda: _work(contenders["ours"], many, 1),
             }
         )
-        detail = f"{times['one']:.2f} s against {times['singly']:.2f}"
+        detail = f"{times['one']:.2f} s vs. {times['singly']:.2f} s"
         yield result(
-            f"time of one request of {len(many)} over singly",
+            f"time for {len(many)} rows in one request vs. one by one",
             times["one"] / times["singly"],
             detail,
             at_most=1,
@@ -99,9 +101,9 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
         medians = _in_turns(
             {name: lambda call=call: _median(call, rows[:96]) for name, call in tuned.items()}
         )
-        detail = f"{medians['ours'] * 1e3:.1f} ms against {medians['plain'] * 1e3:.1f}. {tuning.verdict}"
+        detail = f"{medians['ours'] * 1e3:.1f} ms vs. {medians['plain'] * 1e3:.1f} ms. {tuning.verdict}"
         yield result(
-            "tuned latency over the Python backend's",
+            "tuned latency vs. the Python backend",
             medians["ours"] / medians["plain"],
             detail,
             at_most=0.45,
@@ -109,7 +111,7 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
 
 
 def texts(count: int) -> list[bytes]:
-    """Runs of words with log-normal lengths: 26 tokens on average, from about 5 to over 100."""
+    """Return texts with log-normally distributed lengths: 26 tokens on average, from about 5 to over 100."""
     rng, words = np.random.default_rng(0), " ".join(TEXTS * 8).split()
     lengths = np.clip(rng.lognormal(2.65, 0.8, count), 2, 200).astype(int)
     return [
@@ -119,7 +121,7 @@ def texts(count: int) -> list[bytes]:
 
 
 def images(count: int) -> list[bytes]:
-    """JPEG files of 500 by 375 pixels, cut from two photographs."""
+    """Return JPEG files of 500 x 375 pixels, cropped from two photographs."""
     rng, photographs = np.random.default_rng(0), load_sample_images().images
     files = []
     for number, (top, left) in enumerate(rng.integers((50, 140), size=(count, 2))):
@@ -132,14 +134,17 @@ def images(count: int) -> list[bytes]:
 
 def _one_row(client: tb.Client) -> Call:
     def call(row: bytes) -> Any:
-        answer = client.predict([row])
-        return (answer["logits"] if isinstance(answer, dict) else answer)[0]
+        output = client.predict([row])
+        return (output["logits"] if isinstance(output, dict) else output)[0]
 
     return call
 
 
 def _litserves(model: str, stack: contextlib.ExitStack) -> dict[str, servers.LitServe]:
-    """One for each setting. All take their turns, since a short trial can pick the wrong one."""
+    """Start one LitServe server for each combination of worker count and batch size.
+
+    All of them are measured in every round, because a short trial may not find the fastest one.
+    """
     found = {}
     for workers in sorted({1, CORES}):
         for batch in (1, max(2, CLIENTS // workers)):
@@ -175,12 +180,12 @@ def _in_turns(measures: dict[Any, Callable[[], float]]) -> dict[Any, float]:
     found: dict[Any, list[float]] = {name: [] for name in measures}
     for _ in range(ROUNDS):
         for name, measure in measures.items():
-            time.sleep(0.3)  # For the last contender's threads to stop spinning.
+            time.sleep(0.3)  # Let the previous server's threads stop spinning.
             found[name].append(measure())
     return {name: statistics.median(values) for name, values in found.items()}
 
 
-def _least_cosine(call: Call, rows: list[bytes], expected: Any) -> float:
+def _minimum_cosine(call: Call, rows: list[bytes], expected: Any) -> float:
     actual = np.stack([call(row) for row in rows])
     return float(
         ((actual * expected).sum(1) / np.linalg.norm(actual, axis=1) / np.linalg.norm(expected, axis=1)).min()

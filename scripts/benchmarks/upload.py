@@ -1,4 +1,4 @@
-"""The memory that packaging and uploading 2 GB adds, through boto3 to a sink on loopback."""
+"""Measures the additional memory used to package a 2 GB model and upload it with boto3 to a local stub server."""
 
 import http.server
 import threading
@@ -18,7 +18,7 @@ from tritonbuild.sagemaker.aws import Aws
 
 
 class _Sink(http.server.BaseHTTPRequestHandler):
-    """Just enough of S3's multipart upload, and of STS. It keeps nothing."""
+    """A minimal stub of S3 multipart uploads and of STS. It discards the data that it receives."""
 
     protocol_version = "HTTP/1.1"
     received = 0
@@ -59,7 +59,7 @@ def run(scratch: Path) -> Iterator[Result]:
             storage.upload(Aws(session), plan.single_upload(archive, "s3://bucket/"), None)
             assert _Sink.received >= archive.stat().st_size
 
-        Path("/proc/self/clear_refs").write_text("5")  # Resets this process's peak.
+        Path("/proc/self/clear_refs").write_text("5")  # Reset this process's peak memory counter.
         before = psutil.Process().memory_info().rss
         took = seconds(work)
         sink.shutdown()

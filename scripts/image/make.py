@@ -1,6 +1,7 @@
-"""Makes the test image, unless the engine has it, and prints its name. Pulls nothing.
+"""Builds the Docker image for the tests, unless it already exists, and prints its name. No image is pulled.
 
-It is Debian with the real Triton binary, our ONNX backend and `serve`. Making it takes root and debootstrap.
+The image is Debian with the real Triton binary, tritonbuild's ONNX backend and the `serve` script. Building it
+requires root and debootstrap.
 """
 
 import hashlib
@@ -36,7 +37,8 @@ def main() -> None:
     except docker.errors.ImageNotFound:
         if os.geteuid() != 0 or not shutil.which("debootstrap"):
             sys.exit(
-                "Making the test image takes root and debootstrap: sudo .venv/bin/python scripts/image/make.py"
+                "Building the test image requires root and debootstrap. "
+                "Install debootstrap and run: sudo .venv/bin/python scripts/image/make.py"
             )
         with tempfile.TemporaryDirectory() as scratch:
             root, archive = Path(scratch, "root"), Path(scratch, "image.tar")
@@ -49,13 +51,13 @@ def main() -> None:
 
 
 def _debian(folder: Path) -> None:
-    # The mirror that this machine's apt uses, where it has one for the suite.
+    # Use the same mirror as the host's apt, if it has one for this Debian release.
     listing = ["apt-get", "indextargets", "--format", "$(REPO_URI)", f"Codename: {SUITE}"]
     mirror = subprocess.run(listing, capture_output=True, text=True).stdout.split()[:1]
     options = ["--variant=minbase", f"--include=python3,libpython{PYTHON}"]
     run_tool(["debootstrap", *options, SUITE, folder / "root", *mirror], "install Debian")
     shutil.rmtree(folder / "root/var/cache/apt/archives")
-    # Where the stub's launcher looks for it.
+    # The launcher of the Python backend's stub looks for libpython directly in /usr/lib.
     library = next((folder / "root/usr/lib").glob(f"*/libpython{PYTHON}.so.1.0"))
     (folder / "root/usr/lib" / library.name).symlink_to(library.relative_to(folder / "root/usr/lib"))
 
@@ -65,7 +67,7 @@ def _add_triton(root: Path) -> None:
     home = root / "opt/tritonserver"
     shutil.copytree(triton, home, ignore=shutil.ignore_patterns("backends"))
     write_backends(home / "backends", triton, Path("/opt/tritonserver"))
-    # The binaries look for this folder three or four levels up, which from /opt is the root.
+    # The binaries look for this folder three or four levels above their own. From /opt, that is the root folder.
     shutil.copytree(triton.parent.parent / "nvidia_pytriton.libs", root / "nvidia_pytriton.libs")
     shutil.copy(HERE / "serve", home / "bin")
     install_wheels(

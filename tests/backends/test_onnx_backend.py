@@ -1,4 +1,4 @@
-"""The embedded server's ONNX backend, on hand-written repositories."""
+"""Tests the embedded runtime's ONNX backend with hand-written model repositories."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +15,7 @@ from tritonbuild.errors import LoadFailure
 
 X = 'input { name: "x" data_type: TYPE_FP32 dims: [4] }'
 Y = 'output { name: "y" data_type: TYPE_FP32 dims: [3] }'
-# A batch forms only when it is full, so the tests decide who shares one.
+# With this long queue delay, a batch runs only when it is full, so the tests control which requests share one.
 WAITING = "max_batch_size: 4 dynamic_batching { max_queue_delay_microseconds: 60000000 } instance_group { count: 1 }"
 
 
@@ -55,13 +55,13 @@ def test_file_names_and_auto_completion(server, name, limit):
 
 
 def test_a_schedulers_batch_is_one_call(server):
-    """The model adds the sum of its whole batch to each row, which shows who shared the call."""
+    """The model adds the sum of the whole batch to each row, which shows which requests were batched together."""
     with ThreadPoolExecutor(4) as pool:
-        answers = pool.map(server.client("summing").predict, [[[1]], [[2]], [[3]], [[4]]])
-    assert [answer.item() for answer in answers] == [11, 12, 13, 14]
+        outputs = pool.map(server.client("summing").predict, [[[1]], [[2]], [[3]], [[4]]])
+    assert [output.item() for output in outputs] == [11, 12, 13, 14]
 
 
-def test_a_bad_request_fails_alone(server):
+def test_a_bad_request_does_not_fail_the_rest_of_its_batch(server):
     with ThreadPoolExecutor(4) as pool:
         calls = [pool.submit(server.client("lookup").predict, [[index]]) for index in (0, 1, 99, 3)]
     assert "out of data bounds" in str(calls[2].exception())
@@ -69,9 +69,9 @@ def test_a_bad_request_fails_alone(server):
         np.testing.assert_array_equal(calls[index].result()[0], WEIGHTS[index])
 
 
-def test_triton_refuses_a_config_that_does_not_fit(repo, monkeypatch):
-    """The backend's own check, with the one before the start out of the way."""
-    monkeypatch.setattr("tritonbuild.server.api.require_sound", lambda *args, **options: None)
+def test_triton_rejects_a_config_that_does_not_match_the_graph(repo, monkeypatch):
+    """Tests the backend's own check, by disabling the check that runs before the server starts."""
+    monkeypatch.setattr("tritonbuild.server.api.require_valid", lambda *args, **options: None)
     linear(repo / "model" / "1" / "model.onnx", batch=1)
     configure(repo / "model", f"max_batch_size: 1 {X} {Y}")
     with pytest.raises(LoadFailure, match=r"'x'.*\[1, 4\].*max_batch_size: 0") as raised:
@@ -125,11 +125,11 @@ INPUT, OUTPUT = ("input", 0), ("output", 0)
 )
 def test_nvidias_rules(change, expected):
     config = {"max_batch_size": 8, "input": [tensor("x", [-1])], "output": [tensor("y", [3, -1])], **change}
-    assert {fault.field: fault.code for fault in located_faults(config, GRAPH, ())} == expected
+    assert {problem.field: problem.code for problem in located_faults(config, GRAPH, ())} == expected
 
 
 @pytest.mark.fast
-def test_thread_and_optimisation_parameters():
+def test_thread_and_optimization_parameters():
     values = {
         "intra_op_thread_count": "3",
         "inter_op_thread_count": "2",

@@ -1,4 +1,4 @@
-"""Calling a decoupled model from another model, in real Triton."""
+"""Tests calling a decoupled model from another model in a real Triton server."""
 
 import specs
 from support import ROOT, build, python_model
@@ -6,7 +6,8 @@ from support import ROOT, build, python_model
 import tritonbuild as tb
 
 TEXT = 'input { name: "x" data_type: TYPE_STRING dims: [1] } output { name: "y" data_type: TYPE_INT64 dims: [1] }'
-# Freeing an array with a weak reference runs Python code, which crashes at once in a thread without the GIL.
+# Freeing an array that has a weak reference runs Python code, which crashes immediately in a thread that does not
+# hold the GIL.
 CALLER = f"""
     def initialize(self, args):
         import sys, weakref
@@ -18,8 +19,8 @@ CALLER = f"""
         text = pb.Tensor("input", requests[0].inputs()[0].as_numpy())
         call = pb.InferenceRequest(model_name="words_stream", inputs=[text], requested_output_names=["output"])
         with self.streamed(call) as stream:
-            pieces = [self.watch(t.as_numpy()) for answer in stream for t in answer.output_tensors()]
-        return [pb.InferenceResponse([pb.Tensor("y", np.array([len(pieces)]))])]
+            chunks = [self.watch(t.as_numpy()) for reply in stream for t in reply.output_tensors()]
+        return [pb.InferenceResponse([pb.Tensor("y", np.array([len(chunks)]))])]
 """
 
 

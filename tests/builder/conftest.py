@@ -8,15 +8,17 @@ import tritonbuild as tb
 
 @pytest.fixture(scope="module")
 def server(built):
-    """Triton, serving the repository that a file's `built` fixture returns."""
+    """A Triton server for the repository that the test file's `built` fixture returns."""
     running = tb.serve(built)
     yield running
-    running.stop(0)  # An orderly stop takes a second or more, and no request is running.
+    running.stop(
+        0
+    )  # A graceful stop takes a second or more, and is not needed because no request is running.
 
 
 @pytest.fixture(params=["served", "local"])
 def connect(request, built, server):
-    """Clients through Triton, or through `load`, which must behave alike."""
+    """Opens clients either through Triton or through `tb.load`. Both kinds must behave the same."""
     with contextlib.ExitStack() as stack:
         open_client = server.client if request.param == "served" else lambda name: tb.load(built, name)
         yield lambda name: stack.enter_context(open_client(name))
@@ -24,7 +26,7 @@ def connect(request, built, server):
 
 @pytest.fixture(scope="session")
 def quick_exports():
-    """torch parses ONNX Script's 500 operators again for each export, which is half the time of a small one."""
+    """Caches ONNX Script's 500 operators. torch parses them for each export, which is half of a small export's time."""
     from torch.onnx._internal._lazy_import import onnxscript_apis
 
     with pytest.MonkeyPatch.context() as patch:

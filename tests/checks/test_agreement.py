@@ -1,4 +1,4 @@
-"""`check` against real Triton, and against what the other commands build and refuse."""
+"""`check` agrees with real Triton, and with what the other commands build and reject."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,14 +11,15 @@ import tritonbuild as tb
 from tritonbuild.sagemaker import package
 
 
-# Seed 54 hangs Triton. The second range makes it a server's first case, which is not tried twice.
+# Seed 54 hangs Triton. The second range makes it the first case of its server, and a first case is not retried.
 @pytest.mark.parametrize("seeds", [range(24), pytest.param(range(24, 80), marks=pytest.mark.slow)], ids=str)
-def test_our_verdict_is_tritons(seeds):
-    cases = mutations.judged(seeds)
+def test_check_reports_an_error_exactly_when_triton_rejects_the_model(seeds):
+    cases = mutations.run_cases(seeds)
     assert mutations.disagreements(cases) == []
-    assert 0.2 < sum(bool(case.refusal) for case in cases) / len(cases) < 0.75
+    assert 0.2 < sum(bool(case.rejection) for case in cases) / len(cases) < 0.75
 
 
+# For each way to save a config: how it changes the text, and the expected code, line and column, if any.
 SAVED = {
     "crlf": (lambda text: text.replace("\n", "\r\n").encode(), None),
     "comments": (lambda text: f"# Zürich\n{text} # end".encode("latin-1"), None),
@@ -38,26 +39,26 @@ SAVED = {
 }
 
 
-def test_configs_as_people_save_them(repo, tmp_path):
+def test_configs_in_different_encodings_and_styles(repo, tmp_path):
     for name, (save, _) in SAVED.items():
         config = python_model(repo, name, VECTOR, EXECUTE) / "config.pbtxt"
         config.write_bytes(save(config.read_text()))
-    (tmp_path / "saved-judge").mkdir()
-    judge = mutations.Judge(repo, tmp_path / "saved-judge")
+    (tmp_path / "saved-loader").mkdir()
+    loader = mutations.Loader(repo, tmp_path / "saved-loader")
     try:
         with ThreadPoolExecutor(5) as pool:
-            refusals = list(pool.map(judge.refusal, (mutations.Case(0, [name], []) for name in SAVED)))
+            rejections = list(pool.map(loader.rejection, (mutations.Case(0, [name], []) for name in SAVED)))
     finally:
-        judge.stop()
-    assert None not in refusals
+        loader.stop()
+    assert None not in rejections
     findings = tb.check(repo)
-    faulty = {name: fault for name, (_, fault) in SAVED.items() if fault}
-    assert {name for name, refusal in zip(SAVED, refusals, strict=True) if refusal} == set(faulty)
-    assert {found.model: (found.code, found.line, found.column) for found in findings} == faulty
-    assert len({found.message for found in findings}) == len(faulty)  # Each is told its own cause.
+    expected = {name: problem for name, (_, problem) in SAVED.items() if problem}
+    assert {name for name, rejection in zip(SAVED, rejections, strict=True) if rejection} == set(expected)
+    assert {found.model: (found.code, found.line, found.column) for found in findings} == expected
+    assert len({found.message for found in findings}) == len(expected)  # Each cause has its own message.
 
 
-def test_what_we_build_is_clean_until_it_is_changed(tmp_path, repo):
+def test_a_built_repository_has_no_findings_until_it_is_changed(tmp_path, repo):
     build(tb.Pipeline(specs.Double(), linear(tmp_path / "layer.onnx")), repo, examples=rows(1))
     assert tb.check(repo, "25.09") == tb.check(package(repo, tmp_path / "model.tar.gz")) == []
     linear(repo / "model_layer/1/model.onnx", scale=2)
@@ -72,14 +73,14 @@ def test_what_we_build_is_clean_until_it_is_changed(tmp_path, repo):
 
 
 def test_the_other_commands_apply_the_same_rules(tmp_path, repo):
-    bad, fault = (
+    bad, problem = (
         "dynamic_batching { priority_levels: 2 }",
         r"model/config.pbtxt:\d+:\d+: .*default_priority_level",
     )
-    with pytest.raises(tb.BuildError, match=fault):
+    with pytest.raises(tb.BuildError, match=problem):
         build(linear(tmp_path / "m.onnx"), repo, config=bad)
     python_model(repo, "model", f"max_batch_size: 8 {VECTOR} {bad}", EXECUTE)
-    with pytest.raises(tb.ServeError, match=fault):
+    with pytest.raises(tb.ServeError, match=problem):
         tb.serve(repo)
-    with pytest.raises(tb.DeployError, match=fault):
+    with pytest.raises(tb.DeployError, match=problem):
         package(repo, tmp_path / "model.tar.gz")

@@ -1,4 +1,4 @@
-"""`check`, without a server. The ONNX rules are held to what NVIDIA's backend does."""
+"""Tests of `check` that need no server. The expected ONNX findings follow the behavior of NVIDIA's backend."""
 
 import io
 import json
@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import tritonbuild as tb
 from tritonbuild.checks.config_text import parse_config
 from tritonbuild.checks.findings import Fault
-from tritonbuild.checks.fit import faults_for
+from tritonbuild.checks.fit import incompatibilities
 from tritonbuild.checks.onnx_header import NotOnnx, read_header
 from tritonbuild.checks.rules.table import RULES, About
 from tritonbuild.cli import app
@@ -45,7 +45,7 @@ def errors(repo, target=None):
     return [finding for finding in tb.check(repo, target) if finding.severity == "error"]
 
 
-def assert_faults(findings, expected):
+def assert_findings(findings, expected):
     """`expected` has each finding's code, and a value that its message or its fix must name."""
     assert sorted(finding.code for finding in findings) == sorted(code for code, _ in expected)
     for code, value in expected:
@@ -56,7 +56,7 @@ def check_command(*arguments):
     return CliRunner().invoke(app, ["check", *map(str, arguments)], catch_exceptions=False)
 
 
-def test_every_fault_comes_at_once_with_its_place_and_fix(repo):
+def test_all_problems_are_reported_together_with_their_locations_and_fixes(repo):
     onnx_model(
         repo,
         f"max_batch_size: 8\ndynamic_batchng {{ }}\n{X.replace('FP32', 'FLOAT32')}\n{Y.replace('3]', '-1]')}",
@@ -75,13 +75,36 @@ def test_every_fault_comes_at_once_with_its_place_and_fix(repo):
     ]
     for finding, value in zip(found[1:], ["dynamic_batching", "TYPE_FP32", "dims: [3]"], strict=False):
         assert value in finding["fix"]
-    assert "max_batch_size" not in found[1]["fix"] and "TYPE_INT8" not in found[2]["fix"]  # Only the nearest.
+    assert (
+        "max_batch_size" not in found[1]["fix"] and "TYPE_INT8" not in found[2]["fix"]
+    )  # Only the closest name.
 
 
-def test_a_misspelt_field_is_not_also_missing(repo):
-    misspelt = VECTOR.replace("dims", "dim", 1).replace(" output", "\noutput")
-    python_model(repo, "model", f"{misspelt.replace('dims: [1]', '')} platform: 1", EXECUTE)
-    python_model(repo, "other", misspelt.replace("dims: [1]", ""), EXECUTE)
+@pytest.mark.parametrize(
+    ("line", "code"), [("max_batchsize: 8", "unknown-field"), ('max_batch_size: "8"', "invalid-value")]
+)
+def test_a_mistake_in_the_batch_size_does_not_make_correct_shapes_errors(repo, line, code):
+    onnx_model(repo, f"{line} dynamic_batching {{ preferred_batch_size: [4] }} {X} {Y}")
+    (repo / "all" / "1").mkdir(parents=True)
+    maps = 'input_map { key: "x" value: "x" } output_map { key: "y" value: "y" }'
+    step = f'ensemble_scheduling {{ step {{ model_name: "model" model_version: -1 {maps} }} }}'
+    (repo / "all" / "config.pbtxt").write_text(f'platform: "ensemble" max_batch_size: 8 {X} {Y} {step}')
+    assert [found.code for found in errors(repo)] == [code]
+
+
+def test_a_misspelled_input_is_not_copied_into_the_warmup_sample(repo):
+    value = "value { data_type: TYPE_FP32 dims: [1] zero_data: true }"
+    config = 'input { name: "atention" data_type: TYPE_FP32 dims: [1] } '
+    config += f'model_warmup {{ batch_size: 1 inputs {{ key: "attention" {value} }} }}'
+    python_model(repo, "model", f"{config} {Y}", EXECUTE)
+    [found] = errors(repo)
+    assert "'attention'" in found.fix and "atention" not in found.fix
+
+
+def test_a_misspelled_field_is_not_also_reported_as_missing(repo):
+    misspelled = VECTOR.replace("dims", "dim", 1).replace(" output", "\noutput")
+    python_model(repo, "model", f"{misspelled.replace('dims: [1]', '')} platform: 1", EXECUTE)
+    python_model(repo, "other", misspelled.replace("dims: [1]", ""), EXECUTE)
     assert [(f.model, f.line, f.code) for f in tb.check(repo)] == [
         ("model", 3, "unknown-field"),
         ("model", 4, "invalid-value"),
@@ -94,12 +117,14 @@ def test_warnings_fail_only_when_strict(repo):
     onnx_model(repo, f"max_batch_size: 8 {X} {Y} instance_group {{ count: 3 kind: KIND_CPU }}")
     findings, result = tb.check(repo), check_command(repo)
     assert {f.code: f.severity for f in findings} == {"no-batcher": "warning", "too-many-threads": "warning"}
-    assert all(str(finding) in result.stdout for finding in findings)
+    # The command line rewrites the Python calls in a fix, so only the first line of each finding is the same.
+    assert all(str(finding).splitlines()[0] in result.stdout for finding in findings)
+    assert "dynamic_batching" in result.stdout and "intra_op_thread_count" in result.stdout
     assert (result.exit_code, re.findall(r"\d+", result.stdout.splitlines()[-1])) == (0, ["0", "2"])
     assert check_command(repo, "--strict").exit_code == 1
 
 
-def test_a_finding_can_be_made_without_a_code():
+def test_a_finding_can_be_created_without_a_code():
     finding = tb.Finding("error", "model", "model/config.pbtxt", "A message.", "A fix.", 3, 4)
     assert (finding.line, finding.column, finding.code) == (3, 4, "")
 
@@ -113,7 +138,7 @@ def test_every_finding_has_a_code(repo):
 
 
 @pytest.mark.parametrize("about", About)
-def test_a_rule_is_one_row(repo, monkeypatch, about):
+def test_a_new_rule_needs_only_one_table_entry(repo, monkeypatch, about):
     def rule(model, context):
         yield Fault("own-rule", ("input", 0), model.name, context.target.release)
 
@@ -123,7 +148,9 @@ def test_a_rule_is_one_row(repo, monkeypatch, about):
     found = [finding for finding in tb.check(repo, "25.09") if finding.code == "own-rule"]
     assert found[0] == tb.Finding("error", "model", "model/config.pbtxt", "model", "25.09", 3, 7, "own-rule")
     assert len(found) == (2 if about is About.FILES else 1)
-    assert bool(faults_for(tb.Repository(repo), ["model"], resolve_target("25.09"))) == (about is About.IMAGE)
+    assert bool(incompatibilities(tb.Repository(repo), ["model"], resolve_target("25.09"))) == (
+        about is About.IMAGE
+    )
 
 
 @pytest.mark.parametrize(
@@ -156,7 +183,7 @@ def test_a_rule_is_one_row(repo, monkeypatch, about):
 )
 def test_a_config_against_its_graph(repo, config, graph, expected):
     onnx_model(repo, config, **graph)
-    assert_faults(errors(repo), expected)
+    assert_findings(errors(repo), expected)
 
 
 def test_an_onnx_models_files(repo):
@@ -180,11 +207,13 @@ def test_an_onnx_models_files(repo):
         "short": ("truncated-weights", "48"),
     }
     findings = tb.check(repo)
-    assert {found.model: found.code for found in findings} == {name: own[0] for name, own in expected.items()}
-    assert_faults(findings, expected.values())
+    assert {found.model: found.code for found in findings} == {
+        name: code for name, (code, _) in expected.items()
+    }
+    assert_findings(findings, expected.values())
 
 
-def test_the_header_is_what_onnx_wrote(tmp_path):
+def test_the_header_reader_matches_the_onnx_library(tmp_path):
     nodes = [helper.make_node("Cast", ["a"], ["b"], to=TensorProto.STRING)]
     inputs = {"a": (TensorProto.INT64, ["n", None, 7]), "w": (FLOAT, [])}
     file = save_graph(
@@ -241,16 +270,16 @@ def test_python_code_against_a_target(repo, env, target, expected):
     if env is not None:
         packed_env(repo / "model/env.tar.gz", **env)
     found = errors(repo, target)
-    assert_faults(found, expected)
+    assert_findings(found, expected)
     assert all((f.file, f.line) == ("model/1/model.py", 1) for f in found if f.code == "missing-package")
     assert not os.path.exists("ran")  # noqa: PTH110
 
 
-def test_a_model_with_its_own_stub_may_have_any_python(repo):
+def test_a_model_with_its_own_stub_can_use_any_python_version(repo):
     folder = python_model(repo, "model", f"{VECTOR} {ENV}", EXECUTE)
     (folder / "triton_python_backend_stub").touch()
     packed_env(folder / "env.tar.gz", python="3.9", numpy="2.1.0")
-    assert_faults(errors(repo, "24.09"), [("env-mismatch", "2.1.0")])
+    assert_findings(errors(repo, "24.09"), [("env-mismatch", "2.1.0")])
 
 
 def test_an_environment_without_a_python_is_only_a_warning(repo):
@@ -283,18 +312,18 @@ def test_an_archives_layout(tmp_path, repo):
     def checked(root):
         return tb.check(shutil.make_archive(str(tmp_path / "packed"), "gztar", root))
 
-    assert_faults(checked(repo), [("sagemaker-shared-memory", "5 ")])
-    assert_faults(checked(folder), [("not-a-repository", "config.pbtxt")])
+    assert_findings(checked(repo), [("sagemaker-shared-memory", "5 ")])
+    assert_findings(checked(folder), [("not-a-repository", "config.pbtxt")])
     shutil.copytree(repo, tmp_path / "outer" / "models")
     assert "nested-repository" in [finding.code for finding in checked(tmp_path / "outer")]
 
 
-def test_limits(tmp_path, repo):
+def test_size_and_depth_limits(tmp_path, repo):
     config = python_model(repo, "model", "", EXECUTE) / "config.pbtxt"
     config.write_text("# " + "x" * 2**20)
-    assert_faults(errors(repo), [("config-too-large", "1 MB")])
+    assert_findings(errors(repo), [("config-too-large", "1 MB")])
     config.write_text("a {" * 10**5)
-    assert_faults(errors(repo), [("config-too-deep", "32"), ("unknown-field", '"a"')])
+    assert_findings(errors(repo), [("config-too-deep", "32"), ("unknown-field", "`a`")])
     for name, size, limit in [("a/" * 70 + "b", 0, r"\b64\b"), ("huge", 2**41, "1 TB")]:
         member = tarfile.TarInfo(name)
         member.size = size
@@ -311,8 +340,8 @@ def test_the_parser_reads_what_protobuf_reads(text):
     assert parse_config(text.encode()).config == configs.parse(text)
 
 
-PIECES = [*configs.parse("").DESCRIPTOR.fields_by_name, "key", "value", "dims"]
-PIECES += [
+TOKENS = [*configs.parse("").DESCRIPTOR.fields_by_name, "key", "value", "dims"]
+TOKENS += [
     *"{}[]<>:,;-\"'\\#\n",
     "1",
     "1e9",
@@ -325,14 +354,14 @@ PIECES += [
 ]
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=25) | st.binary())
-def test_no_text_breaks_the_parser(text):
+@given(st.lists(st.sampled_from(TOKENS), max_size=25) | st.binary())
+def test_the_parser_does_not_crash_on_any_text(text):
     parsed = parse_config(text if isinstance(text, bytes) else " ".join(text).encode())
     assert parsed.config is not None or parsed.faults
 
 
-def test_no_bytes_break_the_header_reader(tmp_path):
-    whole, refused = bytearray(linear(tmp_path / "m.onnx").read_bytes()), 0
+def test_the_header_reader_does_not_crash_on_corrupted_files(tmp_path):
+    whole, rejected = bytearray(linear(tmp_path / "m.onnx").read_bytes()), 0
     rng = np.random.default_rng(0)
     for _ in range(2000):
         data = whole.copy()
@@ -342,5 +371,5 @@ def test_no_bytes_break_the_header_reader(tmp_path):
         try:
             read_header(tmp_path / "m.onnx")
         except NotOnnx:
-            refused += 1
-    assert 0 < refused < 2000
+            rejected += 1
+    assert 0 < rejected < 2000

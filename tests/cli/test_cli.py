@@ -154,3 +154,38 @@ def test_mistakes_get_a_message_and_an_exit_code(tmp_path, command, code, values
     result = cli_in_process(*command.split(), cwd=tmp_path)
     assert (result.returncode, result.stdout) == (code, "")
     assert names(result.stderr, *values), result.stderr
+
+
+@pytest.mark.fast
+def test_check_leaves_out_ignored_codes(tmp_path):
+    (tmp_path / "ranker").mkdir()
+    (tmp_path / "ranker/config.pbtxt").write_text('backend: "python"\nmax_batchsize: 8\n')
+
+    def check(*options):
+        result = cli_in_process("check", tmp_path, "--json", *options)
+        return result.returncode, sorted(finding["code"] for finding in json.loads(result.stdout)["findings"])
+
+    assert check() == (1, ["no-version", "unknown-field"])
+    assert check("--ignore", "no-version") == (1, ["unknown-field"])
+    assert check("--strict", "--ignore", "no-version", "--ignore", "unknown-field") == (0, [])
+    assert check("--ignore", "no-version, unknown-field") == (0, [])
+    misspelled = cli_in_process("check", tmp_path, "--ignore", "no-versoin")
+    assert misspelled.returncode == 1
+    assert names(misspelled.stderr, "--ignore", "no-versoin", "no-version")
+
+
+@pytest.mark.parametrize("command", ["predict URL [1,0,0,0]", "inspect URL", "bench URL -i x.json"])
+def test_an_unknown_model_gets_advice_to_name_one(server, command, tmp_path):
+    (tmp_path / "x.json").write_text("[[1, 0, 0, 0]]")
+    for url in (server.url, server.grpc_url):
+        result = cli_in_process(*command.replace("URL", url).split(), "--name", "absent", cwd=tmp_path)
+        assert result.returncode == 1
+        assert names(result.stderr, "'absent'", "`--name`"), result.stderr
+
+
+@pytest.mark.fast
+def test_a_missing_region_gets_advice_to_pass_one(monkeypatch):
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    result = cli_in_process("delete", "endpoint")
+    assert result.returncode == 1
+    assert names(result.stderr, "--region")

@@ -26,7 +26,7 @@ NUMERIC = [name for name in NUMPY_TYPES if name != "BYTES"]
 
 
 def identity(path, dtypes, shape):
-    """One input and one output for each type, since each model costs the server a process."""
+    """Create one model with an input and an output for each data type, since each model needs a server process."""
     nodes, inputs, outputs = [], {}, {}
     for dtype in dtypes:
         number = (
@@ -49,7 +49,7 @@ def server(tmp_path_factory):
     build(save_graph(file, nodes, pair, dict.fromkeys(("sum", "gap"), pair["a"])), repo, name="pair")
     python_model(
         repo,
-        "foreign",
+        "handwritten",
         """max_batch_size: 4
         input { name: "text" data_type: TYPE_STRING dims: [1] }
         input { name: "extra" data_type: TYPE_INT32 dims: [1] optional: true }
@@ -57,11 +57,11 @@ def server(tmp_path_factory):
         output { name: "parameters" data_type: TYPE_STRING dims: [1] }""",
         """
         def execute(self, requests):
-            def answer(request):
+            def respond(request):
                 text = pb.get_input_tensor_by_name(request, "text").as_numpy()
-                told = np.full(text.shape, request.parameters(), dtype=object)
-                return pb.InferenceResponse([pb.Tensor("echo", text), pb.Tensor("parameters", told)])
-            return [answer(request) for request in requests]
+                received = np.full(text.shape, request.parameters(), dtype=object)
+                return pb.InferenceResponse([pb.Tensor("echo", text), pb.Tensor("parameters", received)])
+            return [respond(request) for request in requests]
         """,
     )
     python_model(
@@ -98,9 +98,9 @@ def url(request, server):
     return server.url if request.param == "http" else server.grpc_url
 
 
-def assert_linear(answer, x):
-    assert answer.shape == (*np.shape(x)[:-1], 3)
-    np.testing.assert_allclose(answer, np.asarray(x, np.float32) @ WEIGHTS, rtol=1e-4, atol=1e-5)
+def assert_linear(result, x):
+    assert result.shape == (*np.shape(x)[:-1], 3)
+    np.testing.assert_allclose(result, np.asarray(x, np.float32) @ WEIGHTS, rtol=1e-4, atol=1e-5)
 
 
 def test_the_signature_comes_from_the_server(url):
@@ -120,9 +120,9 @@ def test_every_dtype_comes_back_bit_for_bit(url, height, width, seed):
         noise = rng.integers(0, 2 if dtype == "BOOL" else 256, height * width * kind.itemsize)
         sent[dtype] = noise.astype(np.uint8).view(kind).reshape(width, height).T  # Not contiguous.
     with tb.Client(url, "numbers") as client:
-        answer = client.predict(sent)
+        result = client.predict(sent)
     for dtype, x in sent.items():
-        y = answer[f"{dtype}_back"]
+        y = result[f"{dtype}_back"]
         assert (y.dtype, y.shape, y.tobytes()) == (x.dtype, x.shape, x.tobytes())
         assert y.flags.writeable
 
@@ -149,7 +149,7 @@ def test_text_is_str_both_ways(url, texts):
     ],
     ids=["one row", "over the limit", "float64", "big-endian", "lists", "ints", "torch", "torch rows"],
 )
-def test_forms_whose_meaning_is_clear(url, x):
+def test_unambiguous_input_forms_are_converted(url, x):
     assert_linear(tb.Client(url, "linear").predict(x), x)
 
 
@@ -159,9 +159,13 @@ def test_a_tensor_that_needs_gradients(url):
 
 @pytest.mark.parametrize(
     ("name", "x", "named"),
-    [("linear", rows(2, 5), r"'x'.*\[2, 5\]"), ("text", ["a", 1], r"\bint 1"), ("counter", [3], "`stream`")],
+    [
+        ("linear", rows(2, 5), r"'x'.*\[2, 5\]"),
+        ("text", ["a", 1], r"\bint 1"),
+        ("counter", [3], r"client\.stream\(\)"),
+    ],
 )
-def test_bad_requests_are_refused_before_sending(server, name, x, named):
+def test_bad_requests_are_rejected_before_sending(server, name, x, named):
     before = statistics(server, name)
     with pytest.raises(tb.RequestError, match=named):
         server.client(name).predict(x)
@@ -170,23 +174,25 @@ def test_bad_requests_are_refused_before_sending(server, name, x, named):
 
 def test_several_inputs_and_outputs(url):
     client = tb.Client(url, "pair")
-    for answer in (client.predict([5, 7], [1, 2]), client.predict({"b": [1, 2], "a": [5, 7]})):
-        assert {name: array.tolist() for name, array in answer.items()} == {"sum": [6, 9], "gap": [4, 5]}
+    for result in (client.predict([5, 7], [1, 2]), client.predict({"b": [1, 2], "a": [5, 7]})):
+        assert {name: array.tolist() for name, array in result.items()} == {"sum": [6, 9], "gap": [4, 5]}
 
 
-def test_a_foreign_model(url):
-    client = tb.Client(url, "foreign")
+def test_a_model_that_tritonbuild_did_not_build(url):
+    client = tb.Client(url, "handwritten")
     assert client.predict(list("abcde"))["echo"].tolist() == [[letter] for letter in "abcde"]
     assert client.predict([b"\xff\x00"], [3])["echo"].tolist() == [[b"\xff\x00"]]
-    told = client.predict("a", parameters={"top_k": np.int64(3), "greedy": True, "stop": "."})["parameters"]
-    assert json.loads(told[0]) == {"top_k": 3, "greedy": True, "stop": "."}
+    received = client.predict("a", parameters={"top_k": np.int64(3), "greedy": True, "stop": "."})[
+        "parameters"
+    ]
+    assert json.loads(received[0]) == {"top_k": 3, "greedy": True, "stop": "."}
     with pytest.raises(tb.RequestError, match="'stop'.*list"):
         client.predict("a", parameters={"stop": ["."]})
 
 
 def test_streams(server):
     for count in (0, 3):
-        assert [piece.tolist() for piece in server.client("counter").stream([count])] == [
+        assert [chunk.tolist() for chunk in server.client("counter").stream([count])] == [
             [i] for i in range(count)
         ]
     (only,) = server.client("linear").stream(rows(2))
@@ -203,7 +209,7 @@ def test_one_client_serves_many_threads(server, url):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(call, range(800)))
-    assert statistics(server, "linear")[1] - before[1] < 800  # Triton ran some of them together.
+    assert statistics(server, "linear")[1] - before[1] < 800  # Triton batched some of the requests.
 
 
 def test_short_lived_threads_leave_nothing_open(server):
@@ -234,19 +240,24 @@ def test_forked_children_do_not_share_a_connection(server):
         assert child.exitcode == 0
 
 
-def test_after_a_timeout_the_next_call_gets_its_own_answer(url):
+def test_after_a_timeout_the_next_call_gets_its_own_response(url):
     client = tb.Client(url, "sleepy")
     client.predict([0])
-    with pytest.raises(tb.InferenceTimeout, match=r"\b0\.1\b"):
+    with pytest.raises(tb.InferenceTimeout, match=r"'sleepy'.*\b0\.1\b"):
         client.predict([0.5], timeout=0.1)
     assert client.predict([0]) == [0]
 
 
-def test_errors_carry_the_servers_words(url):
+def test_errors_include_the_servers_message(url):
     with pytest.raises(tb.InferenceError, match="cannot sleep backwards"):
         tb.Client(url, "sleepy").predict([-1])
     with pytest.raises(tb.InferenceError, match="unknown model: 'absent'"):
         tb.Client(url, "absent").predict([1])
+
+
+def test_a_url_with_an_inference_route_is_told_to_drop_it(server):
+    with pytest.raises(tb.InferenceError, match="without a route"):
+        tb.Client(f"{server.url}/v2/models/linear/infer", "linear").predict(rows(1))
 
 
 def test_http_to_the_grpc_port(server):
@@ -268,7 +279,7 @@ def test_the_async_client(server, url):
             with pytest.raises(tb.InferenceError, match="cannot sleep backwards"):
                 await client.predict([-1])
         async with tb.AsyncClient(url, "counter", stream_url=server.grpc_url) as client:
-            assert [piece.tolist() async for piece in client.stream([2])] == [[0], [1]]
+            assert [chunk.tolist() async for chunk in client.stream([2])] == [[0], [1]]
 
     asyncio.run(main())
 
@@ -319,7 +330,7 @@ def test_mutual_tls_and_headers_over_grpc(tmp_path, repo, certificates):
 
 
 def test_tls_headers_and_a_base_path_through_a_proxy(server, tmp_path, certificates):
-    """Triton's HTTP port has no TLS, so a proxy stands in front, as in production."""
+    """Triton's HTTP port has no TLS, so this test puts a proxy in front of it, as a production setup does."""
 
     class Proxy(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -329,12 +340,12 @@ def test_tls_headers_and_a_base_path_through_a_proxy(server, tmp_path, certifica
             request = urllib.request.Request(
                 server.url + self.path.removeprefix("/triton"), body, dict(self.headers)
             )
-            with urllib.request.urlopen(request) as answer:
+            with urllib.request.urlopen(request) as result:
                 self.send_response(200)
-                for name, value in answer.headers.items():
+                for name, value in result.headers.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(answer.read())
+                self.wfile.write(result.read())
 
         do_POST = do_GET
 

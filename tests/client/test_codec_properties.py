@@ -1,6 +1,6 @@
-"""Any value that a model takes comes back from a model that echoes it, over HTTP and over gRPC.
+"""Any value that a model accepts comes back unchanged from an echo model, over HTTP and over gRPC.
 
-The other side is tritonclient: it reads what we send and writes what we read, with its own serialisation.
+tritonclient acts as the server: it parses the requests and writes the responses with its own serialization.
 """
 
 import json
@@ -39,13 +39,13 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
     max_leaves=4,
 )
-# A limit of rows, and whether the tensors travel with a batch axis though Triton does not batch them.
+# The maximum batch size, and whether the tensors have a batch axis even though Triton does not batch them.
 BATCHING = st.sampled_from([(0, False), (0, True), (1, False), (2, False), (32, False)])
 KEYS = st.text("abcé_ ", min_size=1, max_size=3)
 
 
 def config_of(spec, batching=(0, False), **parameters):
-    """Of a model whose output `y` is like its input `x`."""
+    """Return the config of a model whose output `y` has the same type and shape as its input `x`."""
     config = model_config_pb2.ModelConfig(name="model")
     output = tb.TensorSpec("y", spec.dtype, spec.shape, spec.kind, spec.labels, schema=spec.schema)
     configs.declare(tb.Signature((spec,), (output,), *batching), config)
@@ -54,7 +54,7 @@ def config_of(spec, batching=(0, False), **parameters):
     return config
 
 
-def assert_triton_takes(config, shape):
+def assert_triton_accepts(config, shape):
     dims = list(config.input[0].dims)
     if config.max_batch_size:
         assert 1 <= shape[0] <= config.max_batch_size
@@ -64,37 +64,37 @@ def assert_triton_takes(config, shape):
 
 
 def echo_http(config, value):
-    """The answer, and the arrays that tritonclient finds in the requests."""
-    codec, answers, received = Codec("model", config), [], []
+    """Return the decoded output, and the arrays that tritonclient parses from the requests."""
+    codec, responses, received = Codec("model", config), [], []
     call = codec.encode([value], None)
     for tensors in call.requests:
         body, size = write_body(tensors, call.parameters)
         (tensor,) = json.loads(body[:size])["inputs"]
-        assert_triton_takes(config, tensor["shape"])
+        assert_triton_accepts(config, tensor["shape"])
         assert tensor["name"] == "x"
         assert tensor["parameters"]["binary_data_size"] == len(body) - size
         header = json.dumps({"outputs": [{**tensor, "name": "y"}]}).encode()
-        answer = header + body[size:]
-        theirs = tritonclient.http.InferResult.from_response_body(answer, header_length=len(header))
-        received.append(theirs.as_numpy("y"))
-        answers.append(read_body(answer, len(header)))
-    return codec.decode(call, answers), received
+        response = header + body[size:]
+        reference = tritonclient.http.InferResult.from_response_body(response, header_length=len(header))
+        received.append(reference.as_numpy("y"))
+        responses.append(read_body(response, len(header)))
+    return codec.decode(call, responses), received
 
 
 class Echo(service_pb2_grpc.GRPCInferenceServiceServicer):
-    """Keeps each request, and answers with its input."""
+    """A mock gRPC server that records each request and returns its input."""
 
     def ModelConfig(self, request, context):
         return service_pb2.ModelConfigResponse(config=self.config)
 
     def ModelInfer(self, request, context):
         self.requests.append(request)
-        return self.answer(request)
+        return self.respond(request)
 
-    def answer(self, request):
-        answer = service_pb2.ModelInferResponse(raw_output_contents=request.raw_input_contents)
-        answer.outputs.add(name="y", datatype=request.inputs[0].datatype, shape=request.inputs[0].shape)
-        return answer
+    def respond(self, request):
+        response = service_pb2.ModelInferResponse(raw_output_contents=request.raw_input_contents)
+        response.outputs.add(name="y", datatype=request.inputs[0].datatype, shape=request.inputs[0].shape)
+        return response
 
     def predict(self, config, value, **options):
         self.config, self.requests = config, []
@@ -102,16 +102,16 @@ class Echo(service_pb2_grpc.GRPCInferenceServiceServicer):
             return client.predict(value, **options)
 
     def __call__(self, config, value):
-        """As `echo_http`. tritonclient then sends those arrays itself, and its requests must be the same."""
-        answer, received = self.predict(config, value), []
-        for ours in list(self.requests):
-            (tensor,) = ours.inputs
-            assert_triton_takes(config, tensor.shape)
-            received.append(tritonclient.grpc.InferResult(self.answer(ours)).as_numpy("y"))
-            theirs = tritonclient.grpc.InferInput("x", list(tensor.shape), tensor.datatype)
-            self.tritonclient.infer("model", [theirs.set_data_from_numpy(received[-1])])
-            assert self.requests[-1] == ours
-        return answer, received
+        """Like `echo_http`. It also sends the same arrays with tritonclient, and checks that the requests are equal."""
+        response, received = self.predict(config, value), []
+        for sent in list(self.requests):
+            (tensor,) = sent.inputs
+            assert_triton_accepts(config, tensor.shape)
+            received.append(tritonclient.grpc.InferResult(self.respond(sent)).as_numpy("y"))
+            reference = tritonclient.grpc.InferInput("x", list(tensor.shape), tensor.datatype)
+            self.tritonclient.infer("model", [reference.set_data_from_numpy(received[-1])])
+            assert self.requests[-1] == sent
+        return response, received
 
 
 @pytest.fixture(scope="module")
@@ -132,13 +132,13 @@ def echoes(echo_grpc):
 
 
 @st.composite
-def layouts(draw, dtype, kind=None, schema=None, most_axes=3):
-    """A config, and a shape that it takes."""
+def layouts(draw, dtype, kind=None, schema=None, max_axes=3):
+    """Draw a config and a shape that it accepts."""
     batching = draw(BATCHING)
-    sizes = draw(st.lists(st.sampled_from([1, 2, 3, 0]), max_size=most_axes))
+    sizes = draw(st.lists(st.sampled_from([1, 2, 3, 0]), max_size=max_axes))
     declared = [size if size and draw(st.booleans()) else -1 for size in sizes]
     labels = [None] * len(sizes)
-    if any(batching) or not most_axes:
+    if any(batching) or not max_axes:
         sizes, declared, labels = [draw(st.integers(1, 5)), *sizes], [-1, *declared], ["batch", *labels]
     return config_of(tb.TensorSpec("x", dtype, declared, kind, labels, schema=schema), batching), tuple(sizes)
 
@@ -152,7 +152,7 @@ def flat(arrays):
 
 
 def noise(dtype, shape, seed):
-    """Any bits, so also NaN, infinities and subnormal numbers."""
+    """Return an array of random bits, which can include NaN, infinities and subnormal numbers."""
     high = 2 if dtype.kind == "b" else 256
     raw = np.random.default_rng(seed).integers(high, size=math.prod(shape) * dtype.itemsize, dtype=np.uint8)
     return raw.view(dtype).reshape(shape)
@@ -174,7 +174,7 @@ def test_numbers_come_back_bit_for_bit(echoes, dtype, data, seed, order):
 
 @settings(max_examples=15)
 @given(st.permutations(range(3)), st.sampled_from([1, -1, 2]), st.sampled_from(["<f4", ">f4"]))
-def test_an_array_travels_by_rows_however_it_lies_in_memory(echoes, axes, step, dtype):
+def test_an_array_is_sent_in_row_major_order_for_any_memory_layout(echoes, axes, step, dtype):
     x = np.arange(60, dtype=dtype).reshape(3, 4, 5).transpose(axes)[::step]
     for echo in echoes:
         y, (received,) = echo(config_of(tb.TensorSpec("x", "FP32", [-1, -1, -1])), x)
@@ -182,7 +182,7 @@ def test_an_array_travels_by_rows_however_it_lies_in_memory(echoes, axes, step, 
 
 
 @pytest.mark.parametrize("size", [127, 128, 2**14 - 1, 2**14, 2**21 - 1, 2**21])
-def test_sizes_at_which_grpc_needs_a_further_byte_for_the_length(echo_grpc, size):
+def test_sizes_at_which_grpc_needs_an_extra_byte_for_the_length(echo_grpc, size):
     x = noise(NUMBERS["UINT8"], (size,), size)
     y, _ = echo_grpc(config_of(tb.TensorSpec("x", "UINT8", [-1])), x)
     assert y.tobytes() == x.tobytes()
@@ -213,7 +213,7 @@ def test_one_row_needs_no_batch_axis(echoes, dtype, sizes, batching):
         max_size=2,
     ),
 )
-def test_python_integers_arrive_exactly_or_are_refused(dtype, numbers):
+def test_python_integers_arrive_exactly_or_are_rejected(dtype, numbers):
     config, limits = config_of(tb.TensorSpec("x", dtype, [-1])), np.iinfo(NUMBERS[dtype])
     if all(limits.min <= number <= limits.max for number in numbers):
         assert flat(echo_http(config, numbers)[1]) == numbers
@@ -229,8 +229,8 @@ def test_python_integers_arrive_exactly_or_are_refused(dtype, numbers):
 )
 @settings(max_examples=20)
 @given(data=st.data())
-def test_text_and_bytes_come_back_as_they_went(echoes, kind, elements, data):
-    config, shape = data.draw(layouts("BYTES", kind, most_axes=2))
+def test_text_and_bytes_come_back_unchanged(echoes, kind, elements, data):
+    config, shape = data.draw(layouts("BYTES", kind, max_axes=2))
     sent = items(data, elements, shape)
     x = np.array(sent, dtype=object).reshape(shape)
     for echo in echoes:
@@ -241,7 +241,7 @@ def test_text_and_bytes_come_back_as_they_went(echoes, kind, elements, data):
 
 
 @settings(max_examples=30)
-@given(layouts("BYTES", "json", most_axes=0), st.data())
+@given(layouts("BYTES", "json", max_axes=0), st.data())
 def test_rows_of_json_keep_their_types(echoes, layout, data):
     config, shape = layout
     sent = items(data, JSON, shape)
@@ -252,14 +252,14 @@ def test_rows_of_json_keep_their_types(echoes, layout, data):
 
 @settings(max_examples=30)
 @given(JSON)
-def test_one_json_value_is_never_taken_for_rows_or_for_names(echoes, value):
+def test_one_json_value_is_never_mistaken_for_rows_or_named_inputs(echoes, value):
     for echo in echoes:
         y, (received,) = echo(config_of(tb.TensorSpec("x", "BYTES", [], "json")), value)
         assert repr(y) == repr(json.loads(received.item())) == repr(value)
 
 
 @settings(max_examples=15)
-@given(layouts("BYTES", "image", most_axes=0), st.data())
+@given(layouts("BYTES", "image", max_axes=0), st.data())
 def test_images_keep_every_pixel(echoes, layout, data):
     config, shape = layout
     modes = st.sampled_from(["1", "L", "RGB", "RGBA", "CMYK", "I", "F"])
@@ -282,8 +282,8 @@ COLUMNS = {
 
 @settings(max_examples=25)
 @given(st.dictionaries(TEXT, st.sampled_from(list(COLUMNS)), min_size=1, max_size=3), st.data())
-def test_frames_keep_their_cells_types_and_index(echoes, columns, data):
-    config, shape = data.draw(layouts("BYTES", "frame", json.dumps(list(columns.items())), most_axes=0))
+def test_dataframes_keep_their_cells_types_and_index(echoes, columns, data):
+    config, shape = data.draw(layouts("BYTES", "frame", json.dumps(list(columns.items())), max_axes=0))
     cells = {name: pd.Series(items(data, COLUMNS[kind], shape), dtype=kind) for name, kind in columns.items()}
     frame = pd.DataFrame(cells).set_axis(items(data, st.integers(0, 9), shape))
     for echo in echoes:
@@ -293,7 +293,7 @@ def test_frames_keep_their_cells_types_and_index(echoes, columns, data):
 
 
 def sent_parameters(echo_grpc, config, parameters):
-    """What a request holds over HTTP and over gRPC."""
+    """Return the parameters that a request contains over HTTP and over gRPC."""
     call = Codec("model", config).encode([[1]], parameters)
     body, size = write_body(call.requests[0], call.parameters)
     over_http = json.loads(body[:size])["parameters"]
@@ -312,7 +312,9 @@ def test_tritons_own_parameters_keep_their_types(echo_grpc, parameters):
 
 @settings(max_examples=30)
 @given(st.dictionaries(KEYS, JSON, min_size=1, max_size=3))
-def test_equal_json_parameters_travel_as_equal_text_beside_the_schedulers(echo_grpc, parameters):
+def test_equal_json_parameters_are_sent_as_equal_text_separately_from_scheduling_parameters(
+    echo_grpc, parameters
+):
     config = config_of(tb.TensorSpec("x", "INT8", [1]), **{"tritonbuild.parameters": "json"})
     first, *others = (
         sent

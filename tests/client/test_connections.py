@@ -1,4 +1,4 @@
-"""Both HTTP clients against a server with canned answers: proxies, time limits and broken connections."""
+"""Both HTTP clients against a server with canned responses: proxies, time limits and broken connections."""
 
 import asyncio
 import base64
@@ -28,7 +28,7 @@ LOGIN = "Basic " + base64.b64encode(b"ann:p@ss").decode()
 
 
 class Canned(http.server.BaseHTTPRequestHandler):
-    """The model's name says how to answer."""
+    """A mock Triton server. The name of the requested model selects its behavior."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -36,7 +36,7 @@ class Canned(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         policy = {"decoupled": "/streams/" in self.path}
         tensors = {"input": [{"name": "x", **TENSOR}], "output": [{"name": "y", **TENSOR}]}
-        self.answer(json.dumps({**tensors, "model_transaction_policy": policy}).encode())
+        self.respond(json.dumps({**tensors, "model_transaction_policy": policy}).encode())
 
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
@@ -44,12 +44,12 @@ class Canned(http.server.BaseHTTPRequestHandler):
         model = self.path.split("/")[-2]
         self.close_connection = model in ("hangs_up", "closes_afterwards")
         if model == "streams":
-            self.answer(b'data: {"y": 1}\n\ndata: {"y": 2}\n\n')
+            self.respond(b'data: {"y": 1}\n\ndata: {"y": 2}\n\n')
         elif model != "hangs_up":
             body = b'{"outputs": [{"name": "y", "datatype": "FP32", "shape": [1], "data": [7]}]}'
-            self.answer(body, pause=0.02 if model == "drips" else 0)
+            self.respond(body, pause=0.02 if model == "drips" else 0)
 
-    def answer(self, body, pause=0):
+    def respond(self, body, pause=0):
         self.send_response(200)
         self.send_header("Content-Length", len(body))
         self.end_headers()
@@ -95,7 +95,7 @@ class Server(socketserver.ThreadingTCPServer):
         self.hung_up.set()
 
     def handle_error(self, *arguments):
-        """Clients leave early in these tests."""
+        """Ignore errors, because clients disconnect early in these tests."""
 
 
 @pytest.fixture(autouse=True)
@@ -127,13 +127,13 @@ def start(tmp_path):
 
 def blocking(url, name="model", **options):
     with tb.Client(url, name, **options) as client:
-        return [piece.item() for piece in client.stream([0])]
+        return [chunk.item() for chunk in client.stream([0])]
 
 
 def asynchronous(url, name="model", **options):
     async def call():
         async with tb.AsyncClient(url, name, **options) as client:
-            return [piece.item() async for piece in client.stream([0])]
+            return [chunk.item() async for chunk in client.stream([0])]
 
     return asyncio.run(call())
 
@@ -165,7 +165,7 @@ def test_calls_go_through_the_proxy(start, tmp_path, monkeypatch, call, scheme, 
 
 @both_clients
 @pytest.mark.parametrize(("host", "exempt"), [("127.0.0.1", ""), ("localhost", ""), (HOST, "other,.test")])
-def test_this_machine_and_no_proxy_are_called_directly(start, monkeypatch, call, host, exempt):
+def test_local_hosts_and_hosts_in_no_proxy_are_called_directly(start, monkeypatch, call, host, exempt):
     server, proxy = start(Canned), start(Proxy)
     monkeypatch.setenv("http_proxy", f"127.0.0.1:{proxy.port}")
     monkeypatch.setenv("NO_PROXY", exempt)
@@ -223,13 +223,13 @@ def test_the_certificate_is_checked_inside_a_tunnel(start, tmp_path, monkeypatch
 
 
 @both_clients
-def test_the_time_limit_covers_an_answer_that_keeps_coming(start, call):
+def test_the_time_limit_covers_a_response_that_arrives_slowly(start, call):
     with pytest.raises(tb.InferenceTimeout):
         call(f"127.0.0.1:{start(Canned).port}", "drips", timeout=0.3)
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-def test_the_time_limit_covers_a_server_that_never_speaks(scheme):
+def test_the_time_limit_covers_a_server_that_never_responds(scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(tb.InferenceTimeout):
         blocking(f"{scheme}://127.0.0.1:{silent.getsockname()[1]}", timeout=0.05)
 
@@ -272,3 +272,11 @@ def test_no_server(scheme):
 def test_bad_addresses(arguments, named):
     with pytest.raises(tb.TritonBuildError, match=named):
         tb.Client(**arguments)
+
+
+@pytest.mark.parametrize(("scheme", "advises_headers"), [("http", True), ("ftp", False)])
+def test_credentials_in_a_url_are_rejected_and_never_shown(scheme, advises_headers):
+    with pytest.raises(tb.TritonBuildError, match="127.0.0.1:1") as raised:
+        tb.Client(f"{scheme}://ann:secret@127.0.0.1:1")
+    assert "secret" not in str(raised.value)
+    assert ("headers" in str(raised.value)) == advises_headers

@@ -1,9 +1,10 @@
-"""What a call becomes before it is sent, and which calls are refused there."""
+"""How the client encodes inputs before sending them, and which inputs it rejects."""
 
 import json
 import locale
 from datetime import date
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ import tritonbuild as tb
 from tritonbuild._backends.python import frames, loading
 from tritonbuild.client.casting import cast
 from tritonbuild.client.codec import Codec
+from tritonbuild.client.invocations import REAL_TIME_LIMIT, invocations_client
 
 pytestmark = pytest.mark.fast
 
@@ -37,7 +39,7 @@ def codec(*names):
     ("dtype", "x"),
     [("INT32", [[-(2**31), 7]]), ("INT8", [[1.0, -128.0]]), ("UINT64", [[1, 2**64 - 1]]), ("BOOL", [[0, 1]])],
 )
-def test_casts_that_lose_nothing(dtype, x):
+def test_lossless_casts(dtype, x):
     array = cast(x, numbers(dtype))
     assert (array.dtype, array.tolist()) == (np.dtype(dtype.lower()), x)
 
@@ -63,7 +65,7 @@ def test_casts_that_lose_nothing(dtype, x):
         (TEXT, [b"\xff"], "0xff"),
     ],
 )
-def test_a_value_that_would_change_is_refused(spec, value, named):
+def test_a_value_that_encoding_would_change_is_rejected(spec, value, named):
     with pytest.raises(tb.RequestError, match=f"'x'.*{named}"):
         cast(value, spec)
 
@@ -80,21 +82,33 @@ def test_a_value_that_would_change_is_refused(spec, value, named):
         ("ab", [np.ones((1, 4)), np.ones(4)], "'a'.*'b'"),
     ],
 )
-def test_inputs_that_do_not_fit_the_signature(names, inputs, named):
+def test_inputs_that_do_not_match_the_signature(names, inputs, named):
     with pytest.raises(tb.RequestError, match=named):
         codec(*names).encode(inputs, None)
 
 
+@pytest.mark.parametrize("limit", [REAL_TIME_LIMIT, REAL_TIME_LIMIT + 1])
+def test_an_asynchronous_endpoint_is_suggested_only_if_it_accepts_more(limit):
+    tensors = " ".join(
+        f'{side} {{ name: "x" data_type: TYPE_UINT8 dims: [-1] }}' for side in ("input", "output")
+    )
+    config = text_format.Parse(tensors, ModelConfig())
+    client = invocations_client("mock", "model", config, lambda: SimpleNamespace(limit=limit))
+    with pytest.raises(tb.RequestError, match=f"'model'.*{limit:,}") as raised:
+        client.predict(np.zeros(limit, np.uint8))
+    assert ("asynchronous=True" in str(raised.value)) == (limit == REAL_TIME_LIMIT)
+
+
 def test_a_mask_is_never_dropped():
-    for call in (MASKED, [MASKED[0]], [list(MASKED[0])], MASKED.astype(np.float32)):
+    for value in (MASKED, [MASKED[0]], [list(MASKED[0])], MASKED.astype(np.float32)):
         with pytest.raises(tb.RequestError, match="'x'.*mask"):
-            codec("x").encode([call], None)
+            codec("x").encode([value], None)
     (request,) = codec("x").encode([np.ma.masked_array(MASKED.data)], None).requests
     assert request["x"].tolist() == MASKED.data.tolist()
 
 
 @pytest.mark.parametrize(
-    ("call", "named"),
+    ("value", "named"),
     [
         (EXAMPLE.assign(text=[501.0, 1.0]), "'text'.*float 501.0"),
         (EXAMPLE.assign(int=["1", "2"]), "'int'.*int64.*str '1'"),
@@ -112,9 +126,9 @@ def test_a_mask_is_never_dropped():
         (pd.concat([EXAMPLE, EXAMPLE[["int"]]], axis=1), "'int'"),
     ],
 )
-def test_a_frame_that_would_change_is_refused(call, named):
+def test_a_dataframe_that_encoding_would_change_is_rejected(value, named):
     with pytest.raises(tb.RequestError, match=named):
-        cast(call, FRAME)
+        cast(value, FRAME)
 
 
 @pytest.mark.parametrize(
@@ -129,14 +143,14 @@ def test_a_frame_that_would_change_is_refused(call, named):
         (pd.Series({"a": 1}), "Series"),
     ],
 )
-def test_what_json_would_change_is_refused(value, named):
+def test_a_value_that_json_would_change_is_rejected(value, named):
     with pytest.raises(tb.RequestError, match=named):
         cast({"a": value}, JSON)
     with pytest.raises(tb.RequestError, match=named):
         codec("x").encode_parameters({"key": value})
 
 
-def test_answers_of_several_types_are_joined_without_rounding():
+def test_responses_with_different_column_types_are_joined_without_rounding():
     parts = [pd.DataFrame({"n": [2**60 + 1]}), pd.DataFrame({"n": objects(None)})]
     schema = frames.schema_of(parts[0])
     rows = np.concatenate([frames.encode(part, schema) for part in parts])
@@ -156,7 +170,7 @@ def test_answers_of_several_types_are_joined_without_rounding():
         (["datetime64[s]"], pd.to_datetime(["2024-01-01 00:00:00.5"]), None),
     ],
 )
-def test_an_earlier_model_gets_only_what_it_reads_correctly(entry, column, sent):
+def test_a_model_with_an_older_schema_gets_only_values_that_it_decodes_correctly(entry, column, sent):
     spec = tb.TensorSpec("input", "BYTES", (-1,), "frame", schema=json.dumps([["x", *entry]]))
     if sent is None:
         with pytest.raises(tb.RequestError, match="'input'.*'x'"):
@@ -165,10 +179,10 @@ def test_an_earlier_model_gets_only_what_it_reads_correctly(entry, column, sent)
         assert cast(pd.DataFrame({"x": column}), spec).tolist() == [f'{{"x":{s}}}'.encode() for s in sent]
 
 
-def test_a_missing_locale_is_no_failure(monkeypatch):
-    def refuse(*arguments):
+def test_a_missing_locale_is_not_an_error(monkeypatch):
+    def fail(*arguments):
         raise locale.Error("unsupported locale setting")
 
     monkeypatch.setattr(locale, "getpreferredencoding", lambda _: "ANSI_X3.4-1968")
-    monkeypatch.setattr(locale, "setlocale", refuse)
+    monkeypatch.setattr(locale, "setlocale", fail)
     loading._set_text_encoding()

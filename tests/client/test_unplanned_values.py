@@ -1,4 +1,4 @@
-"""Values and answers that nobody planned for: fuzzed, damaged, or past a limit."""
+"""Unexpected inputs and responses: fuzzed, corrupted, or over a limit."""
 
 import contextlib
 import json
@@ -42,7 +42,7 @@ def codec_for(dtype, kind, shape=(-1, -1), rows=2):
 @settings(max_examples=1500)
 @example(("BYTES", "json"), (-1,), np.array(False))
 @given(st.sampled_from(KINDS), st.sampled_from([(-1,), (-1, -1), (-1, 2)]), VALUES)
-def test_the_codec_refuses_a_value_or_keeps_it(kind, shape, value):
+def test_the_codec_either_rejects_a_value_or_preserves_it(kind, shape, value):
     try:
         call = codec_for(*kind, shape).encode([value], None)
     except tb.RequestError:
@@ -58,8 +58,8 @@ def test_the_codec_refuses_a_value_or_keeps_it(kind, shape, value):
 @pytest.mark.parametrize(
     ("dtype", "tail"), [("INT32", bytes(8)), ("BYTES", b"\1\0\0\0a\2\0\0\0bc"), ("BF16", bytes(4))]
 )
-def test_no_answer_breaks_the_client(dtype, tail):
-    codec, refused = codec_for(dtype, "json" if dtype == "BYTES" else None), 0
+def test_a_corrupted_response_raises_only_inference_error(dtype, tail):
+    codec, rejected = codec_for(dtype, "json" if dtype == "BYTES" else None), 0
     call = (
         codec.encode([[[1, 2]]], None)
         if dtype != "BYTES"
@@ -70,11 +70,11 @@ def test_no_answer_breaks_the_client(dtype, tail):
         try:
             codec.decode(call, [read_body(head + tail, len(head))])
         except tb.InferenceError:
-            refused += 1
+            rejected += 1
     for line in variants(json.dumps({"y": ["a", "b"] if dtype == "BYTES" else [1, 2]}).encode()):
         with contextlib.suppress(tb.InferenceError):
             events.read_event("model", codec.signature, b"data: " + line)
-    assert refused > 500
+    assert rejected > 500
 
 
 @pytest.mark.fast

@@ -1,4 +1,4 @@
-"""Values arrive as they were sent, or are refused with the cause."""
+"""Values arrive unchanged, or they are rejected with an error that gives the reason."""
 
 import json
 import urllib.request
@@ -29,7 +29,7 @@ def built(tmp_path_factory):
     build(specs.echo, folder / "models", name="json", examples={"a": 1})
     build(specs.counted, folder / "models", name="counted", examples={"a": 1})
     return build(
-        specs.Labeller(), folder / "models", name="labeller", examples=ONE, files=[folder / "label.txt"]
+        specs.Labeler(), folder / "models", name="labeller", examples=ONE, files=[folder / "label.txt"]
     )
 
 
@@ -41,7 +41,7 @@ def server(built):
 
 @pytest.fixture(scope="module")
 def pandas_server(tmp_path_factory):
-    """More specs on frames, for the slow tier: each imports pandas in its build and again in the server."""
+    """More DataFrame specs. They are slow tests, since each imports pandas in its build and in the server."""
     repo = tmp_path_factory.mktemp("frames") / "models"
     pair = {"max_batch_size": 2, "dynamic_batching": {"max_queue_delay_microseconds": 60_000_000}}
     build(specs.seen, repo, name="paired", examples=pd.DataFrame({"n": [1, 2]}), config=pair)
@@ -84,21 +84,21 @@ def pandas_server(tmp_path_factory):
     ],
 )
 def test_a_column_arrives_unchanged_both_ways(server, name, column):
-    call = EXAMPLE.assign(**{name: column})
-    assert server.client("seen").predict(call).tolist() == specs.seen(call).tolist()
-    answer = server.client("echo").predict(call)
-    assert specs.seen(answer).tolist() == specs.seen(call).tolist()
+    request = EXAMPLE.assign(**{name: column})
+    assert server.client("seen").predict(request).tolist() == specs.seen(request).tolist()
+    result = server.client("echo").predict(request)
+    assert specs.seen(result).tolist() == specs.seen(request).tolist()
 
 
-def test_conversions_that_lose_nothing(server):
+def test_lossless_conversions(server):
     client = server.client("echo")
-    for call in (EXAMPLE[EXAMPLE.columns[::-1]], EXAMPLE.to_dict("records")):
-        pd.testing.assert_frame_equal(client.predict(call), EXAMPLE)
-    answer = client.predict(
+    for request in (EXAMPLE[EXAMPLE.columns[::-1]], EXAMPLE.to_dict("records")):
+        pd.testing.assert_frame_equal(client.predict(request), EXAMPLE)
+    result = client.predict(
         EXAMPLE.assign(float=[1, 2], kind=["east", "north"], naive=["2024-01-01 10:00", None])
     )
     kind = pd.Categorical(["east", "north"], ["north", "south", "east"])
-    pd.testing.assert_frame_equal(answer, EXAMPLE.assign(float=[1.0, 2.0], kind=kind))
+    pd.testing.assert_frame_equal(result, EXAMPLE.assign(float=[1.0, 2.0], kind=kind))
 
 
 @pytest.mark.slow
@@ -115,31 +115,33 @@ def test_a_plain_http_caller_sends_and_gets_ordinary_records(pandas_server):
 
 
 @pytest.mark.slow
-def test_an_answer_may_gain_a_gap_or_a_category(pandas_server):
-    call = pd.DataFrame({"id": [3, 1, 4]})
-    pd.testing.assert_frame_equal(pandas_server.client("looked_up").predict(call), specs.looked_up(call))
+def test_an_output_may_gain_a_missing_value_or_a_category(pandas_server):
+    request = pd.DataFrame({"id": [3, 1, 4]})
+    pd.testing.assert_frame_equal(
+        pandas_server.client("looked_up").predict(request), specs.looked_up(request)
+    )
 
 
 @pytest.mark.slow
-def test_an_answer_keeps_its_own_index(pandas_server):
+def test_an_output_keeps_its_own_index(pandas_server):
     pd.testing.assert_frame_equal(pandas_server.client("daily").predict(SALES), specs.daily(SALES))
 
 
 @pytest.mark.slow
-def test_one_callers_gap_does_not_change_anothers_integers(pandas_server):
-    calls = [pd.DataFrame({"n": [1]}), pd.DataFrame({"n": [np.nan]})]
+def test_a_missing_value_in_one_request_does_not_change_the_integers_of_another(pandas_server):
+    requests = [pd.DataFrame({"n": [1]}), pd.DataFrame({"n": [np.nan]})]
     with ThreadPoolExecutor(2) as pool:
-        answers = list(pool.map(pandas_server.client("paired").predict, calls))
-    assert [answer.tolist() for answer in answers] == [specs.seen(call).tolist() for call in calls]
+        results = list(pool.map(pandas_server.client("paired").predict, requests))
+    assert [result.tolist() for result in results] == [specs.seen(request).tolist() for request in requests]
 
 
 def test_json_keeps_its_missing_values(server):
-    call = {"a": [None, np.nan, np.inf, 2**70]}
-    assert repr(server.client("json").predict(call)) == repr(call)
+    request = {"a": [None, np.nan, np.inf, 2**70]}
+    assert repr(server.client("json").predict(request)) == repr(request)
     assert server.client("json").predict({"a": (np.int8(1), np.ones(1))}) == {"a": [1, [1.0]]}
 
 
-def test_an_answer_with_an_integer_key_is_refused(server):
+def test_an_output_with_an_integer_key_is_rejected(server):
     with pytest.raises(tb.InferenceError, match=r"\bint 5"):
         server.client("counted").predict({"a": 1}, parameters={"key": 5})
 
@@ -157,7 +159,7 @@ def test_an_answer_with_an_integer_key_is_refused(server):
         (lambda frame: frame.sum(), pd.DataFrame({"a": [1]}), "Series"),
     ],
 )
-def test_a_build_refuses_what_would_change(repo, source, example, named):
+def test_a_build_rejects_values_that_encoding_would_change(repo, source, example, named):
     with pytest.raises(tb.BuildError, match=named):
         build(source, repo, examples=example)
 

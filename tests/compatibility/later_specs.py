@@ -1,4 +1,4 @@
-"""New versions of the specs in the stored repositories."""
+"""Updated versions of the specs in the stored repositories, which the tests build as additional model versions."""
 
 
 def triple(x):

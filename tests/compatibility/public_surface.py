@@ -1,6 +1,6 @@
-"""The names, signatures and commands that programs are written against, and the changes that would break them.
+"""Describes the public API (names, signatures and commands), and detects changes that would break its users.
 
-To record a release, unpack it and run this file with that folder on the path:
+To record the API of a release, unpack the release and run this file with its folder on PYTHONPATH:
 
     PYTHONPATH=/path/to/release python public_surface.py > surfaces/RELEASE.yaml
 """
@@ -21,15 +21,16 @@ import yaml
 
 MODULES = ("tritonbuild", "tritonbuild.sagemaker", "tritonbuild.djl")
 PROTOCOLS = {"__enter__", "__exit__", "__aenter__", "__aexit__", "__fspath__", "__iter__", "__call__"}
-MADE_BY_US = {"tritonbuild.Server"}  # `serve` returns it. Its constructor takes values that no user has.
+# Users get a Server from `serve`. Its constructor requires internal values, so it is not part of the API.
+NOT_CONSTRUCTED_BY_USERS = {"tritonbuild.Server"}
 HEADER = "# Written by public_surface.py, and never edited. A name without a module is a type that is only returned."
 
 
 def describe():
-    """The surface of the tritonbuild that is on the path: an entry for each name."""
+    """Describe the public API of the tritonbuild that is on the import path, with one entry for each name."""
     modules = [importlib.import_module(name) for name in MODULES]
     surface = describe_modules(modules)
-    for name, options in _further_options().items():
+    for name, options in _keyword_options().items():
         surface[name]["options"] = options
     return surface | describe_commands(importlib.import_module("tritonbuild.cli").app, "tritonbuild")
 
@@ -41,7 +42,7 @@ def describe_modules(modules):
     for name, value in waiting:
         if inspect.isclass(value):
             members = _members(value, package)
-            surface[name] = _class(value, is_called=name in exported and name not in MADE_BY_US)
+            surface[name] = _class(value, is_called=name in exported and name not in NOT_CONSTRUCTED_BY_USERS)
             surface |= {f"{name}.{key}": entry for key, (entry, _) in members.items()}
             hints = [hint for _, hint in members.values()]
         else:
@@ -71,12 +72,15 @@ def describe_commands(app, program):
 
 
 def breaks(promised, present):
-    """What would stop a program written for `promised`, as pairs of a name and the part of it that changed."""
+    """Return the changes in `present` that would break a program written for `promised`.
+
+    Each change is a pair of a name and the part of it that changed.
+    """
     aliases = {}
     for name, entry in present.items():
         for spelling in entry.get("spellings", ()):
             aliases[f"{name.rpartition(' ')[0]} {spelling}"] = entry
-        for module in MODULES:  # A type that was only returned may be exported later.
+        for module in MODULES:  # A type that one release only returns may be exported by a later release.
             aliases.setdefault(name.removeprefix(f"{module}."), entry)
     found = []
     for name, old in promised.items():
@@ -112,7 +116,8 @@ def _call_changes(old_texts, new_texts, new_options):
         new.setdefault(name, _Parameter(None, True, default))
     changes, kept = [], set()
     for name, before in old.items():
-        if not before.by_name and before.position is not None:  # Its name is nothing to a caller.
+        # The name of a positional-only parameter does not matter to a caller.
+        if not before.by_name and before.position is not None:
             name = next((key for key, p in new.items() if p.position == before.position), name)
         after = new.get(name)
         kept.add(name)
@@ -132,7 +137,7 @@ def _call_changes(old_texts, new_texts, new_options):
 
 
 def _argument_changes(old, new):
-    """A command's arguments go by position alone."""
+    """Compare the arguments of a command. They are matched by position, not by name."""
     changes = []
     for position, before in enumerate(old):
         after = new[position] if position < len(new) else None
@@ -152,7 +157,7 @@ class _Parameter(typing.NamedTuple):
 
 
 def _parse(texts):
-    """Parameters as a `def` lists them. `*args` and `**options` come under "*" and "**"."""
+    """Parse parameters as they are written in a `def`. `*args` and `**options` get the keys "*" and "**"."""
     parameters, by_position = {}, True
     for position, text in enumerate(text for text in texts if text != "/"):
         if text.startswith("*"):
@@ -180,7 +185,7 @@ def _class(kind, is_called):
 
 
 def _members(kind, package):
-    """Each public member's entry and the type that it gives."""
+    """Return the entry of each public member, with the member's type or return type."""
     members = {}
     for owner in reversed([owner for owner in kind.__mro__ if _is_in(package, owner)]):
         for name, hint in [*typing.get_type_hints(owner).items(), *_assigned(owner)]:
@@ -198,7 +203,7 @@ def _members(kind, package):
 
 
 def _assigned(kind):
-    """The attributes that the constructor sets, each with its annotation if it has one."""
+    """Return the attributes that the constructor sets, each with its annotation if it has one."""
     if dataclasses.is_dataclass(kind) or "__init__" not in vars(kind):
         return []
     hints = {}
@@ -232,8 +237,8 @@ def _takes(function):
     return [*texts, "/"] if previous == inspect.Parameter.POSITIONAL_ONLY else texts
 
 
-def _further_options():
-    """What goes through `**options`, where a signature does not show it."""
+def _keyword_options():
+    """Return the options that are accepted through `**options`, which a signature does not list."""
     import tritonbuild as tb
     from tritonbuild.djl import options as djl
     from tritonbuild.sagemaker.settings import Settings

@@ -1,6 +1,7 @@
-"""What earlier releases stored must open whole. The files in formats/ are never changed; a new format adds its own.
+"""Tests that repositories in every stored format can still be opened, verified, extended and served.
 
-Each archive is a repository: a network in two versions, a signed spec with a file, a stream and a pipeline.
+Never change the files in formats/. Add a new archive for each new format. Each archive is a repository that
+contains a network with two versions, a signed spec with a data file, a streaming model and a pipeline.
 """
 
 import shutil
@@ -18,12 +19,12 @@ from tritonbuild.repository.manifest import FORMAT
 STORED = sorted((ROOT / "tests/compatibility/formats").glob("format-*.tar.gz"))
 
 
-def test_todays_format_has_its_archive():
+def test_the_current_format_has_an_archive():
     assert f"format-{FORMAT}.tar.gz" in [archive.name for archive in STORED]
 
 
 @pytest.mark.parametrize("archive", STORED, ids=lambda archive: archive.name)
-def test_a_stored_repository_opens_whole(archive, repo, tmp_path, monkeypatch):
+def test_every_model_in_a_stored_repository_still_works(archive, repo, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITONBUILD_KEY_FILE", shutil.copy(archive.with_name("test-only.key"), str(tmp_path)))
     with tarfile.open(archive) as tar:
         tar.extractall(repo, filter="data")
@@ -35,8 +36,8 @@ def test_a_stored_repository_opens_whole(archive, repo, tmp_path, monkeypatch):
     build(linear(tmp_path / "m.onnx", 3), repo, name="network", version=3)
     with tb.serve(stored) as server:
         for version in (1, 2, 3):
-            answer = server.client("network", version=version).predict(x)
-            np.testing.assert_allclose(answer, x @ WEIGHTS * version, atol=1e-5)
+            output = server.client("network", version=version).predict(x)
+            np.testing.assert_allclose(output, x @ WEIGHTS * version, atol=1e-5)
         np.testing.assert_allclose(server.client("pipeline").predict(x), 2 * x @ WEIGHTS, atol=1e-5)
         np.testing.assert_allclose(server.client("spec").predict(x, parameters={"factor": 2}), 2 * x + 0.5)
         assert list(server.client("words").stream("a é")) == ["A", "É"]

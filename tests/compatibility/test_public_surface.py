@@ -1,4 +1,7 @@
-"""A program or a script that was written for an earlier release still runs. surfaces/ has a file for each."""
+"""Tests that programs and scripts written for earlier releases still work.
+
+surfaces/ contains the recorded public API of each release.
+"""
 
 import dataclasses
 import inspect
@@ -18,17 +21,17 @@ SURFACES = Path(__file__).with_name("surfaces")
 
 
 @pytest.fixture(scope="module")
-def today():
+def current():
     return describe()
 
 
 @pytest.mark.parametrize("release", sorted(SURFACES.glob("*.yaml")), ids=lambda path: path.stem)
-def test_nothing_that_a_release_offered_is_broken(release, today):
-    assert breaks(yaml.safe_load(release.read_text()), today) == []
+def test_the_api_of_an_earlier_release_is_still_supported(release, current):
+    assert breaks(yaml.safe_load(release.read_text()), current) == []
 
 
-def test_todays_surface_can_be_recorded(today):
-    assert yaml.safe_load(yaml.safe_dump(today)) == today
+def test_the_current_api_can_be_recorded(current):
+    assert yaml.safe_load(yaml.safe_dump(current)) == current
     assert (SURFACES / "825b989.yaml").is_file()
 
 
@@ -70,7 +73,7 @@ def make(source, path, size=1, *, name="model", check=True): ...
 
 @pytest.fixture
 def library(tmp_path, monkeypatch):
-    """Describes the library with one piece of its text replaced."""
+    """Return a function that replaces some text in LIBRARY and describes the API of the result."""
 
     def described(old="", new=""):
         assert old in LIBRARY
@@ -121,18 +124,18 @@ def library(tmp_path, monkeypatch):
         ("default_factory=list", "default_factory=dict", "Limits", ["tags: default"]),
     ],
 )
-def test_a_break_in_python_is_found(library, old, new, name, changes):
+def test_a_breaking_change_to_the_python_api_is_detected(library, old, new, name, changes):
     assert breaks(library(), library(old, new)) == [(f"tritonbuild.{name}", change) for change in changes]
 
 
-def test_a_break_in_a_type_that_is_only_returned_is_found(library):
+def test_a_breaking_change_to_an_unexported_return_type_is_detected(library):
     found = breaks(library(), library("weight", "mass"))
     assert found == [("Item", "fields: weight"), ("Item.weight", "missing")]
 
 
-def test_an_option_that_no_signature_shows_is_held(today):
+def test_removing_an_option_that_is_not_in_a_signature_is_detected(current):
     for name, option in (("Step", "files"), ("sagemaker.deploy", "replay=True"), ("djl.DJLModel", "task")):
-        entry = today[f"tritonbuild.{name}"]
+        entry = current[f"tritonbuild.{name}"]
         less = {**entry, "options": [other for other in entry["options"] if other != option]}
         assert breaks({name: entry}, {name: less}) == [(name, f"options: {option}")]
 
@@ -152,7 +155,7 @@ def test_an_option_that_no_signature_shows_is_held(today):
         ('self.label = ""', "pass\n    label = property(lambda self: '')"),
     ],
 )
-def test_an_addition_in_python_is_no_break(library, old, new):
+def test_an_addition_to_the_python_api_is_compatible(library, old, new):
     assert breaks(library(), library(old, new)) == []
 
 
@@ -227,12 +230,12 @@ def changed(**parameters):
         (Command("copy", {"first": argument(), **COPY}), "", ["source: position", "names: missing"]),
     ],
 )
-def test_a_break_in_a_command_is_found(command, flag, changes):
+def test_a_breaking_change_to_a_command_is_detected(command, flag, changes):
     name = f"$ tool copy {flag}".strip()
     assert breaks(changed().described(), command.described()) == [(name, change) for change in changes]
 
 
-def test_a_renamed_command_is_found():
+def test_a_renamed_command_is_detected():
     assert ("$ tool copy", "missing") in breaks(changed().described(), Command("cp", COPY).described())
 
 
@@ -244,5 +247,5 @@ def test_a_renamed_command_is_found():
         changed(source=argument(".")),
     ],
 )
-def test_an_addition_to_a_command_is_no_break(command):
+def test_an_addition_to_a_command_is_compatible(command):
     assert breaks(changed().described(), command.described()) == []

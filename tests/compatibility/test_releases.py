@@ -1,7 +1,7 @@
-"""Repositories that earlier releases wrote still open, verify and serve, and today's build can add to them.
+"""Tests that repositories built by earlier releases can still be opened, verified, served and extended.
 
-write_repository.py wrote each archive in releases/, and they are never changed. The models in them bring the
-in-server code of their own release, so this is today's client and server with that code.
+write_repository.py wrote each archive in releases/, and they are never changed. Each model contains the
+server-side code of the release that built it, so these tests run the current client and server with that older code.
 """
 
 import hashlib
@@ -27,7 +27,7 @@ X = rows(3)
 
 @pytest.fixture(scope="module", params=sorted(HERE.glob("releases/*.tar.gz")), ids=lambda path: path.name)
 def release(request, tmp_path_factory):
-    """The unpacked archive, with its wheels put back."""
+    """Unpack the archive of a release, and restore the wheels that were left out of it."""
     folder = tmp_path_factory.mktemp("release")
     with tarfile.open(request.param) as tar:
         tar.extractall(folder, filter="data")
@@ -55,7 +55,11 @@ def recorded(release):
 
 
 def restore_wheels(model, wheels):
-    """The builds of one package for several Pythons share a folder. The manifest says whose file is there."""
+    """Restore the files of a model's wheels.
+
+    The wheels of one package for several Python versions are unpacked into the same folder, so the hash in the
+    manifest determines which wheel each file comes from.
+    """
     written = json.loads((model / "tritonbuild.json").read_text())["versions"]["1"]["files"]
     for wheel in wheels:
         files = unpacked_wheel(wheel["requirement"], wheel["python"], "x86_64")
@@ -82,7 +86,7 @@ def copy_models(stored, names, repo):
             shutil.copytree(stored.path / model, repo / model)
 
 
-def test_every_file_is_the_one_that_the_release_wrote(stored):
+def test_every_file_matches_the_hash_in_its_manifest(stored):
     for name in stored.models:
         manifest = json.loads((stored.path / name / "tritonbuild.json").read_text())
         written = dict(manifest["files"])
@@ -93,7 +97,7 @@ def test_every_file_is_the_one_that_the_release_wrote(stored):
         assert found == written, name
 
 
-def test_it_opens(stored):
+def test_the_versions_reports_and_signatures_can_be_read(stored):
     assert {*CODE_MODELS, "embed", "writer"} == {name.partition("_")[0] for name in stored.models}
     assert stored.versions("network") == [1, 2]
     for name in (*CODE_MODELS, "embed", "writer"):
@@ -102,20 +106,20 @@ def test_it_opens(stored):
     assert (text.kind, text.shape, embedding.dtype, embedding.shape) == ("text", (-1,), "FP32", (-1, 16))
 
 
-def test_it_verifies_with_the_digests_that_were_deployed(stored, release):
+def test_verify_returns_the_recorded_digests(stored, release):
     digests = recorded(release)["digests"]
     assert "spec" in digests
     assert tb.verify(stored) == digests
 
 
-def test_an_edit_of_its_code_is_noticed(stored, repo):
+def test_verify_detects_an_edited_file(stored, repo):
     copy_models(stored, ["spec"], repo)
     (repo / "spec/1/files/offset.txt").write_text("1.5")
     with pytest.raises(tb.SignatureError, match="offset.txt"):
         tb.verify(repo)
 
 
-def test_check_finds_nothing_in_it_or_in_its_package(stored, tmp_path):
+def test_check_has_no_findings_for_the_repository_or_its_archive(stored, tmp_path):
     assert tb.check(stored) == []
     assert tb.check(sagemaker.package(stored, tmp_path, name="pipeline", also=["embed"])) == []
 
@@ -128,13 +132,13 @@ def test_a_spec_loads_without_a_server(stored):
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
-def test_networks_specs_and_pipelines_answer(server, protocol):
+def test_networks_specs_and_pipelines_return_the_expected_outputs(server, protocol):
     def client(name, **options):
         return server.client(name, protocol=protocol, **options)
 
     for version in (1, 2):
-        answer = client("network", version=version).predict(X)
-        np.testing.assert_allclose(answer, X @ WEIGHTS * version, atol=1e-5)
+        output = client("network", version=version).predict(X)
+        np.testing.assert_allclose(output, X @ WEIGHTS * version, atol=1e-5)
     np.testing.assert_allclose(client("pipeline").predict(X), 2 * X @ WEIGHTS, atol=1e-5)
     np.testing.assert_allclose(client("spec").predict(X, parameters={"factor": 2}), 2 * X + 0.5)
     assert list(client("words").stream("a é")) == ["A", "É"]
@@ -147,27 +151,27 @@ def frame():
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
-def test_embeddings_are_those_of_sentence_transformers(server, release, protocol):
+def test_embeddings_match_sentence_transformers(server, release, protocol):
     with server.client("embed", protocol=protocol) as client:
         for call in recorded(release)["answers"]["embed"]:
-            answer = client.predict(call["texts"], parameters=call["parameters"])
-            np.testing.assert_allclose(answer, call["answer"], atol=1e-5)
+            output = client.predict(call["texts"], parameters=call["parameters"])
+            np.testing.assert_allclose(output, call["answer"], atol=1e-5)
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
-def test_text_is_that_of_transformers_whole_and_streamed(server, release, protocol):
+def test_generated_text_matches_transformers_with_and_without_streaming(server, release, protocol):
     calls = recorded(release)["answers"]["writer"]
     with server.client("writer", protocol=protocol) as client:
         for call in calls:
             assert list(client.predict(call["texts"], parameters=call["parameters"])) == call["answer"]
-            pieces = client.stream(call["texts"], parameters=call["parameters"])
-            assert ["".join(row) for row in zip(*pieces, strict=True)] == call["answer"]
-        pieces = list(client.stream(calls[0]["texts"][0]))
-    assert len(pieces) > 1
-    assert "".join(pieces) == calls[0]["answer"][0]
+            chunks = client.stream(call["texts"], parameters=call["parameters"])
+            assert ["".join(row) for row in zip(*chunks, strict=True)] == call["answer"]
+        chunks = list(client.stream(calls[0]["texts"][0]))
+    assert len(chunks) > 1
+    assert "".join(chunks) == calls[0]["answer"][0]
 
 
-def test_todays_build_adds_versions_and_replaces_a_pipeline(stored, repo, tmp_path):
+def test_a_new_build_adds_versions_and_replaces_a_pipeline(stored, repo, tmp_path):
     copy_models(stored, CODE_MODELS, repo)
     build(linear(tmp_path / "m.onnx", 3), repo, name="network", version=3)
     build(triple, repo, name="spec", version=2, examples=X)
@@ -180,19 +184,19 @@ def test_todays_build_adds_versions_and_replaces_a_pipeline(stored, repo, tmp_pa
     assert tb.check(repo) == []
     with tb.serve(repo) as server:
         for version in (1, 2, 3):
-            answer = server.client("network", version=version).predict(X)
-            np.testing.assert_allclose(answer, X @ WEIGHTS * version, atol=1e-5)
+            output = server.client("network", version=version).predict(X)
+            np.testing.assert_allclose(output, X @ WEIGHTS * version, atol=1e-5)
         for version, numbers, words, total in ((1, X + 0.5, ["A", "É"], 10), (2, 3 * X, ["a", "é"], 9)):
             np.testing.assert_allclose(server.client("spec", version=version).predict(X), numbers)
             assert list(server.client("words", version=version).stream("A é")) == words
             assert server.client("words", version=version).predict("A é") == "".join(words)
-            answer = server.client("table", version=version).predict(frame())
-            pd.testing.assert_frame_equal(answer, frame().assign(total=[total, np.nan]))
+            output = server.client("table", version=version).predict(frame())
+            pd.testing.assert_frame_equal(output, frame().assign(total=[total, np.nan]))
         np.testing.assert_allclose(server.client("pipeline").predict(X), 9 * X @ WEIGHTS, atol=1e-5)
 
 
 @pytest.mark.slow
-def test_todays_build_replaces_a_task_and_adds_a_version_of_a_generator(stored, release, repo, tmp_path):
+def test_a_new_build_replaces_a_task_and_adds_a_text_generation_version(stored, release, repo, tmp_path):
     import sentence_transformers
     import tiny_hub
     import transformers
@@ -210,8 +214,8 @@ def test_todays_build_replaces_a_task_and_adds_a_version_of_a_generator(stored, 
     with tb.serve(repo) as server:
         expected = sentence_transformers.SentenceTransformer(str(embedder)).encode(texts)
         np.testing.assert_allclose(server.client("embed").predict(texts), expected, atol=1e-5)
-        for version, answer in ((1, before), (2, after)):
+        for version, output in ((1, before), (2, after)):
             with server.client("writer", version=version) as client:
-                assert list(client.predict(texts)) == answer
-                assert "".join(client.stream(texts[0])) == answer[0]
+                assert list(client.predict(texts)) == output
+                assert "".join(client.stream(texts[0])) == output[0]
     shutil.rmtree(repo)

@@ -1,11 +1,11 @@
-"""Have a release build a small repository, and store it with the answers that it must give.
+"""Builds a small repository with a release of tritonbuild, and archives it with its expected outputs.
 
-Unpack the release, and run this file with that folder and its tests on the path:
+Unpack the release, and run this file with that folder and its tests on PYTHONPATH:
 
     PYTHONPATH=/path/to/release:/path/to/release/tests python write_repository.py releases/RELEASE.tar.gz
 
-The archive holds `models/` and `recorded.json`. The third-party wheels that the build unpacked are too large
-to keep, so `recorded.json` names them instead. Its answers come from transformers and sentence-transformers.
+The archive contains `models/` and `recorded.json`. The third-party wheels that the build unpacked are too large
+to keep, so `recorded.json` lists them instead. The expected outputs come from transformers and sentence-transformers.
 """
 
 import importlib
@@ -67,7 +67,7 @@ def build_code(work, models):
 
 
 def build_hub_models(work, models):
-    """Returns the libraries' own answers."""
+    """Build the Hugging Face models, and return the outputs that the original libraries compute for them."""
     embedder, generator = tiny_hub.embedder(work / "embedder"), tiny_hub.generator(work / "generator")
     tb.build(embedder, models, name="embed", machine=1)
     tb.build(generator, models, name="writer", machine=1)
@@ -89,7 +89,10 @@ def build_hub_models(work, models):
 
 
 def remove_wheels(models):
-    """Returns the wheels of each model. pip writes the scripts in bin/ itself, so those stay."""
+    """Delete the unpacked wheels, and return the list of wheels for each model.
+
+    The scripts in bin/ are kept, because pip generates them and they are not in the wheels.
+    """
     wheels = {}
     for folder in sorted(models.glob("*/1/wheels/x86_64")):
         model = folder.parents[2]

@@ -1,4 +1,4 @@
-"""Judging a deployed model by its build's examples. The endpoint is real Triton, with another model in its place."""
+"""The replay of stored examples. The endpoint is a real Triton that serves a different model than was built."""
 
 import json
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from support import FLOAT, build, rows, save_graph
 
 import tritonbuild as tb
 from tritonbuild.client.invocations import invocations_client
-from tritonbuild.deploy.replay import ModelRefused, NoAnswer, NotAllowed, replay
+from tritonbuild.deploy.replay import ModelFailed, NoResponse, NotAllowed, replay
 
 LABELS = (TensorProto.INT64, ["n"])
 
@@ -33,7 +33,7 @@ def classifier(path, pick="ArgMax", **options):
 
 
 X, TIED = rows(12, 2), np.float32([[0.5, 0.5], [0.2, 0.7]])
-# What was built, its options, and what the endpoint holds.
+# The model that was built, its build options, and the model that the endpoint serves.
 MODELS = {
     "rounded": (lambda p: scaled(p, [1e6, 1]), {}, lambda p: scaled(p, [1.003e6, 1.003])),
     "small_column": (lambda p: scaled(p, [1e6, 1]), {}, lambda p: scaled(p, [1e6, -1])),
@@ -60,14 +60,14 @@ def deployed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["small_column", "bf16", "labels", "int8_labels"])
-def test_a_gpu_does_not_excuse_wrong_answers(deployed, name):
+def test_wrong_outputs_fail_on_a_gpu_too(deployed, name):
     with pytest.raises(tb.ParityError, match="'y'"):
         deployed[0](name, True)
 
 
 def test_a_gpu_may_round_more_than_a_cpu(deployed):
     assert deployed[0]("rounded", True).compared == X.size
-    with pytest.raises(tb.ParityError, match="`tolerance`"):
+    with pytest.raises(tb.ParityError, match="tolerance="):
         deployed[0]("rounded", False)
 
 
@@ -88,7 +88,7 @@ def test_examples_that_an_earlier_release_stored(deployed):
 
 
 @pytest.mark.fast
-def test_the_kind_of_error_decides_what_a_failed_call_means(tmp_path, repo):
+def test_the_kind_of_error_decides_what_a_failed_request_means(tmp_path, repo):
     built = build(scaled(tmp_path / "m.onnx", [1, 1]), repo, examples=X)
 
     def failing_with(error):
@@ -102,6 +102,6 @@ def test_the_kind_of_error_decides_what_a_failed_call_means(tmp_path, repo):
 
     assert failing_with(NotAllowed("denied")).status == "skipped"
     with pytest.raises(tb.ParityError, match="out of memory"):
-        failing_with(ModelRefused("out of memory"))
-    with pytest.raises(NoAnswer, match="too slow"):
+        failing_with(ModelFailed("out of memory"))
+    with pytest.raises(NoResponse, match="too slow"):
         failing_with(tb.InferenceTimeout("too slow"))

@@ -1,4 +1,4 @@
-"""DJL Serving: properties against Java's own reader, the archive, and the client."""
+"""DJL Serving: the properties (also checked with Java's own parser), the archive and the client."""
 
 import base64
 import json
@@ -10,6 +10,7 @@ import tarfile
 
 import pytest
 from djl_python import serving
+from naming import names, naming
 from support import ROOT, cli
 
 import tritonbuild as tb
@@ -93,6 +94,7 @@ def test_the_engine_suits_the_model_and_the_version(model, config, options, engi
         ({"max_tokens": 64}, ["option.max_tokens", "deepspeed"]),
         ({"option.rolling_batch": "lmi-dist"}, ["rolling_batch", "0.32.0"]),
         ({"djl_version": "0.37.0"}, ["0.37.0", "0.19.0"]),
+        ({"djl_version": "latest", "image_uri": "own"}, ["djl_version", "latest"]),
         ({"tensor_parallel_degree": 5}, ["12", "5"]),
         ({"tensor_parallel_degree": 2, "number_of_partitions": 4}, ["number_of_partitions", "2", "4"]),
         ({**OLD, "enable_cuda_graph": True, "number_of_partitions": 2}, ["enable_cuda_graph", "partitions"]),
@@ -106,10 +108,45 @@ def test_the_engine_suits_the_model_and_the_version(model, config, options, engi
         ({"entry_point": "absent.py"}, ["absent.py"]),
     ],
 )
-def test_what_cannot_work_is_refused(model, options, named):
+def test_invalid_options_are_rejected(model, options, named):
     with pytest.raises(tb.DeployError) as raised:
         model(**options).serving_properties()
     assert all(value in str(raised.value) for value in named)
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("options", "suggests_ctranslate2"),
+    [({}, True), ({"djl_version": "0.32.0"}, False), ({"tensor_parallel_degree": 2}, False)],
+)
+def test_ctranslate2_is_suggested_for_int8_only_if_it_would_work(model, options, suggests_ctranslate2):
+    with pytest.raises(tb.DeployError, match="int8") as raised:
+        model(data_type="int8", **options).serving_properties()
+    assert ("ctranslate2" in str(raised.value)) == suggests_ctranslate2
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("config", "options", "settings", "named", "not_named"),
+    [
+        (GPT2, {}, {}, ["vllm", "ml.m5.large", 'engine="accelerate"'], "remove"),
+        (GPT2, {"device_id": 0}, {}, ["device_id", "ml.m5.large"], "engine"),
+        ({"_class_name": "StableDiffusionPipeline"}, OLD, {}, ["stable-diffusion"], "accelerate"),
+        (T5, {}, {"image": "own"}, ["`image`", "image_uri"], "remove"),
+        (T5, {}, {"replay": False}, ["`replay`"], "image_uri"),
+        (
+            T5,
+            {"engine": "ctranslate2"},
+            {"network_isolation": True},
+            ["network_isolation", "ctranslate2"],
+            "folder",
+        ),
+    ],
+)
+def test_the_advice_for_a_deployment_fits_the_cause(model, config, options, settings, named, not_named):
+    with pytest.raises(tb.DeployError, match=naming(*named)) as raised:
+        model(config, **options).deploy(role=ROLE, instance_type="ml.m5.large", dry_run=True, **settings)
+    assert not names(str(raised.value), not_named)
 
 
 @pytest.mark.fast
@@ -147,7 +184,7 @@ def test_s3_is_read_only_when_it_is_needed(cloud):
 
 
 @pytest.mark.fast
-def test_the_archive_holds_the_users_code(model, tmp_path):
+def test_the_archive_contains_the_users_code(model, tmp_path):
     (tmp_path / "helpers").mkdir()
     (tmp_path / "helpers/text.py").touch()
     made = model(stored="", dependencies=[tmp_path / "helpers"])
@@ -165,7 +202,7 @@ def test_the_archive_holds_the_users_code(model, tmp_path):
     assert "option.entryPoint=model.py\n" in text and "option.async_mode=false\n" in text
 
 
-def test_java_reads_properties_as_we_do(tmp_path):
+def test_java_and_tritonbuild_parse_properties_alike(tmp_path):
     if not shutil.which("javac") and not os.environ.get("CI"):
         pytest.skip("needs a JDK")
     rng = random.Random(0)
@@ -190,8 +227,8 @@ def test_java_reads_properties_as_we_do(tmp_path):
 
 
 @pytest.mark.fast
-def test_the_client_takes_djls_other_answers(model, tmp_path):
-    """The handler answers with the text that it is sent."""
+def test_the_client_accepts_djls_other_response_formats(model, tmp_path):
+    """The handler responds with the text that it receives."""
     (tmp_path / "echo.py").write_text(
         "from djl_python import Output\n"
         "def handle(inputs):\n"
@@ -210,11 +247,19 @@ def test_the_client_takes_djls_other_answers(model, tmp_path):
             "b",
         ]
         failed = '{"generated_text": "a", "details": {"finish_reason": "error"}}'
-        for rest in (failed, ""):  # A stream that ends with a failure, and one that breaks off.
-            pieces = client.stream(first + rest)
-            assert next(pieces) == "a"
+        for rest in (failed, ""):  # A stream that ends with a failure, and one that is interrupted.
+            chunks = client.stream(first + rest)
+            assert next(chunks) == "a"
             with pytest.raises(tb.InferenceError, match=url):
-                next(pieces)
+                next(chunks)
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize("url", ["http://user:secret@127.0.0.1:9", "ftp://127.0.0.1:9"])
+def test_an_invalid_url_gets_advice_for_djl(url):
+    with pytest.raises(tb.TritonBuildError, match="http://host:8080") as raised:
+        djl.Client(url).predict("Hello")
+    assert not [word for word in ("secret", "grpc", "headers") if word in str(raised.value)]
 
 
 def test_deploying_from_the_command_line(model, tmp_path):
@@ -226,5 +271,5 @@ def test_deploying_from_the_command_line(model, tmp_path):
     )
     assert plan["model"]["PrimaryContainer"]["Image"].endswith("/djl-inference:0.38.0-lmi29.0.0-cu130")
     assert plan["endpoint_config"]["ProductionVariants"][0]["InferenceAmiVersion"].endswith("gpu-4-1")
-    refused = cli(*common, "--instance-type", "ml.m5.xlarge", env=anonymous)
-    assert refused.returncode == 1 and "vllm" in refused.stderr and "ml.m5.xlarge" in refused.stderr
+    rejected = cli(*common, "--instance-type", "ml.m5.xlarge", env=anonymous)
+    assert rejected.returncode == 1 and "vllm" in rejected.stderr and "ml.m5.xlarge" in rejected.stderr

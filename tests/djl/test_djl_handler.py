@@ -1,4 +1,4 @@
-"""Our handler for DJL Serving, behind a stand-in, and deploying it to moto."""
+"""tritonbuild's handler for DJL Serving, run in a mock DJL server and deployed to moto."""
 
 import logging
 import subprocess
@@ -27,8 +27,8 @@ def test_the_handler_on_an_endpoint(cloud, relay, tmp_path, monkeypatch):
         relay.container = lambda target: url
         for client in (djl.Endpoint(endpoint.name, cloud.session).client(), djl.Client(url)):
             assert client.predict(prompts) == [generated(name, prompt) for prompt in prompts]
-            pieces = list(client.stream(prompts[0], {"max_new_tokens": 12}))
-            assert len(pieces) > 3 and "".join(pieces) == generated(name, prompts[0], max_new_tokens=12)
+            chunks = list(client.stream(prompts[0], {"max_new_tokens": 12}))
+            assert len(chunks) > 3 and "".join(chunks) == generated(name, prompts[0], max_new_tokens=12)
             with pytest.raises(tb.InferenceError, match="top_k"):
                 client.predict("a", {"topk": 1})
     with pytest.raises(tb.DeployError, match="tritonbuild.djl.Endpoint"):

@@ -1,4 +1,4 @@
-"""Creating environments from channels on a local server, which only the user's conda settings lead to."""
+"""Creating environments from channels on a local server, which can only be found through the user's conda settings."""
 
 import base64
 import contextlib
@@ -25,7 +25,7 @@ CLOSED = "http://127.0.0.1:1"
 
 
 class Files(http.server.SimpleHTTPRequestHandler):
-    """Also a proxy for itself. The channel "private" needs a password."""
+    """Serves the channels, and also acts as an HTTP proxy for them. The channel "private" needs a password."""
 
     def send_head(self):
         self.path = urlsplit(self.path).path
@@ -39,7 +39,7 @@ class Files(http.server.SimpleHTTPRequestHandler):
 
 
 def write_channel(folder, version, digest=None):
-    """Its one package, "tiny", installs a file that holds the channel's name."""
+    """Write a channel with one package, "tiny", which installs a file that contains the channel's name."""
     record = {"name": "tiny", "version": version, "build": "0", "build_number": 0, "subdir": "noarch"}
     paths = {"paths": [{"_path": "origin", "path_type": "hardlink"}], "paths_version": 1}
     files = {
@@ -81,7 +81,7 @@ def places(tmp_path_factory):
 
 @pytest.fixture
 def install(tmp_path, monkeypatch, places):
-    """Returns the channel that the package came from. Settings name the servers through variables."""
+    """A function that installs a package and returns its channel. Settings refer to the servers by variable."""
     for name in list(os.environ):
         if name.startswith(("CONDA", "MAMBA")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
@@ -115,7 +115,7 @@ def test_the_users_settings_choose_the_channel(install, settings, channels, orig
     assert install(settings, channels) == origin
 
 
-def test_a_variable_wins_over_the_file(install, places, monkeypatch):
+def test_an_environment_variable_overrides_the_file(install, places, monkeypatch):
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", places["HTTP"])
     assert install({"channel_alias": CLOSED}) == "conda-forge"
 
@@ -142,7 +142,7 @@ def test_a_password_in_netrc(install, tmp_path):
         pytest.param({"channel_alias": "$HTTPS"}, "other", "tiny", "(?i)certificate", marks=pytest.mark.slow),
     ],
 )
-def test_a_failure_gives_rattlers_reason(install, settings, channel, package, named):
+def test_a_failure_reports_rattlers_reason(install, settings, channel, package, named):
     with pytest.raises(ToolError) as raised:
         install(settings, [channel], package)
     assert re.search(named, raised.value.output)

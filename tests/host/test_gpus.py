@@ -1,7 +1,7 @@
-"""GPU queries, through NVIDIA's own bindings and a stand-in for the driver's library."""
+"""GPU queries, using NVIDIA's own bindings and a mock of the driver library."""
 
 import pytest
-from tensorrt_stand_ins import fake_driver
+from tensorrt_mocks import fake_driver
 
 from tritonbuild.host.gpus import Gpu, find_gpus
 
@@ -16,6 +16,6 @@ T4, A10G = "Tesla T4, 580.65.06, 7.5", "NVIDIA A10G, 580.65.06, 8.6"
         (["forbidden, 580.65.06, 7.5", A10G], [Gpu(1, "NVIDIA A10G", "580.65.06", "8.6")]),
     ],
 )
-def test_the_gpus_that_may_be_used(tmp_path, monkeypatch, listed, expected):
+def test_only_accessible_gpus_are_listed(tmp_path, monkeypatch, listed, expected):
     fake_driver(monkeypatch, tmp_path, *listed)
     assert find_gpus() == find_gpus() == expected

@@ -1,4 +1,4 @@
-"""The lock on a folder."""
+"""Locking a folder."""
 
 import contextlib
 import errno
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.fast
 
 @contextlib.contextmanager
 def plain_flock(folder):
-    """As earlier releases lock."""
+    """Lock the folder in the way that earlier tritonbuild releases do."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -26,7 +26,7 @@ def plain_flock(folder):
 
 
 def contend(lock, folder):
-    """An event that is set once another thread has had the lock."""
+    """Request the lock from another thread, and return an event that is set once that thread has acquired it."""
     taken = threading.Event()
 
     def take():
@@ -49,7 +49,7 @@ def test_one_holder_at_a_time_and_no_file(tmp_path, first, second):
     assert taken.wait(60)
 
 
-def test_a_tool_holds_it_until_it_is_killed(tmp_path):
+def test_a_subprocess_holds_the_lock_until_it_is_killed(tmp_path):
     with locked_folder(tmp_path) as descriptor:
         tool = subprocess.Popen(["sleep", "60"], pass_fds=[descriptor])
     with tool:

@@ -1,4 +1,4 @@
-"""The number of cores that a Hugging Face model is laid out for."""
+"""Counting CPU cores, which determines the instances and threads of a Hugging Face model."""
 
 import pytest
 

@@ -52,7 +52,7 @@ def test_only_an_environment_may_link_outward(tmp_path):
     assert (tmp_path / "env/link").readlink() == tmp_path / "elsewhere"
 
 
-def test_files_are_ours_and_readable_by_all(tmp_path):
+def test_files_are_owned_by_the_current_user_and_readable_by_all(tmp_path):
     members = [("bin", DIRTYPE, "", 0o500), ("bin/tool", REGTYPE, "", 0o4700), ("data", REGTYPE, "", 0o600)]
     links = [("soft", SYMTYPE, "bin/tool", 0o777), ("hard", LNKTYPE, "data", 0o600)]
     extract(archive(tmp_path, *members, *links), tmp_path / "out", outward_links=False)

@@ -1,4 +1,4 @@
-"""Measures how many faulty exports the build refuses. Run it with `scripts/mutation-score`.
+"""Measures how many injected faults the build rejects. Run it with `scripts/mutation-score`.
 
-This file imports nothing, because it travels with every spec that is built.
+This file must not import anything, because it is packaged with every spec that is built.
 """

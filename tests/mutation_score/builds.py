@@ -1,4 +1,4 @@
-"""Asks the real `tb.build` for its verdict on a sound model, or on one whose export was replaced."""
+"""Runs the real `tb.build` on a correct model, or on a model whose export was replaced, and records the outcome."""
 
 import tempfile
 import traceback
@@ -17,7 +17,7 @@ from tritonbuild.builder.engines.network import Export, Exporter
 from tritonbuild.builder.engines.onnxruntime import engine
 from tritonbuild.builder.graph.onnx_graph import GraphError
 
-BUILT, REFUSED, CRASHED = "built", "refused", "crashed"
+BUILT, REJECTED, CRASHED = "built", "rejected", "crashed"
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Shipment:
-    """What a build ships: an ONNX graph with how it was exported, or the text of a spec's function."""
+class Artifact:
+    """What a build packages: an ONNX graph with its export settings, or the source code of a spec's function."""
 
     content: Any
     exporter: str = ""
@@ -36,19 +36,19 @@ class Shipment:
     axes: Any = None
 
 
-def build_sound(subject, source, seed):
-    """The verdict on the model as it is, and what was shipped if it was built."""
+def build_unmodified(subject, source, seed):
+    """Build the unmodified model. Return the verdict and, if the build succeeded, what it packaged."""
     if subject.framework == "spec":
-        return build_with(subject, source, seed, Shipment(source)), Shipment(source)
+        return build_with(subject, source, seed, Artifact(source)), Artifact(source)
     jobs, exports = [], []
 
     def recording(exporter):
         def export(job):
             jobs.append(job)
             result = exporter.export(job)
-            # A copy, since the build goes on to change the graph, and may delete the files of its weights.
+            # Keep a copy, because the build later changes the graph and may delete its weight files.
             graph = ir.to_proto(ir.external_data.load_to_model(result.model))
-            exports.append(Shipment(graph, exporter.name, exporter.opset, job.axes))
+            exports.append(Artifact(graph, exporter.name, exporter.opset, job.axes))
             return result
 
         return replace(exporter, export=export)
@@ -58,21 +58,22 @@ def build_sound(subject, source, seed):
     if verdict.outcome != BUILT:
         return verdict, None
     if exports[-1].axes != jobs[0].axes:
-        return Verdict(REFUSED, "It was built only with a fixed batch size."), None
+        return Verdict(REJECTED, "It was built only with a fixed batch size."), None
     return verdict, exports[-1]
 
 
-def build_with(subject, source, seed, shipment):
-    """The verdict on a build of the sound `source` that ships `shipment`."""
+def build_with(subject, source, seed, artifact):
+    """Build the correct model `source`, but package `artifact` in place of its real export. Return the verdict."""
     if subject.framework == "spec":
-        return _build(subject, ShippedSpec(source, shipment.content), seed)
+        return _build(subject, ShippedSpec(source, artifact.content), seed)
 
     def export(job):
-        if job.axes != shipment.axes:  # Otherwise the fallback to a fixed batch could pass for a success.
+        # Without this check, the fallback to a fixed batch size could be counted as a successful build.
+        if job.axes != artifact.axes:
             raise GraphError("the graph was exported with other axes")
-        return Export(ir.from_proto(onnx.load_from_string(shipment.content.SerializeToString())))
+        return Export(ir.from_proto(onnx.load_from_string(artifact.content.SerializeToString())))
 
-    with _exporting_with(lambda network, limit: [Exporter(shipment.exporter, export, shipment.opset)]):
+    with _exporting_with(lambda network, limit: [Exporter(artifact.exporter, export, artifact.opset)]):
         return _build(subject, source, seed)
 
 
@@ -96,7 +97,7 @@ def _build(subject, source, seed):
         try:
             tb.build(source, Path(folder, "models"), name="model", examples=examples, load_check=False)
         except tb.BuildError as error:
-            return Verdict(REFUSED, str(error))
+            return Verdict(REJECTED, str(error))
         except Exception:
             return Verdict(CRASHED, traceback.format_exc())
     return Verdict(BUILT)

@@ -1,4 +1,4 @@
-"""What graph faults and spec faults have in common: their kinds, and how a number goes wrong."""
+"""Code shared by graph faults and spec faults: the kinds of fault, and helpers that make random changes."""
 
 KINDS = (
     "constant",
@@ -14,26 +14,29 @@ KINDS = (
 )
 
 
-class NoPlace(Exception):
-    """The model has no place for this fault."""
+class NotApplicable(Exception):
+    """The model contains nothing that this fault can be applied to."""
 
 
 def pick(rng, choices):
     choices = list(choices)
     if not choices:
-        raise NoPlace
+        raise NotApplicable
     return choices[rng.integers(len(choices))]
 
 
 def pick_two(rng, choices):
     choices = list(choices)
     if len(choices) < 2:
-        raise NoPlace
+        raise NotApplicable
     return [choices[index] for index in sorted(rng.choice(len(choices), 2, replace=False))]
 
 
 def another_number(rng, value):
-    """An integer is off by one. A float is off by a few percent half of the time, and otherwise by more."""
+    """Return a wrong value for a number.
+
+    An integer is off by one. A float is off by a few percent half of the time, and otherwise by more.
+    """
     if isinstance(value, int):
         return value + pick(rng, (-1, 1))
     if value == 0:

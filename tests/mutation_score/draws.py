@@ -1,4 +1,7 @@
-"""Realistic inputs. Each function here is a `Draw` or makes one. In a shape, None is the call's length."""
+"""Generators of realistic inputs.
+
+Each function is a `Draw` or returns one. In a shape, None stands for the sequence length of the request.
+"""
 
 import numpy as np
 
@@ -16,7 +19,7 @@ def uniform(*shape, low=0.0, high=1.0):
 
 
 def amounts(*shape, median=50.0, spread=1.0):
-    """Positive values with a long tail, like prices."""
+    """Draw positive values with a long tail, such as prices."""
     return lambda rng, size: rng.lognormal(np.log(median), spread, _shape(size, shape)).astype(np.float32)
 
 
@@ -38,14 +41,14 @@ def with_gaps(draw, share=0.2):
 
 
 def pictures(channels, side, channels_last=False, dtype=np.float32):
-    """A bright spot on a shaded background, from 0 to 1, or to 255 as bytes."""
+    """Draw images of a bright spot on a shaded background. Pixels range from 0 to 1, or from 0 to 255 for uint8."""
 
     def draw(rng, size):
         y, x = np.mgrid[0 : 1 : side * 1j, 0 : 1 : side * 1j]
         down, across, slope = rng.random((3, size.rows, 1, 1, 1))
         spot = np.exp(-20 * ((y - down) ** 2 + (x - across) ** 2))
-        colour = rng.random((size.rows, channels, 1, 1))
-        pixels = colour * spot + 0.4 * slope * x + rng.normal(0, 0.03, (size.rows, channels, side, side))
+        color = rng.random((size.rows, channels, 1, 1))
+        pixels = color * spot + 0.4 * slope * x + rng.normal(0, 0.03, (size.rows, channels, side, side))
         pixels = pixels.clip(0, 1) * (255 if dtype == np.uint8 else 1)
         return np.ascontiguousarray(np.moveaxis(pixels, 1, -1) if channels_last else pixels, dtype)
 
@@ -53,7 +56,7 @@ def pictures(channels, side, channels_last=False, dtype=np.float32):
 
 
 def series(rng, size):
-    """A random walk around 100."""
+    """Draw random walks that start near 100."""
     return (100 + rng.normal(0, 2, (size.rows, size.length)).cumsum(1)).astype(np.float32)
 
 
@@ -70,12 +73,12 @@ def lengths(rng, size):
 
 
 def tokens(vocabulary, dtype=np.int64):
-    """Ids from 1 on, padded with 0."""
+    """Draw token IDs of 1 or more, padded with 0."""
     ids = integers(None, low=1, high=vocabulary, dtype=dtype)
     return lambda rng, size: ids(rng, size) * mask(dtype)(rng, size)
 
 
-# Income, age, an interest rate, a balance and a count of events.
+# The columns are an income, an age, an interest rate, a balance and a count of events.
 LEDGER_MEANS = np.float32([6e4, 40, 3e-3, 1e6, 5])
 LEDGER_SCALES = np.float32([2e4, 12, 1e-3, 3e5, 2])
 ledger = normal(5, mean=LEDGER_MEANS, scale=LEDGER_SCALES)
@@ -88,7 +91,7 @@ def sentences(rng, size):
 
 
 def records(**fields):
-    """A list of dicts. A field is a list to choose from, or a function of the random generator."""
+    """Draw a list of dicts. Each field is a list of choices, or a function that accepts the random generator."""
 
     def value(rng, field):
         return field(rng) if callable(field) else field[rng.integers(len(field))]
@@ -106,7 +109,7 @@ def frame(**fields):
 
 
 def between(low, high):
-    """A field of whole numbers if the limits are whole, and otherwise of numbers with two decimals."""
+    """Return a field that draws integers if the limits are integers, and otherwise floats with two decimals."""
     if isinstance(low, int):
         return lambda rng: int(rng.integers(low, high + 1))
     return lambda rng: round(float(rng.uniform(low, high)), 2)

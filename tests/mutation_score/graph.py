@@ -1,4 +1,4 @@
-"""A copy of an ONNX graph to seed one fault in, with the edits that faults are made of."""
+"""An editable copy of an ONNX graph, with the operations that are used to inject a fault into it."""
 
 import copy
 
@@ -8,11 +8,11 @@ from onnx import helper, numpy_helper
 
 
 class Graph:
-    """A model that is being changed, and what its values were before.
+    """A model that is being changed, together with the values that it computed before the change.
 
     Attributes:
-        example: Every value of the sound graph for the largest example, which an exporter would trace.
-        traces: The same for some independent calls of different sizes. The first has the most rows.
+        example: Every value in the original graph for the largest example, which is the one an exporter would trace.
+        traces: The same values for several held-out requests of different sizes. The first has the most rows.
     """
 
     def __init__(self, model, example, traces):
@@ -25,15 +25,15 @@ class Graph:
         del self.main.value_info[:]  # A fault may change the shapes.
 
     def nodes(self, *operators):
-        """The main graph's nodes of these types, or of any."""
+        """Return the main graph's nodes with these operator types, or all of its nodes if no type is given."""
         return [node for node in self.main.node if not operators or node.op_type in operators]
 
     def all_nodes(self):
-        """With those in branches and loops."""
+        """Return all nodes, including the nodes inside branches and loops."""
         return [node for graph in _graphs(self.main) for node in graph.node]
 
     def stored(self):
-        """The tensors of initializers and Constant nodes, by name."""
+        """Return the tensors of the initializers and Constant nodes, by name."""
         found = {tensor.name: tensor for graph in _graphs(self.main) for tensor in graph.initializer}
         for node in self.all_nodes():
             if node.op_type == "Constant" and node.attribute[0].name == "value":
@@ -41,7 +41,7 @@ class Graph:
         return found
 
     def computed(self):
-        """The arrays that the main graph's nodes compute, by name."""
+        """Return the arrays that the main graph's nodes compute, by name."""
         names = [
             name for node in self.main.node if node.op_type != "Constant" for name in node.output if name
         ]
@@ -62,7 +62,7 @@ class Graph:
         return name
 
     def add(self, operator, *inputs, **attributes):
-        """Add a node and give its output's name. `finished` puts it in its place."""
+        """Append a node and return the name of its output. `finished` sorts the nodes later."""
         name = self._fresh_name()
         self.main.node.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
@@ -77,7 +77,10 @@ class Graph:
         return self.add("Range", self.constant(0), self.length(name, axis), self.constant(1))
 
     def rewrite(self, name, change):
-        """Make all that reads the value `name` get `change(original)`, where both are names."""
+        """Make every consumer of the value `name` read a changed value instead.
+
+        `change` receives the name of the original value, and returns the name of its replacement.
+        """
         if name in self.inputs:
             readers = [(n, i) for n in self.all_nodes() for i, own in enumerate(n.input) if own == name]
             changed = change(name)
@@ -90,7 +93,7 @@ class Graph:
         self.main.node.append(helper.make_node("Identity", [change(original)], [name]))
 
     def finished(self):
-        """The model, with each node after those that it reads."""
+        """Return the model with its nodes in topological order."""
         producers = {name: index for index, node in enumerate(self.main.node) for name in node.output if name}
         ordered = {}
 

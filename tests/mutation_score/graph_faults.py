@@ -1,13 +1,13 @@
-"""Faults in an ONNX graph. Each function changes a `Graph` at a random place and says what it changed."""
+"""Faults to inject into an ONNX graph. Each function changes a `Graph` at a random place and describes the change."""
 
 import numpy as np
 import onnx
 from onnx.numpy_helper import to_array
 
-from mutation_score.changes import NoPlace, another_number, pick, pick_two
+from mutation_score.changes import NotApplicable, another_number, pick, pick_two
 from mutation_score.graph import attribute, describe, set_attribute, store
 
-_CONFUSED = {
+_SIMILAR_OPERATORS = {
     "Abs": ("Relu", "Identity"),
     "Add": ("Sub", "Mul", "Max"),
     "And": ("Or",),
@@ -62,8 +62,8 @@ def _changed_element(rng, name, tensor):
     array = to_array(tensor).copy()
     index = tuple(int(rng.integers(n)) for n in array.shape)
     old = array[index].item()
-    if isinstance(old, bool) or not abs(old) < 2**31:  # Such a number stands for "no limit".
-        raise NoPlace
+    if isinstance(old, bool) or not abs(old) < 2**31:  # A number this large stands for "no limit".
+        raise NotApplicable
     new = another_number(rng, old)
     array[index] = np.array(new).astype(array.dtype)
     store(tensor, array)
@@ -106,15 +106,15 @@ def rounded_weights(graph, rng):
     array, levels = to_array(tensor), pick(rng, (7, 31, 127))
     step = np.abs(array).max() / levels
     if not 0 < step < np.inf:
-        raise NoPlace
+        raise NotApplicable
     store(tensor, (np.round(array / step) * step).astype(array.dtype))
     return f"'{name}' is rounded to {levels} levels"
 
 
 def other_operator(graph, rng):
-    node = pick(rng, (node for node in graph.all_nodes() if node.op_type in _CONFUSED))
+    node = pick(rng, (node for node in graph.all_nodes() if node.op_type in _SIMILAR_OPERATORS))
     before = describe(node)
-    node.op_type = pick(rng, _CONFUSED[node.op_type])
+    node.op_type = pick(rng, _SIMILAR_OPERATORS[node.op_type])
     known = onnx.defs.get_schema(node.op_type).attributes
     for index in reversed([i for i, own in enumerate(node.attribute) if own.name not in known]):
         del node.attribute[index]
@@ -130,7 +130,7 @@ def dropped_clip(graph, rng):
 
 def _another_axis(graph, rng, node, axis):
     if node.input[0] not in graph.example:
-        raise NoPlace
+        raise NotApplicable
     rank = graph.example[node.input[0]].ndim
     return pick(rng, (other for other in range(rank) if other != axis % rank))
 
@@ -174,7 +174,7 @@ def _alike(graph, rng, names):
     first, second = pick_two(rng, names)
     one, other = graph.example[first], graph.example[second]
     if (one.dtype, one.shape) != (other.dtype, other.shape):
-        raise NoPlace
+        raise NotApplicable
     return {first: second, second: first}
 
 
@@ -188,7 +188,7 @@ def swapped_graph_inputs(graph, rng):
 def swapped_operands(graph, rng):
     node = pick(rng, graph.nodes(*_ORDERED))
     if node.op_type == "Div" and graph.example[node.output[0]].dtype.kind != "f":
-        raise NoPlace  # An integer division by zero can end the process.
+        raise NotApplicable  # An integer division by zero can crash the process.
     first, second = pick_two(rng, range(node.op_type == "Where", len(node.input)))
     node.input[first], node.input[second] = node.input[second], node.input[first]
     return f"operands {first} and {second} of {describe(node)} are swapped"
@@ -228,7 +228,7 @@ def swapped_split_outputs(graph, rng):
 
 
 def _masks(graph):
-    """Each mask, with the value that it has where nothing is masked."""
+    """Return the name of each mask, with the value that it has at unmasked positions."""
     masks = {name: 1 for name in graph.inputs if name == "mask"}
     for node in graph.nodes("IsNaN"):
         masks[node.output[0]] = False
@@ -241,7 +241,7 @@ def _masks(graph):
 
 
 def _from_masks(graph):
-    """The masks, and the same in other types and shapes."""
+    """Return the names of the masks, and of the values that are casts or reshapes of a mask."""
     names = set(_masks(graph))
     for node in graph.nodes(*_RESHAPING):
         if node.input[0] in names:
@@ -275,10 +275,10 @@ def frozen_branch(graph, rng):
 
 
 def frozen_maximum(graph, rng):
-    """As when a tracer meets Python's `max` or `abs`."""
+    """Always select the same operand, as a tracer does when a model calls Python's `max` or `abs`."""
     node = pick(rng, graph.nodes("Max", "Min", "Abs"))
     kept = pick(rng, list(node.input))
-    description = f"{describe(node)} always gives '{kept}'"
+    description = f"{describe(node)} always returns '{kept}'"
     graph.rewrite(node.output[0], lambda value: graph.add("Expand", kept, graph.add("Shape", value)))
     return description
 
@@ -307,7 +307,10 @@ def frozen_divisor(graph, rng):
 
 
 def _dynamic_place(graph, rng):
-    """A value, one of its dynamic axes (a length where it has one), and the example's size there."""
+    """Pick a value with a dynamic axis. Return its name, the axis, and the size of that axis in the example.
+
+    A sequence axis is preferred to the batch axis.
+    """
     name = pick(rng, (name for name in [*graph.inputs, *graph.computed()] if graph.dynamic_axes(name)))
     axis = graph.dynamic_axes(name)[-1]
     return name, axis, graph.example[name].shape[axis]
@@ -363,7 +366,7 @@ def leaking_rows(graph, rng):
         return graph.add("Add", value, leak)
 
     graph.rewrite(name, blended)
-    return f"each row of '{name}' holds {share:.0%} of the row before"
+    return f"each row of '{name}' contains {share:.0%} of the previous row"
 
 
 FAULTS = {

@@ -1,4 +1,4 @@
-"""Sound Keras models. Each is a function from `Input`s to outputs."""
+"""Correct Keras models to inject faults into. Each is a function from `keras.Input` tensors to outputs."""
 
 import keras
 import numpy as np
@@ -15,7 +15,8 @@ def model(inputs, sizes=FEW_ROWS, shown=None, noise=0.0):
     def register(connect):
         def make():
             keras.utils.set_random_seed(0)
-            first, other = subject.independent(0)[:2]  # Their lengths differ, which shows the dynamic axes.
+            # These two requests have different lengths, which reveals the dynamic axes.
+            first, other = subject.independent(0)[:2]
             symbols = [_input(name, first[name], other[name]) for name in inputs]
             return keras.Model(symbols if len(symbols) > 1 else symbols[0], connect(*symbols))
 

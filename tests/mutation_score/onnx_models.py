@@ -1,4 +1,4 @@
-"""Sound ONNX models, in ONNX's text syntax."""
+"""Correct ONNX models to inject faults into, written in ONNX's text syntax."""
 
 import numpy as np
 import onnx
@@ -11,7 +11,11 @@ SUBJECTS = []
 
 
 def model(label, inputs, text, sizes=FEW_ROWS, shown=None, noise=0.0, **weights):
-    """A weight is an array, a shape to fill at random, or a Python number or list (float32 or int64)."""
+    """Register a model.
+
+    Each weight is an array, a shape to fill with random values, or a Python number or list (stored as float32 or
+    int64).
+    """
 
     def make():
         parsed = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> {label} {text}')

@@ -1,4 +1,4 @@
-"""Decides whether a mutant really answers differently. It shares no code with tritonbuild."""
+"""Decides whether a mutant really returns different outputs. This module shares no code with tritonbuild."""
 
 import copy
 import threading
@@ -11,13 +11,13 @@ import onnxruntime
 from mutation_score.shipped_spec import compile_function
 
 SHARE = 0.01
-_TIED = 1e-6  # Scores this close, as a share of their size, differ only by rounding.
-_PATIENCE_SECONDS = 10  # A fault in a loop's condition can make it endless.
+_TIED = 1e-6  # Scores with a relative difference below this value differ only by rounding.
+_TIMEOUT_SECONDS = 10  # A fault in a loop's condition can make the loop infinite.
 _RANKING = ("ArgMax", "ArgMin", "TopK")
 
 
 def run_graph(model, calls):
-    """For each call, the graph's outputs by name."""
+    """Return the graph's outputs by name, for each request."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
@@ -25,7 +25,7 @@ def run_graph(model, calls):
     names = [output.name for output in session.get_outputs()]
     running = onnxruntime.RunOptions()
     running.log_severity_level = 4
-    watchdog = threading.Timer(_PATIENCE_SECONDS, setattr, (running, "terminate", True))
+    watchdog = threading.Timer(_TIMEOUT_SECONDS, setattr, (running, "terminate", True))
     watchdog.start()
     try:
         return [dict(zip(names, session.run(None, call, running), strict=True)) for call in calls]
@@ -34,7 +34,7 @@ def run_graph(model, calls):
 
 
 def trace_graph(model, calls):
-    """For each call, every value in the main graph by name."""
+    """Return every value in the main graph by name, for each request."""
     exposed = copy.deepcopy(model)
     known = {output.name for output in exposed.graph.output}
     for node in exposed.graph.node:
@@ -43,7 +43,7 @@ def trace_graph(model, calls):
 
 
 def ranked_scores(model, calls):
-    """For each call and each output that holds indices, the scores that they point into."""
+    """Return the scores that each index output (such as an ArgMax) ranks, by output name, for each request."""
     producers = {name: node for node in model.graph.node for name in node.output}
     sources = {}
     for output in model.graph.output:
@@ -58,50 +58,50 @@ def ranked_scores(model, calls):
 
 
 def argument(call):
-    """What a spec gets for a call."""
+    """Return the value that a spec receives for a request: its only input, or a dict of its inputs."""
     return copy.deepcopy(next(iter(call.values())) if len(call) == 1 else call)
 
 
 def run_spec(text, calls, **names):
-    """For each call, the function's answer as arrays by field."""
+    """Return the function's result as a dict of arrays, for each request."""
     function = compile_function(text, **names)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return [_fields(function(argument(call))) for call in calls]
 
 
-def _fields(answer):
-    if isinstance(answer, list):
-        return {key: np.array([record[key] for record in answer]) for key in answer[0]}
-    if isinstance(answer, dict) or hasattr(answer, "columns"):
-        return {key: np.asarray(answer[key]) for key in answer}
-    return {"output": np.asarray(answer)}
+def _fields(result):
+    if isinstance(result, list):
+        return {key: np.array([record[key] for record in result]) for key in result[0]}
+    if isinstance(result, dict) or hasattr(result, "columns"):
+        return {key: np.asarray(result[key]) for key in result}
+    return {"output": np.asarray(result)}
 
 
 class Oracle:
-    """The sound model's answers to the independent data.
+    """Compares a mutant's outputs with the correct model's outputs on the held-out data.
 
     Args:
-        expected: For each call, arrays by name.
-        scores: For each call, the scores behind those arrays that hold indices into a last axis.
-        noise: A change that is too small to count in any column, because rounding can cause it.
+        expected: The correct model's outputs by name, for each request.
+        scores: For each request, the scores that are ranked by the outputs that contain indices into a last axis.
+        noise: An absolute difference that is ignored in every column, because rounding alone can cause it.
     """
 
     def __init__(self, expected, scores, noise=0.0):
         self._expected, self._scores, self._noise = expected, scores, noise
         self._typical = {
-            name: _typical_magnitude([answer[name] for answer in expected])
+            name: _typical_magnitude([result[name] for result in expected])
             for name, array in expected[0].items()
             if array.dtype.kind == "f"
         }
 
-    def effect(self, answers):
-        """How the answers differ from the sound ones, or None if no difference counts."""
+    def effect(self, results):
+        """Describe how these results differ from the correct ones, or return None if no difference is significant."""
         changed = rows = 0
-        for expected, scores, answer in zip(self._expected, self._scores, answers, strict=True):
-            if {n: a.shape for n, a in answer.items()} != {n: a.shape for n, a in expected.items()}:
+        for expected, scores, result in zip(self._expected, self._scores, results, strict=True):
+            if {n: a.shape for n, a in result.items()} != {n: a.shape for n, a in expected.items()}:
                 return "changes a shape"
-            wrong = [self._wrong(name, expected[name], answer[name], scores.get(name)) for name in expected]
+            wrong = [self._wrong(name, expected[name], result[name], scores.get(name)) for name in expected]
             by_row = np.any([cells.reshape(len(cells), -1).any(1) for cells in wrong], 0)
             changed += by_row.sum()
             rows += len(by_row)
@@ -118,7 +118,7 @@ class Oracle:
 
 
 def _typical_magnitude(arrays):
-    """The mean magnitude of each column. Where the last axis is the batch or a length, there is one column."""
+    """Return the mean magnitude of each column. If the last axis is the batch or a length, it counts as one column."""
     has_columns = arrays[0].ndim > 1 and len({array.shape[-1] for array in arrays}) == 1
     width = arrays[0].shape[-1] if has_columns else 1
     cells = np.abs(np.concatenate([array.reshape(-1, width) for array in arrays]).astype(np.float64))
@@ -126,7 +126,10 @@ def _typical_magnitude(arrays):
 
 
 def _tied(scores, expected, got):
-    """Where `got` points at a score that equals the expected one. An index given twice is no mere order."""
+    """Return a mask of the indices in `got` whose score is tied with the score of the expected index.
+
+    A row that repeats an index is not just a different order of tied scores, so it never counts as tied.
+    """
     if got.dtype.kind != "i" or got.min() < 0 or got.max() >= scores.shape[-1]:
         return np.zeros(expected.shape, bool)
     wanted, picked = (indices.reshape(*scores.shape[:-1], -1) for indices in (expected, got))

@@ -1,8 +1,8 @@
-"""The results as text, and whether they meet the goal."""
+"""Formats the results, and decides whether they meet the goal."""
 
 import textwrap
 
-from mutation_score.builds import BUILT, CRASHED, REFUSED
+from mutation_score.builds import BUILT, CRASHED, REJECTED
 from mutation_score.changes import KINDS
 
 GOAL_PERCENT = 99
@@ -14,7 +14,7 @@ def meets_goal(results, count):
         all(verdict.outcome == BUILT for verdict in results.sound.values())
         and len(outcomes) == count
         and CRASHED not in outcomes
-        and 100 * outcomes.count(REFUSED) >= GOAL_PERCENT * count
+        and 100 * outcomes.count(REJECTED) >= GOAL_PERCENT * count
     )
 
 
@@ -30,25 +30,27 @@ def render(results, count):
             lines += [f"Crashed: {where}", textwrap.indent(verdict.message, "    ")]
     for name, verdict in results.sound.items():
         if verdict.outcome != BUILT:
-            lines += [f"Sound model {verdict.outcome}: {name}", textwrap.indent(verdict.message, "    ")]
+            lines += [f"Correct model {verdict.outcome}: {name}", textwrap.indent(verdict.message, "    ")]
     if len(results.faults) < count:
-        lines.append(f"These models have only {len(results.faults)} faults that count, not {count}.")
+        lines.append(
+            f"These models have only {len(results.faults)} usable faults, but {count} were requested."
+        )
     built = sum(verdict.outcome == BUILT for verdict in results.sound.values())
-    refused, total, share = _figures([verdict for _, verdict in results.faults])
+    rejected, total, share = _figures([verdict for _, verdict in results.faults])
     lines.append(
-        f"Built {built} of {len(results.sound)} sound models. Refused {refused} of {total} faults ({share})."
+        f"Built {built} of {len(results.sound)} correct models. Rejected {rejected} of {total} faults ({share})."
     )
     return "\n".join(lines)
 
 
 def _table(results, title, groups, group_of):
-    lines = [f"{title:<16} {'Refused':>7} {'Faults':>7} {'Share':>7}"]
+    lines = [f"{title:<16} {'Rejected':>8} {'Faults':>7} {'Share':>7}"]
     for group in groups:
-        refused, total, share = _figures([v for fault, v in results.faults if group_of(fault) == group])
-        lines.append(f"{group:<16} {refused:>7} {total:>7} {share:>7}")
+        rejected, total, share = _figures([v for fault, v in results.faults if group_of(fault) == group])
+        lines.append(f"{group:<16} {rejected:>8} {total:>7} {share:>7}")
     return [*lines, ""]
 
 
 def _figures(verdicts):
-    refused = sum(verdict.outcome == REFUSED for verdict in verdicts)
-    return refused, len(verdicts), f"{refused / len(verdicts):.1%}" if verdicts else "-"
+    rejected = sum(verdict.outcome == REJECTED for verdict in verdicts)
+    return rejected, len(verdicts), f"{rejected / len(verdicts):.1%}" if verdicts else "-"

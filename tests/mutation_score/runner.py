@@ -1,4 +1,4 @@
-"""Builds the sound models, seeds faults in what they shipped, and builds each again with each fault."""
+"""Builds the correct models, injects faults into what each build packaged, and repeats the build with each fault."""
 
 import contextlib
 import logging
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from mutation_score import keras_models, onnx_models, spec_models, torch_models
-from mutation_score.builds import BUILT, CRASHED, Verdict, build_sound, build_with
+from mutation_score.builds import BUILT, CRASHED, Verdict, build_unmodified, build_with
 from mutation_score.seeding import Fault, Seeder, spread
 
 SUBJECTS = {
@@ -31,18 +31,18 @@ class Results:
 
 def measure(names, count, seed, jobs=1, progress=lambda line: None):
     with _workers(jobs) as each:
-        sound, shipments = {}, {}
-        for name, (verdict, shipment) in zip(names, each(partial(_try_sound, seed), names), strict=True):
+        sound, artifacts = {}, {}
+        for name, (verdict, artifact) in zip(names, each(partial(_try_unmodified, seed), names), strict=True):
             sound[name] = verdict
             progress(f"[{len(sound)}/{len(names)}] {name}: {verdict.outcome}")
-            # A build that refuses the sound model would refuse its faults for the wrong reason.
+            # If the build rejects the correct model, it would also reject its faults, but for the wrong reason.
             if verdict.outcome == BUILT:
-                shipments[name] = shipment
+                artifacts[name] = artifact
 
-        progress(f"Seeding {count} faults")
-        faults = spread([Seeder(SUBJECTS[n], s.content, seed) for n, s in shipments.items()], count, seed)
-        groups = {name: own for name in shipments if (own := [f for f in faults if f.model == name])}
-        mutants = [[replace(shipments[name], content=f.mutant) for f in own] for name, own in groups.items()]
+        progress(f"Injecting {count} faults")
+        faults = spread([Seeder(SUBJECTS[n], s.content, seed) for n, s in artifacts.items()], count, seed)
+        groups = {name: own for name in artifacts if (own := [f for f in faults if f.model == name])}
+        mutants = [[replace(artifacts[name], content=f.mutant) for f in own] for name, own in groups.items()]
 
         judged = []
         for name, verdicts in zip(groups, each(partial(_try_mutants, seed), groups, mutants), strict=True):
@@ -53,14 +53,17 @@ def measure(names, count, seed, jobs=1, progress=lambda line: None):
 
 
 def silence():
-    """Hundreds of builds would bury the results in warnings."""
+    """Turn off warnings, because those from hundreds of builds would hide the results."""
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
 
 
 @contextlib.contextmanager
 def _workers(jobs):
-    """A `map` over so many processes. They are not forked, because TensorFlow has threads by now."""
+    """Yield a `map` function that runs in `jobs` processes.
+
+    The processes are spawned instead of forked, because TensorFlow has already started threads.
+    """
     if jobs == 1:
         yield map
         return
@@ -68,41 +71,42 @@ def _workers(jobs):
         yield pool.map
 
 
-def _try_sound(seed, name):
+def _try_unmodified(seed, name):
     subject = SUBJECTS[name]
-    verdict, shipment = build_sound(subject, subject.make(), seed)
+    verdict, artifact = build_unmodified(subject, subject.make(), seed)
     if verdict.outcome != BUILT or subject.framework == "spec":
-        return verdict, shipment
-    # Two controls, on a model that is made anew as it will be for the faults.
+        return verdict, artifact
+    # Run two control checks: the export must match the model, and it must build again with no fault injected. They
+    # use a newly created model, as the builds with faults do.
     source = subject.make()
     if subject.framework != "onnx":
-        seeder = Seeder(subject, shipment.content, seed)
-        names = [output.name for output in shipment.content.graph.output]
-        answers = [dict(zip(names, _outputs(source, call), strict=True)) for call in seeder.calls]
-        if effect := seeder.oracle.effect(answers):
-            return Verdict(CRASHED, f"It was built, but its export is not sound: it {effect}."), None
-    replayed = build_with(subject, source, seed, shipment)
+        seeder = Seeder(subject, artifact.content, seed)
+        names = [output.name for output in artifact.content.graph.output]
+        results = [dict(zip(names, _outputs(source, call), strict=True)) for call in seeder.calls]
+        if effect := seeder.oracle.effect(results):
+            return Verdict(CRASHED, f"It was built, but its export is not correct: it {effect}."), None
+    replayed = build_with(subject, source, seed, artifact)
     if replayed.outcome != BUILT:
         return Verdict(
-            CRASHED, f"Its export fails when it is replayed with no fault: {replayed.message}"
+            CRASHED, f"Its export fails to build again with no fault injected: {replayed.message}"
         ), None
-    return verdict, shipment
+    return verdict, artifact
 
 
 def _outputs(source, call):
-    """A torch or Keras model's own answer, as a list of arrays."""
+    """Run a PyTorch or Keras model directly, and return its outputs as a list of arrays."""
     if isinstance(source, keras.Model):
         inputs = list(call.values())
-        answer = source(inputs if len(inputs) > 1 else inputs[0], training=False)
+        result = source(inputs if len(inputs) > 1 else inputs[0], training=False)
     else:
         with torch.no_grad():
-            answer = source(*map(torch.from_numpy, call.values()))
-    if isinstance(answer, dict):
-        answer = list(answer.values())
-    return [np.asarray(part) for part in (answer if isinstance(answer, list | tuple) else [answer])]
+            result = source(*map(torch.from_numpy, call.values()))
+    if isinstance(result, dict):
+        result = list(result.values())
+    return [np.asarray(part) for part in (result if isinstance(result, list | tuple) else [result])]
 
 
-def _try_mutants(seed, name, shipments):
+def _try_mutants(seed, name, artifacts):
     subject = SUBJECTS[name]
     source = subject.make()
-    return [build_with(subject, source, seed, shipment) for shipment in shipments]
+    return [build_with(subject, source, seed, artifact) for artifact in artifacts]

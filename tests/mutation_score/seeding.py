@@ -1,4 +1,4 @@
-"""Finds faults that count, and spreads them evenly over the kinds and the models."""
+"""Finds faults that change a model's outputs, and distributes them evenly over the kinds of fault and the models."""
 
 import collections
 import hashlib
@@ -6,16 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from mutation_score import graph_faults, oracle, spec_faults
-from mutation_score.changes import KINDS, NoPlace, pick
+from mutation_score.changes import KINDS, NotApplicable, pick
 from mutation_score.graph import Graph
 from mutation_score.subject import generator
 
-_TRIES = 40  # After so many in a row that do not count, a model has no more faults of a kind.
+# After this many consecutive attempts find no usable fault, the search for that kind of fault in a model stops.
+_TRIES = 40
 
 
 @dataclass(frozen=True)
 class Fault:
-    """`mutant` is a graph or a function's text, and `effect` is what it does to the independent data."""
+    """One injected fault.
+
+    `mutant` is the changed graph or function source, and `effect` describes how its outputs differ on the held-out
+    data.
+    """
 
     model: str
     kind: str
@@ -25,28 +30,28 @@ class Fault:
 
 
 class Seeder:
-    """The faults of one model, whose sound graph or text is `sound`."""
+    """Generates the faults for one model. `original` is the model's correct graph or function source."""
 
-    def __init__(self, subject, sound, seed):
+    def __init__(self, subject, original, seed):
         self.name, self._seed = subject.name, seed
         self.calls = calls = subject.independent(seed)
         self._examples = subject.examples(seed)
-        self._behaviours = set()
+        self._behaviors = set()
         largest = max(range(len(subject.sizes)), key=subject.sizes.__getitem__)
         example = self._examples[largest]
         if subject.framework == "spec":
             self._run, self._faults = oracle.run_spec, spec_faults.FAULTS
-            self._copy = lambda: spec_faults.Code(sound, example, calls[0])
+            self._copy = lambda: spec_faults.Code(original, example, calls[0])
             scores = [{"output": subject.scores(**call)} if subject.scores else {} for call in calls]
         else:
             self._run, self._faults = oracle.run_graph, graph_faults.FAULTS
-            traced, *traces = oracle.trace_graph(sound, [example, *calls[:4]])
-            self._copy = lambda: Graph(sound, traced, traces)
-            scores = oracle.ranked_scores(sound, calls)
-        self.oracle = oracle.Oracle(self._run(sound, calls), scores, subject.noise)
+            traced, *traces = oracle.trace_graph(original, [example, *calls[:4]])
+            self._copy = lambda: Graph(original, traced, traces)
+            scores = oracle.ranked_scores(original, calls)
+        self.oracle = oracle.Oracle(self._run(original, calls), scores, subject.noise)
 
     def faults(self, kind):
-        """Different faults of this kind, for as long as more can be found."""
+        """Yield distinct faults of this kind until no more can be found."""
         rng = generator(self.name, kind, self._seed)
         seen, misses = set(), 0
         while misses < _TRIES:
@@ -54,7 +59,7 @@ class Seeder:
             target = self._copy()
             try:
                 change = pick(rng, self._faults[kind])(target, rng)
-            except NoPlace:
+            except NotApplicable:
                 continue
             if change in seen:
                 continue
@@ -66,19 +71,22 @@ class Seeder:
 
     def _effect(self, mutant):
         try:
-            answers = self._run(mutant, [*self.calls, *self._examples])
-        except Exception:  # A mutant that fails to load or to run is too easy to count.
+            results = self._run(mutant, [*self.calls, *self._examples])
+        except Exception:  # A mutant that fails to load or run is trivial to detect, so it is not counted.
             return None
-        # Two changes can be one fault, as when a mask is dropped at its source or at its only reader.
-        digest = hashlib.sha256(repr([a.tolist() for answer in answers for a in answer.values()]).encode())
-        if digest.digest() in self._behaviours:
+        # Two different changes can be the same fault, such as dropping a mask at its source or at its only consumer.
+        digest = hashlib.sha256(repr([a.tolist() for result in results for a in result.values()]).encode())
+        if digest.digest() in self._behaviors:
             return None
-        self._behaviours.add(digest.digest())
-        return self.oracle.effect(answers[: len(self.calls)])
+        self._behaviors.add(digest.digest())
+        return self.oracle.effect(results[: len(self.calls)])
 
 
 def spread(seeders, count, seed):
-    """`count` faults, or all that there are. The kinds take turns, and each picks its least used model."""
+    """Return `count` faults, or all that exist if there are fewer.
+
+    The kinds of fault take turns, and each kind picks the model that has been used least.
+    """
     order = [seeders[index] for index in generator("order", seed).permutation(len(seeders))]
     supplies = {kind: {seeder.name: seeder.faults(kind) for seeder in order} for kind in KINDS}
     used = collections.Counter()

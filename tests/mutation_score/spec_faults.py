@@ -1,11 +1,11 @@
-"""Faults in a spec's code. Each function changes a `Code` at a random place and says what it changed."""
+"""Faults to inject into a spec's code. Each function changes a `Code` at a random place and describes the change."""
 
 import ast
 import copy
 
 import numpy as np
 
-from mutation_score.changes import NoPlace, another_number, pick, pick_two
+from mutation_score.changes import NotApplicable, another_number, pick, pick_two
 from mutation_score.oracle import run_spec
 
 _OPERATORS = {
@@ -40,7 +40,7 @@ _FUNCTIONS = {
 
 
 class Code:
-    """A function that is being changed, with an example and an independent call of many rows."""
+    """A function that is being changed, together with one example and one held-out request that has many rows."""
 
     def __init__(self, text, example, call):
         self.tree = ast.parse(text)
@@ -53,7 +53,7 @@ class Code:
         return [node for node in self.nodes(ast.Call) if _called(node) in names]
 
     def replace(self, node, text):
-        """Put the expression `text` in the place of `node`, and say so."""
+        """Replace `node` with the expression `text`, and return a description of the change."""
         self.tree = _replaced(self.tree, node, text)
         return f"line {node.lineno}: `{ast.unparse(node)}` is `{text}`"
 
@@ -64,7 +64,7 @@ class Code:
         return self.replace(node, ast.unparse(changed))
 
     def value(self, node, call):
-        """What the expression first evaluates to during the call."""
+        """Return the first value that the expression `node` evaluates to when the function runs on this request."""
         seen = []
 
         def record(value):
@@ -74,7 +74,7 @@ class Code:
         tree, own = copy.deepcopy((self.tree, node))
         run_spec(ast.unparse(_replaced(tree, own, f"record({ast.unparse(node)})")), [call], record=record)
         if not seen:
-            raise NoPlace
+            raise NotApplicable
         return seen[0]
 
     def finished(self):
@@ -99,7 +99,7 @@ def _numbers(*roots):
 
 
 def _table_entries(code):
-    """The numbers in lists and dicts that hold nothing else, which are a spec's weights."""
+    """Return the numbers in lists and dicts that contain only literals. These are the weights of a spec."""
     tables = [
         n for n in code.nodes(ast.List, ast.Dict) if not any(isinstance(p, ast.Name) for p in ast.walk(n))
     ]
@@ -162,7 +162,7 @@ def swapped_fields(code, rng):
     first, second = pick_two(rng, sorted({key.value for key in keys if isinstance(key.value, str)}))
     for key in keys:
         key.value = {first: second, second: first}.get(key.value, key.value)
-    return f"the fields {first} and {second} are read for each other"
+    return f"the fields {first} and {second} are swapped"
 
 
 def swapped_results(code, rng):
@@ -213,7 +213,7 @@ def mixed_rows(code, rng):
     value, text = code.value(node, code.call), ast.unparse(node)
     rows = len(next(iter(code.call.values())))
     if not hasattr(value, "__len__") or isinstance(value, str | dict | set | tuple) or len(value) != rows:
-        raise NoPlace
+        raise NotApplicable
     forms = ["[*({0})[1:], ({0})[0]]", "({0})[::-1]", "[*({0})[:-1], ({0})[0]]"]
     if not isinstance(value, list):
         forms = ["np.roll({0}, 1, 0)", "np.flip({0}, 0)"]

@@ -1,4 +1,7 @@
-"""Sound specs. Each function is shipped as its source text, so it may use only `np` and what it imports."""
+"""Correct specs to inject faults into.
+
+Each function is packaged as source code, so it can use only `np` and the modules that it imports itself.
+"""
 
 import ast
 import inspect
@@ -13,7 +16,7 @@ SUBJECTS = []
 
 
 def spec(inputs, sizes=FEW_ROWS, **options):
-    """A spec with one input gets that value, and one with several gets a dict of them."""
+    """Register a function as a spec. It receives its input directly, or a dict if it has several inputs."""
 
     def register(function):
         def make():
@@ -46,9 +49,9 @@ def credit_limit(x):
 
 @spec({"x": normal(5, dtype=np.float64)}, noise=1e-12)
 def centring(x):
-    centred = x - x.sum(axis=1, keepdims=True) / x.shape[1]
-    spread = np.sqrt((centred**2).mean(axis=1) + 0.01)
-    return np.stack([centred[:, 0] / spread, spread, centred.sum(axis=1)], axis=1)
+    centered = x - x.sum(axis=1, keepdims=True) / x.shape[1]
+    spread = np.sqrt((centered**2).mean(axis=1) + 0.01)
+    return np.stack([centered[:, 0] / spread, spread, centered.sum(axis=1)], axis=1)
 
 
 @spec({"x": normal(6)}, scores=lambda x: np.maximum(x * np.array([1.0, 0.8, 1.3, 0.6, 1.1, 0.9]) - 0.2, 0))

@@ -1,4 +1,4 @@
-"""A sound model, the examples that its build gets, and the independent data that its build never sees."""
+"""Describes a correct model, the examples that its build receives, and held-out data that the build never sees."""
 
 import zlib
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-# The rows and the length of each call.
+# Each pair is the number of rows and the sequence length of one request.
 ONE_ROW = ((1, 6),)
 FEW_ROWS = ((3, 6),)
 TWO_LENGTHS = ((2, 5), (1, 8))
@@ -17,7 +17,10 @@ INDEPENDENT = ((13, 11), (1, 3), (1, 14), (2, 6), (3, 20), (5, 4), (8, 9), (16, 
 
 @dataclass(frozen=True)
 class Size:
-    """A call's rows, its padded length, and each row's own length, which ids and masks must agree on."""
+    """The size of a request: its rows, its padded length, and the unpadded length of each row.
+
+    Token IDs and masks must agree on the unpadded lengths.
+    """
 
     rows: int
     length: int
@@ -29,21 +32,24 @@ Call = dict[str, Any]
 
 
 def generator(*key: object) -> np.random.Generator:
-    """Random numbers that depend only on `key`. Python's own hash of a string changes between processes."""
+    """Return a random generator that depends only on `key`.
+
+    It uses CRC32, because Python's `hash` of a string differs between processes.
+    """
     return np.random.default_rng(zlib.crc32(repr(key).encode()))
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A sound model.
+    """A correct model to inject faults into.
 
     Attributes:
-        make: Makes the model, with the same weights each time.
-        inputs: How to draw realistic values of each input.
+        make: Creates the model, with the same weights each time.
+        inputs: A function for each input that draws realistic values.
         sizes: The sizes of the examples.
-        shown: Inputs whose examples are drawn another way, as when a user passes `torch.rand` or no padding.
+        shown: Replacements for `inputs` in the examples only, as when a user passes `torch.rand` or no padding.
         noise: For a model whose outputs cancel to zero, the size of change that rounding alone can cause.
-        scores: For a spec that returns indices, the scores that it ranks. A graph shows its own.
+        scores: For a spec that returns indices, the scores that it ranks. For a graph, they are found automatically.
     """
 
     framework: str

@@ -1,4 +1,7 @@
-"""Sound PyTorch models. Each is a `forward` function, and its decorator gives its inputs and its layers."""
+"""Correct PyTorch models to inject faults into.
+
+Each model is a `forward` function, and its decorator declares its inputs and its layers.
+"""
 
 import itertools
 
@@ -31,7 +34,10 @@ def model(inputs, sizes=FEW_ROWS, shown=None, noise=0.0, **layers):
 
 
 def linear(inputs, outputs):
-    """With weights that keep a signal's size. Under torch's default, a deep stack ignores its input."""
+    """Return a linear layer whose weights preserve the magnitude of its input.
+
+    With PyTorch's default initialization, the output of a deep stack barely depends on its input.
+    """
     layer = nn.Linear(inputs, outputs)
     nn.init.normal_(layer.weight, std=1.2 / inputs**0.5)
     return layer
@@ -97,8 +103,8 @@ def badly_scaled_outputs(self, x):
 @model({"x": normal(6)}, noise=1e-5, net=mlp(6, 6))
 def cancelling_column(self, x):
     y = self.net(x)
-    centred = y - y.mean(1, keepdim=True)
-    return torch.cat([centred[:, :3], centred.sum(1, keepdim=True)], 1)
+    centered = y - y.mean(1, keepdim=True)
+    return torch.cat([centered[:, :3], centered.sum(1, keepdim=True)], 1)
 
 
 @model({"x": normal(5)}, net=mlp(5, 8, 10))

@@ -1,4 +1,4 @@
-"""The rules by which `scripts/mutation-score` counts a change as a fault."""
+"""Tests the rules that `scripts/mutation-score` uses to decide whether an injected fault changes the outputs."""
 
 import numpy as np
 import pytest

@@ -1,8 +1,8 @@
-"""A small seeded part of `scripts/mutation-score`."""
+"""Runs a small, seeded subset of `scripts/mutation-score`."""
 
 import pytest
 from mutation_score import report, runner
-from mutation_score.builds import BUILT, REFUSED
+from mutation_score.builds import BUILT, REJECTED
 from mutation_score.changes import KINDS
 
 MODELS = [
@@ -27,14 +27,14 @@ def results():
 
 
 @pytest.mark.slow
-def test_every_sound_model_is_built(results):
+def test_every_correct_model_is_built(results):
     assert {name: verdict for name, verdict in results.sound.items() if verdict.outcome != BUILT} == {}
 
 
 @pytest.mark.slow
-def test_every_fault_is_refused(results):
+def test_every_injected_fault_is_rejected(results):
     assert {fault.kind for fault, _ in results.faults} == set(KINDS)
-    assert [verdict.outcome for _, verdict in results.faults] == [REFUSED] * FAULTS, report.render(
+    assert [verdict.outcome for _, verdict in results.faults] == [REJECTED] * FAULTS, report.render(
         results, FAULTS
     )
 

@@ -1,4 +1,4 @@
-"""The comparison and the probes on plain functions, without a framework or a server."""
+"""Tests the comparison and the probes on plain functions, without a framework or a server."""
 
 import json
 
@@ -9,8 +9,8 @@ from naming import names, naming
 import tritonbuild as tb
 from tritonbuild.parity.axes import find_axes
 from tritonbuild.parity.cases import Case
-from tritonbuild.parity.gate import Gate, Source
-from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.comparator import Comparator
+from tritonbuild.parity.parity_check import ParityCheck, Source
 from tritonbuild.parity.policy import REDUCTIONS, Policy
 
 pytestmark = pytest.mark.fast
@@ -19,15 +19,15 @@ RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(16, 3)).astype(np.float32)
 
 
-def compare(source, built, calls=(X,), rounded=None, **policy):
-    """`source` and `built` take an array and give one, or a dict of them."""
+def compare(source, built, requests=(X,), rounded=None, **policy):
+    """`source` and `built` accept an array and return an array or a dict of arrays."""
     source, built = named(source), named(built)
-    cases = [Case("a call", {"x": x}, source({"x": x})) for x in calls]
-    return Judge(Policy(**policy), source, rounded).compare(built, cases)
+    cases = [Case("a request", {"x": x}, source({"x": x})) for x in requests]
+    return Comparator(Policy(**policy), source, rounded).compare(built, cases)
 
 
 def named(function):
-    return lambda call: y if isinstance(y := function(*call.values()), dict) else {"y": y}
+    return lambda request: y if isinstance(y := function(*request.values()), dict) else {"y": y}
 
 
 def as_json(rows):
@@ -35,9 +35,9 @@ def as_json(rows):
 
 
 def gate(function, *examples, asked=None, dynamic=None, ranges=None):
-    calls = [example if isinstance(example, dict) else {"x": example} for example in examples]
-    source = Source(named(function), calls, find_axes(calls, dynamic or {}), {})
-    return Gate(source, Policy(), ranges or {}, asked)
+    requests = [example if isinstance(example, dict) else {"x": example} for example in examples]
+    source = Source(named(function), requests, find_axes(requests, dynamic or {}), {})
+    return ParityCheck(source, Policy(), ranges or {}, asked)
 
 
 def test_a_check_has_three_outcomes_and_counts_its_values():
@@ -58,7 +58,7 @@ def test_a_check_has_three_outcomes_and_counts_its_values():
     assert (unchecked.status, unchecked.compared) == ("skipped", 0)
     assert names(str(passed), "passed", "it matches", 48)
     assert names(str(unchecked), "not checked") and not names(str(unchecked), "passed")
-    with pytest.raises(tb.ParityError, match=naming("y", "a call")):
+    with pytest.raises(tb.ParityError, match=naming("y", "a request")):
         outcomes[1].check("parity", "it matches")
 
 
@@ -81,7 +81,7 @@ def test_each_column_has_its_own_tolerance(arrange, size):
     assert compare(model(1), model(1.01)).status == "failed"
 
 
-def test_a_value_near_zero_may_be_as_far_off_as_its_column():
+def test_a_value_near_zero_gets_the_tolerance_of_its_column():
     x = X.copy()
     x[0, 0] = 1e-7
     assert compare(lambda x: x, lambda x: x + np.float32(1e-6), [x]).status == "passed"
@@ -114,16 +114,16 @@ def test_each_json_field_has_its_own_tolerance(row):
     ("expected", "actual"),
     [({"id": 10**9}, {"id": 10**9 + 1}), ({"a": None}, {}), ({}, {"a": 1}), ([1], [True]), ([[]], [{}])],
 )
-def test_all_else_in_json_is_exact(expected, actual):
+def test_json_values_other_than_floats_must_be_equal(expected, actual):
     outcome = compare(lambda x: as_json([expected]), lambda x: as_json([actual]), kinds={"y": "json"})
     assert outcome.status == "failed"
 
 
-def test_integers_past_2_to_the_53_are_exact():
+def test_integers_above_2_to_the_53_must_be_equal():
     assert compare(lambda x: x, lambda x: x + 1, [np.int64([2**60])]).status == "failed"
 
 
-def test_a_label_is_excused_only_where_the_source_has_a_tie():
+def test_a_label_may_differ_only_where_the_source_model_has_a_tie():
     x = np.float32([[0.3, 0.3, 0.1], [0.1, 0.2, 0.3]])
 
     def model(labels):
@@ -136,40 +136,40 @@ def test_a_label_is_excused_only_where_the_source_has_a_tie():
     assert names(compare(source, model([1, 1]), [x]).failure, "y", "[1]")
 
 
-def test_rounding_in_one_column_excuses_no_other():
+def test_rounding_in_one_column_does_not_allow_errors_in_another():
     def source(x):
         return np.stack([np.sin(1e5 * x[:, 0]), x[:, 1]], 1)
 
     def built(factor):
         return lambda x: source(x * np.float32([1 + 2e-7, factor, 1]))
 
-    assert compare(source, built(1)).excused
+    assert compare(source, built(1)).rounded_floats
     assert compare(source, built(1.01)).status == "failed"
     assert compare(source, built(1), tolerance=tb.Tolerance(rtol=1e-4)).status == "failed"
 
 
 def test_a_mask_of_floats_is_not_rounded():
-    """A mask that moved by rounding would move these answers by hundreds, which would excuse anything."""
+    """Rounding noise in the mask would change these outputs by hundreds, which would allow any error."""
     mask = np.ones((4, 3), np.float32)
     assert compare(lambda m: (1 - m) * -1e9 + 1, lambda m: m * 2, [mask]).status == "failed"
 
 
 @pytest.mark.parametrize("rare", [1, 3, 8])
 @pytest.mark.parametrize("form", ["labels", "scores"])
-def test_always_answering_the_commonest_class_fails(rare, form):
+def test_always_predicting_the_most_common_class_fails(rare, form):
     classes = np.int64([0] * (100 - rare) + [1] * rare)
 
     def model(labels):
         return lambda x: labels if form == "labels" else 10 + np.eye(2, dtype=np.float32)[labels]
 
-    options = {"calls": [classes], "reduction": REDUCTIONS["int8"]}
-    # Of two classes, one is always right and one never.
+    options = {"requests": [classes], "reduction": REDUCTIONS["int8"]}
+    # One of the two classes is always predicted correctly and the other never is, which averages to 50%.
     assert names(compare(model(classes), model(0 * classes), **options).failure, "top1", "50.0%")
     one_wrong = np.concatenate([[1], classes[1:]])
     assert compare(model(classes), model(one_wrong), **options).outputs[0].top1 == 0.99
 
 
-def test_reduced_precision_does_not_hide_a_small_column_either():
+def test_the_accuracy_check_detects_an_error_in_a_small_column():
     def model(factor):
         return lambda x: x * np.float32([1e6, 1e6, factor])
 
@@ -179,19 +179,19 @@ def test_reduced_precision_does_not_hide_a_small_column_either():
     )
 
 
-def test_informative_rows_stand_first_in_the_middle_and_last():
+def test_informative_rows_are_placed_first_in_the_middle_and_last():
     blank, signal = np.zeros((2, 1, 4), np.float32)
     signal[0] = [1, 2, 3, 4]
     found = gate(lambda x: (np.diff(x) == 1).all(1), blank, signal)
     full = [case.outputs["y"] for case in found.probes(found.axes) if len(case.inputs["x"]) == 32]
-    assert any(answers[[0, 16, 31]].all() and not answers.all() for answers in full)
+    assert any(outputs[[0, 16, 31]].all() and not outputs.all() for outputs in full)
 
 
-def test_constant_answers_are_no_evidence():
+def test_constant_outputs_cause_a_warning_and_turn_batching_off():
     found = gate(lambda x: x > 1e30, X)
     probes = found.probes(found.axes)
     built = named(lambda x: np.zeros(x.shape, bool))
-    (warning,) = found.prove(built, found.axes, probes).warnings
+    (warning,) = found.verify(built, found.axes, probes).warnings
     assert names(warning, "y")
     batching = found.batching(built, found.axes, probes, by_default=True)
     assert (batching.max_batch_size, batching.keeps_batch_axis) == (0, True)
@@ -200,12 +200,12 @@ def test_constant_answers_are_no_evidence():
 def test_lengths_are_varied_within_their_axis():
     example = {"x": np.ones((1, 6, 2), np.float32), "n": np.int64([6])}
     found = gate(lambda x, n: n, example, dynamic={"x": {1: "steps"}})
-    calls = [(case.inputs["x"].shape[1], case.inputs["n"]) for case in found.probes(found.axes)]
-    assert any(steps == 6 and 0 < n.min() <= n.max() < 6 for steps, n in calls)
-    assert any(steps == n[0] == 9 for steps, n in calls)
+    requests = [(case.inputs["x"].shape[1], case.inputs["n"]) for case in found.probes(found.axes)]
+    assert any(steps == 6 and 0 < n.min() <= n.max() < 6 for steps, n in requests)
+    assert any(steps == n[0] == 9 for steps, n in requests)
 
 
-def test_probes_keep_to_the_ranges():
+def test_probes_stay_within_the_ranges():
     found = gate(lambda x: x, np.float32([[0.6, 0.7, 0.8]]), ranges={"x": (0.5, 1)})
     values = np.concatenate([case.inputs["x"].ravel() for case in found.probes(found.axes)])
     assert (np.nanmin(values), np.nanmax(values)) == (0.5, 1)
@@ -222,7 +222,7 @@ def test_probes_keep_to_the_ranges():
     ids=["missing values", "zeros", "a small column", "repeated rows"],
 )
 @pytest.mark.filterwarnings("ignore:Mean of empty slice")
-def test_rows_that_interact_subtly(function):
+def test_a_subtle_dependency_between_rows_prevents_batching(function):
     found = gate(function, X[:2], asked=8)
-    with pytest.raises(tb.BuildError, match=naming("max_batch_size=8", "y")):
+    with pytest.raises(tb.BuildError, match=naming("max_batch_size: 8", "y")):
         found.batching(named(function), found.axes, found.probes(found.axes), by_default=False)

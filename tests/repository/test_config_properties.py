@@ -1,4 +1,4 @@
-"""Any config and any signature survives being written and read. protobuf's own parsers are the reference."""
+"""Any config or signature is unchanged after it is written and read. protobuf's parsers are the reference."""
 
 import json
 
@@ -36,10 +36,10 @@ def scalar(field):
     return SCALARS[field.cpp_type]
 
 
-def fill(draw, message, most):
-    """Set up to `most` of the fields that Triton's schema gives this message."""
+def fill(draw, message, limit):
+    """Set up to `limit` of the fields that Triton's schema defines for this message."""
     fields = list(message.DESCRIPTOR.fields)
-    for _ in range(draw(st.integers(0, most)) if fields else 0):
+    for _ in range(draw(st.integers(0, limit)) if fields else 0):
         field = fields[draw(st.integers(0, len(fields) - 1))]
         place = getattr(message, field.name)
         if field.message_type and field.message_type.GetOptions().map_entry:
@@ -96,7 +96,7 @@ def file(tmp_path_factory):
 
 @settings(max_examples=60)
 @given(config=model_configs())
-def test_a_config_survives_its_text(file, config):
+def test_a_config_round_trips_through_text(file, config):
     text = configs.render(config)
     assert text_format.Parse(text, schema.ModelConfig()) == config
     assert configs.render(configs.parse(text)) == text
@@ -108,7 +108,7 @@ def test_a_config_survives_its_text(file, config):
 
 @settings(max_examples=60)
 @given(model_configs())
-def test_a_config_survives_its_json(config):
+def test_a_config_round_trips_through_json(config):
     text = json.dumps(configs.to_dict(config), allow_nan=False)
     assert json_format.Parse(text, schema.ModelConfig()) == config
     assert configs.from_dict(json.loads(text), "config") == config
@@ -118,7 +118,7 @@ def test_a_config_survives_its_json(config):
 
 @settings(max_examples=40)
 @given(st.dictionaries(TEXT, TEXT | st.integers() | st.booleans(), min_size=1, max_size=3))
-def test_parameters_need_no_wrapper_and_their_order_leaves_no_trace(parameters):
+def test_parameters_need_no_wrapper_and_their_order_does_not_matter(parameters):
     config = configs.from_dict({"parameters": parameters}, "config")
     for key, value in parameters.items():
         assert configs.parameter(config, key) == (value if isinstance(value, str) else json.dumps(value))
@@ -128,7 +128,7 @@ def test_parameters_need_no_wrapper_and_their_order_leaves_no_trace(parameters):
 
 @settings(max_examples=80)
 @given(signatures(), st.sampled_from(["", "ensemble"]))
-def test_a_signature_survives_its_config_and_its_manifest(signature, platform):
+def test_a_signature_round_trips_through_a_config_and_a_manifest(signature, platform):
     written = schema.ModelConfig(platform=platform)
     configs.declare(signature, written)
     config = text_format.Parse(configs.render(written), schema.ModelConfig())
@@ -137,7 +137,7 @@ def test_a_signature_survives_its_config_and_its_manifest(signature, platform):
     for spec, tensor in zip(
         (*signature.inputs, *signature.outputs), (*config.input, *config.output), strict=True
     ):
-        # What Triton makes of it: `dims` leave out the batch axis, and cannot be empty.
+        # Triton's rule: `dims` exclude the batch axis, and cannot be empty.
         dims = list(spec.shape[1:] if config.max_batch_size else spec.shape)
         assert (tensor.name, list(tensor.dims)) == (spec.name, dims or [1])
         assert schema.DataType.Name(tensor.data_type) == f"TYPE_{spec.dtype}".replace("BYTES", "STRING")

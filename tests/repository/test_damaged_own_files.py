@@ -1,4 +1,4 @@
-"""Whatever happens to the JSON files that a build writes, reading them gives a finding or one of our errors."""
+"""Any damage to the JSON files that a build writes results in a finding or a tritonbuild error, never a crash."""
 
 import contextlib
 
@@ -11,7 +11,7 @@ from tritonbuild.repository.examples import read_examples
 
 
 @pytest.mark.parametrize("count", [60, pytest.param(500, marks=pytest.mark.slow)])
-def test_no_damage_to_our_own_files_gives_a_traceback(tmp_path, repo, count):
+def test_a_damaged_manifest_or_examples_file_never_causes_a_crash(tmp_path, repo, count):
     built, found = build(linear(tmp_path / "m.onnx"), repo), 0
     for file in (repo / "model/tritonbuild.json", repo / "model/1/examples.json"):
         whole = file.read_bytes()

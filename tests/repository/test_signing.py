@@ -1,4 +1,4 @@
-"""Signed models: the host refuses a changed one, and so does the backend inside real Triton."""
+"""A signed model that has changed is rejected both on the host and by the backend inside a real Triton server."""
 
 import errno
 import json
@@ -39,7 +39,7 @@ def key():
 
 @pytest.fixture
 def triton(repo, tmp_path, monkeypatch):
-    """Serve with the host's check taken out and only these variables, as in a stock container."""
+    """Serve without the host's verification and with only these variables, as a stock container would."""
 
     def start(**variables):
         with monkeypatch.context() as patch:
@@ -75,8 +75,8 @@ def strip_signature(path):
     path.write_text(json.dumps(manifest))
 
 
-def refusal(*values):
-    """Triton's own words, which show that the refusal came from inside it."""
+def load_failure(*values):
+    """Match Triton's own error text, which shows that the model was rejected inside Triton."""
     return naming("failed to load 'model'", *values)
 
 
@@ -98,7 +98,7 @@ each_tampering = pytest.mark.parametrize(
 
 @pytest.mark.fast
 @each_tampering
-def test_the_host_refuses_a_changed_model_before_any_of_it_runs(
+def test_the_host_rejects_a_changed_model_before_any_of_it_runs(
     model, repo, tmp_path, monkeypatch, tamper, file
 ):
     monkeypatch.setenv("TRIPWIRE", str(tmp_path / "unpickled"))
@@ -110,17 +110,17 @@ def test_the_host_refuses_a_changed_model_before_any_of_it_runs(
 
 
 @each_tampering
-def test_the_backend_refuses_a_changed_model_before_any_of_it_runs(
+def test_the_backend_rejects_a_changed_model_before_any_of_it_runs(
     model, key, triton, tmp_path, tamper, file
 ):
     tamper(model / file)
-    with pytest.raises(tb.ServeError, match=refusal(file)) as raised:
+    with pytest.raises(tb.ServeError, match=load_failure(file)) as raised:
         triton(**{KEY: str(key)})
     assert not (tmp_path / "unpickled").exists()
     assert key.read_text().strip() not in str(raised.value)
 
 
-def test_a_wrong_key_or_none(model, repo, triton, tmp_path):
+def test_a_wrong_or_missing_key_is_rejected(model, repo, triton, tmp_path):
     (tmp_path / "other.key").write_text("f" * 64)
     with pytest.raises(tb.SignatureError, match=naming("other.key")):
         tb.verify(repo, key_file=tmp_path / "other.key")
@@ -130,7 +130,7 @@ def test_a_wrong_key_or_none(model, repo, triton, tmp_path):
         ({}, [KEY, "verify --env"]),
         ({"TRITONBUILD_MANIFEST_DIGESTS": "0" * 64}, ["TRITONBUILD_MANIFEST_DIGESTS"]),
     ):
-        with pytest.raises(tb.ServeError, match=refusal(*values)):
+        with pytest.raises(tb.ServeError, match=load_failure(*values)):
             triton(**variables)
     assert not (tmp_path / "unpickled").exists()
 
@@ -169,7 +169,7 @@ def test_signing_again_after_an_edit(model, repo):
     before = tb.Repository(repo).report().notes
     (line,) = cli_in_process("sign", repo).stdout.splitlines()
     assert names(line, "model", "1/files/specs.py")
-    assert tb.Repository(repo).report().notes[:-1] == before  # One more, since the checks no longer hold.
+    assert tb.Repository(repo).report().notes[:-1] == before  # A note about the edit was added.
     with tb.serve(repo) as server:
         assert server.client().predict(ONE).tolist() == [[4, 7]]
 
@@ -187,10 +187,22 @@ def test_moving_to_a_new_key(model, repo, key, tmp_path):
         tb.verify(repo)
 
 
-def test_a_rebuild_does_not_sign_what_someone_else_put_there(model, repo):
+@pytest.mark.fast
+def test_the_advice_for_an_unusable_key_names_the_setting_that_chose_it(model, repo, tmp_path, monkeypatch):
+    short = tmp_path / "short.key"
+    short.write_text("abc")
+    with pytest.raises(tb.SignatureError, match=naming(short, "key_file")) as raised:
+        tb.sign(repo, key_file=short)
+    assert not names(str(raised.value), KEY)
+    monkeypatch.setenv(KEY, str(short))
+    with pytest.raises(tb.SignatureError, match=naming(short, KEY)):
+        tb.sign(repo)
+
+
+def test_a_rebuild_does_not_sign_unsigned_changes(model, repo):
     append(model / "config.pbtxt")
     (model / "labels.txt").touch()
-    with pytest.raises(tb.BuildError, match=naming("labels.txt", "config.pbtxt", "tritonbuild sign")):
+    with pytest.raises(tb.BuildError, match=naming("labels.txt", "config.pbtxt", "tb.sign()")):
         build(specs.Double(), repo, examples=ONE)
     tb.sign(repo)
     build(specs.Double(), repo, examples=ONE, version=2)
@@ -202,7 +214,7 @@ def test_a_rebuild_does_not_sign_what_someone_else_put_there(model, repo):
         ]
 
 
-def test_the_key_is_made_on_first_use_for_its_owner_alone(repo, tmp_path, monkeypatch):
+def test_the_key_is_created_on_first_use_and_only_its_owner_can_read_it(repo, tmp_path, monkeypatch):
     monkeypatch.delenv(KEY)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     build(linear(tmp_path / "m.onnx"), repo, name="network")
@@ -213,10 +225,10 @@ def test_the_key_is_made_on_first_use_for_its_owner_alone(repo, tmp_path, monkey
     assert list(tb.verify(repo)) == ["model"]
 
 
-def test_the_backend_refuses_another_python_instead_of_crashing(repo, key, monkeypatch):
+def test_the_backend_rejects_another_python_version_instead_of_crashing(repo, key, monkeypatch):
     build(lambda x: x, repo, examples=ONE)
     description = repo / "model" / "1" / "spec.json"
     description.write_text(json.dumps({**json.loads(description.read_text()), "python": "3.7"}))
     tb.sign(repo)
-    with pytest.raises(tb.ServeError, match=refusal("3.7", "file.py:Class")):
+    with pytest.raises(tb.ServeError, match=load_failure("3.7", "file.py:Class")):
         tb.serve(repo)

@@ -1,4 +1,4 @@
-"""Deploying: the control plane against moto."""
+"""Deployment, tested against moto's control plane."""
 
 import functools
 import json
@@ -11,11 +11,12 @@ import pytest
 import specs
 from aws import ACCOUNT, BUCKET, NOTHING, ROLE
 from botocore.stub import Stubber
+from naming import naming
 from support import build, cli, linear, rows
 
 import tritonbuild as tb
 from tritonbuild import sagemaker
-from tritonbuild.deploy.replay import NoAnswer
+from tritonbuild.deploy.replay import NoResponse
 from tritonbuild.repository.signing import key_path
 from tritonbuild.sagemaker import plan as plan_module
 from tritonbuild.sagemaker import storage
@@ -24,7 +25,7 @@ from tritonbuild.sagemaker.aws import Aws
 
 @pytest.fixture(scope="module")
 def network(tmp_path_factory):
-    """A repository for each scale and set of options, which the tests share and do not change."""
+    """Builds one repository for each scale and set of options. The tests share them and must not change them."""
 
     @functools.cache
     def built(scale=1, **options):
@@ -111,7 +112,9 @@ def test_every_setting_reaches_its_request(cloud, network):
     assert cloud.sent("PutObject")[0]["SSEKMSKeyId"] == "s3-key"
     assert all({"Key": "team", "Value": "a"} in request["Tags"] for request in (model, config, created))
     assert [(r["MinCapacity"], r["MaxCapacity"]) for r in cloud.sent("RegisterScalableTarget")] == [(2, 4)]
-    assert [check.status for check in endpoint.checks] == ["skipped"]  # This user may not invoke.
+    assert [check.status for check in endpoint.checks] == [
+        "skipped"
+    ]  # This user is not allowed to invoke the endpoint.
     endpoint.delete()
     assert cloud.inventory() == NOTHING
     assert (
@@ -148,7 +151,7 @@ def test_a_default_bucket_that_someone_else_owns(cloud):
     assert cloud.sent("CreateBucket") == []
 
 
-def test_an_archive_in_s3_is_taken_as_it_is_and_stays(cloud, signed, tmp_path, monkeypatch):
+def test_an_archive_in_s3_is_used_in_place_and_never_deleted(cloud, signed, tmp_path, monkeypatch):
     made = sagemaker.package(signed, tmp_path)
     cloud.s3.create_bucket(Bucket="mine", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
     cloud.s3.upload_file(str(made.path), "mine", "a/model.tar.gz")
@@ -183,7 +186,7 @@ def test_an_update_replaces_the_earlier_version(cloud, network):
     assert cloud.sent("RegisterScalableTarget")[0]["MaxCapacity"] == 3
 
 
-def test_an_update_that_gets_no_answer_is_undone(cloud, relay, network, monkeypatch):
+def test_an_update_that_gets_no_response_is_rolled_back(cloud, relay, network, monkeypatch):
     monkeypatch.setattr("tritonbuild.sagemaker.invokers._MAX_ATTEMPTS", 1)
     relay.container, relay.throttle = str, 1000
     [check] = cloud.deploy(network()).checks
@@ -191,11 +194,11 @@ def test_an_update_that_gets_no_answer_is_undone(cloud, relay, network, monkeypa
     before = cloud.inventory()
     with pytest.raises(tb.DeployError, match="replay=False") as raised:
         cloud.deploy(network(2))
-    assert isinstance(raised.value.__cause__, NoAnswer)
+    assert isinstance(raised.value.__cause__, NoResponse)
     assert cloud.inventory() == before
 
 
-def test_an_update_that_may_not_be_checked_keeps_the_earlier_version(cloud, network, caplog):
+def test_an_update_that_cannot_be_checked_keeps_the_earlier_version(cloud, network, caplog):
     seen = []
     for scale in (1, 2, 3, 3):
         assert cloud.deploy(network(scale)).checks[0].status == "skipped"
@@ -209,9 +212,34 @@ def test_an_update_that_may_not_be_checked_keeps_the_earlier_version(cloud, netw
 def test_a_multi_model_endpoint_keeps_the_earlier_archive_too(cloud, network):
     for scale in (1, 2, 3, 3):
         endpoint = cloud.deploy(network(scale), endpoint_name="many", multi_model=True)
-    assert len(cloud.inventory()["objects"]) == 3  # Two archives, and their list.
+    assert len(cloud.inventory()["objects"]) == 3  # Two archives and the index.
     endpoint.delete()
     assert cloud.inventory() == NOTHING
+
+
+def test_the_advice_for_another_multi_model_folder_works(cloud, network):
+    options = {"endpoint_name": "many", "multi_model": True}
+    cloud.deploy(network(), prefix="team/a", **options)
+    with pytest.raises(tb.DeployError, match=naming(f"bucket={BUCKET!r}", "prefix='team/a'")):
+        cloud.deploy(network(2), **options)
+    cloud.deploy(network(2), bucket=BUCKET, prefix="team/a", **options)
+
+    folder, options["endpoint_name"] = f"s3://{BUCKET}/own/", "own"
+    cloud.deploy(folder, **options)
+    with pytest.raises(tb.DeployError, match=naming(folder)) as raised:
+        cloud.deploy(network(), **options)
+    assert "prefix=" not in str(raised.value)
+    cloud.deploy(folder, **options)
+
+
+@pytest.mark.parametrize("kind", ["multi_model", "asynchronous"])
+def test_an_update_cannot_change_the_kind_of_endpoint(cloud, network, kind):
+    cloud.deploy(network(), endpoint_name="special", **{kind: True})
+    with pytest.raises(tb.DeployError, match=naming("special", f"{kind}=True")):
+        cloud.deploy(network(), endpoint_name="special")
+    cloud.deploy(network(), endpoint_name="plain")
+    with pytest.raises(tb.DeployError, match=naming("plain", f"`{kind}`")):
+        cloud.deploy(network(), endpoint_name="plain", **{kind: True})
 
 
 def test_a_failed_creation_shows_why_and_leaves_nothing(cloud, network):
@@ -227,7 +255,7 @@ def test_a_failed_creation_shows_why_and_leaves_nothing(cloud, network):
     assert cloud.inventory() == NOTHING
 
 
-def test_a_refused_request_leaves_nothing(cloud, network):
+def test_a_rejected_request_leaves_nothing(cloud, network):
     with pytest.raises(tb.DeployError, match="CreateEndpointConfig"):
         cloud.deploy(network(), instance_type="ml.g5.tiny")
     assert cloud.inventory() == NOTHING
@@ -239,11 +267,11 @@ def test_a_failed_update_leaves_the_earlier_version_serving(cloud, network):
     cloud.outcomes.append("Insufficient capacity.")
     with pytest.raises(tb.DeployError, match="Insufficient capacity") as raised:
         cloud.deploy(network(2))
-    assert "ResourceNotFoundException" not in str(raised.value)  # It has no log, which is no error.
+    assert "ResourceNotFoundException" not in str(raised.value)  # A missing log is not an error.
     assert cloud.inventory() == before
 
 
-def test_what_is_not_ours_is_left_alone(cloud, network):
+def test_resources_that_tritonbuild_did_not_create_are_left_alone(cloud, network):
     name = "tritonbuild-model"
     cloud.sagemaker.create_model(
         ModelName=f"{name}-own", ExecutionRoleArn=ROLE, PrimaryContainer={"Image": "own"}
@@ -268,8 +296,19 @@ def test_what_is_not_ours_is_left_alone(cloud, network):
     endpoint.delete()
     assert cloud.inventory() == {**theirs, "endpoints": {}}
 
+    cloud.outcomes.append("Insufficient capacity.")
+    cloud.sagemaker.create_endpoint(EndpointName=name, EndpointConfigName=f"{name}-own")
+    with pytest.raises(tb.DeployError, match=naming(name, "Failed", "Insufficient capacity")):
+        sagemaker.Endpoint(name, cloud.session).wait()
+    for options in (
+        {},
+        {"endpoint_name": name},
+    ):  # Neither naming a failed endpoint nor waiting for it helps.
+        with pytest.raises(tb.DeployError, match=naming("delete-endpoint", name)):
+            cloud.deploy(network(), **options)
 
-def test_a_dry_run_makes_nothing(cloud, network):
+
+def test_a_dry_run_creates_nothing(cloud, network):
     plan = cloud.deploy(network(), dry_run=True)
     assert (plan.endpoint_name, plan.region, plan.updates) == ("tritonbuild-model", "us-west-2", False)
     assert plan.uploads[0].url in str(plan) and plan.model["ModelName"] in str(plan)
@@ -328,6 +367,10 @@ def test_the_model_registry(cloud, signed):
         ({"endpoint_name": "under_score"}, ["endpoint_name", "under_score"]),
         ({"startup_timeout": 10}, ["startup_timeout", "60", "3600"]),
         ({"subnets": ["subnet-1"]}, ["security_groups"]),
+        ({"security_groups": ["sg-1"]}, ["subnets=..."]),
+        ({"bucket": "s3://mine/team"}, ["'mine'", "prefix"]),
+        ({"environment": {"COUNT": 5}}, ["COUNT", "int"]),
+        ({"environment": {"1ST": "a"}}, ["1ST", "digit"]),
         ({"asynchronous": True, "multi_model": True}, ["asynchronous"]),
         ({"multi_model": True}, ["endpoint_name"]),
         ({"environment": {"HF_TOKEN": "hf_123"}}, ["HF_TOKEN"]),
@@ -338,7 +381,7 @@ def test_the_model_registry(cloud, signed):
         ({"role": "absent"}, ["absent", "NoSuchEntity"]),
     ],
 )
-def test_bad_settings_are_refused_before_anything_is_made(cloud, network, options, named):
+def test_bad_settings_are_rejected_before_anything_is_created(cloud, network, options, named):
     with pytest.raises(tb.DeployError) as raised:
         cloud.deploy(network(device="gpu"), **options)
     assert all(value in str(raised.value) for value in named)
@@ -350,3 +393,4 @@ def test_the_signing_key_is_never_put_in_the_environment(cloud, signed):
     with pytest.raises(tb.DeployError, match="HARMLESS") as raised:
         cloud.deploy(signed, environment={"HARMLESS": key})
     assert key not in str(raised.value)
+    assert "ARN" not in str(raised.value)  # The endpoint does not need the key in any form.

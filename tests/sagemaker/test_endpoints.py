@@ -1,4 +1,4 @@
-"""An endpoint's client, through boto3 and a relay to the SageMaker port of real Triton."""
+"""The client of an endpoint, tested through boto3 and a relay to the SageMaker port of a real Triton."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from tritonbuild.repository.signing import key_path
 
 @pytest.fixture(scope="module")
 def host(image):
-    """Gives the URL of real Triton on an archive. Equal archives with equal variables share a server."""
+    """Returns the URL of a real Triton that serves an archive. Identical archives and variables share a server."""
     servers = {}
 
     def url_of(archive, environment, multi_model):
@@ -35,7 +35,7 @@ def host(image):
 
 @pytest.fixture
 def hosted(cloud, relay, host, tmp_path):
-    """Plays SageMaker's hosts: real Triton on the archive in S3, with the variables of the deployed model."""
+    """Mocks SageMaker's instances by running Triton on the archive in S3, with the deployed model's variables."""
 
     def container(target):
         inventory = cloud.inventory()
@@ -66,8 +66,8 @@ def test_deploy_call_attach_and_delete(cloud, relay, hosted, repo):
     client = sagemaker.Endpoint("tritonbuild-model", cloud.session).client()
     assert client.signature == tb.Repository(repo).signature()
     with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(lambda n: client.predict(f"é{n}", bytes([n, 255])), range(32)))
-    assert answers == [{"shout": f"É{n}", "reversed": bytes([255, n])} for n in range(32)]
+        results = list(pool.map(lambda n: client.predict(f"é{n}", bytes([n, 255])), range(32)))
+    assert results == [{"shout": f"É{n}", "reversed": bytes([255, n])} for n in range(32)]
     assert relay.seen[-1]["Content-Type"].startswith(
         "application/vnd.sagemaker-triton.binary+json;json-header-size="
     )
@@ -137,10 +137,10 @@ def test_a_multi_model_endpoint(cloud, relay, hosted, repo, tmp_path):
     assert cloud.inventory() == NOTHING
 
 
-def test_wrong_answers_bring_the_earlier_version_back(cloud, relay, hosted, sums, repo):
+def test_wrong_outputs_roll_the_deployment_back(cloud, relay, hosted, sums, repo):
     cloud.deploy(sums)
     before, stuck = cloud.inventory(), relay.container(None)
-    relay.container = lambda target: stuck  # So that the new version seems to answer as the earlier one does.
+    relay.container = lambda target: stuck  # The new version then returns the earlier version's outputs.
     other = build(specs.Scaled(np.array([2, 3])), repo, examples=rows(1, 2))
     with pytest.raises(tb.DeployError, match=f"'{other.signature().outputs[0].name}'") as raised:
         cloud.deploy(other)

@@ -1,4 +1,4 @@
-"""model.tar.gz."""
+"""Packaging a repository as model.tar.gz."""
 
 import io
 import json
@@ -54,7 +54,7 @@ def test_the_multi_model_layout(built, tmp_path):
     assert "SAGEMAKER_TRITON_DEFAULT_MODEL_NAME" not in printed["environment"]
 
 
-def test_equal_files_give_equal_bytes(built, tmp_path, repo):
+def test_the_archive_is_reproducible(built, tmp_path, repo):
     shutil.copytree(built.path, repo)
     (repo / "chain_double" / "1" / "__pycache__").mkdir()
     (repo / "chain_double" / "1" / "__pycache__" / "model.pyc").touch()

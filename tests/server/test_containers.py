@@ -56,7 +56,7 @@ def with_env(image, tmp_path_factory):
 
 @contextlib.contextmanager
 def served(repo, **options):
-    """As `tb.serve`, without the second that Triton takes to unload its models."""
+    """Like `tb.serve`, but it skips the second that Triton takes to unload its models."""
     with tb.serve(repo, **options) as server:
         yield server
         server.stop(0)
@@ -64,14 +64,14 @@ def served(repo, **options):
 
 @pytest.fixture
 def engine(image):
-    """Also checks that a test leaves no container."""
+    """A Docker client. It also checks that the test leaves no container behind."""
     with contextlib.closing(docker.from_env()) as client:
-        before = ours(client)
+        before = tritonbuild_containers(client)
         yield client
-        assert ours(client) == before
+        assert tritonbuild_containers(client) == before
 
 
-def ours(engine):
+def tritonbuild_containers(engine):
     return {found["Id"] for found in engine.api.containers(all=True, filters={"label": "tritonbuild.run"})}
 
 
@@ -89,17 +89,17 @@ CASES = {
 }
 
 
-def assert_right(client, name):
+def assert_correct_outputs(client, name):
     given, source = CASES[name]
-    answer, expected = client.predict(given, parameters={"package": "six"}), source(given)
-    answer = answer if isinstance(answer, dict) else {"y": answer}
-    assert list(answer) == list(expected)
+    result, expected = client.predict(given, parameters={"package": "six"}), source(given)
+    result = result if isinstance(result, dict) else {"y": result}
+    assert list(result) == list(expected)
     for key, wanted in expected.items():
-        if answer[key].dtype.kind == "f":
-            assert answer[key].dtype == wanted.dtype
-            np.testing.assert_allclose(answer[key], wanted, atol=1e-5)
+        if result[key].dtype.kind == "f":
+            assert result[key].dtype == wanted.dtype
+            np.testing.assert_allclose(result[key], wanted, atol=1e-5)
         else:
-            assert answer[key].tolist() == list(wanted)
+            assert result[key].tolist() == list(wanted)
 
 
 def options_for(where, image):
@@ -121,27 +121,27 @@ def options_for(where, image):
         ("multi-model", ["network", "pipeline"]),
     ],
 )
-def test_the_same_answers_everywhere(built, image, engine, where, names):
+def test_the_same_outputs_in_every_runtime(built, image, engine, where, names):
     with served(built, models=names, **options_for(where, image)) as server:
         for name in names:
-            assert_right(server.client(name if len(names) > 1 else None), name)
+            assert_correct_outputs(server.client(name if len(names) > 1 else None), name)
         assert ("network.tar.gz" in server.logs()) == (where == "multi-model")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("where", ["embedded", "container", "rehearsal", "multi-model"])
-def test_the_same_answers_from_a_packed_environment(with_env, image, engine, where):
+def test_the_same_outputs_from_a_packed_environment(with_env, image, engine, where):
     with served(with_env, models=["spec"], **options_for(where, image)) as server:
-        assert_right(server.client(), "spec")
+        assert_correct_outputs(server.client(), "spec")
 
 
 @pytest.mark.slow
-def test_an_image_with_another_python_than_the_environments(with_env, engine):
+def test_an_image_whose_python_differs_from_the_environments(with_env, engine):
     with pytest.raises(tb.ServeError, match=r"'spec'.*3\.10.*25\.09.*3\.12"):
         tb.serve(with_env, image="25.09")
 
 
-def test_a_multi_model_rehearsal_refuses_a_stream(built, image, engine):
+def test_a_multi_model_rehearsal_rejects_a_streaming_model(built, image, engine):
     with pytest.raises(tb.DeployError, match="'words'.*words_stream"):
         tb.serve(built, models=["words"], image=image, multi_model=True)
 
@@ -168,14 +168,14 @@ def test_rehearsing_generation(image, engine, repo, tmp_path):
 
     source = tiny_hub.generator(tmp_path / "tiny")
     with served(build(source, repo), image=image, sagemaker=True) as server:
-        answer = server.client().predict("Hello", parameters={"max_new_tokens": 9})
-    assert answer == tiny_hub.generated(source, "Hello", max_new_tokens=9)
+        result = server.client().predict("Hello", parameters={"max_new_tokens": 9})
+    assert result == tiny_hub.generated(source, "Hello", max_new_tokens=9)
 
 
 @pytest.mark.slow
-def test_the_rehearsal_finds_what_only_sagemaker_refuses(image, engine, repo, tmp_path):
+def test_the_rehearsal_finds_a_failure_that_happens_only_on_sagemaker(image, engine, repo, tmp_path):
     build(specs.Double(), repo, examples=rows(1), instances=5)
-    # With SageMaker's own default for each instance.
+    # Use SageMaker's default shared memory size for each instance.
     with pytest.raises(tb.ServeError, match="shared memory"):
         tb.serve(
             repo, image=image, sagemaker=True, env={"SAGEMAKER_TRITON_SHM_DEFAULT_BYTE_SIZE": "16777216"}
@@ -195,7 +195,7 @@ def test_how_a_container_is_set_up(built, image, engine, repo):
         assert list(server.client().stream("a b")) == ["<a>", "<b>"]
         details = inspect(engine, server)
         bytecode = engine.containers.get(details["Id"]).exec_run("ls /tritonbuild/models/words/1/__pycache__")
-    assert (bytecode.exit_code, bytecode.output) == (0, b"")  # No signature covers it, so it is hidden.
+    assert (bytecode.exit_code, bytecode.output) == (0, b"")  # Bytecode is not signed, so it is hidden.
     bindings = [binding for found in details["NetworkSettings"]["Ports"].values() for binding in found]
     assert [binding["HostIp"] for binding in bindings] == ["127.0.0.1"] * 3
     assert [mount["RW"] for mount in details["Mounts"]] == [False] * 3
@@ -216,7 +216,7 @@ def test_a_gpu_repository_on_a_cpu_host(image, engine, repo, monkeypatch):
     with served(repo, image=image, device="cpu") as server:
         assert server.client().predict([1, 2, 3, 4]).tolist() == [2, 4, 6, 8]
 
-    # With GPUs that the engine cannot in fact give, its refusal shows that they were asked for.
+    # Mock GPUs that the engine does not have. Its error shows that they were requested.
     gpus = [Gpu(0, "A10G", "550.1"), Gpu(1, "A10G", "550.1")]
     monkeypatch.setattr("tritonbuild.server.container.plain.engine_gpus", lambda engine: gpus)
     with pytest.raises(tb.ServeError, match="could not select device driver.*NVIDIA Container Toolkit"):
@@ -252,7 +252,7 @@ SERVE = """
 
 @pytest.mark.parametrize("reaper_too", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_killed_parents_container_is_removed(built, image, engine, reaper_too):
-    before = ours(engine)
+    before = tritonbuild_containers(engine)
     with start_python(SERVE, built.path, image, stdin=-1) as parent:
         assert parent.stdout.readline()
         assert len(json.loads(cli("ps", "--json").stdout)["servers"]) == len(before) + 1
@@ -260,9 +260,9 @@ def test_a_killed_parents_container_is_removed(built, image, engine, reaper_too)
             child.kill()
         parent.send_signal(signal.SIGKILL)
     if reaper_too:
-        assert ours(engine) != before
+        assert tritonbuild_containers(engine) != before
         cli("ps")
-    eventually(lambda: ours(engine) == before)
+    eventually(lambda: tritonbuild_containers(engine) == before)
 
 
 @pytest.mark.slow
@@ -272,7 +272,7 @@ def test_watching_a_container_and_killing_it_under_traffic(built, image, engine,
         with Traffic(server, lambda x: [x @ WEIGHTS, 2 * x @ WEIGHTS]) as traffic:
             build(linear(tmp_path / "m.onnx", 2), repo)
             eventually(lambda: server.client().predict([0, 0, 0, 1])[0] > 1.5 * WEIGHTS[3, 0])
-            traffic.wait_for_answers()
+            traffic.wait_for_responses()
             assert traffic.errors == []
             engine.api.kill(f"tritonbuild-{server.id}")
             eventually(lambda: len(traffic.errors) > 30)
@@ -290,7 +290,7 @@ def test_detach_list_logs_and_stop(built, image, engine):
     )
     (listed,) = (s for s in json.loads(cli("ps", "--json").stdout)["servers"] if s["id"] == started["id"])
     assert (listed["url"], listed["models"]) == (started["url"], ["network"])
-    assert_right(tb.Client(started["url"], "network"), "network")
+    assert_correct_outputs(tb.Client(started["url"], "network"), "network")
     engine.api.kill(f"tritonbuild-{started['id']}")
     assert "successfully loaded 'network'" in cli("logs", started["id"]).stdout
     assert cli("stop", started["id"]).returncode == 0
@@ -307,9 +307,9 @@ def test_the_default_image_follows_the_target(engine, repo, tmp_path):
         tb.serve(repo, sagemaker=True)
 
 
-def test_auto_turns_to_a_container(built, image, engine, repo, monkeypatch):
+def test_auto_falls_back_to_a_container(built, image, engine, repo, monkeypatch):
     build(linear(repo.parent / "m.onnx"), repo, target=image)
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.17"))
     with served(repo) as server:
         assert server.id
-        assert_right(server.client(), "network")
+        assert_correct_outputs(server.client(), "network")

@@ -1,4 +1,4 @@
-"""What the container runtime does before it needs a Docker engine, and a pull, on a stub engine."""
+"""The container runtime without a real Docker engine: connection errors, archives, and pulls from a stub engine."""
 
 import io
 import socket
@@ -20,7 +20,7 @@ def test_no_engine_and_no_permission(tmp_path, repo, monkeypatch):
     with pytest.raises(RuntimeUnavailable, match="absent.sock.*DOCKER_HOST"):
         tb.serve(repo, runtime="container")
 
-    def denied(self, address):  # The tests may run as root, whom no file's mode stops.
+    def denied(self, address):  # The tests may run as root, which ignores file permissions.
         raise PermissionError(13, "Permission denied")
 
     monkeypatch.setattr(socket.socket, "connect", denied)
@@ -29,15 +29,15 @@ def test_no_engine_and_no_permission(tmp_path, repo, monkeypatch):
 
 
 @pytest.mark.fast
-def test_a_rehearsal_refuses_an_archive_without_the_models_folder(tmp_path):
+def test_a_rehearsal_rejects_an_archive_without_the_models_folder(tmp_path):
     with tarfile.open(tmp_path / "flat.tar.gz", "w:gz") as archive:
         archive.addfile(tarfile.TarInfo("config.pbtxt"), io.BytesIO())
-    with pytest.raises(tb.ServeError, match="flat.tar.gz.*model/config.pbtxt"):
+    with pytest.raises(tb.ServeError, match="flat.tar.gz.*model/config.pbtxt.*multi_model=True"):
         tb.serve(tmp_path / "flat.tar.gz", image="example.test/triton:1", sagemaker=True)
 
 
 class RecordingEngine:
-    """Stands in for a pull, which the tests never make."""
+    """A stub engine that records a pull, so that the tests never pull a real image."""
 
     def __init__(self, events):
         self.api, self.events = self, events

@@ -1,4 +1,4 @@
-"""The embedded runtime: starting, failing, stopping, and fetching what it needs."""
+"""The embedded runtime: starting, failing, stopping, and downloading what it needs."""
 
 import os
 import re
@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 import specs
+from naming import naming
 from support import (
     EXECUTE,
     VECTOR,
@@ -122,7 +123,7 @@ def test_a_load_failure_does_not_wait_for_the_other_models(repo):
     assert (failure.unknown_field, failure.needs_nvidia_backend, failure.spec_failed) == (None, False, False)
 
 
-def test_a_field_that_this_triton_lacks_is_named(repo):
+def test_a_config_field_that_this_triton_does_not_have_is_named(repo):
     python_model(repo, "step", VECTOR, EXECUTE)
     maps = 'input_map { key: "x" value: "x" } output_map { key: "y" value: "y" }'
     steps = f'max_inflight_requests: 2 step {{ model_name: "step" model_version: -1 {maps} }}'
@@ -135,7 +136,7 @@ def test_a_field_that_this_triton_lacks_is_named(repo):
     assert raised.value.unknown_field == "max_inflight_requests"
 
 
-def test_a_spec_that_fails_to_load_is_told_apart(repo, tmp_path):
+def test_a_spec_that_fails_to_load_sets_spec_failed(repo, tmp_path):
     build(specs.Tripwire(), repo, examples=rows(1))
     with pytest.raises(LoadFailure, match="FileNotFoundError") as raised:
         tb.serve(repo, env={"TRIPWIRE": str(tmp_path / "absent" / "file")})
@@ -143,7 +144,7 @@ def test_a_spec_that_fails_to_load_is_told_apart(repo, tmp_path):
 
 
 @pytest.mark.fast
-def test_a_syntax_error_comes_with_its_line(repo):
+def test_a_syntax_error_reports_its_line(repo):
     python_model(repo, "model", "input [ {", "pass")
     with pytest.raises(tb.ServeError, match=r"config.pbtxt:3:\d+"):
         tb.serve(repo)
@@ -163,15 +164,15 @@ def test_an_unknown_flag(built):
 
 def test_chosen_models_ports_and_variables_under_an_awkward_path(tmp_path):
     repo = tmp_path / "my models; ü $HOME"
-    answer = "pb.InferenceResponse([pb.Tensor('y', np.float32([os.environ['ANSWER']]))])"
-    python_model(repo, "good", VECTOR, f"def execute(self, requests): return [{answer}]")
+    response = "pb.InferenceResponse([pb.Tensor('y', np.float32([os.environ['ANSWER']]))])"
+    python_model(repo, "good", VECTOR, f"def execute(self, requests): return [{response}]")
     python_model(repo, "broken", "nonsense", "pass")
     files = snapshot(repo)
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))
         taken.listen()
         port = taken.getsockname()[1]
-        with pytest.raises(tb.ServeError, match=f"{port}.*Address already in use"):
+        with pytest.raises(tb.ServeError, match=f"{port}.*Address already in use.*http_port"):
             tb.serve(repo, models=["good"], http_port=port)
     with tb.serve(repo, models=["good"], http_port=port, env={"ANSWER": "42"}) as server:
         assert server.url == f"http://127.0.0.1:{port}"
@@ -193,7 +194,7 @@ def test_a_gpu_repository_on_a_cpu_host(tmp_path, repo):
 
 
 @pytest.mark.fast
-def test_paths_that_are_no_repository(repo, tmp_path):
+def test_paths_that_are_not_a_repository(repo, tmp_path):
     with pytest.raises(tb.TritonBuildError, match=re.escape(str(repo))):
         tb.serve(repo)
     with pytest.raises(tb.ServeError, match=re.escape(str(tmp_path))):
@@ -203,7 +204,7 @@ def test_paths_that_are_no_repository(repo, tmp_path):
 
 
 @pytest.mark.fast
-def test_a_backend_that_the_embedded_server_lacks(repo):
+def test_a_backend_that_the_embedded_runtime_does_not_have(repo):
     (repo / "model" / "1").mkdir(parents=True)
     (repo / "model" / "1" / "model.plan").write_bytes(b"a plan")
     (repo / "model" / "config.pbtxt").write_text('platform: "tensorrt_plan"')
@@ -216,11 +217,26 @@ def test_a_backend_that_the_embedded_server_lacks(repo):
     ("attribute", "value", "named"),
     [("machine", "ppc64le", "ppc64le"), ("libc_ver", ("glibc", "2.31"), "2.31")],
 )
-def test_an_unsupported_platform_says_so(repo, monkeypatch, attribute, value, named):
+def test_an_unsupported_platform_is_reported(repo, monkeypatch, attribute, value, named):
     python_model(repo, "model", VECTOR, EXECUTE)
     monkeypatch.setattr(f"platform.{attribute}", lambda: value)
     with pytest.raises(RuntimeUnavailable, match=named):
         tb.serve(repo, runtime="embedded")
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"runtime": "embedded", "image": "25.09"}, ["image", "runtime"]),
+        ({"runtime": "embedded", "multi_model": True}, ["multi_model", "runtime"]),
+        ({"watch": True, "detach": True, "image": "25.09"}, ["watch", "detach"]),
+        ({"watch": True, "multi_model": True}, ["watch", "multi_model"]),
+    ],
+)
+def test_conflicting_arguments_are_named(repo, options, named):
+    with pytest.raises(tb.ServeError, match=naming(*named)):
+        tb.serve(repo, **options)
 
 
 def test_an_installed_triton_is_preferred(built, tmp_path, monkeypatch):
@@ -250,7 +266,7 @@ def test_two_first_starts_at_once_and_then_offline(built, tmp_path):
     shutil.rmtree(tmp_path / "a cache")
 
 
-def test_a_wheel_with_the_wrong_checksum_is_refused(built, tmp_path, monkeypatch):
+def test_a_wheel_with_the_wrong_checksum_is_rejected(built, tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "nvidia_pytriton-0.7.0-py3-none-any.whl", "w") as wheel:
         info = "nvidia_pytriton-0.7.0.dist-info"
         wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: nvidia-pytriton\nVersion: 0.7.0\n")

@@ -1,30 +1,38 @@
-"""The docs' complete programs run. A block marked `python` is one; a block marked `py` is a fragment."""
+"""The manual's code works, its generated pages are current, and it builds. CONTRIBUTING.md lists the kinds of block."""
 
+import ast
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 
 import pytest
+import typer
+from manual import PAGES, blocks, file_name, follow, shows
+from reference import pages
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from tritonbuild.cli import app
+
 PROGRAMS = {
     f"{page.name}-{number}": code
     for page in PAGES
-    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+    for number, code in enumerate(code for language, code in blocks(page.read_text()) if language == "python")
+    if not file_name(code)
 }
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def program(name):
-    """One that downloads a model or tunes one is slow."""
+    """A program that downloads or tunes a model is slow."""
     is_slow = '"hf:' in PROGRAMS[name] or "tb.tune(" in PROGRAMS[name]
     return pytest.param(name, marks=[pytest.mark.slow, pytest.mark.independent] if is_slow else [])
 
 
 @pytest.mark.parametrize("name", [program(name) for name in PROGRAMS])
 def test_a_program_runs(name, tmp_path, monkeypatch):
-    """A new Python takes seconds to import torch and its exporter, so only the README's program pays for that."""
+    """A new process takes seconds to import torch and its exporter, so only the README's program pays for that."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "program.py").write_text(PROGRAMS[name])
     if "import torch" in PROGRAMS[name] and not name.startswith("README"):
@@ -34,12 +42,59 @@ def test_a_program_runs(name, tmp_path, monkeypatch):
         assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.independent
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```console" in page.read_text() and page.name != "tutorial.md"],
+    ids=lambda page: page.name,
+)
+def test_commands_print_what_a_page_shows(page, tmp_path):
+    follow(page.read_text(), tmp_path)
+
+
 @pytest.mark.fast
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_shown_output_may_differ_only_in_numbers_and_marked_gaps():
+    assert shows("error 1e-07 in 5,760 FP32 values\n...\nend\n", "error 0.25 in 8 FP32 values\na\nb\nend")
+    assert not shows("FP32 values\n", "FP16 values\n")
+    assert not shows("passed\n", "warning: noise\npassed\n")
+    assert not shows("...\npassed\n", "failed\n")
+
+
+@pytest.mark.fast
+@each_page
+def test_fragments_and_command_lines_are_valid(page):
+    commands = typer.main.get_command(app).commands
+    for language, code in blocks(page.read_text()):
+        if language == "py" and page not in pages.PAGES:  # Those show signatures, and broken code on purpose.
+            compile(code, page.name, "exec", ast.PyCF_ONLY_AST)
+        elif language == "sh":
+            for line in re.findall(r"^tritonbuild ([^>\n]*)", code.replace("\\\n", ""), re.M):
+                name, *arguments = shlex.split(line, comments=True)
+                commands[name].make_context(name, [word for word in arguments if word != "-v"])
+
+
+@pytest.mark.fast
+@each_page
 def test_links_lead_somewhere(page):
+    """MkDocs checks the site's links. This checks them as plain Markdown, and covers the README too."""
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / file if file else page).read_text()
         headings = [
             re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.M)
         ]
         assert not anchor or anchor in headings, f"{file}#{anchor}"
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize("path", pages.PAGES, ids=lambda path: path.name)
+def test_a_generated_page_is_current(path):
+    assert path.read_text(encoding="utf-8") == pages.PAGES[path](), "Run scripts/docs, and commit the result."
+
+
+@pytest.mark.fast
+def test_the_site_builds_without_warnings(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert (tmp_path / "tutorial/index.html").is_file()

@@ -13,12 +13,16 @@ import tritonbuild as tb
 pytestmark = pytest.mark.independent
 
 
-def run_example(path, *arguments):
+def run_process(path, *arguments):
     result = subprocess.run(
         [sys.executable, ROOT / "examples" / path, *arguments], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
-    return result.stdout
+    return result
+
+
+def run_example(path, *arguments):
+    return run_process(path, *arguments).stdout
 
 
 def proven_report(repo, printed):
@@ -32,7 +36,10 @@ def proven_report(repo, printed):
 @pytest.mark.slow
 def test_the_quickstart(repo, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_a_token_that_must_not_be_stored")
-    printed = run_example("embeddings.py", repo)
+    result = run_process("embeddings.py", repo)
+    # The example indents its progress messages, so any other line is a library's warning or progress bar.
+    assert {line[:6] for line in result.stderr.splitlines()} == {" " * 6}, result.stderr
+    printed = result.stdout
     source = proven_report(repo, printed).source
     assert re.fullmatch(r"hf:sentence-transformers/all-MiniLM-L6-v2@[0-9a-f]{40}", source)
     assert re.search(r"money back\?\n +0\.[3-9]\d  Refunds", printed)

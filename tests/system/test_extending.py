@@ -1,4 +1,4 @@
-"""The recipes in docs/architecture.md: each module is loaded as written, and its row is added to its table."""
+"""Each example in docs/how-to/extend-tritonbuild.md is loaded as written, added to its table, and used."""
 
 import importlib
 import re
@@ -16,7 +16,9 @@ from support import ROOT, WEIGHTS, build, linear, rows
 import tritonbuild as tb
 
 RECIPE = re.compile(r"```py\n# (\S+)\.py\n(.*?)```\s+Add `(.*?)` to `(\w+)` in `(\S+)\.py`", re.S)
-RECIPES = {found[3]: found for found in RECIPE.findall((ROOT / "docs/architecture.md").read_text())}
+RECIPES = {
+    found[3]: found for found in RECIPE.findall((ROOT / "docs/how-to/extend-tritonbuild.md").read_text())
+}
 
 
 @pytest.fixture
@@ -49,7 +51,7 @@ def test_a_new_source_builds_alone_and_in_a_pipeline(follow, tmp_path, repo):
         np.testing.assert_allclose(server.client("piped").predict(x), 2 * x @ WEIGHTS, atol=1e-5)
 
 
-def test_a_new_task(follow, tmp_path, repo):
+def test_a_new_hugging_face_task_builds_and_serves(follow, tmp_path, repo):
     follow("TASKS")
     folder = tiny_hub.text_model(tmp_path / "m", transformers.BertForSequenceClassification, ["no", "yes"])
     tokens = transformers.AutoTokenizer.from_pretrained(folder)("the key", return_tensors="pt")
@@ -58,7 +60,7 @@ def test_a_new_task(follow, tmp_path, repo):
         np.testing.assert_allclose(server.client().predict(["the key"]), expected.detach(), atol=1e-4)
 
 
-def test_a_new_engine(follow, tmp_path, repo):
+def test_a_new_accelerator_is_written_to_the_config(follow, tmp_path, repo):
     follow("ACCELERATORS")
     config = build(linear(tmp_path / "m.onnx"), repo, accelerator="openvino").config()
     assert config.optimization.execution_accelerators.cpu_execution_accelerator[0].name == "openvino"
@@ -66,7 +68,7 @@ def test_a_new_engine(follow, tmp_path, repo):
         build(tmp_path / "m.onnx", repo, accelerator="openvino", precision="fp16")
 
 
-def test_a_new_rule(follow, tmp_path, repo):
+def test_a_new_check_rule_reports_its_finding(follow, tmp_path, repo):
     build(
         linear(tmp_path / "m.onnx"), repo, config="dynamic_batching { max_queue_delay_microseconds: 2000000 }"
     )

@@ -1,4 +1,7 @@
-"""Kills, full disks and rebuilds under traffic. Nothing may be lost, hang or be left behind."""
+"""Tests killed processes, full disks and rebuilds under traffic.
+
+In each case, no data may be lost, nothing may hang, and no process or temporary file may be left behind.
+"""
 
 import logging
 import os
@@ -37,7 +40,8 @@ import tritonbuild as tb
 
 pytestmark = pytest.mark.independent
 
-# Counts the process's changes to files and the programs that it starts, and kills it at the given one.
+# This script runs a job and counts its file changes and subprocess launches. It kills itself when the count reaches
+# `moment`.
 KILLED = """
     import os, signal, sys, specs, support, tritonbuild as tb
     from tritonbuild.builder.bundle.packing import pack_recipe
@@ -60,7 +64,7 @@ KILLED = """
 
 
 def run_until(job, repo, moment=0, **options):
-    """The number of changes that the job made, or None where it was killed."""
+    """Run the job, and return the number of changes that it made, or None if it was killed."""
     with start_python(KILLED, job, repo, moment, **options) as process:
         printed = process.communicate()[0]
     assert process.returncode in (0, -9)
@@ -68,7 +72,7 @@ def run_until(job, repo, moment=0, **options):
 
 
 @pytest.mark.slow
-def test_a_build_killed_anywhere_leaves_a_whole_model(tmp_path, repo):
+def test_a_build_killed_at_any_point_leaves_a_complete_model(tmp_path, repo):
     first, second = (linear(tmp_path / name / "layer.onnx", scale) for name, scale in (("a", 1), ("b", 2)))
     job = f"support.build(tb.Pipeline(specs.Double(), {str(second)!r}), repo, examples=support.rows(1))"
 
@@ -88,8 +92,8 @@ def test_a_build_killed_anywhere_leaves_a_whole_model(tmp_path, repo):
 
 
 @pytest.mark.slow
-def test_a_tune_killed_anywhere_leaves_the_model(tmp_path, tmp_path_factory, repo):
-    # Killed before a server's supervisor has started, it leaves that server's temporary folder.
+def test_tuning_killed_at_any_point_leaves_the_model_unchanged(tmp_path, tmp_path_factory, repo):
+    # If tuning is killed before a server's supervisor has started, that server's temporary folder is left behind.
     env = {**os.environ, "TMPDIR": str(tmp_path_factory.mktemp("temporary"))}
     old = snapshot(build(specs.Slow(), repo, examples=rows(1), max_batch_size=0).path)
     for moment in random.Random(0).sample(range(1, 250), 3):
@@ -104,8 +108,8 @@ def test_a_tune_killed_anywhere_leaves_the_model(tmp_path, tmp_path_factory, rep
     ("job", "seconds"),
     [("fetch_triton()", 3), ("pack_recipe(Recipe(('python=3.10', 'pip'), ('six==1.16.0',)))", 12)],
 )
-def test_a_killed_download_or_pack_poisons_no_cache(tmp_path, job, seconds):
-    """Its tools live on, and are still writing when the next run starts."""
+def test_a_killed_download_or_pack_does_not_corrupt_the_cache(tmp_path, job, seconds):
+    """The killed run's subprocesses keep running, and are still writing when the next run starts."""
     cache, rng = tmp_path / "cache", random.Random(0)
     env = {**os.environ, "TRITONBUILD_CACHE": str(cache), "TMPDIR": str(tmp_path)}
     for _ in range(2):
@@ -125,7 +129,7 @@ def test_a_killed_download_or_pack_poisons_no_cache(tmp_path, job, seconds):
     shutil.rmtree(tmp_path)
 
 
-def test_a_tool_that_outlives_its_run_is_waited_for(tmp_path):
+def test_the_cache_waits_for_a_tool_that_outlives_its_parent(tmp_path):
     code = """
         import sys
         from tritonbuild.host.cache import cached
@@ -172,7 +176,7 @@ def unshared(*flags):
     return ["unshare", *flags]
 
 
-def test_a_full_disk(tmp_path):
+def test_a_full_disk_is_reported_and_leaves_the_repository_unchanged(tmp_path):
     (tmp_path / "disk").mkdir()
     (tmp_path / "data").write_bytes(random.Random(0).randbytes(1_000_000))
     mounted = 'mount -t tmpfs -o size=12m small "$2" && exec "$0" -c "$1" "$2" "$3"'
@@ -181,8 +185,8 @@ def test_a_full_disk(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_user_without_rights_or_a_home(tmp_path):
-    """Builds under an awkward, linked path, and then serves and packages that repository read-only."""
+def test_an_unprivileged_user_without_a_home_folder_can_build_and_serve(tmp_path):
+    """Build under a symlinked path with special characters, and then serve and package the read-only repository."""
     (tmp_path / "my 模型 é").mkdir()
     (tmp_path / "it's $here").symlink_to("my 模型 é")
     (tmp_path / "tmp").mkdir()
@@ -210,18 +214,18 @@ def test_a_user_without_rights_or_a_home(tmp_path):
 
 
 @pytest.mark.parametrize("victim", ["tritonserver", pytest.param("triton_python", marks=pytest.mark.slow)])
-def test_a_kill_under_traffic(repo, victim):
+def test_killing_the_server_under_traffic_fails_requests_and_cleans_up(repo, victim):
     build(specs.Double(), repo, examples=rows(1))
     before = descendants()
     with tb.serve(repo) as server:
         started = descendants() - before
-        made = leftovers(started)
+        temporary_paths = leftovers(started)
         with Traffic(server, lambda x: [2 * x]) as traffic:
-            traffic.wait_for_answers()
+            traffic.wait_for_responses()
             next(process for process in started if victim in process.name()).kill()
             eventually(lambda: len(traffic.errors) > 8)
         assert not any(isinstance(error, TimeoutError) for error in traffic.errors)
-    assert not any(map(is_alive, started)) and not any(path.exists() for path in made)
+    assert not any(map(is_alive, started)) and not any(path.exists() for path in temporary_paths)
     assert not [
         c
         for c in psutil.net_connections()
@@ -230,7 +234,7 @@ def test_a_kill_under_traffic(repo, victim):
 
 
 @pytest.mark.parametrize("victim", ["tritonserver", "triton_python"])
-def test_a_kill_while_loading(repo, tmp_path, victim):
+def test_killing_the_server_while_it_loads_raises_and_cleans_up(repo, tmp_path, victim):
     code = (
         f"def initialize(self, args): open({str(tmp_path / 'loading')!r}, 'w'); time.sleep(3600)\n{EXECUTE}"
     )
@@ -240,17 +244,18 @@ def test_a_kill_while_loading(repo, tmp_path, victim):
         serving = pool.submit(tb.serve, repo, timeout=60)
         eventually((tmp_path / "loading").exists)
         started = descendants() - before
-        made = leftovers(started)
+        temporary_paths = leftovers(started)
         next(process for process in started if victim in process.name()).kill()
         with pytest.raises(tb.ServeError):
-            serving.result(timeout=50)  # So the kill was noticed, and it was not serve's own limit.
-    assert not any(map(is_alive, started)) and not any(path.exists() for path in made)
+            # This is shorter than serve's timeout, so the error shows that serve detected the kill.
+            serving.result(timeout=50)
+    assert not any(map(is_alive, started)) and not any(path.exists() for path in temporary_paths)
 
 
 @pytest.mark.parametrize(
     "kind", ["network", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("spec", "pipeline"))]
 )
-def test_watching_drops_no_request(tmp_path, repo, kind, caplog):
+def test_reloading_in_watch_mode_drops_no_requests(tmp_path, repo, kind, caplog):
     def rebuild(scale, **options):
         source = linear(tmp_path / "layer.onnx", scale)
         sources = {
@@ -268,7 +273,7 @@ def test_watching_drops_no_request(tmp_path, repo, kind, caplog):
         client = server.client("model")
         with Traffic(server, lambda x: [x @ WEIGHTS * scale for scale in (1, 2, 3)]) as traffic:
             for scale, version in ((2, None), (3, None if kind == "pipeline" else 2)):
-                traffic.wait_for_answers()
+                traffic.wait_for_responses()
                 rebuild(scale, version=version)
                 eventually(
                     lambda s=scale: np.allclose(client.predict(rows(1)), rows(1) @ WEIGHTS * s, atol=1e-5)
@@ -278,5 +283,5 @@ def test_watching_drops_no_request(tmp_path, repo, kind, caplog):
             caplog.clear()
             (repo / "model/config.pbtxt").write_text("max_batch_size: [")
             eventually(lambda: warned_of("config.pbtxt") and "Poll failed" in server.logs())
-            traffic.wait_for_answers()
+            traffic.wait_for_responses()
     assert traffic.errors == []

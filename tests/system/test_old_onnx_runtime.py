@@ -1,4 +1,4 @@
-"""What a build exports runs in ONNX Runtime 1.16, which Triton's release 23.12 has."""
+"""Tests that exported models run in ONNX Runtime 1.16, the version in Triton release 23.12."""
 
 import json
 import sys
@@ -27,7 +27,8 @@ def old_runtime(tmp_path_factory):
 def test_a_fused_and_packed_network_runs(tmp_path, repo, old_runtime):
     folder = tiny_hub.text_model(tmp_path / "model", transformers.BertForSequenceClassification, list("abc"))
     build(folder, repo)
-    assert b"NonZero" in (repo / "model_network" / "1" / "model.onnx").read_bytes()  # It packs the tokens.
+    # NonZero shows that the graph packs the tokens to skip padding.
+    assert b"NonZero" in (repo / "model_network" / "1" / "model.onnx").read_bytes()
     ids = np.int64([[2, 7, 8, 3, 0, 0], [2, 9, 10, 11, 12, 3]])
     inputs = {
         "input_ids": ids.tolist(),

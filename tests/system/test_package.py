@@ -1,4 +1,4 @@
-"""The package as users get it: its names, its imports, and its wheel on each Python."""
+"""Tests the installed package: its public names, its imports, and its wheel on each supported Python version."""
 
 import json
 import os
@@ -27,11 +27,11 @@ def find_python(version):
             and subprocess.run([candidate, "-c", "import ensurepip"], capture_output=True).returncode == 0
         ):
             return candidate
-    pytest.skip(f"this machine has no Python {version}")
+    pytest.skip(f"Python {version} is not installed")
 
 
 @pytest.mark.fast
-def test_the_public_names():
+def test_the_public_names_are_exported():
     assert tb.__all__ == PUBLIC.split()
     assert all(getattr(tb, name) for name in tb.__all__)
 
@@ -70,7 +70,7 @@ def wheel(git_url, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def test_the_wheel_holds_the_backends_and_the_data(wheel):
+def test_the_wheel_contains_the_backends_and_data_files(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
     backends = {f"tritonbuild/_{path.relative_to(ROOT)}" for path in ROOT.glob("backends/**/*.py")}
     assert {"tritonbuild/py.typed", "tritonbuild/repository/data/images.json", *backends} <= names
@@ -82,25 +82,27 @@ def test_the_wheel_holds_the_backends_and_the_data(wheel):
 @pytest.mark.parametrize(
     ("version", "numpy"), [("3.10", "numpy<2"), ("3.12", "numpy>=2"), ("3.13", "numpy>=2")]
 )
-def test_the_main_job_from_the_wheel_or_from_git(wheel, git_url, tmp_path, version, numpy):
+def test_build_and_predict_work_after_installing_from_the_wheel_or_git(
+    wheel, git_url, tmp_path, version, numpy
+):
     output_of(find_python(version), "-m", "venv", tmp_path / "venv")
     bin_folder = tmp_path / "venv" / "bin"
     output_of(bin_folder / "pip", "install", "--no-compile", git_url if version == "3.12" else wheel, numpy)
     installed = output_of(bin_folder / "pip", "freeze")
     assert "torch" not in installed
-    # With no other Python on PATH, 3.13 must fetch one for the server.
+    # No other Python is on PATH, so on Python 3.13 tritonbuild has to download one for the server.
     (tmp_path / "tools").mkdir()
     for tool in ("bash", "sh", "env"):
         (tmp_path / "tools" / tool).symlink_to(shutil.which(tool))
     options = {"cwd": tmp_path, "env": {**os.environ, "PATH": str(tmp_path / "tools")}}
     output_of(bin_folder / "tritonbuild", "build", linear(tmp_path / "m.onnx"), "-o", "models", **options)
     assert statuses(tb.Repository(tmp_path / "models").report())["triton"] == "passed"
-    answer = output_of(bin_folder / "tritonbuild", "predict", "models", "[0, 1, 0, 0]", **options)
-    np.testing.assert_allclose(json.loads(answer)["y"], WEIGHTS[1])
+    output = output_of(bin_folder / "tritonbuild", "predict", "models", "[0, 1, 0, 0]", **options)
+    np.testing.assert_allclose(json.loads(output)["y"], WEIGHTS[1])
     assert output_of(bin_folder / "pip", "freeze") == installed
     (tmp_path / "m.pt2").touch()
-    refused = subprocess.run(
+    rejected = subprocess.run(
         [bin_folder / "tritonbuild", "build", "m.pt2", "-o", "models"], stderr=-1, **options
     )
-    assert refused.returncode == 1 and b"[torch]" in refused.stderr
+    assert rejected.returncode == 1 and b"[torch]" in rejected.stderr
     shutil.rmtree(tmp_path / "venv")

@@ -1,4 +1,4 @@
-"""The tiers of this test suite, on a small suite of their own."""
+"""Tests how the test tiers (--fast, the default, and --all) select and order tests, using a small sample suite."""
 
 import os
 import re
@@ -45,7 +45,7 @@ def test_own_server():
 
 @pytest.fixture
 def outcomes(tmp_path):
-    """Runs the suite. Gives the outcome of each test, in the order of the run."""
+    """Return a function that runs the sample suite and returns each test's outcome, in the order that they ran."""
     for name, text in SUITE.items():
         (tmp_path / name).write_text(text)
 
@@ -71,11 +71,11 @@ def outcomes(tmp_path):
         (["test_with_torch.py::test_slow"], ["slow"]),
     ],
 )
-def test_what_runs_and_in_which_order(outcomes, arguments, names):
+def test_the_arguments_select_and_order_the_tests(outcomes, arguments, names):
     assert outcomes(*arguments) == [(name, "PASSED") for name in names]
 
 
-def test_a_fast_test_that_breaks_the_promise_fails(outcomes, tmp_path):
+def test_a_fast_test_fails_if_it_uses_docker_or_pip(outcomes, tmp_path):
     (tmp_path / "test_offenders.py").write_text(OFFENDERS)
     assert dict(outcomes("--fast", "test_offenders.py")) == {
         "image": "ERROR",
@@ -85,7 +85,7 @@ def test_a_fast_test_that_breaks_the_promise_fails(outcomes, tmp_path):
     }
 
 
-def test_a_file_with_fast_tests_imports_no_framework(outcomes, tmp_path):
+def test_a_file_with_fast_tests_fails_if_it_imports_a_framework(outcomes, tmp_path):
     (tmp_path / "test_heavy.py").write_text(f"import torch\n{SUITE['test_mixed.py']}")
     assert outcomes("--fast") == [("test_heavy.py", "ERROR")]
 
@@ -104,6 +104,6 @@ def test_a_file_with_fast_tests_imports_no_framework(outcomes, tmp_path):
         ("subprocess.Popen", (None, ["python", "-m", "tritonbuild"]), None),
     ],
 )
-def test_what_the_guard_forbids(event, arguments, target):
-    """These are only descriptions of events. Nothing is looked up, connected or started."""
+def test_the_guard_forbids_remote_hosts_and_download_tools(event, arguments, target):
+    """The arguments only describe audit events. The test does not resolve a name, connect or start a program."""
     assert forbidden_target(event, arguments, "engine.sock") == target

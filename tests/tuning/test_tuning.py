@@ -1,4 +1,4 @@
-"""`bench` and `tune`. The models sleep, so what is faster follows from how they are made, on any machine."""
+"""`bench` and `tune`. The test models sleep, so the same settings are the fastest on any machine."""
 
 import contextlib
 import json
@@ -8,11 +8,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import specs
+from naming import naming
 from support import VECTOR, WEIGHTS, build, cli, linear, python_model, rows, snapshot, statistics
 
 import tritonbuild as tb
 from tritonbuild.builder.publish.staging import staging_area
-from tritonbuild.client.reading import read_calls
+from tritonbuild.client.reading import read_requests
 from tritonbuild.tuning import goal, search, workload
 from tritonbuild.tuning.display import write_chart
 from tritonbuild.tuning.load import Measurement
@@ -23,9 +24,9 @@ SLEEPS = """
     def execute(self, requests):
         time.sleep(0.02)
         xs = [pb.get_input_tensor_by_name(request, "x").as_numpy() for request in requests]
-        return [self.answer(x, xs) for x in xs]
+        return [self.respond(x, xs) for x in xs]
 
-    def answer(self, x, xs):
+    def respond(self, x, xs):
         if (x < 0).any():
             return pb.InferenceResponse(error=pb.TritonError("no negative numbers"))
         return pb.InferenceResponse([pb.Tensor("y", %s)])
@@ -55,7 +56,7 @@ def test_latencies_and_tritons_own_times(server):
     assert (one.errors, one.concurrency, one.rate) == (0, 1, None)
 
 
-def test_a_rate_that_it_cannot_keep_shows_in_the_latency(server):
+def test_a_rate_that_is_too_high_shows_in_the_latency(server):
     result = tb.bench(server.grpc_url, "slow", inputs=[[1.0]], rate=[10, 100], duration=0.5)
     easy, hard = result.runs
     assert easy.requests == 5
@@ -81,7 +82,7 @@ def test_errors_are_counted(server):
 @pytest.mark.parametrize(
     ("options", "error", "named"),
     [
-        ({}, tb.TritonBuildError, "--inputs"),
+        ({}, tb.TritonBuildError, r"tb\.bench\(inputs="),
         ({"inputs": [[1.0], [1.0, 2.0, 3.0]]}, tb.RequestError, r"\b2\b"),
         ({"inputs": []}, tb.TritonBuildError, "inputs"),
         ({"inputs": "missing.jsonl"}, tb.TritonBuildError, "missing.jsonl"),
@@ -97,10 +98,24 @@ def test_bad_bench_arguments(server, options, error, named):
     assert statistics(server, "slow") == before
 
 
-def test_a_client_without_a_server_has_no_times_of_tritons(models):
+def test_a_client_without_a_server_has_no_queue_or_compute_times(models):
     with tb.load(models, "model_double") as client:
         [run] = tb.bench(client, inputs=[rows(1)], concurrency=1, duration=0.05).runs
     assert (run.errors, run.queue_ms, run.steps) == (0, None, ())
+
+
+def test_missing_examples_are_explained_for_the_function_that_was_called(server, models):
+    with pytest.raises(tb.TritonBuildError, match=naming("model", "URL", "tb.bench(inputs=...)")):
+        tb.bench(server.url, "model")  # It has stored examples, but they are not available through a URL.
+    with pytest.raises(tb.TritonBuildError, match=naming("slow", "tb.tune(inputs=...)")):
+        tb.tune(models, "slow", write=False)
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(("name", "named"), [("chart.png", ".svg"), ("absent/chart.svg", "folder")])
+def test_a_bad_chart_path(tmp_path, name, named):
+    with pytest.raises(tb.TritonBuildError, match=naming(name, named)):
+        write_chart(tmp_path / name, "title", {"p50": [(1, 1, "")]}, joined=False)
 
 
 @pytest.mark.fast
@@ -108,13 +123,13 @@ def test_files_of_inputs(tmp_path):
     (tmp_path / "a.jsonl").write_bytes(b'\xef\xbb\xbf{"x": [1]}\r\n\r\n"text"\r\n')
     (tmp_path / "b.txt").write_bytes("one\r\n\ntwo \u2028 two\n".encode("utf-16"))
     (tmp_path / "c.json").write_text("[[1], [2]]")
-    assert read_calls(tmp_path / "a.jsonl") == [{"x": [1]}, "text"]
-    assert read_calls(tmp_path / "b.txt") == ["one", "two \u2028 two"]
-    assert read_calls(tmp_path / "c.json") == [[1], [2]]
-    assert len(read_calls(tmp_path)) == 3
+    assert read_requests(tmp_path / "a.jsonl") == [{"x": [1]}, "text"]
+    assert read_requests(tmp_path / "b.txt") == ["one", "two \u2028 two"]
+    assert read_requests(tmp_path / "c.json") == [[1], [2]]
+    assert len(read_requests(tmp_path)) == 3
     (tmp_path / "a.jsonl").write_text("1\n\n{oops}\n")
     with pytest.raises(tb.TritonBuildError, match=r"\b3\b.*a\.jsonl|a\.jsonl.*\b3\b"):
-        read_calls(tmp_path / "a.jsonl")
+        read_requests(tmp_path / "a.jsonl")
 
 
 def test_the_bench_command(server, tmp_path):
@@ -150,15 +165,15 @@ def test_the_chart_loads_nothing_and_keeps_text_as_text(tmp_path):
 
 @pytest.fixture
 def quick(monkeypatch):
-    """A search of few, short runs. The budget stays ample, so that a busy machine tries the same settings."""
+    """Limits the search to a few short runs. The budget stays large, so a busy machine tries the same settings."""
     batchings = Knobs.batchings
     monkeypatch.setattr(Knobs, "batchings", lambda *arguments: list(batchings(*arguments))[:2])
     monkeypatch.setattr(search, "usable_cores", lambda: 1)
     monkeypatch.setattr("tritonbuild.tuning.tune._RUNS_IN_A_BUDGET", 600)
-    monkeypatch.setattr("tritonbuild.tuning.tune.MOST_PAIRS", 4)
+    monkeypatch.setattr("tritonbuild.tuning.tune.MAX_PAIRS", 4)
 
 
-def test_a_signed_spec_is_tuned_and_stays_so(repo, quick):
+def test_a_signed_spec_is_tuned_and_keeps_its_settings_after_a_rebuild(repo, quick):
     options = {"examples": rows(1), "max_batch_size": 0}
     build(specs.Slow(), repo, **options)
     config = repo / "model" / "config.pbtxt"
@@ -175,16 +190,16 @@ def test_a_signed_spec_is_tuned_and_stays_so(repo, quick):
     assert [path.name for path in repo.parent.iterdir()] == ["models"]
 
 
-def batchable(repo, answer):
-    """Two groups, so that only its batching is tuned."""
+def batchable(repo, output):
+    """Creates a model with two instance groups, so that only its batching is tuned, and returns inputs for it."""
     python_model(
-        repo, "model", f"max_batch_size: 8 instance_group {{ kind: KIND_CPU }} {VECTOR}", SLEEPS % answer
+        repo, "model", f"max_batch_size: 8 instance_group {{ kind: KIND_CPU }} {VECTOR}", SLEEPS % output
     )
     return [[float(n)] for n in range(1, 9)]
 
 
 @pytest.mark.slow
-def test_a_foreign_model_gets_a_batcher(repo, tmp_path):
+def test_a_model_that_tritonbuild_did_not_build_gets_dynamic_batching(repo, tmp_path):
     (tmp_path / "in.json").write_text(json.dumps(batchable(repo, "x")))
     options = ["--budget", "15", "-c", "16", "--json", "--chart", tmp_path / "c.svg"]
     result = cli("tune", repo, "-i", tmp_path / "in.json", *options)
@@ -193,7 +208,7 @@ def test_a_foreign_model_gets_a_batcher(repo, tmp_path):
     assert ElementTree.parse(tmp_path / "c.svg").getroot().tag.endswith("svg")
 
 
-def test_settings_that_change_the_answers_are_not_kept(repo, quick):
+def test_settings_that_change_the_outputs_are_not_kept(repo, quick):
     inputs = batchable(repo, "x - np.mean(xs)")
     before = snapshot(repo / "model")
     result = tb.tune(repo, inputs=inputs, concurrency=8)
@@ -204,7 +219,7 @@ def test_settings_that_change_the_answers_are_not_kept(repo, quick):
 
 @pytest.mark.fast
 @pytest.mark.parametrize("is_edited", [False, True])
-def test_an_edit_made_meanwhile_is_not_overwritten(repo, is_edited):
+def test_an_edit_made_during_tuning_is_not_overwritten(repo, is_edited):
     batchable(repo, "x")
     repository, file = tb.Repository(repo), repo / "model" / "config.pbtxt"
     config = repository.config()
@@ -224,7 +239,7 @@ def test_a_precision_that_wins_replaces_the_graph(tmp_path, repo, quick, monkeyp
     build(tb.Pipeline(linear(tmp_path / "layer.onnx")), repo, examples=rows(8), max_batch_size=0, instances=1)
 
     def by_precision(self, client, workload, seconds):
-        """Whether INT8 is faster depends on the processor, so here being inexact counts as being fast."""
+        """Whether INT8 is faster depends on the processor, so this stub reports the inexact model as faster."""
         exact = np.allclose(client.predict(rows(4)), rows(4) @ WEIGHTS, atol=1e-5)
         return Measurement(
             1, None, 1, 0, 100 if exact else 200 + time.time() % 1, 1, 1, 1, None, None, (), None
@@ -240,21 +255,21 @@ def test_a_precision_that_wins_replaces_the_graph(tmp_path, repo, quick, monkeyp
 
 
 @pytest.mark.fast
-def test_an_unknown_precision_is_refused(repo):
+def test_an_unknown_precision_is_rejected(repo):
     with pytest.raises(tb.TritonBuildError, match="int4"):
         tb.tune(repo, precisions=["int4"])
 
 
 @pytest.mark.fast
-def test_noise_is_not_taken_for_a_gain():
-    assert goal.proven_gain([1.2, 1.25, 1.22])[1]
-    assert not goal.proven_gain([1.5, 0.9, 1.3, 0.95])[1]
-    assert not goal.proven_gain([1.01] * 10)[1]
-    assert not goal.proven_gain([2, 2])[1]
+def test_noise_is_not_mistaken_for_a_gain():
+    assert goal.significant_gain([1.2, 1.25, 1.22])[1]
+    assert not goal.significant_gain([1.5, 0.9, 1.3, 0.95])[1]
+    assert not goal.significant_gain([1.01] * 10)[1]
+    assert not goal.significant_gain([2, 2])[1]
 
 
 def test_a_latency_limit_lowers_the_load(server):
     client = server.client("slow")
-    calls = workload.make_workload(client, None, [[1.0]], None)
+    calls = workload.make_workload(client, None, [[1.0]], None, "bench")
     run = goal.Goal("throughput", 16, 100).measure(client, calls, 0.3)
     assert run.concurrency <= 5  # Each caller adds 20 ms.

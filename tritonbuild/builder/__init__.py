@@ -1,1 +1,1 @@
-"""From a source to a published model: export, prove, stage, swap into place."""
+"""Builds a model: exports the source model, checks the result, stages it and moves it into the repository."""

@@ -1,4 +1,4 @@
-"""`build`."""
+"""The public `build` function."""
 
 import contextlib
 import logging
@@ -61,50 +61,160 @@ def build(
     load_check: bool = True,
     overwrite: bool = False,
 ) -> Repository:
-    """Add a model to a Triton repository, after proving that it loads and gives the source's answers.
+    """Build a model, check it against the source model, and add it to a Triton model repository.
 
-    A build that fails or is killed leaves the repository as it was.
+    A network is exported to ONNX by default, and Python code is packaged for Triton's Python backend. The
+    parity check then compares the result with the source model, on your examples and on generated test
+    inputs (probes). Finally, Triton loads the model and must return the same outputs for the examples.
+
+    The model is moved into the repository only after these checks, so a build that fails or is killed
+    leaves the repository unchanged.
 
     Args:
-        source: A `torch.nn.Module` or `ExportedProgram`; a Keras model, `tf.Module` or `tf.function`; the path
-            of a .onnx, .pt2, .keras or .h5 file or of a SavedModel; a Hugging Face folder or
-            "hf:org/name[@revision]"; an `InferenceSpec` or a function; a `Pipeline`; or "file.py:object".
-        path: The repository. Its other models, and this model's other versions, are left alone.
-        version: By default the latest version is replaced, or 1 is written.
-        examples: A list of calls, or one call: an array or tensor, a tuple by position or a dict by name.
-            Axis 0 is the batch, and an axis that differs between examples is dynamic.
-        dynamic: Further dynamic axes, as in `{"ids": {1: "seq"}}`. A shared label means equal sizes.
-        task: For a Hugging Face model, such as "embedding". By default it is told from the model's config.
-        format: "onnx", the default for networks; "tensorrt"; or "python", which runs the model as it is.
-        precision: "fp32" leaves the model's types as they are. "fp16" and "int8" reduce them inside the graph.
-            "int8" is "int8-static" where the model must run on a GPU, and else "int8-dynamic".
-        device: "auto", "cpu", "gpu" or a list of GPU ids.
-        instances: How many copies of the model to run, or a list of `InstanceGroup`.
-        max_batch_size: The most rows that Triton may merge from different callers. The build fails if a probe
-            sees rows interact. 0 never merges. By default, exported graphs do and Python code does not.
-        target: The Triton release ("25.09") or image that must load it. By default, 23.12 and all later.
-        env: For Python code, the environment to pack: requirements as a list or a file, environment.yml, a
-            conda prefix, a packed .tar.gz, or "auto" to pin what the code imports. With a `target` the
-            default is "auto", and False packs none.
-        files: The files and folders that Python code finds in `model_dir`: a list, or a dict by place.
-        config: Any other `ModelConfig` fields, as a dict or as pbtxt text.
-        tolerance: A `Tolerance`, or a dict of them by output. By default it suits each output's type.
-        ranges: The lowest and highest value that an input can hold, as in `{"pixels": (0, 1)}`, to keep
-            the probes within them.
-        accelerator: "tensorrt" has ONNX Runtime compile the model with TensorRT as the server loads it.
-        bounds: For TensorRT, the sizes of dynamic axes as (min, max) or (min, opt, max): by label, as in
-            `{"seq": (1, 512)}`, or by input and axis, as in `{"ids": {1: (1, 128, 512)}}`.
-        machine: For a Hugging Face model, the one that will serve it, which decides instances and threads: a
-            number of cores, or an instance type such as "ml.c6i.2xlarge". By default, this one.
-        engine: For a generating model: "ctranslate2", "transformers" or "vllm". By default it suits the model.
-        tensor_parallel: For a generating model, how many GPUs share one copy of it.
-        warmup: Whether Triton runs an example before it reports the model ready. By default, for networks.
-        load_check: Whether to load the model in the embedded Triton and replay the examples there.
-        overwrite: Discard edits made to config.pbtxt since the last build. By default they are kept.
+        source: The model to build. It can be:
+
+            - A `torch.nn.Module`, a `torch.export.ExportedProgram`, or the path of a `.pt2` file.
+            - A Keras model, a `tf.Module`, a `tf.function`, or the path of a `.keras` file, an `.h5` file
+              or a SavedModel.
+            - The path of an `.onnx` file.
+            - A Hugging Face model, as a local folder, `"hf:org/name"` or `"hf:org/name@revision"`.
+            - Python code, as an `InferenceSpec` instance or a function.
+            - A `Pipeline` of several steps.
+            - `"file.py:object"`, which imports the file and builds that object. A class, or a function
+              without arguments, is called first to create the model.
+        path: The folder of the model repository, which is created if it does not exist. Other models in the
+            repository, and other versions of this model, are not changed.
+        name: The name of the model in Triton, and of its folder. It can have up to 128 letters, digits,
+            `_`, `-` and `.`, and cannot start with `-` or `.`.
+        version: The version number to write, 1 or more. By default, the build replaces the latest version,
+            or writes version 1 for a new model. All versions of a model must have the same signature.
+        examples: Example inputs, which determine the names, types and shapes of the model's tensors. Pass
+            one example or a list of examples. An example is an array or tensor, a tuple of inputs by
+            position, or a dict of inputs by name. Python code also accepts text, bytes, JSON values, pandas
+            DataFrames and PIL images. Axis 0 is the batch axis, and any other axis whose size differs
+            between examples becomes dynamic.
+
+            Examples are required for a `torch.nn.Module` and for Python code. They are optional for a
+            source model that declares its inputs, such as an ONNX file or a Hugging Face model. For
+            `"file.py:object"`, the default is the file's `examples` variable. The examples are stored in the
+            repository, so do not use confidential data.
+        dynamic: Additional axes that can have any size, by input name. `{"ids": {1: "seq"}}` makes axis 1 of
+            the input `ids` dynamic and labels it `seq`. Axes with the same label must have the same size in
+            a request. `{"ids": [1]}` does the same without choosing a label. For Python code, you can name
+            outputs too. An axis that is fixed in an ONNX file or an `ExportedProgram` cannot be made dynamic.
+        task: The task of a Hugging Face model: `"embedding"`, `"reranking"`, `"text-classification"`,
+            `"token-classification"`, `"question-answering"`, `"image-classification"` or
+            `"text-generation"`. By default, the task is detected from the model's config.
+        format: The format in which a network is served. Python code is always served as `"python"`.
+
+            - `"onnx"` (the default) exports the network for ONNX Runtime.
+            - `"tensorrt"` builds a TensorRT plan. The build needs the same kind of GPU as the server.
+            - `"python"` serves a `torch.nn.Module`, or a TensorFlow or Keras model, in its own framework
+              without exporting it.
+        precision: The precision of the weights and of the computation. The types of the inputs and outputs
+            do not change. A model with reduced precision must also pass the accuracy check. Python code and
+            `format="python"` support only `"fp32"`.
+
+            - `"fp32"` (the default) keeps the types that the source model has.
+            - `"fp16"` converts the model to half precision, which suits GPUs.
+            - `"int8-dynamic"` quantizes the weights, and scales the activations at run time. It suits
+              transformers on a CPU.
+            - `"int8-static"` calibrates the activations on the examples. It suits convolutions and TensorRT.
+            - `"int8"` selects `"int8-static"` for a network that must run on a GPU (because of `device`,
+              `instances` or TensorRT), and `"int8-dynamic"` otherwise.
+        device: Where Triton runs the model: `"cpu"`, `"gpu"` for all GPUs, or a list of GPU ids such as
+            `[0, 1]`. The default, `"auto"`, uses the server's GPUs if it has any, and the CPU otherwise.
+        instances: The number of copies of the model that Triton runs (on each GPU, if it uses GPUs), or a
+            list of `InstanceGroup` to use several devices. The default is 1, except that a Hugging Face
+            model on a CPU can get more, depending on `machine`.
+        max_batch_size: The maximum number of rows in one batch. Triton merges concurrent requests up to this
+            size, and the client splits larger requests. 0 turns batching off. If you set a size, the build
+            fails when it finds that the output for one row depends on other rows in the batch.
+
+            By default, an exported network uses up to 32 rows if its rows are independent, and batching is
+            off for Python code and `format="python"`. A Hugging Face model accepts 64 texts, 16 images or
+            32 prompts.
+        target: The Triton release (such as `"25.09"`) or the container image that will serve the model. It
+            limits the ONNX opset and IR version, and selects the Python version of a packed environment and
+            the TensorRT version of a plan. By default, networks are exported for release 23.12 and later,
+            if their operators allow it.
+        env: The Python environment to pack with Python code. By default, a build with a `target` uses
+            `"auto"`. Without a `target`, no environment is normally packed, and the embedded runtime uses your
+            installed packages.
+
+            - `"auto"` pins your installed versions of the packages that the code needs.
+            - A list of pip requirements, or the path of a requirements file, installs those packages.
+            - The path of an `environment.yml` creates that conda environment.
+            - The path of a conda environment, or of a `.tar.gz` file from conda-pack, is used as it is.
+            - `False` packs no environment.
+        files: Files and folders to copy into the model, for Python code to read from its `model_dir`. In a
+            list, a relative path such as `"data/vocab.txt"` keeps its location. For absolute paths, the
+            common parent folder is removed. A dict maps each location in `model_dir` to the path to copy.
+            Your own Python modules are copied automatically.
+        config: Additional fields for the model's `config.pbtxt`, as a dict or as pbtxt text. Any field of
+            Triton's `ModelConfig` is accepted. A list replaces the generated list, except that `input` and
+            `output` entries are merged by name.
+        tolerance: How far the outputs may differ from those of the source model, as one `Tolerance` for all
+            outputs or as a dict of them by output name. The default depends on the type of each output and
+            on `precision`. In a `Pipeline`, set `rtol` and `atol` for a single step on its `Step`.
+        ranges: The minimum and maximum value of each input, such as `{"pixels": (0, 1)}`. The probes stay
+            within these ranges. By default, they also include values far from those in the examples.
+        accelerator: `"tensorrt"` makes ONNX Runtime compile the model with TensorRT when the server loads
+            it. Unlike `format="tensorrt"`, this needs no GPU during the build, but only the ONNX graph is
+            checked. It requires the ONNX format, and Triton 24.01 or later.
+        bounds: For TensorRT, the sizes that each dynamic axis supports, as `(min, max)` or as
+            `(min, opt, max)`, where `opt` is the size to optimize for. Identify an axis by its label, as in
+            `{"seq": (1, 512)}`, or by its input and index, as in `{"ids": {1: (1, 128, 512)}}`. By default,
+            the batch axis goes up to `max_batch_size`, and other axes up to their largest size in the
+            examples.
+        machine: For a Hugging Face model, the machine that will serve it, as a number of CPU cores or as an
+            instance type such as `"ml.c6i.2xlarge"`. It determines the number of instances and threads. The
+            default is the machine that runs the build.
+        engine: The engine for a text generation model: `"ctranslate2"`, `"transformers"` or `"vllm"`. By
+            default, vLLM is used for tensor parallelism, and for decoder-only models with over 6 GB of
+            weights on a GPU. Other models use CTranslate2 if it supports the architecture and passes the
+            checks, and transformers otherwise.
+        tensor_parallel: The number of GPUs that one copy of a text generation model is split across. The
+            default is 1. A larger number requires vLLM, and must divide the number of attention heads.
+        warmup: Whether Triton runs an example through the model before it reports the model as ready. By
+            default, warmup is on for networks and off for Python code.
+        load_check: Whether to load the model in Triton and compare its outputs for the examples. This uses
+            the embedded runtime, except for a TensorRT plan. If the check is off, or Triton cannot be
+            started, the report shows it as not checked.
+        overwrite: Whether to discard edits that were made to `config.pbtxt` since the last build. By
+            default the edits are kept, and the build fails if it needs to change an edited field.
+
+    Returns:
+        The repository, with the new model as its default model. Its `report` method returns the results of
+        the checks.
 
     Raises:
-        ParityError: The built model answers differently from the source.
-        BuildError: Anything else stops the build.
+        ParityError: The outputs of the built model differ from those of the source model by more than the
+            tolerance.
+        BuildError: The build failed for any other reason, such as an invalid argument or an operator that
+            cannot be exported.
+
+    Examples:
+        Build a PyTorch module from one example:
+
+        >>> repo = tb.build(torch.nn.Linear(4, 2), "my_models", name="linear", examples=np.ones((1, 4), "float32"))
+        >>> print(repo.signature().inputs[0])
+        input: FP32[batch, 4]
+        >>> [(check.name, check.status) for check in repo.report().checks]
+        [('parity', 'passed'), ('triton', 'passed')]
+
+        Add a model that accepts sequences of any length to the same repository:
+
+        >>> repo = tb.build(
+        ...     torch.nn.Embedding(100, 8),
+        ...     "my_models",
+        ...     name="embed",
+        ...     examples=torch.tensor([[5, 9, 2]]),
+        ...     dynamic={"input": {1: "seq"}},
+        ...     max_batch_size=16,
+        ... )
+        >>> repo.models
+        ['embed', 'linear']
     """
     repository = Path(path).resolve()
     with _as_build_errors(), contextlib.ExitStack() as stack:
@@ -140,11 +250,13 @@ def _as_build_errors() -> Iterator[None]:
         raise BuildError(str(error)) from error
     except OSError as error:
         raise BuildError(
-            f"The build could not read or write its files, and changed nothing: {error}"
+            f"The build could not read or write a file: {error}. The repository was not changed. Check the path, "
+            "its permissions and the free disk space."
         ) from error
 
 
 def _announce(path: Path, staged: list[StagedModel]) -> Repository:
+    """Log the warnings and the report of a finished build, and return the repository."""
     name, version = staged[-1].artifact.name, staged[-1].version
     speeds = {(model.artifact.name, model.version): model.artifact.report.speed for model in staged}
     built = built_repository(path, name, speeds)

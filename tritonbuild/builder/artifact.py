@@ -1,4 +1,4 @@
-"""What every kind of source turns into: the files of one version, and what was proved about them."""
+"""The result of building any kind of source model: the files of one version, and the results of its checks."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from typing import Any
 
 from tritonbuild.builder.settings import Serving
 from tritonbuild.parity.cases import Case, Run
-from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.comparator import Comparator
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.report import Report
@@ -15,19 +15,22 @@ from tritonbuild.repository.signature import Signature
 
 
 @dataclass(frozen=True)
-class Proof:
-    """The answers that a model must give.
+class Expectation:
+    """The reference outputs that a built model must match.
 
     Attributes:
-        source: Gives those answers in this process.
-        examples: They are stored, and Triton must repeat them.
-        probes: Further cases.
-        needs_triton: Whether Triton must repeat the probes too, as for a model that only Triton can run.
-        replay: False for a model that is proven through another, such as a stream through its plain front.
+        source: Computes the reference outputs in this process.
+        comparator: Compares outputs with the reference outputs.
+        examples: The examples with their reference outputs. They are stored with the model, and Triton must
+            reproduce them.
+        probes: Generated test inputs with their reference outputs.
+        needs_triton: Whether the probes must also be sent to Triton, as for a model that only Triton can run.
+        replay: Whether the examples are sent to this model. False for a model that is checked through another
+            one, such as a streaming model through its non-streaming wrapper model.
     """
 
     source: Run
-    judge: Judge
+    comparator: Comparator
     examples: Sequence[Case] = ()
     probes: Sequence[Case] = ()
     needs_triton: bool = True
@@ -36,17 +39,18 @@ class Proof:
 
 @dataclass(frozen=True)
 class Artifact:
-    """One version of one model, proven and waiting in the staging area.
+    """One version of one model that has been built and checked, and is in the staging area.
 
     Attributes:
-        folder: Becomes the version's folder.
-        config: The fields that this kind of model needs, apart from its signature.
-        requires: What a server must offer to load it.
-        shared_files: Files for the model's own folder, which all its versions share, by name.
-        dynamic_batching: Whether Triton should merge requests, where the rows allow that.
-        takes_any_batch: Whether its batch limit is only our default, so that a pipeline may lift it.
-        is_bounded: Whether it takes only the sizes within its `bounds`.
-        config_faults: What its engine cannot do in a config that the user has changed.
+        folder: The folder that becomes the version's folder in the repository.
+        config: The config fields that this kind of model needs, other than those from its signature.
+        requires: What a server must provide to load the model.
+        shared_files: Files to put in the model's top-level folder, by name. All versions share them.
+        dynamic_batching: Whether Triton should merge requests, provided that the rows are independent.
+        takes_any_batch: Whether the batch limit is only tritonbuild's default, so that a pipeline may remove it.
+        is_bounded: Whether the model accepts only the sizes within its `bounds`.
+        config_errors: Given a config that the user has changed, returns the settings that the engine cannot
+            support.
     """
 
     name: str
@@ -55,7 +59,7 @@ class Artifact:
     signature: Signature
     config: ModelConfig
     report: Report
-    proof: Proof
+    expectation: Expectation
     precision: Precision = Precision.FP32
     tools: dict[str, str] = field(default_factory=dict)
     requires: dict[str, Any] = field(default_factory=dict)
@@ -64,15 +68,15 @@ class Artifact:
     dynamic_batching: bool = True
     takes_any_batch: bool = False
     is_bounded: bool = False
-    config_faults: Callable[[ModelConfig], Iterable[str]] = lambda config: ()
+    config_errors: Callable[[ModelConfig], Iterable[str]] = lambda config: ()
 
-    def proving(self, **fields: Any) -> "Artifact":
-        """The same with other values in its proof."""
-        return replace(self, proof=replace(self.proof, **fields))
+    def expecting(self, **fields: Any) -> "Artifact":
+        """Return a copy with these fields of `expectation` replaced."""
+        return replace(self, expectation=replace(self.expectation, **fields))
 
     def with_notes(self, *notes: str) -> "Artifact":
         return self.reporting(notes=(*self.report.notes, *notes))
 
     def reporting(self, **fields: Any) -> "Artifact":
-        """The same with other values in its report."""
+        """Return a copy with these fields of `report` replaced."""
         return replace(self, report=replace(self.report, **fields))

@@ -1,14 +1,14 @@
-"""Wiring models together: an ensemble over its steps, and a plain front before a stream."""
+"""Connects models: an ensemble with its steps, and a non-streaming wrapper model with its streaming model."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tritonbuild.builder.artifact import Artifact, Proof
+from tritonbuild.builder.artifact import Artifact, Expectation
 from tritonbuild.builder.job import Job
 from tritonbuild.parity.cases import Run
-from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.comparator import Comparator
 from tritonbuild.parity.policy import Policy
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
@@ -17,7 +17,7 @@ from tritonbuild.repository.signature import Signature
 
 
 class Link(NamedTuple):
-    """A step's model, and for each of its inputs and outputs the ensemble's name for that tensor."""
+    """One step of an ensemble. `inputs` and `outputs` map the model's tensor names to the ensemble's."""
 
     model: str
     inputs: Mapping[str, str]
@@ -30,7 +30,7 @@ def ensemble_artifact(
     takes_parameters: bool,
     signature: Signature,
     report: Report,
-    proof: Proof,
+    expectation: Expectation,
 ) -> Artifact:
     config = configs.parse('platform: "ensemble"')
     for link in links:
@@ -40,11 +40,13 @@ def ensemble_artifact(
     if takes_parameters:
         config.parameters[configs.PARAMETERS_KEY].string_value = "json"
     (folder := job.workspace.folder / "ensemble").mkdir(parents=True)
-    return Artifact(job.name, replace(job.serving, warmup=False), folder, signature, config, report, proof)
+    return Artifact(
+        job.name, replace(job.serving, warmup=False), folder, signature, config, report, expectation
+    )
 
 
 def python_config() -> ModelConfig:
-    """For a model in the Python backend that takes a request's parameters."""
+    """Return the base config for a Python backend model that accepts request parameters."""
     config = configs.parse('backend: "python"')
     config.parameters[configs.PARAMETERS_KEY].string_value = "json"
     return config
@@ -53,25 +55,26 @@ def python_config() -> ModelConfig:
 def part_artifact(
     job: Job, signature: Signature, run: Run, about: str, batching: str, instances: int
 ) -> Artifact:
-    """A step of our own, whose code is in the job's folder."""
+    """Return an ensemble step that tritonbuild provides. Its code must already be in the job's folder."""
     report = Report(
-        about, "none", "Python", batching, (), (), ("its answers are proven as a part of its ensemble",)
+        about, "none", "Python", batching, (), (), ("its outputs are checked as part of the whole ensemble",)
     )
     serving, config = job.serving.for_helper(instances), configs.parse('backend: "python"')
-    proof = Proof(run, Judge(Policy()), replay=False)
-    return Artifact(job.name, serving, job.workspace.folder, signature, config, report, proof)
+    expectation = Expectation(run, Comparator(Policy()), replay=False)
+    return Artifact(job.name, serving, job.workspace.folder, signature, config, report, expectation)
 
 
-def behind_a_front(model: Artifact, folder: Path, fronts: int) -> tuple[Artifact, Artifact]:
-    """The model as a decoupled one, and under its name a model that collects the stream.
+def with_wrapper(model: Artifact, folder: Path, wrapper_instances: int) -> tuple[Artifact, Artifact]:
+    """Return the model as a decoupled streaming model, and a non-streaming wrapper that collects its chunks.
 
-    HTTP and SageMaker refuse a decoupled model. The front's code is in `folder`, and `fronts` instances run it.
+    HTTP and SageMaker do not support decoupled models, so the wrapper gets the model's original name. `folder`
+    contains the wrapper's code, and `wrapper_instances` is its number of instances.
     """
-    stream = replace(model.proving(replay=False), name=f"{model.name}_stream")
+    stream = replace(model.expecting(replay=False), name=f"{model.name}_stream")
     config = python_config()
     config.parameters[configs.STREAM_KEY].string_value = stream.name
     if model.config.HasField("dynamic_batching"):
         config.dynamic_batching.CopyFrom(model.config.dynamic_batching)
     stream.config.model_transaction_policy.decoupled = True
-    serving = model.serving.for_helper(fronts)
+    serving = model.serving.for_helper(wrapper_instances)
     return stream, replace(model, serving=serving, folder=folder, config=config, requires={}, shared_files={})

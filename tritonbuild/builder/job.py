@@ -1,5 +1,9 @@
-"""One model to build. Adapters and engines get a job, and hand each of their helpers only the part that it needs."""
+"""The description of one model to build.
 
+Adapters and engines receive a whole job, and pass only the settings that are needed to each function that they call.
+"""
+
+import json
 import re
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
@@ -18,13 +22,13 @@ STEP_ARGUMENTS = sorted(_PART_OF.keys() - {"examples", "target"})
 
 @dataclass(frozen=True)
 class Workspace:
-    """Where a build works.
+    """The folders and resources that a job uses.
 
     Attributes:
-        repository: The destination, which is only read.
+        repository: The destination repository. A job only reads it.
         stage: The staging area of the whole build.
-        folder: A folder within it that is this job's alone. It does not exist yet.
-        stack: Keeps sources open until the build has ended.
+        folder: This job's own folder in the staging area. It does not exist when the job starts.
+        stack: Keeps the source models open until the build ends.
     """
 
     repository: Path
@@ -38,8 +42,9 @@ class Job:
     """A model's name and settings.
 
     Attributes:
-        is_step: Whether it is a step of an ensemble, with the settings of the whole as its defaults.
-        trusts_inputs: Whether a step of ours makes all its inputs, so that it needs no guards against bad ones.
+        is_step: Whether the model is a step of an ensemble. A step inherits the ensemble's settings by default.
+        trusts_inputs: Whether all its inputs come from a step that tritonbuild provides, as for the network of
+            a Hugging Face model. Such a model needs no guards against invalid inputs.
     """
 
     name: str
@@ -55,8 +60,28 @@ class Job:
     def __post_init__(self) -> None:
         check_name(self.name)
 
+    def advice(self, argument: str, value: Any = ...) -> str:
+        """Return the call that sets an argument of `build` for this model, for use in a message.
+
+        Some arguments of a pipeline do not reach its steps, so for a pipeline step the call is `tb.Step`.
+        """
+        function = "tb.Step" if self.is_step and not self.trusts_inputs else "tb.build"
+        literal = "..." if value is ... else json.dumps(value) if isinstance(value, str) else repr(value)
+        return f"`{function}({argument}={literal})`"
+
+    def python_format_advice(self) -> str:
+        """Return the call that selects the Python format, with the changes to any arguments that it rejects."""
+        if self.is_step and not self.trusts_inputs:  # Such a step does not inherit the pipeline's conversion.
+            return '`tb.Step(format="python")`'
+        call = '`tb.build(format="python")`'
+        if self.conversion.precision is not Precision.FP32:
+            call = '`tb.build(format="python", precision="fp32")`'
+        rejected = {"accelerator": self.conversion.accelerator, "bounds": self.conversion.bounds}
+        without = " and ".join(f"the argument `{name}`" for name, value in rejected.items() if value)
+        return f"{call} without {without}" if without else call
+
     def changed(self, **arguments: Any) -> "Job":
-        """The job with other values for some arguments of `build`."""
+        """Return a copy with new values for some arguments of `build`."""
         if "precision" in arguments:
             arguments["precision"] = Precision(arguments["precision"])
         parts: dict[str, Any] = {}
@@ -66,11 +91,12 @@ class Job:
         return replace(self, **parts)
 
     def step(self, name: str, *, takes_inputs: bool = False, is_network: bool = False, **own: Any) -> "Job":
-        """The job for a step with its `own` arguments.
+        """Return the job for a step of this ensemble. The step's `own` arguments override the inherited ones.
 
-        `dynamic` and `ranges` are about the inputs of the whole, and its format and precision are for networks.
+        `dynamic` and `ranges` describe the ensemble's inputs, so only a step that `takes_inputs` inherits them.
+        Only networks inherit the format and the precision.
         """
-        limits = self.checking.tolerance  # Those for reduced precision hold for each step.
+        limits = self.checking.tolerance  # Steps inherit only the limits for reduced precision.
         defaults: dict[str, Any] = {
             "config": None,
             "tolerance": replace(limits, rtol=None, atol=None) if isinstance(limits, Tolerance) else None,
@@ -90,7 +116,7 @@ class Job:
 def check_name(name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", name):
         raise BuildError(
-            "A model's name is a folder and a part of URLs, so it takes up to 128 letters, digits, '_', "
-            f"'-' and '.', and starts with neither of the last two. Got {name!r}."
+            f"{name!r} is not a valid model name. The name is used for a folder and in URLs, so use 1 to 128 "
+            "letters, digits, '_', '-' or '.', and do not start with '-' or '.'."
         )
     return name

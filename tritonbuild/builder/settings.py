@@ -1,4 +1,4 @@
-"""The arguments of `build` as a few small values, each checked as it is made. See `build` for their fields."""
+"""The arguments of `build`, grouped into small values that are validated on creation. `build` documents the fields."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,29 +20,51 @@ Bounds: TypeAlias = Mapping[str, Sequence[int] | Mapping[int, Sequence[int]]]
 
 @dataclass(frozen=True)
 class InstanceGroup:
-    """`count` copies of a model on a device: "auto", "cpu", "gpu" or a list of GPU ids.
+    """A number of copies of a model that Triton runs on one kind of device.
 
-    On GPUs the count is for each GPU. "auto" takes the GPUs where the server has any.
+    Pass a list of groups as the `instances` argument of `build` to run a model on several devices, such as
+    both the CPU and a GPU. Each group becomes an `instance_group` entry in the model's config.
+
+    Args:
+        count: The number of copies, 1 or more. On GPUs, Triton runs this many copies on each GPU.
+        device: Where the copies run: `"cpu"`, `"gpu"` for all GPUs, or a list of GPU ids such as `[0, 1]`.
+            The default, `"auto"`, follows the `device` argument of `build`. If that is also `"auto"`, Triton
+            uses the server's GPUs if it has any, and the CPU otherwise.
+
+    Attributes:
+        count: The number of copies.
+        device: The device. A list of GPU ids is stored as a tuple without duplicates.
+
+    Raises:
+        BuildError: The count or the device is not valid.
+
+    Examples:
+        Run two copies on the CPU, and one copy on each of the GPUs 0 and 1:
+
+        >>> groups = [tb.InstanceGroup(2, "cpu"), tb.InstanceGroup(1, [0, 1])]
+        >>> repo = tb.build(model, "models", examples=[x], instances=groups)
+        >>> [(group.count, list(group.gpus)) for group in repo.config().instance_group]
+        [(2, []), (1, [0, 1])]
     """
 
     count: int = 1
     device: Device = "auto"
 
     def __post_init__(self) -> None:
-        check_whole("An instance count", self.count, 1)
+        check_whole("The instance count", self.count, 1)
         if isinstance(self.device, list | tuple) and self.device:
             for gpu in self.device:
                 check_whole("A GPU id", gpu, 0)
             object.__setattr__(self, "device", tuple(dict.fromkeys(self.device)))
         elif self.device not in ("auto", "cpu", "gpu"):
             raise BuildError(
-                f"device must be 'auto', 'cpu', 'gpu' or a list of GPU ids, not {self.device!r}."
+                f"The argument `device` must be 'auto', 'cpu', 'gpu' or a list of GPU ids, but it is {self.device!r}."
             )
 
 
 @dataclass(frozen=True)
 class Checking:
-    """What the model is run on, and how close its answers must be."""
+    """The inputs that the model is checked with, and the tolerance for its outputs."""
 
     examples: Any
     dynamic: Mapping[str, Any]
@@ -52,7 +74,7 @@ class Checking:
 
 @dataclass(frozen=True)
 class Conversion:
-    """What a network is turned into. This selects an engine, which checks the rest."""
+    """What a network is converted to. `format` and `accelerator` select an engine, which validates the rest."""
 
     format: str | None
     accelerator: str | None
@@ -62,7 +84,7 @@ class Conversion:
 
 @dataclass(frozen=True)
 class Packaging:
-    """What Python code brings along."""
+    """The environment and the files that are packaged with Python code."""
 
     env: Any
     files: Any
@@ -70,7 +92,7 @@ class Packaging:
 
 @dataclass(frozen=True)
 class HubSettings:
-    """What only a Hugging Face model takes."""
+    """The arguments that apply only to Hugging Face models."""
 
     task: str | None
     machine: int | str | None
@@ -81,23 +103,36 @@ class HubSettings:
         if self.machine is not None:
             cores_of(self.machine)
         if self.tensor_parallel is not None:
-            check_whole("tensor_parallel", self.tensor_parallel, 1)
+            check_whole("The argument `tensor_parallel`", self.tensor_parallel, 1)
 
-    def refuse_engine(self) -> None:
-        if self.engine is not None or self.tensor_parallel is not None:
-            raise BuildError("`engine` and `tensor_parallel` are for Hugging Face models that generate text.")
+    def reject_generation_arguments(self) -> None:
+        """Reject the arguments that apply only to text generation models."""
+        for argument, value in (("engine", self.engine), ("tensor_parallel", self.tensor_parallel)):
+            if value is not None:
+                raise BuildError(
+                    f"The argument `{argument}` is {value!r}, but it applies only to Hugging Face text generation "
+                    "models, and the source model is not one. Remove it."
+                )
 
-    def refuse_all(self) -> None:
-        if self.task is not None or self.machine is not None:
+    def reject_all(self) -> None:
+        """Reject all of these arguments, for a source model that is not from Hugging Face."""
+        if self.task is not None:
             raise BuildError(
-                "`task` and `machine` are for Hugging Face models. For others, set `instances` or use `tune`."
+                f"The argument `task` is {self.task!r}, but it applies only to Hugging Face models, and the source "
+                "model is not one. Remove it."
             )
-        self.refuse_engine()
+        if self.machine is not None:
+            raise BuildError(
+                f"The argument `machine` is {self.machine!r}, but it applies only to Hugging Face models, and the "
+                "source model is not one. Remove it. To size the model for a machine, set the number of instances "
+                "with `tb.build(instances=...)`, or measure the best settings with `tb.tune()`."
+            )
+        self.reject_generation_arguments()
 
 
 @dataclass(frozen=True)
 class Serving:
-    """Where and how Triton runs one model. A `max_batch_size` in `config` counts as the argument."""
+    """Where and how Triton runs one model. A `max_batch_size` in `config` is treated like the argument."""
 
     target: Target | None
     device: Device
@@ -107,13 +142,17 @@ class Serving:
     warmup: bool | None
 
     def __post_init__(self) -> None:
-        self.groups, self.extra_config  # noqa: B018 - making them checks them.
+        self.groups, self.extra_config  # noqa: B018 - computing these properties validates them.
         argument = self.max_batch_size
-        limit = self.extra_config.max_batch_size if _names_batch_size(self.config) else argument
+        limit = self.extra_config.max_batch_size if _sets_batch_size(self.config) else argument
         if argument is not None and limit != argument:
-            raise BuildError(f"max_batch_size is {argument} as an argument and {limit} in config. Keep one.")
+            raise BuildError(
+                f"The argument `max_batch_size` is {argument}, but the argument `config` sets "
+                f"`max_batch_size: {limit}`. Remove one of the two."
+            )
         if limit is not None:
-            check_whole("max_batch_size", limit, 0)
+            what = "The field `max_batch_size`" if argument is None else "The argument `max_batch_size`"
+            check_whole(what, limit, 0)
         object.__setattr__(self, "max_batch_size", limit)
 
     @cached_property
@@ -123,41 +162,58 @@ class Serving:
             return (InstanceGroup(1 if given is None else given, self.device),)
         groups: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
         if not groups or not all(isinstance(group, InstanceGroup) for group in groups):
-            raise BuildError(f"instances must be a count or a list of InstanceGroup, not {given!r}.")
+            raise BuildError(
+                f"The argument `instances` must be a number or a list of `InstanceGroup`, but it is {given!r}."
+            )
         return tuple(replace(g, device=self.device) if g.device == "auto" else g for g in groups)
 
     @cached_property
     def extra_config(self) -> ModelConfig:
         if isinstance(self.config, Mapping):
-            return configs.from_dict(self.config, "`config`")
+            return configs.from_dict(self.config, "The argument `config`")
         if self.config is None or isinstance(self.config, str):
-            return configs.parse(self.config or "", "`config`")
-        raise BuildError(f"config must be a dict or pbtxt text, not {type(self.config).__name__}.")
+            return configs.parse(self.config or "", "The argument `config`")
+        raise BuildError(
+            f"The argument `config` must be a dict or pbtxt text, but its type is {type(self.config).__name__}."
+        )
 
     @property
     def count(self) -> int:
         return sum(group.count for group in self.groups)
 
     @property
-    def insists_on_gpu(self) -> bool:
+    def requires_gpu(self) -> bool:
         return any(group.device not in ("auto", "cpu") for group in self.groups)
 
     @property
-    def insists_on_cpu(self) -> bool:
+    def requires_cpu(self) -> bool:
         return any(group.device == "cpu" for group in self.groups)
 
+    def require_gpu(self, engine: str) -> None:
+        """Reject instances on the CPU, for an `engine` that runs only on GPUs."""
+        if not self.requires_cpu:
+            return
+        if self.device == "cpu":
+            cause = 'the argument `device` is "cpu". Use `tb.build(device="gpu")` instead'
+        else:
+            cause = "the argument `instances` has a group on the CPU. Remove that group"
+        raise BuildError(f"{engine} runs only on GPUs, but {cause}.")
+
     def for_helper(self, instances: int) -> "Serving":
-        """For a model that only prepares or passes on the work of this one."""
+        """Return the settings for a helper model, which only preprocesses, postprocesses or forwards requests."""
         return replace(self, device="cpu", instances=instances, config=None, warmup=False)
 
 
-def check_whole(what: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**31:
-        raise BuildError(f"{what} must be a whole number, {least} or more. Got {value!r}.")
+def check_whole(what: str, value: object, minimum: int) -> None:
+    """Requires a 32-bit integer of at least `minimum`. `what` is the subject of the error message."""
+    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
+        raise BuildError(f"{what} must be a whole number, {minimum} or more, but it is {value!r}.")
+    if value >= 2**31:
+        raise BuildError(f"{what} must be at most {2**31 - 1}, but it is {value}.")
 
 
-def _names_batch_size(config: Mapping[str, Any] | str | None) -> bool:
-    """A parsed config cannot tell 0 from unset."""
+def _sets_batch_size(config: Mapping[str, Any] | str | None) -> bool:
+    """Return whether the config sets `max_batch_size`. After parsing, 0 cannot be distinguished from unset."""
     if isinstance(config, str):
         return re.search(r"^[^#\"'\n]*\bmax_batch_size\b", config, re.MULTILINE) is not None
     return config is not None and ("max_batch_size" in config or "maxBatchSize" in config)

@@ -1,1 +1,1 @@
-"""Telling from its files whether a repository will load somewhere. Runs nothing in it."""
+"""Static checks of whether a model repository will load. They read its files and never run its code."""

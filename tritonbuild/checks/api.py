@@ -1,10 +1,11 @@
-"""`check`."""
+"""`check`, and the entry points through which other commands apply the same rules."""
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from tritonbuild.checks.codes import parse_ignored
 from tritonbuild.checks.findings import Fault, Finding, Severity
 from tritonbuild.checks.model import Context, Model, is_file, is_folder, read_model
 from tritonbuild.checks.rules.sagemaker import sagemaker
@@ -16,42 +17,67 @@ from tritonbuild.repository.config import CONFIG_FILE
 from tritonbuild.repository.reader import Repository
 from tritonbuild.repository.targets import Target, release_in, resolve_target
 
-# A field that could not be read would be reported again under these codes.
-_ABSENCES = ("missing-field", "warmup-skipped")
+# A field that the parser rejected stays unset, so these codes would report the same problem again.
+_UNSET_FIELD_CODES = ("missing-field", "warmup-skipped")
+# The findings that depend on the `max_batch_size` of the model itself, and of an ensemble's steps.
+_BATCH_SIZE_CODES = ("graph-shape-mismatch", "invalid-reshape", "preferred-batch-size", "warmup-mismatch")
+_STEP_BATCH_SIZE_CODES = ("step-batch-size", "step-shape-mismatch")
 
 
-def check(repo_or_path: Repository | str | os.PathLike[str], target: str | None = None) -> list[Finding]:
-    """Find all that would keep a repository from loading or from answering rightly. Nothing in it is run.
+def check(
+    repo_or_path: Repository | str | os.PathLike[str],
+    target: str | None = None,
+    *,
+    ignore: str | Iterable[str] = (),
+) -> list[Finding]:
+    """Find the problems that would stop a model repository from loading or from returning correct results.
+
+    This works on any Triton repository, including one that tritonbuild did not build. It only reads files. It
+    does not start a server, and it does not run or unpickle any code in the repository.
 
     Args:
-        repo_or_path: Any Triton repository, or a model.tar.gz for SageMaker.
-        target: The release ("25.09") or image that must load it. Without one, only what no release accepts counts.
+        repo_or_path: A `Repository`, the path of a model repository, or the path of a SageMaker
+            `model.tar.gz`. An archive is also checked against SageMaker's requirements.
+        target: The Triton release (such as `"25.09"`) or the image that must load the models. The release of
+            an image is read from its tag, and a SageMaker image adds SageMaker's requirements. By default,
+            and for an image whose tag has no release, the checks that depend on the release are skipped.
+        ignore: The finding codes to leave out of the result, such as `["no-batcher"]`. A single string is one
+            code. By default, all findings are returned.
 
     Returns:
-        The findings, by model and by line. An empty list for a sound repository.
+        The findings, ordered by model, file and line. The list is empty if there are no problems.
 
     Raises:
-        TritonBuildError: There is no such repository, or the archive cannot be read.
+        TritonBuildError: The path does not exist, the folder or archive cannot be read, `target` is not a
+            release or an image, or `ignore` contains an unknown code.
+
+    Examples:
+        >>> tb.check(repo, target="25.09")
+        []
+
+        A misspelled field is reported with its location and its fix:
+
+        >>> from pathlib import Path
+        >>> Path("other/echo/1").mkdir(parents=True)
+        >>> _ = Path("other/echo/config.pbtxt").write_text('backend: "identity" max_batchsize: 8')
+        >>> for finding in tb.check("other"):
+        ...     print(finding)
+        echo/config.pbtxt:1:21: error: The config has an unknown field `max_batchsize`. [unknown-field]
+            Change it to `max_batch_size`.
+        >>> tb.check("other", ignore=["unknown-field"])
+        []
     """
-    path = Path(repo_or_path)
-    facts = None if target is None else resolve_target(target)
-    if target is not None and release_in(target) is None:  # Another release's facts could give false errors.
-        facts = None
-    if not is_file(path):
-        if not is_folder(path):
-            raise TritonBuildError(f"There is no model repository or archive at {path}.")
-        return _check_root(path, facts, "sagemaker" in (target or ""), False)
-    with tempfile.TemporaryDirectory() as scratch:
-        archive.unpack(path, Path(scratch))
-        return _check_root(Path(scratch), facts, True, True)
+    ignored = parse_ignored(ignore)
+    return [finding for finding in _check_path(Path(repo_or_path), target) if finding.code not in ignored]
 
 
 def check_models(
     root: Path, names: Sequence[str], target: Target | None, gpus: int | None = None, hashes: bool = True
 ) -> tuple[list[Finding], dict[str, Model]]:
-    """The findings for these models, and the models as they were read.
+    """Check the named models, and return the findings and the parsed models.
 
-    `gpus` is how many the server has, where that is known. `hashes` compares files with their manifests.
+    `gpus` is the number of GPUs that the server has, or None if it is unknown. With `hashes`, each model's files
+    are also compared with its manifest.
     """
     findings, models = [], {}
     for name in names:
@@ -68,43 +94,74 @@ def check_models(
         except OSError as error:
             findings.append(_unreadable(name, error))
             continue
-        own = map(model.finding, faults)
-        findings += sorted(own, key=lambda found: (found.file, found.line or 0, found.message))
+        located = map(model.finding, faults)
+        findings += sorted(located, key=lambda found: (found.file, found.line or 0, found.message))
     return findings, models
 
 
-def require_sound(
+def require_valid(
     repository: Repository,
     names: Sequence[str],
     error: type[TritonBuildError],
     later_fields: bool = False,
     target: Target | None = None,
 ) -> None:
-    """Raise `error` with every error in these models that no image would mend, and any field that `target` lacks.
+    """Raise `error` if these models have errors in every release, or a config field that `target` does not have.
 
-    With `later_fields`, a model with a config field that we do not know is let through, for a Triton that may.
+    With `later_fields`, a model whose config has an unknown field is accepted, because the server may be a later
+    Triton release that defines the field.
     """
     findings, models = check_models(repository.path, names, None, hashes=False)
     findings += [m.finding(fault) for m in models.values() for fault in fields(m, Context(target))]
-    excused = {found.model for found in findings if later_fields and found.code == "unknown-field"}
-    if errors := [found for found in findings if found.severity == "error" and found.model not in excused]:
-        raise error("\n".join(["Triton would refuse this:", *map(str, errors)]))
+    exempt = {found.model for found in findings if later_fields and found.code == "unknown-field"}
+    if errors := [found for found in findings if found.severity == "error" and found.model not in exempt]:
+        raise error(
+            "\n".join(
+                ["The repository has errors that would stop it from working in Triton:", *map(str, errors)]
+            )
+        )
+
+
+def _check_path(path: Path, target: str | None) -> list[Finding]:
+    facts = None if target is None else resolve_target(target)
+    # Checking an image of an unknown release against another release's data could report false errors.
+    if target is not None and release_in(target) is None:
+        facts = None
+    if not is_file(path):
+        if not is_folder(path):
+            raise TritonBuildError(
+                f"There is no model repository or archive at {path}. "
+                "Use the path of a folder that contains models, or of a model.tar.gz."
+            )
+        return _check_root(path, facts, "sagemaker" in (target or ""), False)
+    with tempfile.TemporaryDirectory() as scratch:
+        archive.unpack(path, Path(scratch))
+        return _check_root(Path(scratch), facts, True, True)
 
 
 def _check_root(root: Path, target: Target | None, for_sagemaker: bool, is_archive: bool) -> list[Finding]:
     if is_file(root / CONFIG_FILE):
-        message = f"{CONFIG_FILE} is at the top, so this is one model's folder and no repository."
-        fix = "Pack the model's folder itself, as in model/config.pbtxt. Only a multi-model endpoint takes this form."
-        fix = fix if is_archive else "Check the folder above it."
+        message = (
+            f"{CONFIG_FILE} is at the top level, so this is a single model's folder, not a model repository."
+        )
+        fix = "Check the parent folder instead. A repository contains one folder for each model."
+        if is_archive:
+            fix = (
+                "Create the archive from the parent folder, so that it contains model/config.pbtxt. "
+                "Only a multi-model endpoint accepts an archive with config.pbtxt at the top level."
+            )
         return [Finding("error", None, CONFIG_FILE, message, fix, code="not-a-repository")]
     try:
         names = sorted(entry.name for entry in root.iterdir() if is_folder(entry))
     except OSError as error:
-        raise TritonBuildError(f"Cannot read {root}: {error.strerror}.") from error
+        raise TritonBuildError(
+            f"Cannot read the repository {root}: {error.strerror}. Make sure that your user can list the folder."
+        ) from error
     if not names:
         severity: Severity = "error" if is_archive else "warning"
-        fix = "Put each model in a folder of its own."
-        return [Finding(severity, None, ".", "There is no model.", fix, code="empty-repository")]
+        message = "The repository contains no models."
+        fix = "Put each model in its own folder, such as model/config.pbtxt and model/1/model.onnx."
+        return [Finding(severity, None, ".", message, fix, code="empty-repository")]
     findings, models = check_models(root, names, target)
     return [*findings, *(sagemaker(models) if for_sagemaker else ())]
 
@@ -113,20 +170,35 @@ def _faults(model: Model, context: Context) -> Iterator[Fault]:
     yield from model.parsed.faults
     for rule, about in RULES.items():
         if about is About.FILES or model.parsed.config is not None:
-            yield from (fault for fault in rule(model, context) if not _is_echo(model, fault))
+            yield from (
+                fault
+                for fault in rule(model, context)
+                if not _is_caused_by_parse_error(model, fault, context)
+            )
 
 
-def _is_echo(model: Model, fault: Fault) -> bool:
-    """Whether the fault only follows from a field that the parser has reported."""
+def _is_caused_by_parse_error(model: Model, fault: Fault, context: Context) -> bool:
+    """Whether the problem is only a consequence of a field that the parser has already reported."""
     parsed, where = model.parsed, fault.where
-    if fault.code in _ABSENCES:
-        spoilt = {own.position[0] for own in parsed.faults if own.position}
+    if fault.code in _BATCH_SIZE_CODES and parsed.is_lost(("max_batch_size",)):
+        return True
+    if fault.code in _STEP_BATCH_SIZE_CODES:
+        names = {model.name, *(step.model_name for step in model.config.ensemble_scheduling.step)}
+        if any(
+            context.models[name].parsed.is_lost(("max_batch_size",)) for name in names & {*context.models}
+        ):
+            return True
+    if fault.code in _UNSET_FIELD_CODES:
+        bad_lines = {error.position[0] for error in parsed.faults if error.position}
         lines = (line for path, (line, _) in parsed.positions.items() if path[: len(where)] == where)
-        if spoilt and not spoilt.isdisjoint(lines):
+        if bad_lines and not bad_lines.isdisjoint(lines):
             return True
     return where in parsed.unread
 
 
 def _unreadable(name: str, error: OSError) -> Finding:
-    fix = "Make it readable, also for the server's user."
-    return Finding("error", name, name, f"A file cannot be read: {error}.", fix, code="unreadable-file")
+    message = f"Cannot read {error.filename or 'a file of the model'}: {error.strerror or error}."
+    fix = "Make it readable for your user and for the user that runs the server."
+    if isinstance(error, PermissionError):
+        fix += " For example, run `chmod -R a+rX` on the model's folder."
+    return Finding("error", name, name, message, fix, code="unreadable-file")

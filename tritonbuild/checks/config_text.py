@@ -1,7 +1,7 @@
-"""Reading config.pbtxt as Triton's C++ parser does.
+"""A parser for config.pbtxt that accepts the same text as Triton's C++ parser.
 
-protobuf's Python parser accepts other texts than that one, stops at the first fault, and does not say where
-each field is.
+protobuf's Python parser is not used, because it accepts a slightly different syntax, stops at the first error, and
+does not record the position of each field.
 """
 
 import codecs
@@ -17,6 +17,9 @@ from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
 
 MAX_BYTES, MAX_DEPTH = 1 << 20, 32
 _MAX_FAULTS = 50
+_GENERAL_SYNTAX_FIX = (
+    "Write each field as `name: value` or `name { ... }`, and make sure that the brackets match."
+)
 
 _TOKEN = re.compile(
     rb"""(?:[ \t\r\n\v\f]+|\#[^\n\0]*)*
@@ -29,41 +32,67 @@ _FLOAT = re.compile(rb"(?i)((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?f?|inf|infini
 _ESCAPE = re.compile(
     rb"""\\(?:([0-7]{1,3}|x[0-9a-fA-F]{1,2}|[abfnrtv\\'"])|u(\w{4})|U(\w{8})|(.))""", re.DOTALL
 )
-_TRUTHS = dict.fromkeys((b"true", b"True", b"t", b"1"), True)
-_TRUTHS |= dict.fromkeys((b"false", b"False", b"f", b"0"), False)
+_BOOLEANS = dict.fromkeys((b"true", b"True", b"t", b"1"), True)
+_BOOLEANS |= dict.fromkeys((b"false", b"False", b"f", b"0"), False)
 _CLOSING = {b"{": b"}", b"<": b">"}
-# What people type, or their editors put in, that is not this format.
-_STRANGERS = [
-    (rb"\xef\xbb\xbf", "a byte-order mark", "Save the file as UTF-8 without one."),
+# Text that people type, or that editors insert, but that Triton cannot parse: its pattern, its name and its fix.
+_COMMON_MISTAKES = [
+    (rb"\xef\xbb\xbf", "a byte-order mark (BOM)", "Save the file as UTF-8 without a BOM."),
     (rb"\xff\xfe|\xfe\xff|\0", "UTF-16 text", "Save the file as UTF-8."),
-    (rb"\xe2\x80[\x98\x99\x9c\x9d]", "a curly quote", "Type a straight one."),
-    (rb"\xc2\xa0|\xe2\x80[\x80-\x8b]|\xe3\x80\x80", "a space that is not a plain one", "Type a plain space."),
-    (rb"\$\{[^}\n]*\}|\{\{[^}\n]*\}\}", "a placeholder that was never filled in", "Put its value there."),
-    (rb"//|/\*", "a comment in C's form", "Start comments with #."),
-    (rb"=", "an equals sign", "Write `field: value`."),
-    (rb"<{7}|>{7}", "the marks of a merge conflict", "Resolve it."),
-    (rb"""["'][^\n]*""", "a quote that is not closed on its line", "Close it."),
+    (rb"\xe2\x80[\x98\x99\x9c\x9d]", "a curly quote", 'Replace it with a straight quote (").'),
+    (
+        rb"\xc2\xa0|\xe2\x80[\x80-\x8b]|\xe3\x80\x80",
+        "a special Unicode space, such as a non-breaking space",
+        "Replace it with a plain space.",
+    ),
+    (
+        rb"\$\{[^}\n]*\}|\{\{[^}\n]*\}\}",
+        "a template placeholder that was never filled in",
+        "Replace the placeholder with its value.",
+    ),
+    (rb"//|/\*", "a C-style comment", "Start each comment line with `#`."),
+    (rb"=", "an equals sign", "Replace `=` with `:`, as in `max_batch_size: 8`."),
+    (rb"<{7}|>{7}", "a merge conflict marker", "Resolve the merge conflict, and remove its marker lines."),
+    (
+        rb"""["'][^\n]*""",
+        "a string that is not closed on its line",
+        "Add the closing quote on the same line.",
+    ),
 ]
 
 
 @dataclass
 class Parsed:
-    """`config` is None after a fault of syntax. After a bad field it holds all the others."""
+    """The result of parsing a config.
+
+    Attributes:
+        config: None after a syntax error. After an unknown field or an invalid value, it has all other fields.
+        positions: The line and column of each field. A map's entry has its key in the path, as "[key]".
+        faults: The errors that the parser found.
+        unread: The fields whose values were invalid.
+        misspelled: The fields that unknown fields were probably meant to be.
+    """
 
     config: ModelConfig | None
     positions: dict[Field, tuple[int, int]] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     unread: set[Field] = field(default_factory=set)
+    misspelled: set[Field] = field(default_factory=set)
+
+    def is_lost(self, path: Field) -> bool:
+        """Whether the config tries to set this field, but its name or its value has an error."""
+        return path in self.unread or (path in self.misspelled and path not in self.positions)
 
 
 class _Stop(Exception):
-    pass
+    """Ends the parsing after a syntax error, or after too many other errors."""
 
 
 def parse_config(data: bytes) -> Parsed:
     if len(data) > MAX_BYTES:
-        message = f"The config is over {MAX_BYTES >> 20} MB, too large to check."
-        return Parsed(None, faults=[Fault("config-too-large", CONFIG_FILE, message, "Move data to a file.")])
+        message = f"The config is larger than {MAX_BYTES >> 20} MB, which is too large to check."
+        fix = "Move large data, such as long parameter values, to separate files in the model's folder."
+        return Parsed(None, faults=[Fault("config-too-large", CONFIG_FILE, message, fix)])
     parser = _Parser(data)
     try:
         parser.fields(parser.result.config, (), b"")
@@ -81,14 +110,15 @@ class _Parser:
         self._advance()
 
     def fields(self, message: Any, path: Field, closing: bytes, depth: int = 0) -> None:
-        """`message` is None inside a field that is unknown, whose content is only skipped."""
+        """Parse fields up to `closing`. Inside an unknown field, `message` is None and the content is skipped."""
         opened = self.result.positions.get(path)
         while not self._take(closing):
             if self._kind == "end" and opened:
-                problem = f"The bracket of '{_name(path)}' is never closed."
-                self._stop("unclosed-bracket", problem, f"Add a '{closing.decode()}'.", opened)
+                problem = f"The bracket that opens `{_name(path)}` is never closed."
+                fix = f"Add `{closing.decode()}` after the last field of `{_name(path)}`."
+                self._stop("unclosed-bracket", problem, fix, opened)
             if self._kind != "word":
-                self._unexpected("a field's name")
+                self._unexpected("a field name")
             self._field(message, path, depth)
             self._take(b",") or self._take(b";")
 
@@ -103,13 +133,12 @@ class _Parser:
         value = None if described is None else getattr(message, name)
         repeated = described is None or hasattr(value, "clear") or hasattr(value, "extend")
         if not self._take(b":") and described is not None and described.message_type is None:
-            self._unexpected(f"':' after '{name}'")
+            self._unexpected(f"`:` after `{name}`", f"Add a colon after the field name: `{name}:`.")
         if described is not None and not repeated:
             self._check_single(message, described, position)
         if self._text == b"[" and not repeated:
-            self._stop(
-                "syntax-error", f"'{name}' takes one value, not a list.", "Remove the square brackets."
-            )
+            problem = f"The field `{name}` accepts one value, but it has a list."
+            self._stop("syntax-error", problem, "Remove the square brackets, and keep one value.")
         if not self._take(b"["):
             self._value(message, described, repeated, path, depth)
             return
@@ -118,9 +147,11 @@ class _Parser:
             self._value(message, described, repeated, path, depth)
             more = self._take(b",")
             if not more and not self._take(b"]"):
-                self._unexpected(f"',' or ']' in the list '{name}'")
+                fix = "Put a comma between the items of the list, and end it with `]`."
+                self._unexpected(f"`,` or `]` in the list `{name}`", fix)
             if more and self._text == b"]":
-                self._stop("trailing-comma", f"The list '{name}' ends with a comma.", "Remove it.")
+                problem = f"The list `{name}` ends with a comma, which Triton does not accept."
+                self._stop("trailing-comma", problem, "Remove the comma before `]`.")
 
     def _value(self, message: Any, described: Any, repeated: bool, path: Field, depth: int) -> None:
         target: Any = getattr(message, described.name) if described is not None else None
@@ -137,14 +168,19 @@ class _Parser:
             target.append(value) if repeated else setattr(message, described.name, value)
         except (ValueError, TypeError, KeyError):
             self.result.unread.add(path)
-            self._fault("invalid-value", *_bad_value(described, text.decode(errors="replace")), position)
+            written = text.decode(errors="replace")
+            problem = f"The field `{described.name}` has the invalid value {written[:40]}."
+            self._fault("invalid-value", problem, _value_fix(described, written), position)
 
     def _message(self, target: Any, described: Any, repeated: bool, path: Field, depth: int) -> None:
         if depth > MAX_DEPTH:
-            message = f"The config is nested over {MAX_DEPTH} levels deep."
-            self._stop("config-too-deep", message, "No field of a config is. Remove that part.")
+            message = f"The config is nested more than {MAX_DEPTH} levels deep, which no valid config is."
+            self._stop("config-too-deep", message, f"Remove `{path[0]}` and everything nested in it.")
         if (closing := _CLOSING.get(self._text)) is None or self._data.startswith(b"{{", self._start):
-            self._unexpected(f"'{{' to open '{_name(path)}'")
+            name = _name(path)
+            self._unexpected(
+                f"`{{` after `{name}`", f"Put the fields of `{name}` in braces: `{name} {{ ... }}`."
+            )
         is_map = described is not None and described.message_type.GetOptions().map_entry
         if described is not None and repeated:
             path = (*path, len(target))
@@ -170,7 +206,7 @@ class _Parser:
         if kind not in ("word", "number", "text"):
             self._unexpected("a value")
         self._advance()
-        while kind == self._kind == "text":  # Neighbouring strings are one.
+        while kind == self._kind == "text":  # Adjacent strings are concatenated.
             text = text[:-1] + self._text[1:]
             self._advance()
         return kind, sign + text
@@ -179,29 +215,37 @@ class _Parser:
         name, group = described.name, described.containing_oneof
         other = message.WhichOneof(group.name) if group else None
         if other not in (None, name):
-            problem = f"'{name}' and '{other}' exclude each other."
-            self._fault("conflicting-fields", problem, "Keep one of the two.", position)
+            problem = f"The fields `{name}` and `{other}` cannot be used together."
+            self._fault("conflicting-fields", problem, f"Remove either `{name}` or `{other}`.", position)
         elif other or (message.HasField(name) if described.message_type else getattr(message, name)):
-            self._fault("duplicate-field", f"'{name}' is given twice.", "Keep one.", position)
+            problem = f"The field `{name}` is set more than once."
+            self._fault("duplicate-field", problem, f"Keep one `{name}`, and remove the others.", position)
 
     def _unknown(self, name: str, descriptor: Any, parent: Field, position: tuple[int, int]) -> None:
         known = list(descriptor.fields_by_name)
         close = difflib.get_close_matches(name.lower(), known, 1)
-        fix = f"Did you mean '{close[0]}'?" if close else f"Its fields are: {', '.join(known)}."
-        if parent and not close and name in schema.ModelConfig.DESCRIPTOR.fields_by_name:
-            fix = f"It belongs at the top level. Is a bracket of '{_name(parent)}' still open?"
-        owner = f"'{_name(parent)}'" if parent else "A config"
-        self._fault("unknown-field", f'{owner} has no field named "{name}".', fix, position)
+        fix = f"Remove it, or change it to one of {', '.join(known)}." if known else "Remove it."
+        if close:
+            fix = f"Change it to `{close[0]}`."
+            self.result.misspelled.add((*parent, close[0]))
+        elif parent and name in schema.ModelConfig.DESCRIPTOR.fields_by_name:
+            fix = f"Move it to the top level of the config. A closing bracket of `{_name(parent)}` may be missing."
+        owner = f"The block `{_name(parent)}`" if parent else "The config"
+        self._fault("unknown-field", f"{owner} has an unknown field `{name}`.", fix, position)
 
-    def _unexpected(self, wanted: str) -> None:
-        for pattern, what, fix in _STRANGERS if self._kind == "sign" else ():
+    def _unexpected(self, wanted: str, fix: str = _GENERAL_SYNTAX_FIX) -> None:
+        for pattern, mistake, specific_fix in _COMMON_MISTAKES if self._kind == "sign" else ():
             if re.compile(pattern).match(self._data, self._start):
-                self._stop("stray-character", f"Triton cannot read {what}.", fix)
-        end = max(self._end, self._start + 4) if self._text >= b"\x80" else self._end  # A whole character.
+                self._stop(
+                    "stray-character",
+                    f"The config contains {mistake}, which Triton cannot parse.",
+                    specific_fix,
+                )
+        # A non-ASCII token is a single byte, so include the rest of its UTF-8 character.
+        end = max(self._end, self._start + 4) if self._text >= b"\x80" else self._end
         text = self._data[self._start : end].decode(errors="replace")
         found = "the end of the file" if self._kind == "end" else repr(text[:30])
-        fix = "Write fields as `name: value` or `name { ... }`, and close every bracket."
-        self._stop("syntax-error", f"Expected {wanted}, and found {found}.", fix)
+        self._stop("syntax-error", f"Expected {wanted}, but found {found}.", fix)
 
     def _stop(self, code: str, message: str, fix: str, position: tuple[int, int] | None = None) -> None:
         self._fault(code, message, fix, position or self._position())
@@ -225,7 +269,7 @@ class _Parser:
         self._start, self._end = match.span(match.lastgroup)
 
     def _position(self) -> tuple[int, int]:
-        """Counted on from the last one, so that a long file takes linear time."""
+        """The line and column of the current token. Counting resumes at the last call, to keep parsing linear."""
         if newlines := self._data.count(b"\n", self._counted, self._start):
             self._line += newlines
             self._line_start = self._data.rindex(b"\n", self._counted, self._start) + 1
@@ -234,14 +278,14 @@ class _Parser:
 
 
 def _convert(described: Any, kind: str, text: bytes) -> Any:
-    """Raises `ValueError` or `KeyError`. protobuf itself checks an integer's range."""
+    """Convert a token to the field's type, or raise `ValueError` or `KeyError`. protobuf checks integer ranges."""
     digits, sign = text.removeprefix(b"-"), -1 if text.startswith(b"-") else 1
     if described.type == described.TYPE_STRING:
         if kind != "text" or sign < 0:
             raise ValueError
         return _ESCAPE.sub(_unescape, text[1:-1]).decode(errors="replace")
     if described.type == described.TYPE_BOOL:
-        return _TRUTHS[text]
+        return _BOOLEANS[text]
     if described.enum_type is not None and kind == "word":
         return described.enum_type.values_by_name[text.decode()].number
     if described.type in (described.TYPE_FLOAT, described.TYPE_DOUBLE):
@@ -263,19 +307,28 @@ def _unescape(match: re.Match[bytes]) -> bytes:
     return match[4] or chr(int(match[2] or match[3], 16)).encode(errors="replace")
 
 
-def _bad_value(described: Any, text: str) -> tuple[str, str]:
-    message = f"{text[:40]} is not a value of '{described.name}'."
+def _value_fix(described: Any, text: str) -> str:
+    """How to correct the invalid value `text` of a field."""
+    name, bare = described.name, text.strip("\"'")
     if described.enum_type is not None:
         names = list(described.enum_type.values_by_name)
-        bare = text.strip("\"'").upper().replace("FLOAT", "FP").replace("BYTES", "STRING")
-        close = [name for name in names if name.endswith(f"_{bare}")]
+        bare = bare.upper().replace("FLOAT", "FP").replace("BYTES", "STRING")
+        close = [option for option in names if option.endswith(f"_{bare}")]
         close = close or difflib.get_close_matches(bare, names, 1)
-        return message, f"Did you mean {close[0]}?" if close else f"It takes: {', '.join(names)}."
+        return f"Change it to `{name}: {close[0]}`." if close else f"Change it to one of {', '.join(names)}."
     if described.type == described.TYPE_STRING:
-        return message, "Put text in quotes, and double each backslash in it."
+        if bare == text:
+            return f'Put the value in quotes: `{name}: "{text[:40]}"`.'
+        return "Write the value as one quoted string, and double each backslash in it."
     if described.type == described.TYPE_BOOL:
-        return message, "Write true or false."
-    return message, "Write a number without quotes. Counts and sizes are whole, and some cannot be negative."
+        return f"Change it to `{name}: true` or `{name}: false`."
+    if bare != text and bare.isdecimal():
+        return f"Remove the quotes: `{name}: {bare[:40]}`."
+    if described.type in (described.TYPE_FLOAT, described.TYPE_DOUBLE):
+        return f"Change it to a number, such as `{name}: 0.5`."
+    bits = 32 if described.type in (described.TYPE_INT32, described.TYPE_UINT32) else 64
+    sign = "non-negative " if described.type in (described.TYPE_UINT32, described.TYPE_UINT64) else ""
+    return f"Change it to a {sign}whole number that fits in {bits} bits, such as `{name}: 1`."
 
 
 def _name(path: Field) -> str:

@@ -1,4 +1,4 @@
-"""Whether models fit a release's image."""
+"""Whether models are compatible with the image of a Triton release."""
 
 import contextlib
 from collections.abc import Iterable
@@ -12,19 +12,19 @@ from tritonbuild.repository.targets import Target, release_in, resolve_target
 
 
 def target_of_image(image: str) -> Target | None:
-    """The facts about an image, or None where its tag does not tell them."""
+    """The `Target` for an image, or None if the image's tag does not contain a release."""
     return resolve_target(image) if release_in(image) else None
 
 
 def built_targets(repository: Repository, names: Iterable[str]) -> list[str]:
-    """The targets that these models were built for, without repeats."""
+    """The targets that these models were built for, without duplicates."""
     manifests = filter(None, (read_manifest(repository.path / name) for name in names))
     records = (record for manifest in manifests for record in manifest.versions.values())
     return sorted({record.target for record in records if record.target})
 
 
-def faults_for(repository: Repository, names: Iterable[str], target: Target) -> list[str]:
-    """Why these models would not work in the target's image, each with its fix."""
+def incompatibilities(repository: Repository, names: Iterable[str], target: Target) -> list[str]:
+    """The reasons why these models would not work in the target's image, each followed by its fix."""
     rules = [rule for rule, about in RULES.items() if about is About.IMAGE]
     found = []
     for name in names:
@@ -35,6 +35,6 @@ def faults_for(repository: Repository, names: Iterable[str], target: Target) -> 
     return list(dict.fromkeys(found))
 
 
-def has_their_cuda(repository: Repository, names: Iterable[str], target: Target) -> bool:
-    """Whether the models would also work there on a GPU."""
+def cuda_matches(repository: Repository, names: Iterable[str], target: Target) -> bool:
+    """Whether the target has the CUDA version that these models need to run on a GPU."""
     return not any(any(cuda(read_model(repository.path / name), Context(target))) for name in names)

@@ -1,4 +1,4 @@
-"""One model as Triton would see it: its config once completed, the versions that load, and their files."""
+"""A model as Triton would see it: its auto-completed config, the versions that load, and their files."""
 
 import ast
 import contextlib
@@ -19,8 +19,9 @@ from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
 from tritonbuild.repository.manifest import Manifest, read_manifest
 from tritonbuild.repository.targets import Target
 
-# Each backend that Triton tells from a platform or from its default file, in the order in which it tries them.
-KNOWN = [
+# The backends that Triton can detect from a platform or a default file name, in the order in which it tries them.
+# Each row is a backend, its platform and its default file name.
+KNOWN_BACKENDS = [
     ("tensorflow", "tensorflow_savedmodel", "model.savedmodel"),
     ("tensorflow", "tensorflow_graphdef", "model.graphdef"),
     ("tensorrt", "tensorrt_plan", "model.plan"),
@@ -30,12 +31,21 @@ KNOWN = [
     ("python", "", "model.py"),
 ]
 MAX_CODE_BYTES = 8 << 20
-_NEVER_COMPLETE = ("", "python", "pytorch", "onnxruntime")
+# Any other backend may auto-complete the config from a file that tritonbuild cannot read, such as a TensorRT plan.
+_NO_OPAQUE_COMPLETION = ("", "python", "pytorch", "onnxruntime")
 
 
 @dataclass
 class Model:
-    """`config` is the stored one with what Triton fills in. `is_complete` says that its tensors are then known."""
+    """A model's folder and its config.
+
+    Attributes:
+        parsed: config.pbtxt as it is stored.
+        config: The stored config, plus the fields that Triton would fill in.
+        is_complete: Whether `config` has all of the model's inputs and outputs. It is False if the backend would
+            auto-complete them in a way that tritonbuild cannot predict.
+        was_completed: Whether the inputs or outputs in `config` were taken from the ONNX graph.
+    """
 
     folder: Path
     parsed: Parsed
@@ -55,13 +65,13 @@ class Model:
 
     @cached_property
     def present_versions(self) -> list[int]:
-        """Triton reads the number that a folder's name starts with, unless that has a leading zero."""
+        """The versions on disk. Triton reads the number at the start of a folder's name, unless it has a leading 0."""
         found = (re.match(r"[1-9]\d{0,17}|0$", name) for name in self.subfolders)
         return sorted({int(match[0]) for match in found if match})
 
     @cached_property
     def versions(self) -> list[int]:
-        """Those that its policy loads."""
+        """The versions that the version policy selects."""
         policy, present = self.config.version_policy, self.present_versions
         if policy.HasField("specific"):
             return [version for version in present if version in policy.specific.versions]
@@ -80,7 +90,7 @@ class Model:
         return path / "model.onnx" if self.config.backend == "onnxruntime" and is_folder(path) else path
 
     def header(self, version: int) -> Header | str:
-        """Of an ONNX model's file, or why it has none."""
+        """The header of the version's ONNX file, or the reason why it cannot be read."""
         if version not in self._headers:
             path = self.file(version)
             try:
@@ -101,7 +111,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Context:
-    """What a rule knows besides its model. `target` and `gpus`, the server's count, are None where unknown."""
+    """What a rule knows besides its model. `target` and `gpus` (the server's GPU count) are None if unknown."""
 
     target: Target | None
     models: Mapping[str, Model] = field(default_factory=dict)
@@ -110,7 +120,7 @@ class Context:
 
 
 def read_model(folder: Path) -> Model:
-    """Raises `OSError` where its folder or its config cannot be read."""
+    """Raise `OSError` if the model's folder or its config cannot be read."""
     data = b""
     if is_file(folder / CONFIG_FILE):
         with (folder / CONFIG_FILE).open("rb") as stream:
@@ -126,7 +136,7 @@ def read_model(folder: Path) -> Model:
 
 
 def is_file(path: Path) -> bool:
-    """False too for a name that no file can have."""
+    """Like `Path.is_file`, but returns False for an invalid name, such as one that is too long or has a NUL."""
     with contextlib.suppress(OSError, ValueError):
         return path.is_file()
     return False
@@ -139,9 +149,9 @@ def is_folder(path: Path) -> bool:
 
 
 def parse_code(path: Path) -> ast.Module:
-    """Raises `SyntaxError`, or `OSError` for a file that cannot be read or is too large or deep to parse."""
+    """Parse a Python file. Raises `SyntaxError`, or `OSError` if it is unreadable, too large or too deeply nested."""
     if path.stat().st_size > MAX_CODE_BYTES:
-        raise OSError(f"it is over {MAX_CODE_BYTES >> 20} MB")
+        raise OSError(f"it is larger than {MAX_CODE_BYTES >> 20} MB")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -153,10 +163,13 @@ def parse_code(path: Path) -> ast.Module:
 
 
 def _fill_in_backend(model: Model) -> None:
+    """Fill in the backend, the platform and the default file name in the same way as Triton."""
     config = model.config
-    first = model.folder / model.subfolders[0] if model.subfolders else None  # Whatever its name is.
-    for backend, platform, file in KNOWN:
-        is_tensorflow = backend == "tensorflow"  # It has two platforms, so its name leaves the choice open.
+    # Triton looks in the first subfolder, even if its name is not a version number.
+    first = model.folder / model.subfolders[0] if model.subfolders else None
+    for backend, platform, file in KNOWN_BACKENDS:
+        # TensorFlow has two platforms, so the backend's name alone does not determine the platform.
+        is_tensorflow = backend == "tensorflow"
         may_guess = not config.platform and config.backend in ("", backend if is_tensorflow else "")
         has_file = first is not None and not config.default_model_filename and (first / file).exists()
         named = config.default_model_filename == file and (may_guess if is_tensorflow else not config.backend)
@@ -172,6 +185,7 @@ def _fill_in_backend(model: Model) -> None:
 
 
 def _complete(model: Model) -> None:
+    """Auto-complete the inputs and outputs as the backend would, or record that they cannot be known."""
     config = model.config
     partial = not config.input or not config.output
     if config.backend == "onnxruntime" and partial:
@@ -190,6 +204,6 @@ def _complete(model: Model) -> None:
         for file in filter(is_file, map(model.file, model.versions)):
             with contextlib.suppress(OSError), file.open("rb") as code:
                 model.is_complete &= b"auto_complete_config" not in code.read(MAX_CODE_BYTES)
-    elif config.backend not in _NEVER_COMPLETE:
+    elif config.backend not in _NO_OPAQUE_COMPLETION:
         declared = (*config.input, *config.output)
         model.is_complete = not partial and all(tensor.data_type and tensor.dims for tensor in declared)

@@ -1,4 +1,4 @@
-"""An ONNX file's versions, interface and external files, read by stepping over its weights."""
+"""Reads the versions, inputs, outputs and external files of an ONNX file without loading its weights."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,11 +7,11 @@ from typing import BinaryIO
 
 from tritonbuild._backends.onnxruntime.onnx_rules import Graph, GraphTensor
 
-# By their numbers in ONNX's TensorProto.DataType, from 1. The gap holds complex numbers.
+# In the order of ONNX's TensorProto.DataType, starting at 1. Types 14 and 15 are complex, which Triton does not have.
 _FIRST_TYPES = "FP32 UINT8 INT8 UINT16 INT16 INT32 INT64 STRING BOOL FP16 FP64 UINT32 UINT64"
 _TYPES: dict[object, str] = {**dict(enumerate(_FIRST_TYPES.split(), 1)), 16: "BF16"}
-NOT_A_TENSOR = "not a tensor of Triton's"
-# The ai.onnx.ml opsets that came after release 23.12's ONNX Runtime, by the main opset that each came with.
+NOT_A_TENSOR = "not a tensor type that Triton supports"
+# The ai.onnx.ml opsets that release 23.12 does not support, each mapped to the main opset that was released with it.
 ML_OPSETS = {4: 20, 5: 21}
 _MAX_TEXT = 1 << 16
 
@@ -19,17 +19,17 @@ Span = tuple[int, int]
 
 
 class NotOnnx(Exception):
-    pass
+    """The file is not valid ONNX. The message is a clause that says why."""
 
 
 @dataclass
 class Header:
-    """What a file declares.
+    """What an ONNX file declares.
 
     Attributes:
-        opset: The one that a runtime must know to load it.
-        unshaped: The tensors that declare no shape, which ONNX Runtime may infer.
-        external: How many bytes each file of weights must have, by its path from the model's folder.
+        opset: The opset that a runtime must support to load the file.
+        unshaped: The tensors that declare no shape. ONNX Runtime may infer their shapes.
+        external: The minimum size in bytes of each external weights file, by its path relative to the ONNX file.
     """
 
     ir_version: int = 0
@@ -55,12 +55,12 @@ def read_header(path: Path) -> Header:
                     needed = ML_OPSETS.get(version, 1) if domain == "ai.onnx.ml" else version
                     header.opset = max(header.opset, needed)
     if not header.graph.outputs:
-        raise NotOnnx("it holds no graph with outputs")
+        raise NotOnnx("it does not contain a graph with outputs")
     return header
 
 
 class _Reader:
-    """Protobuf's wire format. A field's value is a number, or the span of the file that it fills."""
+    """Reads protobuf's wire format. A field's value is a number, or the range of bytes that it occupies."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -77,12 +77,12 @@ class _Reader:
             elif key & 7 in (1, 5):
                 used += 8 if key & 7 == 1 else 4
             if not key >> 3 or key & 7 not in (0, 1, 2, 5):
-                raise NotOnnx("it is not in ONNX's format")
+                raise NotOnnx("it is not in the ONNX format")
             place += used
             if key & 7 == 2 and isinstance(value, int):
                 value = (place, place := place + value)
             if place > end:
-                raise NotOnnx("it is cut short, or not in ONNX's format")
+                raise NotOnnx("it is truncated, or is not in the ONNX format")
             yield key >> 3, value
 
     def text(self, span: int | Span | None) -> str:
@@ -139,4 +139,4 @@ def _varint(data: bytes, place: int) -> tuple[int, int]:
         value |= (byte & 127) << 7 * shift
         if byte < 128:
             return value, place + shift + 1
-    raise NotOnnx("it is cut short, or not in ONNX's format")
+    raise NotOnnx("it is truncated, or is not in the ONNX format")

@@ -1,4 +1,4 @@
-"""The command line. Each command is a thin call of the API, which it imports only when it runs."""
+"""The command line. Each command is a thin wrapper around the Python API, which it imports only when it runs."""
 
 import sys
 
@@ -16,7 +16,7 @@ from tritonbuild.cli import (
     serving,
     signing,
 )
-from tritonbuild.cli.output import is_verbose, set_verbose, stderr
+from tritonbuild.cli.output import Verbose, is_verbose, set_command, stderr, with_flags
 from tritonbuild.errors import TritonBuildError
 
 app = typer.Typer(
@@ -39,12 +39,17 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: bool = typer.Option(
-        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version and exit."
     ),
-    verbose: bool = typer.Option(False, "--verbose", "-v", callback=set_verbose, help="Show everything."),
+    verbose: Verbose = False,
 ) -> None:
-    """Turn a model into a Triton repository that is proven to load and to give the model's own answers."""
+    """Build, check, serve and deploy models for NVIDIA Triton Inference Server.
+
+    Run `tritonbuild COMMAND --help` for a command's options and examples.
+    """
+    set_command(context)
 
 
 def main() -> None:
@@ -53,5 +58,5 @@ def main() -> None:
     except (TritonBuildError, OSError) as error:
         if is_verbose():
             raise
-        stderr(f"error: {error}")
+        stderr(f"error: {with_flags(error)}")
         sys.exit(1)

@@ -16,44 +16,85 @@ Examples = Annotated[
         "--examples",
         "--example",
         "-e",
-        metavar="FILE",
-        help="An example call: a .json, .npy or .npz file, JSON itself, or file.py:object. Repeatable.",
+        metavar="INPUT",
+        help="An example input for the model: a .json, .npy or .npz file, inline JSON, or a Python object as "
+        "file.py:name. Examples determine the input types and shapes, and the outputs are checked on them. Repeatable.",
     ),
 ]
 Dynamic = Annotated[
     list[str] | None,
-    typer.Option(metavar="INPUT:AXIS[=LABEL]", help="A further dynamic axis, as in ids:1=seq. Repeatable."),
+    typer.Option(
+        metavar="INPUT:AXIS[=LABEL]",
+        help="Let an axis vary in size. For example, ids:1=seq makes axis 1 of the input 'ids' dynamic and labels "
+        "it 'seq'. You do not need to name the batch axis. Repeatable.",
+    ),
 ]
-Task = Annotated[str | None, typer.Option(help="For a Hugging Face model. By default, told from its config.")]
-Machine = Annotated[
+Task = Annotated[
     str | None,
-    typer.Option(help="For a Hugging Face model, the cores or the instance type that will serve it."),
+    typer.Option(
+        metavar="TASK",
+        help="The task of a Hugging Face model, such as embedding or text-classification. By default, it is "
+        "detected from the model's config.",
+    ),
 ]
 Engine = Annotated[
-    str | None, typer.Option(help="For a generating model: ctranslate2, transformers or vllm.")
+    str | None,
+    typer.Option(
+        metavar="ENGINE",
+        help="The engine that runs a text generation model: ctranslate2, transformers or vllm. By default, it is "
+        "chosen from the model's architecture and size.",
+    ),
 ]
-TensorParallel = Annotated[
-    int | None, typer.Option(min=1, help="For a generating model, how many GPUs share one copy of it.")
+Format = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FORMAT",
+        help="How to serve the model: onnx (the default for a neural network), tensorrt, or python to run it in "
+        "its own framework without an export.",
+    ),
 ]
-Format = Annotated[str | None, typer.Option(help="onnx, tensorrt, or python to run a model as it is.")]
-Precision = Annotated[str, typer.Option(help="fp32, fp16, int8, int8-dynamic or int8-static.")]
-Instances = Annotated[int | None, typer.Option(min=1, help="How many copies of the model to run.")]
+Precision = Annotated[
+    str,
+    typer.Option(
+        metavar="PRECISION",
+        help="The precision of the weights and the computation: fp32, fp16, int8, int8-dynamic or int8-static. "
+        "Inputs and outputs keep their types.",
+    ),
+]
+Instances = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        metavar="N",
+        help="The number of copies of the model that Triton runs in parallel. With GPUs, this many run on each GPU.",
+    ),
+]
 MaxBatchSize = Annotated[
     int | None,
     typer.Option(
         min=0,
-        help="Merge callers' rows up to this many; 0 never does. By default, for graphs whose rows are independent.",
+        metavar="N",
+        help="Let Triton combine requests into batches of up to N rows. 0 turns batching off. By default, batching "
+        "is on for exported models that process each row independently, and off for Python code.",
     ),
 ]
 Env = Annotated[
     str | None,
     typer.Option(
-        help="For Python code: auto, none, a requirements file, environment.yml, a conda prefix or a .tar.gz."
+        metavar="ENV",
+        help="The Python environment to pack with Python code: auto (the packages that the code imports), none, a "
+        "requirements file, an environment.yml, a conda prefix, or a .tar.gz from conda-pack. By default, one is "
+        "packed only for a build that has a target.",
     ),
 ]
 Files = Annotated[
     list[Path] | None,
-    typer.Option("--file", "--files", help="A file or folder that Python code needs. Repeatable."),
+    typer.Option(
+        "--file",
+        "--files",
+        metavar="PATH",
+        help="A data file or folder that Python code needs. It is copied into the model's folder. Repeatable.",
+    ),
 ]
 _NOT_ARGUMENTS = ("output", "json", "verbose", "rtol", "atol", "relative_error", "cosine", "top1")
 
@@ -63,69 +104,171 @@ def build(
     source: Annotated[
         str,
         typer.Argument(
-            help="A .onnx, .pt2, .keras or .h5 file, a model's folder, hf:org/name, or file.py:object."
+            metavar="SOURCE",
+            help="The model: a .onnx, .pt2, .keras or .h5 file, a SavedModel or Hugging Face folder, a Hub model "
+            "as hf:org/name, or a Python object as file.py:name.",
         ),
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The model repository.")],
-    name: Annotated[str, typer.Option(help="The model's name.")] = "model",
-    version: Annotated[int | None, typer.Option(min=1, help="By default the latest is replaced.")] = None,
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            help="The model repository to write to. It is created if necessary.",
+        ),
+    ],
+    name: Annotated[str, typer.Option(metavar="NAME", help="The model's name in Triton.")] = "model",
+    version: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="The model version to write. By default, the latest is replaced."
+        ),
+    ] = None,
     examples: Examples = None,
     dynamic: Dynamic = None,
     task: Task = None,
-    machine: Machine = None,
+    machine: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CORES|INSTANCE_TYPE",
+            help="The machine that will serve a Hugging Face model, as a number of cores or a SageMaker instance "
+            "type. It determines the default instances and threads. By default, this machine.",
+        ),
+    ] = None,
     engine: Engine = None,
-    tensor_parallel: TensorParallel = None,
+    tensor_parallel: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Split a text generation model across N GPUs. More than 1 selects vLLM."
+        ),
+    ] = None,
     format: Format = None,
     precision: Precision = "fp32",
     accelerator: Annotated[
-        str | None, typer.Option(help="tensorrt, to have ONNX Runtime compile the model where it is served.")
+        str | None,
+        typer.Option(
+            metavar="tensorrt",
+            help="Have ONNX Runtime compile the model with TensorRT when the server loads it. The build then needs "
+            "no GPU.",
+        ),
     ] = None,
     bounds: Annotated[
         list[str] | None,
         typer.Option(
             "--bounds",
-            metavar="LABEL=MIN[,OPT],MAX",
-            help="For TensorRT, an axis's sizes. INPUT:AXIS names one too.",
+            metavar="AXIS=MIN[,OPT],MAX",
+            help="The minimum, optimal and maximum size of a dynamic axis for TensorRT. AXIS is a label or "
+            "INPUT:AXIS, as in seq=1,128,512 or ids:1=1,512. Repeatable.",
         ),
     ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, gpu, or GPU ids such as 0,1.")] = "auto",
+    device: Annotated[
+        str,
+        typer.Option(
+            metavar="DEVICE",
+            help="Where Triton runs the model: auto (a GPU if the server has one), cpu, gpu, or GPU ids such as 0,1.",
+        ),
+    ] = "auto",
     instances: Instances = None,
     max_batch_size: MaxBatchSize = None,
-    target: Annotated[str | None, typer.Option(help="A Triton release, such as 25.09, or an image.")] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RELEASE|IMAGE",
+            help="The Triton release, such as 25.09, or the container image that must be able to load the model.",
+        ),
+    ] = None,
     env: Env = None,
     files: Files = None,
     config: Annotated[
-        str | None, typer.Option(help="Further config fields: pbtxt text, or a file of it.")
+        str | None,
+        typer.Option(
+            metavar="TEXT|FILE",
+            help="Extra fields for config.pbtxt, as protobuf text or as the path of a file that contains it.",
+        ),
     ] = None,
-    rtol: Annotated[float | None, typer.Option(min=0, help="The parity gate's relative tolerance.")] = None,
-    atol: Annotated[float | None, typer.Option(min=0, help="The parity gate's absolute tolerance.")] = None,
+    rtol: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="NUMBER",
+            help="Relative tolerance of the parity check. The default depends on the dtype, and is 1e-4 for FP32.",
+        ),
+    ] = None,
+    atol: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="NUMBER",
+            help="Absolute tolerance of the parity check. By default, it scales with each output's typical magnitude.",
+        ),
+    ] = None,
     relative_error: Annotated[
-        float | None, typer.Option(min=0, help="For reduced precision, the most.")
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="NUMBER",
+            help="Maximum relative error compared with the FP32 model (FP16 and INT8 builds). The default is 0.02 "
+            "for FP16 and 0.2 for INT8.",
+        ),
     ] = None,
     cosine: Annotated[
-        float | None, typer.Option(min=0, max=1, help="For reduced precision, the least.")
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            metavar="NUMBER",
+            help="Minimum mean cosine similarity to the FP32 model (FP16 and INT8 builds). The default is 0.999 "
+            "for FP16 and 0.98 for INT8.",
+        ),
     ] = None,
     top1: Annotated[
-        float | None, typer.Option(min=0, max=1, help="For reduced precision, the least.")
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            metavar="NUMBER",
+            help="Minimum fraction of rows whose top prediction matches the FP32 model's (FP16 and INT8 builds). "
+            "The default is 0.99 for FP16 and 0.9 for INT8.",
+        ),
     ] = None,
     ranges: Annotated[
         list[str] | None,
         typer.Option(
-            "--range", metavar="INPUT=LOW,HIGH", help="The values that an input can hold. Repeatable."
+            "--range",
+            metavar="INPUT=LOW,HIGH",
+            help="The range of valid values for an input, as in pixels=0,1. The parity check generates test inputs "
+            "only within it. Repeatable.",
         ),
     ] = None,
     warmup: Annotated[
-        bool | None, typer.Option(help="Run an example before the model is reported ready.")
+        bool | None,
+        typer.Option(
+            help="Have Triton run one example before it reports the model as ready. By default, this is on for "
+            "neural networks."
+        ),
     ] = None,
-    load_check: Annotated[bool, typer.Option(help="Load the model in the embedded Triton.")] = True,
+    load_check: Annotated[
+        bool, typer.Option(help="Load the built model in Triton and check its outputs before saving it.")
+    ] = True,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Discard edits made to config.pbtxt.")
+        bool, typer.Option("--overwrite", help="Discard manual edits to the model's config.pbtxt.")
     ] = False,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Add a model to a Triton repository, and prove it."""
-    # Every other option is an argument of `tb.build` as it stands.
+    """Build a model into a Triton model repository.
+
+    The model is exported or packaged, compared with the source model, and loaded in Triton. If any step fails,
+    the repository is left unchanged.
+
+    \b
+    Examples:
+      tritonbuild build model.onnx -o models --name ranker
+      tritonbuild build net.py:Net -o models -e '[[5, 9]]' --dynamic ids:1=seq
+      tritonbuild build hf:sentence-transformers/all-MiniLM-L6-v2 -o models
+    """
+    # All other options have the same names as the arguments of `tb.build`.
     arguments = {key: value for key, value in context.params.items() if key not in _NOT_ARGUMENTS}
     arguments.update(dynamic=parse_dynamic(dynamic), device=parse_device(device), env=parse_env(env))
     arguments.update(ranges=_parse_ranges(ranges), bounds=_parse_bounds(bounds), files=files)
@@ -146,7 +289,8 @@ def parse_dynamic(entries: list[str] | None) -> dict[str, dict[int, str]]:
     for number, entry in enumerate(entries or []):
         if not (match := re.fullmatch(r"(.+):(-?\d+)(?:=(\w+))?", entry)):
             raise typer.BadParameter(
-                f"expected INPUT:AXIS or INPUT:AXIS=LABEL, got '{entry}'", param_hint="--dynamic"
+                f"'{entry}' is not INPUT:AXIS or INPUT:AXIS=LABEL. For example, use ids:1=seq.",
+                param_hint="--dynamic",
             )
         dynamic.setdefault(match[1], {})[int(match[2])] = match[3] or f"size{number}"
     return dynamic
@@ -161,7 +305,8 @@ def split_pairs(entries: list[str] | None, separator: str, option: str) -> dict[
     for entry in entries or []:
         key, found, value = entry.partition(separator)
         if not found or not key.strip():
-            raise typer.BadParameter(f"expected NAME{separator}VALUE", param_hint=option)
+            # The entry is not repeated here, because a header or an environment variable may hold a secret.
+            raise typer.BadParameter(f"Write each entry as NAME{separator}VALUE.", param_hint=option)
         pairs[key.strip()] = value.strip()
     return pairs
 
@@ -171,7 +316,7 @@ def parse_device(text: str) -> str | list[int]:
         return [int(gpu) for gpu in text.split(",")]
     if text not in ("auto", "cpu", "gpu"):
         raise typer.BadParameter(
-            f"expected auto, cpu, gpu or ids such as 0,1, got '{text}'", param_hint="--device"
+            f"'{text}' is not a device. Use auto, cpu, gpu, or GPU ids such as 0,1.", param_hint="--device"
         )
     return text
 
@@ -182,7 +327,8 @@ def _parse_ranges(entries: list[str] | None) -> dict[str, tuple[float, float]]:
         try:
             low, high = map(float, text.split(","))
         except ValueError:
-            raise typer.BadParameter(f"expected LOW,HIGH, got '{text}'", param_hint="--range") from None
+            message = f"The range '{text}' is not two numbers. Write it as LOW,HIGH, as in {name}=0,1."
+            raise typer.BadParameter(message, param_hint="--range") from None
         ranges[name] = (low, high)
     return ranges
 
@@ -191,7 +337,8 @@ def _parse_bounds(entries: list[str] | None) -> dict[str, Any]:
     bounds: dict[str, Any] = {}
     for key, text in split_pairs(entries, "=", "--bounds").items():
         if not re.fullmatch(r"\d+(, *\d+){1,2}", text):
-            raise typer.BadParameter(f"expected MIN,MAX or MIN,OPT,MAX, got '{text}'", param_hint="--bounds")
+            message = f"The sizes '{text}' are not MIN,MAX or MIN,OPT,MAX. For example, use {key}=1,128,512."
+            raise typer.BadParameter(message, param_hint="--bounds")
         sizes = tuple(map(int, text.split(",")))
         if place := re.fullmatch(r"(.+):(-?\d+)", key):
             bounds.setdefault(place[1], {})[int(place[2])] = sizes
@@ -201,6 +348,6 @@ def _parse_bounds(entries: list[str] | None) -> dict[str, Any]:
 
 
 def _read_config(argument: str | None) -> str | None:
-    from tritonbuild.host.files import read_typed_text
+    from tritonbuild.host.files import read_text_file
 
-    return argument if argument is None or re.search(r"[:{]", argument) else read_typed_text(Path(argument))
+    return argument if argument is None or re.search(r"[:{]", argument) else read_text_file(Path(argument))

@@ -10,45 +10,100 @@ import tritonbuild as tb
 from tritonbuild.cli.building import split_pairs
 from tritonbuild.cli.output import Json, Verbose, print_json, progress
 
-Parameters = Annotated[str | None, typer.Option(metavar="JSON", help="The request's parameters.")]
+Parameters = Annotated[
+    str | None,
+    typer.Option(
+        metavar="JSON", help="""Request parameters as a JSON object, as in '{"max_new_tokens": 32}'."""
+    ),
+]
 
 
 def predict(
     where: Annotated[
         str,
         typer.Argument(
-            metavar="URL|DIR", help="A server, sagemaker://ENDPOINT, or a repository to serve for this call."
+            metavar="URL|DIR",
+            help="A server's URL, sagemaker://ENDPOINT, or a model repository to serve for this one request.",
         ),
     ],
     input: Annotated[
         str,
         typer.Argument(
-            help="A .json, .npy or .npz file, another file as bytes, JSON itself, or - for stdin."
+            metavar="INPUT",
+            help="Inline JSON, a .json, .npy, .npz or .txt file, any other file (sent as bytes), or - to read JSON "
+            "from standard input.",
         ),
     ],
-    name: Annotated[str | None, typer.Option("--name", "--model", "-m", help="The model to call.")] = None,
-    version: Annotated[int | None, typer.Option(min=1, help="By default, the latest.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--name",
+            "--model",
+            "-m",
+            metavar="NAME",
+            help="The model to call. By default, a repository's only model, or the model named 'model'.",
+        ),
+    ] = None,
+    version: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="The model version to call. By default, the latest. This has no effect on a SageMaker endpoint.",
+        ),
+    ] = None,
     parameters: Parameters = None,
     header: Annotated[
-        list[str] | None, typer.Option("--header", "-H", metavar="NAME:VALUE", help="Repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--header",
+            "-H",
+            metavar="NAME:VALUE",
+            help="Send this header with the request. This has no effect on a SageMaker endpoint. Repeatable.",
+        ),
     ] = None,
-    ca_cert: Annotated[Path | None, typer.Option(help="The certificate authority to trust, as PEM.")] = None,
-    timeout: Annotated[float, typer.Option(min=0, help="In seconds.")] = 300,
+    ca_cert: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A PEM file with the certificate authority to trust for an https:// or grpcs:// URL.",
+        ),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the response.")
+    ] = 300,
     stream: Annotated[
-        bool, typer.Option("--stream", help="Print a line for each piece of the answer.")
+        bool, typer.Option("--stream", help="Stream the response, and print one line of JSON for each chunk.")
     ] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write a .json, .npy or .npz file.")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the outputs to a .json, .npy or .npz file instead of printing them.",
+        ),
     ] = None,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Call a model, and print its outputs by name as JSON."""
-    if output is not None and (stream or output.suffix.lower() not in (".json", ".npy", ".npz")):
+    """Send one request to a model and print its outputs as JSON.
+
+    \b
+    Examples:
+      tritonbuild predict http://127.0.0.1:8000 input.json -m ranker
+      tritonbuild predict models '[[1, 2, 3, 4]]' -o output.npz
+      tritonbuild predict models '"Text is quoted as a JSON string."'
+    """
+    if output is not None and stream:
         raise typer.BadParameter(
-            "expected a .json, .npy or .npz file, and no --stream", param_hint="--output"
+            "A stream cannot be written with --output. Remove --stream, or redirect standard output to a file."
         )
-    from tritonbuild.cli.values import to_json, write_answer
+    if output is not None and output.suffix.lower() not in (".json", ".npy", ".npz"):
+        raise typer.BadParameter(
+            f"{output} has an unsupported extension. Use .json, .npy or .npz.", param_hint="--output"
+        )
+    from tritonbuild.cli.values import to_json, write_outputs
     from tritonbuild.client.reading import read_input
     from tritonbuild.client.transport import is_url
 
@@ -74,12 +129,12 @@ def predict(
         stack.enter_context(client)
         names = [spec.name for spec in client.signature.outputs]
         call = client.stream if stream else lambda *args, **kwargs: [client.predict(*args, **kwargs)]
-        for answer in call(*inputs, parameters=settings):
-            outputs = answer if len(names) > 1 else {names[0]: answer}
+        for response in call(*inputs, parameters=settings):
+            outputs = response if len(names) > 1 else {names[0]: response}
             if output is None:
                 print_json(to_json(outputs))
             else:
-                write_answer(output, outputs)
+                write_outputs(output, outputs)
 
 
 def parse_parameters(text: str | None) -> dict[str, Any]:
@@ -87,5 +142,7 @@ def parse_parameters(text: str | None) -> dict[str, Any]:
 
     settings = parse_json(text or "{}", "--parameters")
     if not isinstance(settings, dict):
-        raise typer.BadParameter("expected a JSON object", param_hint="--parameters")
+        raise typer.BadParameter(
+            f"""{text} is not a JSON object. Write it as '{{"name": value}}'.""", param_hint="--parameters"
+        )
     return settings

@@ -1,27 +1,58 @@
 """The `check` command."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import tritonbuild as tb
-from tritonbuild.cli.output import Json, Verbose, print_json, progress
+from tritonbuild.cli.output import Json, Verbose, print_json, progress, with_flags
 
 
 def check(
     where: Annotated[
-        Path, typer.Argument(metavar="DIR|ARCHIVE", help="Any Triton repository, or a model.tar.gz.")
+        Path,
+        typer.Argument(
+            metavar="DIR|ARCHIVE",
+            help="A model repository or a model.tar.gz. It does not have to be built by tritonbuild.",
+        ),
     ],
-    target: Annotated[str | None, typer.Option(help="A Triton release, such as 25.09, or an image.")] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings too.")] = False,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RELEASE|IMAGE",
+            help="The Triton release, such as 25.09, or the container image that must load it. By default, only "
+            "problems that affect every release are reported.",
+        ),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CODE[,CODE...]",
+            help="Leave out findings with this code, which is shown in brackets after each finding. Repeatable.",
+        ),
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with status 1 on warnings too.")] = False,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Tell whether a repository will load, and how to mend it. Runs nothing in it."""
+    """Find problems that would stop a repository from loading.
+
+    Each finding names the file, the problem and the fix. No code in the repository is run. The exit status is 1
+    if there are errors.
+
+    \b
+    Examples:
+      tritonbuild check models --target 25.09
+      tritonbuild check model.tar.gz --strict --json
+    """
+    codes = [code.strip() for entry in ignore or () for code in entry.split(",") if code.strip()]
     with progress():
-        findings = tb.check(where, target)
+        findings = [
+            replace(finding, message=with_flags(finding.message), fix=with_flags(finding.fix))
+            for finding in tb.check(where, target, ignore=codes)
+        ]
     errors = sum(finding.severity == "error" for finding in findings)
     if json:
         print_json({"findings": [asdict(finding) for finding in findings]})

@@ -8,16 +8,33 @@ from typing import Annotated, Any
 import typer
 
 import tritonbuild as tb
-from tritonbuild.cli.output import Json, Verbose, print_json, progress
+from tritonbuild.cli.output import Json, Verbose, print_json, progress, with_flags
 
 
 def inspect(
-    where: Annotated[str, typer.Argument(metavar="DIR|URL", help="A repository, or a running server.")],
-    name: Annotated[str | None, typer.Option("--name", "--model", "-m", help="Only this model.")] = None,
+    where: Annotated[
+        str, typer.Argument(metavar="DIR|URL", help="A model repository, or the URL of a running server.")
+    ],
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--name",
+            "--model",
+            "-m",
+            metavar="NAME",
+            help="The model to show. By default, every model in a repository, or a server's model named 'model'.",
+        ),
+    ] = None,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Show models' signatures, and what their builds proved."""
+    """Show each model's inputs, outputs and build report.
+
+    \b
+    Examples:
+      tritonbuild inspect models
+      tritonbuild inspect http://127.0.0.1:8000 -m ranker
+    """
     from tritonbuild.client.transport import is_url
 
     if is_url(where):
@@ -34,12 +51,16 @@ def inspect(
         print_json({"path": str(repository.path), "models": [model_as_json(repository, n) for n in names]})
     else:
         print(
-            "\n\n".join(describe_model(repository, n) for n in names) or f"{repository.path} holds no model."
+            "\n\n".join(describe_model(repository, n) for n in names)
+            or f"{repository.path} contains no models."
         )
 
 
 def doctor(json: Json = False, verbose: Verbose = False) -> None:
-    """Show what this machine can build and serve."""
+    """Check what this machine can build and serve.
+
+    The exit status is 1 if something is installed but does not work.
+    """
     with progress():
         from tritonbuild.server.diagnosis import diagnose
 
@@ -47,7 +68,7 @@ def doctor(json: Json = False, verbose: Verbose = False) -> None:
     if json:
         print_json({"checks": [asdict(finding) for finding in findings]})
     else:
-        print("\n".join(f"{f.status:<8} {f.name:<16} {f.detail}" for f in findings))
+        print("\n".join(f"{f.status:<8} {f.name:<16} {with_flags(f.detail)}" for f in findings))
     if any(finding.status == "problem" for finding in findings):
         raise typer.Exit(1)
 
@@ -55,14 +76,15 @@ def doctor(json: Json = False, verbose: Verbose = False) -> None:
 def describe_model(repository: "tb.Repository", name: str, version: int | None = None) -> str:
     from tritonbuild.repository.config import backend_of
 
-    backend = backend_of(repository.config(name)) or "backend left to Triton"
+    backend = backend_of(repository.config(name)) or "backend detected by Triton"
     versions = ", ".join(map(str, repository.versions(name))) or "none"
     tensors = re.sub(
         r"^.{8}", lambda match: f"{match[0]:<10}", str(repository.signature(name)), flags=re.MULTILINE
     )
-    body = (
-        f"{tensors}\n{repository.report(name, version) or 'Not built by tritonbuild, so there is no report.'}"
+    report = (
+        repository.report(name, version) or "This model was not built by tritonbuild, so it has no report."
     )
+    body = f"{tensors}\n{with_flags(report)}"
     return f"{name} ({backend}; versions: {versions})\n{textwrap.indent(body.strip(), '  ')}"
 
 

@@ -1,4 +1,4 @@
-"""Results go to standard output. Progress, warnings and errors go to standard error."""
+"""Printing. Results go to standard output, and progress, warnings and errors go to standard error."""
 
 import contextlib
 import json
@@ -9,7 +9,20 @@ from typing import Annotated, Any
 
 import typer
 
+from tritonbuild.cli.flags import CommandLine
+
 _logger = logging.getLogger("tritonbuild")
+_command_line: CommandLine | None = None
+
+
+def set_command(context: Any) -> None:
+    global _command_line
+    _command_line = CommandLine(context.command.commands, context.invoked_subcommand)
+
+
+def with_flags(message: object) -> str:
+    """Return a message from the library with the running command's flags in place of Python arguments."""
+    return str(message) if _command_line is None else _command_line.reword(str(message))
 
 
 def set_verbose(verbose: bool) -> bool:
@@ -24,7 +37,12 @@ def is_verbose() -> bool:
 
 Verbose = Annotated[
     bool,
-    typer.Option("--verbose", "-v", callback=set_verbose, help="Show the tools' own output and tracebacks."),
+    typer.Option(
+        "--verbose",
+        "-v",
+        callback=set_verbose,
+        help="Show debug logs, the output of other tools, and tracebacks.",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -44,14 +62,14 @@ class _Progress(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            self._line(f"warning: {record.getMessage()}")
-        elif not hasattr(record, "result"):  # A command prints its own result.
-            self._step(self.format(record))
+            self._line(f"warning: {with_flags(record.getMessage())}")
+        elif not hasattr(record, "result"):  # Results are logged too, but each command prints its own.
+            self._step(with_flags(self.format(record)))
 
 
 @contextlib.contextmanager
 def progress(spinner: bool = True) -> Iterator[None]:
-    """Show the library's log as progress. Whatever a model prints meanwhile is kept out of the results."""
+    """Show the library's log as progress. Anything that a model prints meanwhile goes to standard error."""
     stream = sys.stderr
 
     def line(text: str) -> None:

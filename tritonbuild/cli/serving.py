@@ -28,45 +28,93 @@ from tritonbuild.cli.building import (
 from tritonbuild.cli.inspecting import describe_model
 from tritonbuild.cli.output import Json, Verbose, print_json, progress, stderr
 
-Port = Annotated[int, typer.Option(min=0, max=65535, show_default=False, help="By default, a free one.")]
+
+def _port(protocol: str, *names: str) -> Any:
+    text = f"The {protocol} port. By default, a free port is chosen."
+    return typer.Option(*names, min=0, max=65535, metavar="PORT", show_default=False, help=text)
 
 
 def serve(
     what: Annotated[
-        str, typer.Argument(metavar="DIR|SOURCE", help="A repository, or a source to build first.")
-    ],
-    name: Annotated[str | None, typer.Option(help="Serve only this model. For a source, its name.")] = None,
-    runtime: Annotated[
-        Literal["auto", "embedded", "container"], typer.Option(help="Where Triton runs.")
-    ] = "auto",
-    image: Annotated[str | None, typer.Option(help="A container image, or a release such as 25.09.")] = None,
-    sagemaker: Annotated[bool, typer.Option("--sagemaker", help="Rehearse a SageMaker endpoint.")] = False,
-    multi_model: Annotated[
-        bool, typer.Option("--multi-model", help="Rehearse a multi-model endpoint.")
-    ] = False,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Leave it running in a container.")] = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Load models as they are rebuilt.")] = False,
-    device: Annotated[
-        str, typer.Option(help="auto, gpu, GPU ids such as 0,1, or cpu to override the configs.")
-    ] = "auto",
-    http_port: Annotated[
-        int,
-        typer.Option(
-            "--http-port", "--port", min=0, max=65535, show_default=False, help="By default, a free one."
+        str,
+        typer.Argument(
+            metavar="DIR|SOURCE",
+            help="A model repository, a model to build first (anything that `build` accepts) or, with --sagemaker, "
+            "a model.tar.gz.",
         ),
-    ] = 0,
-    grpc_port: Port = 0,
-    metrics_port: Port = 0,
+    ],
+    name: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Serve only this model and the models that it calls. For a source, the name to build it under.",
+        ),
+    ] = None,
+    runtime: Annotated[
+        Literal["auto", "embedded", "container"],
+        typer.Option(
+            help="Run Triton as a local process (embedded) or in Docker (container). auto uses the embedded "
+            "runtime if it can serve the repository."
+        ),
+    ] = "auto",
+    image: Annotated[
+        str | None,
+        typer.Option(
+            metavar="IMAGE|RELEASE",
+            help="Run in this container image, or in the stock image of a Triton release such as 25.09.",
+        ),
+    ] = None,
+    sagemaker: Annotated[
+        bool,
+        typer.Option(
+            "--sagemaker",
+            help="Rehearse a SageMaker deployment: package the model and run it in Docker as an endpoint would.",
+        ),
+    ] = False,
+    multi_model: Annotated[
+        bool, typer.Option("--multi-model", help="Rehearse a multi-model endpoint. This implies --sagemaker.")
+    ] = False,
+    detach: Annotated[
+        bool,
+        typer.Option(
+            "--detach", "-d", help="Start a container and leave it running. Stop it with `tritonbuild stop`."
+        ),
+    ] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Reload models when they are rebuilt, edited or removed.")
+    ] = False,
+    device: Annotated[
+        str,
+        typer.Option(
+            metavar="DEVICE",
+            help="auto follows the models' configs, cpu runs every model on the CPU, gpu requires a GPU, and ids "
+            "such as 0,1 select GPUs.",
+        ),
+    ] = "auto",
+    http_port: Annotated[int, _port("HTTP", "--http-port", "--port")] = 0,
+    grpc_port: Annotated[int, _port("gRPC")] = 0,
+    metrics_port: Annotated[int, _port("Prometheus metrics")] = 0,
     setenv: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="An environment variable for the server. Repeatable."),
+        typer.Option(metavar="NAME=VALUE", help="Set an environment variable for the server. Repeatable."),
     ] = None,
     arg: Annotated[
-        list[str] | None, typer.Option(help="A tritonserver flag, as in --arg=--log-verbose=1.")
+        list[str] | None,
+        typer.Option(
+            metavar="FLAG", help="Pass a flag to tritonserver, as in --arg=--log-verbose=1. Repeatable."
+        ),
     ] = None,
-    timeout: Annotated[float, typer.Option(min=0, help="The seconds that loading may take.")] = 600,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the models to load.")
+    ] = 600,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Keep what is built here.")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            help="Build a source into this model repository. By default, a temporary folder is used.",
+        ),
     ] = None,
     examples: Examples = None,
     dynamic: Dynamic = None,
@@ -81,7 +129,17 @@ def serve(
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Serve a repository with Triton until Ctrl-C."""
+    """Serve a model repository with Triton.
+
+    The server runs until you press Ctrl-C, and accepts connections only from this machine. The options from
+    --output to --max-batch-size apply only when a source is built first.
+
+    \b
+    Examples:
+      tritonbuild serve models --port 8000
+      tritonbuild serve hf:sentence-transformers/all-MiniLM-L6-v2
+      tritonbuild serve models --image 25.09 --detach
+    """
     building: dict[str, Any] = {
         "dynamic": parse_dynamic(dynamic),
         "env": parse_env(env),
@@ -94,11 +152,20 @@ def serve(
         "max_batch_size": max_batch_size,
     }
     is_repository = what.endswith(".tar.gz") or (Path(what).is_dir() and not _is_a_model(Path(what)))
-    given = [value for value in building.values() if value not in (None, {}, [], "fp32")]
-    if is_repository and (given or output or examples):
-        raise typer.BadParameter(f"{what} is already a repository, so build options do not apply")
+    options = {**building, "output": output, "examples": examples}
+    given = [
+        f"--{key.replace('_', '-')}" for key, value in options.items() if value not in (None, {}, [], "fp32")
+    ]
+    if is_repository and given:
+        raise typer.BadParameter(
+            f"{what} is already a model repository, so nothing is built. Remove {', '.join(given)}, or rebuild "
+            "the model with `tritonbuild build`."
+        )
     if (detach or watch) and not is_repository and output is None:
-        raise typer.BadParameter("--detach and --watch need a repository that stays, so give --output")
+        raise typer.BadParameter(
+            f"{'--detach' if detach else '--watch'} needs a permanent model repository, but {what} would be built "
+            "in a temporary folder. Add --output DIR."
+        )
     devices = parse_device(device)
     variables = split_pairs(setenv, "=", "--setenv")
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell starts a background job with SIGINT ignored.

@@ -1,4 +1,4 @@
-"""Examples from arguments, and answers as JSON or files."""
+"""Reads examples from command-line arguments, and writes outputs as JSON or files."""
 
 import base64
 import json
@@ -16,7 +16,7 @@ from tritonbuild.repository.dtypes import dtype_name
 
 
 def read_examples(arguments: list[str]) -> list[Any] | None:
-    """Each argument is one call, but a JSON list of objects or of strings is several, as a Python list is."""
+    """Read one example from each argument. A Python list, or a JSON list of objects or strings, is several."""
     calls: list[Any] = []
     for argument in arguments:
         if reference := split_reference(argument):
@@ -31,9 +31,9 @@ def read_examples(arguments: list[str]) -> list[Any] | None:
 
 
 def to_json(value: Any) -> Any:
-    """An answer in JSON's types. Numbers that JSON lacks become text, and bytes become {"base64": …}."""
+    """Convert an output to JSON types. NaN and infinity become strings, and bytes become {"base64": ...}."""
     if isinstance(value, np.ndarray | np.generic):
-        if dtype_name(value.dtype) in ("FP16", "BF16", "FP32"):  # By their shortest spelling, not a double's.
+        if dtype_name(value.dtype) in ("FP16", "BF16", "FP32"):  # Print 0.1, not 0.10000000149011612.
             value = np.asarray(value).astype(np.float32).astype(str).astype(np.float64)
         return to_json(value.tolist())
     if frames.is_frame(value):
@@ -49,30 +49,31 @@ def to_json(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def write_answer(path: Path, outputs: dict[str, Any]) -> None:
+def write_outputs(path: Path, outputs: dict[str, Any]) -> None:
     suffix = path.suffix.lower()
     if suffix == ".npy" and len(outputs) > 1:
         raise TritonBuildError(
-            f"The model has the outputs {', '.join(outputs)}, and .npy holds one. Use .npz."
+            f"The model has several outputs ({', '.join(outputs)}), but a .npy file can store only one. "
+            f"Use --output {path.with_suffix('.npz')}."
         )
     try:
         if suffix == ".json":
             path.write_text(json.dumps(to_json(outputs), ensure_ascii=False) + "\n", encoding="utf-8")
             return
-        arrays = {name: _storable(np.asarray(value)) for name, value in outputs.items()}
+        arrays = {name: _storable(name, np.asarray(value)) for name, value in outputs.items()}
         with path.open("wb") as stream:
             np.save(stream, *arrays.values()) if suffix == ".npy" else np.savez(stream, **arrays)
     except OSError as error:
-        raise TritonBuildError(f"Cannot write {path}: {error.strerror}.") from error
+        raise TritonBuildError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from error
 
 
-def _storable(array: Any) -> Any:
-    """In a type that NumPy reads back without pickle or further packages."""
+def _storable(name: str, array: Any) -> Any:
+    """Convert an array to a dtype that NumPy can load without pickle or extra packages."""
     if dtype_name(array.dtype) == "BF16":
         return array.astype(np.float32)
     plain = np.array(array.tolist()) if array.dtype.kind == "O" else array
     if plain.dtype.kind == "O":
         raise TritonBuildError(
-            "An output holds Python objects, which a NumPy file cannot. Write a .json file."
+            f"Output '{name}' contains Python objects, which a NumPy file cannot store. Use a .json file for --output."
         )
     return plain

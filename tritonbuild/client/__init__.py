@@ -1,1 +1,1 @@
-"""Calling a served model: one codec over several transports. Imports no framework."""
+"""Clients for served models. All transports share one codec, and no ML framework is imported."""

@@ -1,4 +1,4 @@
-"""What the blocking and the asynchronous client share: where the model is, and its signature."""
+"""The code that `Client` and `AsyncClient` share: the server's address, the connections and the signature."""
 
 import os
 import threading
@@ -15,6 +15,8 @@ _File = str | os.PathLike[str] | None
 
 
 class BaseClient:
+    """The base of `Client` and `AsyncClient`, which document the constructor's arguments."""
+
     def __init__(
         self,
         url: str,
@@ -28,19 +30,6 @@ class BaseClient:
         client_key: _File = None,
         stream_url: str | None = None,
     ) -> None:
-        """Nothing is sent until the first call.
-
-        Args:
-            url: `http://host:8000`, `https://…`, `grpc://host:8001` or `grpcs://…`. Without a scheme, HTTP.
-            name: The model to call.
-            version: The model's version. By default, the latest that the server has loaded.
-            timeout: The seconds that a call may take unless it says otherwise. None is no limit.
-            headers: Sent with every request; as metadata over gRPC.
-            ca_cert: A PEM file with the authority to trust in place of the system's.
-            client_cert: A PEM file with the certificate for mutual TLS.
-            client_key: A PEM file with that certificate's key.
-            stream_url: The same server's gRPC URL, for `stream` to use while `predict` uses `url`.
-        """
         self.url = url
         self.name = name
         self._version = "" if version is None else str(version)
@@ -57,20 +46,20 @@ class BaseClient:
 
     @property
     def signature(self) -> Signature:
-        """The model's inputs and outputs, read from the server once."""
+        """The model's inputs and outputs, which are read from the server on first use and then cached."""
         return self._describe(self._deadline(None)).signature
 
     def _deadline(self, timeout: float | None) -> Deadline:
-        return Deadline(self._timeout if timeout is None else timeout)
+        return Deadline(self._timeout if timeout is None else timeout, self.name)
 
     def _describe(self, deadline: Deadline, model: str | None = None) -> Codec:
         model = model or self.name
-        if model not in self._codecs:  # Two threads may both ask. They get the same answer.
+        if model not in self._codecs:  # No lock is needed, since two threads would get the same config.
             self._codecs[model] = Codec(model, self._transport(self._address).config(model, deadline))
         return self._codecs[model]
 
     def _describe_stream(self, deadline: Deadline) -> Codec:
-        """The codec of the model that `stream` calls, which for a spec that yields is a companion."""
+        """Return the codec of the model that `stream` calls. A spec that yields has a separate streaming model."""
         return self._describe(deadline, self._describe(deadline).stream_model)
 
     def _transport(self, address: Address) -> Transport:
@@ -97,7 +86,8 @@ class BaseClient:
 def plain_call(codec: Codec, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
     if codec.decoupled:
         raise RequestError(
-            f"Model '{codec.name}' is decoupled: it answers in any number of pieces. Call `stream`, not `predict`."
+            f"Model '{codec.name}' is decoupled, which means that it streams any number of responses instead of "
+            "returning one. To receive them, use `client.stream()`."
         )
     return codec.encode(inputs, parameters)
 
@@ -105,7 +95,9 @@ def plain_call(codec: Codec, inputs: Sequence[Any], parameters: Mapping[str, Any
 def streamed_call(codec: Codec, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
     call = codec.encode(inputs, parameters)
     if len(call.requests) > 1:
+        rows = sum(len(next(iter(tensors.values()))) for tensors in call.requests)
         raise RequestError(
-            f"One stream of model '{codec.name}' takes at most {codec.signature.max_batch_size} rows."
+            f"Model '{codec.name}' accepts at most {codec.signature.max_batch_size} rows in a streaming request, "
+            f"but this request has {rows}. Split the batch into several requests."
         )
     return call

@@ -1,4 +1,4 @@
-"""The body of an HTTP request and of its answer: KServe v2 JSON, followed by binary tensors."""
+"""Writes HTTP request bodies and reads response bodies. Both are KServe v2 JSON followed by binary tensors."""
 
 import json
 
@@ -11,7 +11,7 @@ from tritonbuild.repository.dtypes import MALFORMED, Tensors, dtype_name
 
 
 def write_body(tensors: Tensors, parameters: Parameters) -> tuple[bytes, int]:
-    """A request's body, and the length of its JSON part."""
+    """Return a request's body and the length of its JSON part."""
     inputs = [
         InferInput(name, array.shape, dtype_name(array.dtype)).set_data_from_numpy(array)
         for name, array in tensors.items()
@@ -21,21 +21,24 @@ def write_body(tensors: Tensors, parameters: Parameters) -> tuple[bytes, int]:
     try:
         body, json_size = InferenceServerClient.generate_request_body(inputs, parameters=own, **scheduling)
     except InferenceServerException as error:
-        raise RequestError(str(error)) from error
+        raise RequestError(f"The request could not be encoded: {error}") from error
     return body, len(body) if json_size is None else json_size
 
 
 def read_body(body: bytes, json_size: int | str | None) -> Tensors:
-    """The outputs in an answer's body, as writable arrays."""
+    """Return the outputs in a response body as writable arrays."""
     try:
         result = InferenceServerClient.parse_response_body(bytearray(body), header_length=json_size)
         return {o["name"]: result.as_numpy(o["name"]) for o in result.get_response().get("outputs", ())}
     except (InferenceServerException, *MALFORMED) as error:
-        raise InferenceError(f"The answer is not in Triton's format ({error}): {body[:200]!r}") from error
+        raise InferenceError(
+            f"The server's response is not in Triton's format ({error}). Check that the URL points to a Triton "
+            f"server. The response starts with {body[:200]!r}."
+        ) from error
 
 
 def error_text(status: int, body: bytes) -> str:
-    """What a server's error answer says. Proxies answer with pages, not with Triton's JSON."""
+    """Return the message of an error response. A proxy may send an HTML page instead of Triton's JSON."""
     text = body.decode(errors="replace")
     try:
         return str(json.loads(text)["error"])

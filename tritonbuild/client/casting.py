@@ -1,9 +1,9 @@
-"""Turning what a caller passes into the tensor that a model declares, losing only float rounding."""
+"""Converts a caller's value to the tensor type that a model declares. Only floating-point rounding is allowed."""
 
 from typing import Any
 
 from tritonbuild._backends.python import kinds
-from tritonbuild._backends.python.arrays import Unfit, cast_numbers
+from tritonbuild._backends.python.arrays import ConversionError, cast_numbers
 from tritonbuild.errors import RequestError
 from tritonbuild.repository.dtypes import NUMPY_TYPES, Array
 from tritonbuild.repository.signature import TensorSpec
@@ -14,5 +14,5 @@ def cast(value: Any, spec: TensorSpec) -> Array:
         if spec.dtype == "BYTES":
             return kinds.encode(value, spec.kind, len(spec.shape), spec.schema)
         return cast_numbers(value, spec.dtype, NUMPY_TYPES[spec.dtype])
-    except Unfit as error:
+    except ConversionError as error:
         raise RequestError(f"Input '{spec.name}' {error}.") from None

@@ -1,7 +1,8 @@
 """A pool of HTTP connections that any thread can use.
 
-urllib3 makes each connection, with its TLS and proxy, and geventhttpclient parses the answers. Neither one's
-whole client will do: urllib3's adds 45% to a small call, and geventhttpclient's belongs to one thread.
+urllib3 opens each connection, including TLS and proxies, and geventhttpclient parses the responses. Neither
+library's full client is suitable: urllib3's adds 45% to the time of a small request, and geventhttpclient's
+can be used from only one thread.
 """
 
 import contextlib
@@ -21,7 +22,7 @@ _BLOCK = 1 << 16
 
 
 class _Timed:
-    """A connection on which every wait ends at the running call's deadline."""
+    """A connection whose sends and receives time out at the deadline of the current call."""
 
     def __init__(self, connection: HTTPConnection, deadline: Deadline) -> None:
         self.sock, self.close, self.deadline = connection.sock, connection.close, deadline
@@ -47,9 +48,9 @@ class ConnectionPool:
 
     @contextlib.contextmanager
     def request(self, path: str, body: bytes | None, headers: str, deadline: Deadline) -> Iterator[Any]:
-        """POST `body`, or GET where it is None, and give the response. `headers` are whole lines.
+        """Send a POST request with `body`, or a GET request if it is None, and yield the response.
 
-        Nothing is ever sent twice, because a model may keep state.
+        `headers` consists of complete header lines. A request is never retried, because a model may keep state.
         """
         method, length = ("GET", "") if body is None else ("POST", f"Content-Length: {len(body)}\r\n")
         head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{length}{self._headers}{headers}\r\n".encode()
@@ -72,7 +73,8 @@ class ConnectionPool:
                 raise deadline.expired() from None
             raise self._address.unreachable(reason, self._route.proxy) from error
         finally:
-            if connection is not None:  # An answer may still come on it, and must not reach the next caller.
+            # A late response could still arrive on this connection, and the next caller must not read it.
+            if connection is not None:
                 connection.close()
 
     def close(self) -> None:
@@ -83,12 +85,12 @@ class ConnectionPool:
     __del__ = close
 
     def _take(self) -> HTTPConnection | None:
-        if self._process != os.getpid():  # A forked child must not read its parent's answers.
+        if self._process != os.getpid():  # A forked child must not read its parent's responses.
             self.close()
             self._process = os.getpid()
         with contextlib.suppress(IndexError):
             while not (connection := self._idle.pop()).is_connected:
-                connection.close()  # The server hung up while it was idle.
+                connection.close()  # The server closed the connection while it was idle.
             return connection
         return None
 

@@ -1,6 +1,6 @@
 """The gRPC transports.
 
-They call tritonclient's generated stub directly, because its own client allows one stream at a time.
+They call tritonclient's generated stub directly, because tritonclient's client allows only one stream at a time.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tritonbuild.client.codec import Call, Codec, Parameters
-from tritonbuild.client.transport import Address, Deadline, refused
+from tritonbuild.client.transport import Address, Deadline, server_error
 from tritonbuild.repository.config import ModelConfig, to_dict
 from tritonbuild.repository.dtypes import Tensors, dtype_name, from_bytes, to_bytes
 
@@ -38,7 +38,7 @@ class _Grpc:
         else:
             self._channel = self._library.insecure_channel(address.authority, options)
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
-        # These two take a request that is serialised already.
+        # These two methods accept a request that is already serialized.
         self._infer = self._channel.unary_unary(
             f"{_SERVICE}/ModelInfer", None, service_pb2.ModelInferResponse.FromString
         )
@@ -50,7 +50,10 @@ class _Grpc:
         return method(request, metadata=self._metadata, timeout=deadline.remaining())
 
     def _request(self, model: str, tensors: Tensors, parameters: Parameters) -> bytes:
-        """Tensors are appended as encoded fields, which copies them once where protobuf would three times."""
+        """Serialize an inference request.
+
+        The tensor data is appended as encoded fields. This copies it once, while protobuf would copy it three times.
+        """
         contents: list[Any] = []
         request = service_pb2.ModelInferRequest(model_name=model, model_version=self._version)
         for name, array in tensors.items():
@@ -68,13 +71,13 @@ class _Grpc:
         request = self._request(model, call.requests[0], parameters)
         messages = self._call(self._stream, iter([request]), deadline)
         try:
-            with self._explaining(model, deadline):
+            with self._translating_errors(model, deadline):
                 yield messages
         finally:
-            messages.cancel()  # Tells the model to stop, where the caller left early.
+            messages.cancel()  # Stops the model if the caller stopped reading early.
 
     @contextlib.contextmanager
-    def _explaining(self, model: str, deadline: Deadline) -> Iterator[None]:
+    def _translating_errors(self, model: str, deadline: Deadline) -> Iterator[None]:
         try:
             yield
         except grpc.RpcError as error:
@@ -84,7 +87,7 @@ class _Grpc:
             # Triton uses the same code for a model that is not ready.
             if error.code() == grpc.StatusCode.UNAVAILABLE and "model" not in details:
                 raise self._address.unreachable(details) from None
-            raise refused(model, details) from None
+            raise server_error(model, details) from None
 
 
 class GrpcTransport(_Grpc):
@@ -92,26 +95,26 @@ class GrpcTransport(_Grpc):
 
     def config(self, model: str, deadline: Deadline) -> ModelConfig:
         request = service_pb2.ModelConfigRequest(name=model, version=self._version)
-        with self._explaining(model, deadline):
+        with self._translating_errors(model, deadline):
             return self._call(self._stub.ModelConfig, request, deadline).config
 
     def statistics(self, model: str, deadline: Deadline) -> list[dict[str, Any]]:
-        """As over HTTP."""
+        """Return Triton's statistics for each version of a model, in the same form as over HTTP."""
         request = service_pb2.ModelStatisticsRequest(name=model, version=self._version)
-        with self._explaining(model, deadline):
+        with self._translating_errors(model, deadline):
             found = self._call(self._stub.ModelStatistics, request, deadline).model_stats
         return [to_dict(version) for version in found]
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
-        with self._explaining(model, deadline):
+        with self._translating_errors(model, deadline):
             return _outputs(self._call(self._infer, self._request(model, tensors, parameters), deadline))
 
     def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]:
         with self._messages(codec.name, call, deadline) as messages:
             for message in messages:
-                piece, final = _piece(codec.name, message)
-                if piece:
-                    yield piece
+                chunk, final = _read_chunk(codec.name, message)
+                if chunk:
+                    yield chunk
                 if final:
                     return
 
@@ -126,15 +129,15 @@ class AsyncGrpcTransport(_Grpc):
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
     ) -> Tensors:
         request = self._request(model, tensors, parameters)
-        with self._explaining(model, deadline):
+        with self._translating_errors(model, deadline):
             return _outputs(await self._call(self._infer, request, deadline))
 
     async def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
         with self._messages(codec.name, call, deadline) as messages:
             async for message in messages:
-                piece, final = _piece(codec.name, message)
-                if piece:
-                    yield piece
+                chunk, final = _read_chunk(codec.name, message)
+                if chunk:
+                    yield chunk
                 if final:
                     return
 
@@ -153,9 +156,9 @@ def _outputs(response: Any) -> Tensors:
     }
 
 
-def _piece(model: str, message: Any) -> tuple[Tensors, bool]:
-    """The outputs in one message of a stream, and whether it is the last."""
+def _read_chunk(model: str, message: Any) -> tuple[Tensors, bool]:
+    """Return the outputs in one message of a stream, and whether it is the last message."""
     if message.error_message:
-        raise refused(model, message.error_message)
+        raise server_error(model, message.error_message)
     response = message.infer_response
     return _outputs(response), response.parameters["triton_final_response"].bool_param

@@ -13,7 +13,7 @@ from tritonbuild.client.body import error_text, read_body, write_body
 from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.connections import ConnectionPool
 from tritonbuild.client.route import Route
-from tritonbuild.client.transport import Address, Deadline, refused
+from tritonbuild.client.transport import Address, Deadline, server_error
 from tritonbuild.errors import InferenceError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
@@ -42,11 +42,12 @@ class HttpTransport(_Http):
             return configs.from_server(json.loads(body))
         except (ValueError, TypeError) as error:
             raise InferenceError(
-                f"{self._address.url} did not answer as Triton does: {body[:200]!r}"
+                f"The server at {self._address.url} did not return a Triton config for model '{model}'. Check that "
+                f"the URL points to a Triton server. The response starts with {body[:200]!r}."
             ) from error
 
     def statistics(self, model: str, deadline: Deadline) -> list[dict[str, Any]]:
-        """Triton's counts for each version of a model."""
+        """Return Triton's statistics for each version of a model."""
         return json.loads(self._exchange(model, "stats", None, "", deadline)[0])["model_stats"]
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
@@ -57,10 +58,10 @@ class HttpTransport(_Http):
         body = events.write_request(codec.signature, call.requests[0], call.parameters)
         with self._pool.request(self._path(codec.name, "generate_stream"), body, "", deadline) as response:
             if response.status_code != 200:
-                raise refused(codec.name, error_text(response.status_code, response.read()))
+                raise server_error(codec.name, error_text(response.status_code, response.read()))
             while line := response.readline(b"\n"):
-                if piece := events.read_event(codec.name, codec.signature, line):
-                    yield piece
+                if chunk := events.read_event(codec.name, codec.signature, line):
+                    yield chunk
 
     def close(self) -> None:
         self._pool.close()
@@ -68,12 +69,12 @@ class HttpTransport(_Http):
     def _exchange(
         self, model: str, action: str, body: bytes | None, headers: str, deadline: Deadline
     ) -> tuple[bytes, str | None]:
-        """The answer's body, and the length of its JSON part where tensors follow that."""
+        """Send a request. Return the response body and, if binary tensors follow its JSON, the length of the JSON."""
         with self._pool.request(self._path(model, action), body, headers, deadline) as response:
-            answer = response.read()
+            content = response.read()
         if response.status_code != 200:
-            raise refused(model, error_text(response.status_code, answer))
-        return answer, response.get(_JSON_SIZE)
+            raise server_error(model, error_text(response.status_code, content))
+        return content, response.get(_JSON_SIZE)
 
 
 class AsyncHttpTransport(_Http):
@@ -95,12 +96,12 @@ class AsyncHttpTransport(_Http):
     async def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
         body = events.write_request(codec.signature, call.requests[0], call.parameters)
         async with self._post(codec.name, "generate_stream", body, {}, deadline) as response:
-            held = b""
-            async for chunk in response.content.iter_any():  # aiohttp's `readline` limits a line's length.
-                *lines, held = (held + chunk).split(b"\n")
+            partial_line = b""
+            async for data in response.content.iter_any():  # aiohttp's `readline` limits a line's length.
+                *lines, partial_line = (partial_line + data).split(b"\n")
                 for line in lines:
-                    if piece := events.read_event(codec.name, codec.signature, line):
-                        yield piece
+                    if chunk := events.read_event(codec.name, codec.signature, line):
+                        yield chunk
 
     async def close(self) -> None:
         await self._session.close()
@@ -114,14 +115,16 @@ class AsyncHttpTransport(_Http):
         try:
             async with self._session.post(
                 self._route.origin + self._path(model, action),
-                data=body if len(body) < 2**20 else io.BytesIO(body),  # Large bytes would block the loop.
+                data=body
+                if len(body) < 2**20
+                else io.BytesIO(body),  # Large bytes would block the event loop.
                 headers={**self._route.headers, **headers},
                 proxy=self._route.proxy and self._route.proxy.url,
                 proxy_headers=self._route.tunnel_headers,
                 timeout=aiohttp.ClientTimeout(total=deadline.remaining()),
             ) as response:
                 if response.status != 200:
-                    raise refused(model, error_text(response.status, await response.read()))
+                    raise server_error(model, error_text(response.status, await response.read()))
                 yield response
         except asyncio.TimeoutError:
             raise deadline.expired() from None

@@ -1,6 +1,6 @@
-"""SageMaker's way of calling Triton: one route, and the JSON part's length in the content type.
+"""Calls Triton through SageMaker's /invocations route, with the length of the JSON part in the content type.
 
-It has no route for a model's config, so the client brings that along.
+SageMaker has no route that returns a model's config, so the config must be passed to the client.
 """
 
 import json
@@ -21,16 +21,16 @@ CONTENT_TYPE = "application/vnd.sagemaker-triton.binary+json"
 
 
 class Invoker(Protocol):
-    """Gets one request to a container.
+    """Sends a request to a SageMaker container.
 
     Attributes:
-        limit: The most bytes that a request may have.
+        limit: The maximum size of a request, in bytes.
     """
 
     limit: int
 
     def invoke(self, body: bytes, content_type: str, deadline: Deadline) -> tuple[bytes, str]:
-        """The answer's body and content type."""
+        """Send the request, and return the response's body and content type."""
 
     def close(self) -> None: ...
 
@@ -45,18 +45,22 @@ class _InvocationsTransport:
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
         body, json_size = write_body(tensors, parameters)
         if len(body) > self._invoker.limit:
+            advice = "Send fewer rows or smaller inputs."
+            if self._invoker.limit <= REAL_TIME_LIMIT:
+                advice += " For requests of up to 1 GB, deploy with `sagemaker.deploy(asynchronous=True)`."
             raise RequestError(
-                f"The request has {len(body):,} bytes, and this SageMaker endpoint takes {self._invoker.limit:,}. "
-                "Send fewer rows a call. An asynchronous endpoint takes up to 1 GB."
+                f"The request for model '{model}' has {len(body):,} bytes, but this SageMaker endpoint accepts at "
+                f"most {self._invoker.limit:,}. {advice}"
             )
-        answer, content_type = self._invoker.invoke(
+        response, content_type = self._invoker.invoke(
             body, f"{CONTENT_TYPE};json-header-size={json_size}", deadline
         )
-        return read_body(answer, _json_size(answer, content_type))
+        return read_body(response, _json_size(response, content_type))
 
     def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]:
         raise RequestError(
-            f"Model '{codec.name}' is decoupled, and SageMaker's /invocations refuses such a model."
+            f"Model '{codec.name}' is decoupled (it streams its responses), and SageMaker's /invocations route does "
+            "not support decoupled models. Serve it with Triton directly, using `tb.serve()`."
         )
 
     def close(self) -> None:
@@ -78,10 +82,11 @@ class _InvocationsClient(Client):
 def invocations_client(
     where: str, name: str, config: ModelConfig, connect: Callable[[], Invoker], timeout: float | None = 300.0
 ) -> Client:
-    """The usual client, over an `Invoker`. Its `stream` gives the whole answer as one piece."""
+    """Return a `Client` that sends requests through an `Invoker`. Its `stream` yields the whole output at once."""
     if not config.input or not config.output:
         raise RequestError(
-            f"SageMaker cannot tell the signature of '{name}', so its config must list its tensors."
+            f"The config of model '{name}' does not list its inputs and outputs, and they cannot be read from a "
+            "SageMaker endpoint. Add the fields `input` and `output` to its config.pbtxt."
         )
     plain = type(config)()
     plain.CopyFrom(config)
@@ -92,7 +97,7 @@ def invocations_client(
 def _json_size(body: bytes, content_type: str) -> int | None:
     if match := re.search(r"json-header-size=(\d+)", content_type):
         return int(match[1])
-    try:  # An answer that comes through S3 may have lost its content type.
+    try:  # A response that is delivered through S3 may have lost its content type.
         end = json.JSONDecoder().raw_decode(body[: 1 << 20].decode("latin-1"))[1]
     except (ValueError, RecursionError):
         return None

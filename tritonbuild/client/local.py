@@ -1,4 +1,4 @@
-"""Calling a built spec in a process of its own, without a server."""
+"""Runs a built inference spec in a subprocess, without a Triton server."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from typing import Any
 
 from tritonbuild._backends.common.parameters import parse_parameters
 from tritonbuild._backends.python import worker
-from tritonbuild._backends.python.arrays import Unfit
+from tritonbuild._backends.python.arrays import ConversionError
 from tritonbuild._backends.python.interface import collect
 from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.sync import Client
@@ -31,7 +31,7 @@ from tritonbuild.repository.signature import Signature, is_padded, signature_to_
 
 
 class SpecFailure(InferenceError):
-    """The spec raised. `module` is the module that it could not import, where that was the cause."""
+    """The spec raised an exception or crashed. If an import failed, `module` is the name of the missing module."""
 
     def __init__(self, message: str, traceback: str = "", module: str | None = None) -> None:
         super().__init__(f"{message}\n{tail(traceback, 12)}".rstrip())
@@ -40,12 +40,18 @@ class SpecFailure(InferenceError):
 
 
 class SpecProcess:
-    """One version of a signed model, loaded by its own model.py in a clean Python. One call at a time."""
+    """A fresh Python process that runs one version of a signed model through the model's own model.py.
+
+    It handles one request at a time.
+    """
 
     def __init__(
         self, version_folder: Path, trust: Mapping[str, str], prefix: Path | None, hidden: Iterable[str] = ()
     ) -> None:
-        """`prefix` is the environment to run in, or None for the user's. It cannot import `hidden`."""
+        """`prefix` is the environment to run in, or None for the user's environment.
+
+        The process is prevented from importing the modules in `hidden`.
+        """
         python = [sys.executable] if prefix is None else [str(prefix / "bin" / "python3"), "-s"]
         with contextlib.ExitStack() as stack:
             self._log = stack.enter_context(tempfile.TemporaryFile())
@@ -66,7 +72,10 @@ class SpecProcess:
     def pieces(
         self, tensors: Tensors, parameters: Mapping[str, Any], rows: int | None, deadline: Deadline
     ) -> Generator[Tensors, None, None]:
-        """The spec's answer as one piece, or as several where it yields. `rows` is checked where given."""
+        """Yield the spec's outputs as one chunk, or as several if the spec yields.
+
+        If `rows` is given, the outputs must have that many rows.
+        """
         self._send("call", {"tensors": worker.pack(tensors), "parameters": dict(parameters), "rows": rows})
         while (message := self._receive(deadline))[0] == "piece":
             try:
@@ -78,7 +87,7 @@ class SpecProcess:
             self._send("next")
 
     def modules(self) -> tuple[set[str], set[str]]:
-        """The top-level modules that the spec has loaded so far, and those that pickles have referred to."""
+        """Return the top-level modules that the spec has imported so far, and those that its pickles refer to."""
         self._send("modules")
         return self._receive(Deadline(None))[1]
 
@@ -91,25 +100,25 @@ class SpecProcess:
 
     def _send(self, kind: str, content: Any = None) -> None:
         assert self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):  # `_receive` will say how it ended.
+        with contextlib.suppress(BrokenPipeError):  # `_receive` reports how the process ended.
             worker.send(self._process.stdin, kind, content)
 
     def _receive(self, deadline: Deadline) -> tuple[str, Any]:
-        answers = self._process.stdout
-        assert answers is not None
+        responses = self._process.stdout
+        assert responses is not None
         try:
             limit = deadline.remaining()
-            if limit is not None and os.name == "posix" and not select.select([answers], [], [], limit)[0]:
+            if limit is not None and os.name == "posix" and not select.select([responses], [], [], limit)[0]:
                 raise deadline.expired()
-            kind, content = pickle.load(answers)
+            kind, content = pickle.load(responses)
         except (EOFError, pickle.UnpicklingError):
             code = self._process.wait()
             self._log.seek(0)
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             raise SpecFailure(
-                f"The spec's process {how}.", self._log.read().decode(errors="replace")
+                f"The process that runs the inference spec {how}.", self._log.read().decode(errors="replace")
             ) from None
-        except BaseException:  # Its late answer must not reach the next call.
+        except BaseException:  # Kill the process, so that the next request cannot receive a late response.
             self._process.kill()
             self._process.wait()
             raise
@@ -124,21 +133,27 @@ _START = "import runpy, sys; del sys.path[0]; runpy.run_path(sys.argv.pop(1), ru
 class _LocalTransport:
     def __init__(self, repository: Repository, name: str, version: int | None) -> None:
         self._repository = repository
-        self._front = repository.signature(name)
-        holder = configs.parameter(repository.config(name), configs.STREAM_KEY) or name
-        self._collects = holder != name
-        self._signature = repository.signature(holder)
-        folder = repository.path / holder
+        self._wrapper_signature = repository.signature(name)
+        spec_model = configs.parameter(repository.config(name), configs.STREAM_KEY) or name
+        self._joins_chunks = spec_model != name
+        self._signature = repository.signature(spec_model)
+        folder = repository.path / spec_model
         if not signing.is_signed(folder):
-            raise TritonBuildError(f"Model '{name}' is not a spec, so only a server can run it. Use `serve`.")
-        if version is not None and version not in repository.versions(holder):
-            raise TritonBuildError(f"Model '{name}' has no version {version}.")
+            raise TritonBuildError(
+                f"Model '{name}' was not built from an inference spec or a Python function, so it cannot run without "
+                "a Triton server. Serve it with `tb.serve()`."
+            )
+        if version is not None and version not in repository.versions(spec_model):
+            available = ", ".join(map(str, repository.versions(spec_model)))
+            raise TritonBuildError(
+                f"Model '{name}' has no version {version}. Choose one of its versions: {available}."
+            )
         signing.verify(repository, name)
-        archive = environments.env_path(folder, repository.config(holder))
+        archive = environments.env_path(folder, repository.config(spec_model))
         prefix = environments.unpacked(archive) if archive else None
         if prefix and environments.inspect_env(prefix).platform != environments.host_platform():
             prefix = None
-        self._start = (folder / str(version or repository.versions(holder)[-1]), signing.trust(), prefix)
+        self._start = (folder / str(version or repository.versions(spec_model)[-1]), signing.trust(), prefix)
         self._process = SpecProcess(*self._start)
         self._lock = threading.Lock()
 
@@ -146,19 +161,19 @@ class _LocalTransport:
         return self._repository.config(model)
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
-        pieces = list(self._pieces(tensors, parameters, deadline))
-        if not self._collects:
-            return pieces[0]
+        chunks = list(self._chunks(tensors, parameters, deadline))
+        if not self._joins_chunks:
+            return chunks[0]
         rows = len(next(iter(tensors.values())))
         try:
-            return collect(pieces, signature_to_json(self._front)["outputs"], rows)
-        except Unfit as error:
+            return collect(chunks, signature_to_json(self._wrapper_signature)["outputs"], rows)
+        except ConversionError as error:
             raise InferenceError(f"{error}.") from None
 
     def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]:
-        return self._pieces(call.requests[0], call.parameters, deadline)
+        return self._chunks(call.requests[0], call.parameters, deadline)
 
-    def _pieces(
+    def _chunks(
         self, tensors: Tensors, parameters: Parameters, deadline: Deadline
     ) -> Generator[Tensors, None, None]:
         rows = len(next(iter(tensors.values()))) if self._signature.max_batch_size else None
@@ -187,9 +202,35 @@ class _LocalClient(Client):
 def load(
     repo_or_path: Repository | str | os.PathLike[str], name: str | None = None, *, version: int | None = None
 ) -> Client:
-    """A client that calls a built spec without a server, as for a test. Close it, or use it in `with`.
+    """Load a built inference spec without a server, and return a client for it.
 
-    The spec is verified and then loaded as Triton loads it: in a clean process, and in its packed environment.
+    This is useful in unit tests. The model's signed files are verified, and the spec is then loaded as Triton
+    would load it: in a fresh Python process, and in its packed environment if it has one for this platform.
+    Only models that run as an inference spec, such as those built from an `InferenceSpec` or a Python function,
+    can be loaded. Use `serve` for other models.
+
+    Args:
+        repo_or_path: The model repository, as a `Repository` or the path of its folder.
+        name: The name of the model. By default, it is the model that `build` just created, or else the only
+            model that no other model calls, or else the model named `"model"`.
+        version: The model version to load. By default, it is the latest version.
+
+    Returns:
+        A client with the usual `predict` and `stream` methods. Use it in a `with` block, or call `close`,
+        to stop its process.
+
+    Raises:
+        TritonBuildError: The model or version does not exist, or the model is not an inference spec.
+        SignatureError: The model has changed since it was signed.
+        InferenceError: The spec failed to load.
+
+    Examples:
+        >>> def double(values):
+        ...     return values * 2
+        >>> spec_repo = tb.build(double, "spec_models", examples=[x], load_check=False)
+        >>> with tb.load(spec_repo) as client:
+        ...     client.predict([1, 2, 3, 4]).tolist()
+        [2.0, 4.0, 6.0, 8.0]
     """
     repository = as_repository(repo_or_path)
     client = _LocalClient(repository, choose_model(repository, name), version)

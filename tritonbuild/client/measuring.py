@@ -1,4 +1,4 @@
-"""What a measurement needs of a client: calls that are encoded only once, and Triton's own figures."""
+"""Client functions for benchmarks: encoding a request once to send it many times, and reading server statistics."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,11 +9,11 @@ from tritonbuild.client.sync import Client
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 
-_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 def encode_inputs(client: Client, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
-    """`inputs` are as `predict` takes them."""
+    """Encode `inputs`, which have the same form as the inputs of `predict`."""
     return plain_call(client._describe(client._deadline(None)), inputs, parameters)
 
 
@@ -23,18 +23,24 @@ def encode_tensors(client: Client, tensors: Tensors, parameters: Mapping[str, An
 
 
 def send(client: Client, call: Call) -> Tensors:
-    """The answer is not decoded."""
+    """Send an encoded call, and return the output tensors without decoding them."""
     deadline, transport = client._deadline(None), client._transport(client._address)
-    answers = [transport.infer(client.name, tensors, call.parameters, deadline) for tensors in call.requests]
-    return client._describe(deadline).outputs(answers)
+    responses = [
+        transport.infer(client.name, tensors, call.parameters, deadline) for tensors in call.requests
+    ]
+    return client._describe(deadline).outputs(responses)
 
 
 def served_config(client: Client, name: str) -> ModelConfig:
-    """The config of any model on the client's server, as Triton has completed it."""
-    return client._describe(client._deadline(_SECONDS), name).config
+    """Return the config of any model on the client's server, including the fields that Triton filled in."""
+    return client._describe(client._deadline(_TIMEOUT_SECONDS), name).config
 
 
 def served_statistics(client: Client, name: str) -> list[dict[str, Any]]:
-    """Triton's counts for each version of a model. Empty where the server has no route for them."""
+    """Return Triton's statistics for each version of a model, or an empty list if the server has no such route."""
     transport: Any = client._transport(client._address)
-    return transport.statistics(name, client._deadline(_SECONDS)) if hasattr(transport, "statistics") else []
+    return (
+        transport.statistics(name, client._deadline(_TIMEOUT_SECONDS))
+        if hasattr(transport, "statistics")
+        else []
+    )

@@ -1,4 +1,4 @@
-"""Inputs from files and arguments."""
+"""Reads model inputs from files and command-line arguments."""
 
 import json
 import sys
@@ -9,32 +9,38 @@ from typing import Any
 import numpy as np
 
 from tritonbuild.errors import TritonBuildError
-from tritonbuild.host.files import MAX_TYPED_BYTES, decode_typed_text, read_typed_text
+from tritonbuild.host.files import MAX_TEXT_BYTES, decode_text, read_text_file
 
 
 def read_input(argument: str) -> Any:
-    """One call's input: a .json, .npy, .npz or .txt file, any other file as bytes, "-", or JSON itself."""
+    """Read the inputs of one request.
+
+    `argument` is a .json, .npy, .npz or .txt file, any other file (read as bytes), "-" for JSON on standard
+    input, or a JSON string.
+    """
     if argument == "-":
-        text = decode_typed_text(sys.stdin.buffer.read(MAX_TYPED_BYTES + 1), "standard input")
-        return _from_request(parse_json(text, "standard input"))
+        text = decode_text(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "standard input")
+        return _read_json(text, "standard input")
     path = Path(argument)
     suffix = path.suffix.lower()
     if not _is_file(path):
         starts_as_json = argument.lstrip()[:1] in (*'[{"-0123456789', "")
         if starts_as_json and suffix not in (".json", ".npy", ".npz"):
-            return _from_request(parse_json(argument, "the argument"))
+            shown = argument if len(argument) <= 60 else f"{argument[:60]}..."
+            return _read_json(argument, f"the input {shown!r}")
         raise TritonBuildError(
-            f"There is no file {argument}. To pass text itself, quote it as JSON: '\"text\"'."
+            f"There is no input file named {argument}. Check the path. To send text instead of a file, write it as a "
+            "JSON string, with both kinds of quotes: '\"some text\"'."
         )
     if suffix == ".json":
-        return _from_request(parse_json(read_typed_text(path), argument))
+        return _read_json(read_text_file(path), argument)
     if suffix in (".npy", ".npz"):
         return _read_numpy(path)
-    return read_typed_text(path).removesuffix("\n") if suffix == ".txt" else path.read_bytes()
+    return read_text_file(path).removesuffix("\n") if suffix == ".txt" else path.read_bytes()
 
 
-def read_calls(path: Path) -> list[Any]:
-    """Many calls: one for each line of a .jsonl or .txt file, item of a JSON list, or file of a folder."""
+def read_requests(path: Path) -> list[Any]:
+    """Read several requests: one per line of a .jsonl or .txt file, item of a JSON list, or file in a folder."""
     suffix = path.suffix.lower()
     if path.is_dir():
         return [
@@ -42,36 +48,45 @@ def read_calls(path: Path) -> list[Any]:
         ]
     if not _is_file(path):
         raise TritonBuildError(
-            f"There is no file {path}. Inputs are a list of calls, or a file or folder of them."
+            f"There is no file or folder named {path}. Check the path. It must be a file of requests (.jsonl, .json, "
+            ".txt, .npy or .npz), or a folder with one file per request."
         )
     if suffix in (".jsonl", ".ndjson", ".txt"):
-        lines = [(n, line) for n, line in enumerate(read_typed_text(path).split("\n"), 1) if line.strip()]
+        lines = [(n, line) for n, line in enumerate(read_text_file(path).split("\n"), 1) if line.strip()]
         return [
-            line if suffix == ".txt" else _from_request(parse_json(line, f"Line {number} of {path}"))
+            line if suffix == ".txt" else _read_json(line, f"line {number} of {path}")
             for number, line in lines
         ]
     value = read_input(str(path))
-    return [_from_request(item) for item in value] if isinstance(value, list) else [value]
+    return [_from_request(item, str(path)) for item in value] if isinstance(value, list) else [value]
 
 
 def parse_json(text: str, origin: str) -> Any:
+    """Parse JSON, rejecting duplicate keys. `origin` names the file or value in error messages."""
     try:
         return json.loads(text, object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
         raise TritonBuildError(
-            f"{origin} is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}. "
-            "JSON is one value, with double quotes and without comments or trailing commas."
+            f"Cannot parse {origin} as JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column "
+            f"{error.colno}. It must be a single JSON value, with double quotes around strings and no comments or "
+            "trailing commas."
         ) from error
     except RecursionError:
-        raise TritonBuildError(f"{origin} is nested too deeply. A tensor has at most 32 axes.") from None
+        raise TritonBuildError(
+            f"Cannot parse {origin} as JSON, because it is nested too deeply. A tensor can have at most 32 axes."
+        ) from None
     except ValueError as error:
-        raise TritonBuildError(f"{origin} cannot be read: {error}.") from error
+        raise TritonBuildError(f"Cannot parse {origin} as JSON: {error}.") from error
+
+
+def _read_json(text: str, origin: str) -> Any:
+    return _from_request(parse_json(text, origin), origin)
 
 
 def _is_file(path: Path) -> bool:
     try:
         return path.is_file()
-    except OSError:  # JSON too long to be a file's name.
+    except OSError:  # The argument is JSON that is too long to be a file name.
         return False
 
 
@@ -79,22 +94,28 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise ValueError(f"the key '{key}' is there twice")
+            raise ValueError(f"the key '{key}' appears twice in one object. Remove one of the two")
         found[key] = value
     return found
 
 
-def _from_request(value: Any) -> Any:
-    """The tensors of a request in Triton's own JSON form. Any other value is returned as it is."""
+def _from_request(value: Any, origin: str) -> Any:
+    """Extract the tensors from a request in Triton's JSON format. Any other value is returned unchanged."""
     tensors = value.get("inputs") if isinstance(value, dict) else None
     if not isinstance(tensors, list) or not tensors:
         return value
     if not all(isinstance(tensor, dict) and {"name", "shape", "data"} <= set(tensor) for tensor in tensors):
         return value
-    try:
-        return {t["name"]: np.array(t["data"], dtype=object).reshape(t["shape"]).tolist() for t in tensors}
-    except (ValueError, TypeError) as error:
-        raise TritonBuildError(f"A tensor's data does not fill its shape: {error}.") from error
+    inputs = {}
+    for tensor in tensors:
+        try:
+            inputs[tensor["name"]] = np.array(tensor["data"], dtype=object).reshape(tensor["shape"]).tolist()
+        except (ValueError, TypeError) as error:
+            raise TritonBuildError(
+                f"In {origin}, the data of input {tensor['name']!r} does not match its shape {tensor['shape']}: "
+                f"{error}. Correct its 'data' or its 'shape'."
+            ) from error
+    return inputs
 
 
 def _read_numpy(path: Path) -> Any:
@@ -104,10 +125,14 @@ def _read_numpy(path: Path) -> Any:
             return loaded
         with loaded:
             arrays = dict(loaded)
+    except PermissionError as error:
+        raise TritonBuildError(
+            f"Cannot read {path}: {error.strerror}. Check the file's permissions."
+        ) from error
     except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
         raise TritonBuildError(
-            f"{path} is not a NumPy file of plain arrays. Write it with numpy.save or numpy.savez, with "
-            "no arrays of objects."
+            f"Cannot read {path}, because it is not a valid NumPy file or it contains object arrays. Write it with "
+            "numpy.save or numpy.savez, using only arrays of numbers or strings."
         ) from error
     by_position = list(arrays) == [f"arr_{index}" for index in range(len(arrays))]
     return tuple(arrays.values()) if by_position else arrays

@@ -1,4 +1,4 @@
-"""The way to an HTTP server: its TLS settings, and the proxy that the environment names for it."""
+"""How to reach an HTTP server: its TLS settings, and the proxy that the environment variables select for it."""
 
 import ssl
 from urllib.parse import unquote
@@ -11,12 +11,12 @@ from tritonbuild.errors import TritonBuildError
 
 
 class Route:
-    """A proxy forwards plain requests, and opens a tunnel for those with TLS.
+    """The connection settings for one server. A proxy forwards plain HTTP requests, and opens a tunnel for HTTPS.
 
     Attributes:
-        proxy: Its URL without the credentials, so that no error can show them.
-        headers: Sent with each request.
-        tunnel_headers: Sent only to the proxy, to open the tunnel.
+        proxy: The proxy's URL without its credentials, so that they cannot appear in an error message.
+        headers: The headers to send with each request.
+        tunnel_headers: The headers to send only to the proxy, when opening the tunnel.
     """
 
     def __init__(self, address: Address) -> None:
@@ -38,7 +38,11 @@ def _find_proxy(origin: str) -> Url | None:
     except ValueError:
         proxy = Url()
     if proxy.scheme not in ("http", "https") or not proxy.host:
-        raise TritonBuildError(f"{scheme.upper()}_PROXY must be a URL such as http://proxy:3128.")
+        # The value is not shown, because it may contain a password.
+        raise TritonBuildError(
+            f"The environment variable {scheme.upper()}_PROXY (or {scheme}_proxy) is not a valid HTTP or HTTPS proxy "
+            "URL. Set it to a URL such as http://proxy:3128. SOCKS proxies are not supported."
+        )
     return proxy
 
 
@@ -48,5 +52,11 @@ def _tls_context(address: Address) -> ssl.SSLContext:
         if address.client_cert is not None:
             context.load_cert_chain(address.client_cert, address.client_key)
     except ssl.SSLError as error:
-        raise TritonBuildError(f"Certificates and keys must be PEM files: {error}") from error
+        files = ", ".join(
+            str(path) for path in (address.ca_cert, address.client_cert, address.client_key) if path
+        )
+        raise TritonBuildError(
+            f"Cannot load the TLS files {files}: {error}. They must be in PEM format, and a client certificate "
+            "needs its matching private key."
+        ) from error
     return context

@@ -1,4 +1,4 @@
-"""What a transport does, and what all of them need to know."""
+"""The transport interfaces, and the addresses, deadlines and errors that all transports share."""
 
 import ipaddress
 import re
@@ -14,13 +14,23 @@ from tritonbuild.errors import InferenceError, InferenceTimeout, TritonBuildErro
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 
+# Advice for the server's own error messages, by a pattern that recognizes them.
+_SERVER_ADVICE = {
+    "unknown model": "Use `tb.Client(name=...)` to choose one of the server's models, in a version that is loaded.",
+    r"\ANot Found\Z": "Use the server's own URL, such as http://host:8000, without a route such as /v2/models.",
+    "indices element out of data bounds": (
+        "An index is out of range. Usually, an id is too large or a sequence is longer than the model supports."
+    ),
+}
+
 
 class Deadline:
     """The time limit of one call, shared by all the requests that the call makes."""
 
-    __slots__ = ("_end", "seconds")
+    __slots__ = ("_end", "_model", "seconds")
 
-    def __init__(self, seconds: float | None) -> None:
+    def __init__(self, seconds: float | None, model: str | None = None) -> None:
+        self._model = model
         self.seconds = seconds
         self._end = None if seconds is None else time.monotonic() + seconds
 
@@ -33,14 +43,16 @@ class Deadline:
         return left
 
     def expired(self) -> InferenceTimeout:
+        request = f"The request to model '{self._model}'" if self._model else "The request"
         return InferenceTimeout(
-            f"No answer came within {self.seconds} s. Pass a larger timeout to wait longer."
+            f"{request} did not finish within {self.seconds} s. To wait longer, set a larger timeout, such as with "
+            "`client.predict(timeout=...)`."
         )
 
 
 @dataclass(frozen=True)
 class Address:
-    """Where a server is and how to talk to it."""
+    """A server's address, with the protocol, headers and certificates to use for it."""
 
     url: str
     grpc: bool
@@ -54,7 +66,7 @@ class Address:
 
     @property
     def is_local(self) -> bool:
-        """Whether it names this machine, which no proxy could reach."""
+        """Whether the address is on this machine, where a proxy could not reach it."""
         host = urlsplit(f"//{self.authority}").hostname or ""
         try:
             number = ipaddress.ip_address(host)
@@ -71,45 +83,60 @@ class Address:
 
 
 def is_url(text: str) -> bool:
-    """Whether an argument names a server, and not a folder."""
+    """Whether a command-line argument is a server's address rather than a folder."""
     return "://" in text or (re.fullmatch(r"[\w.-]+:\d+", text) is not None and not Path(text).exists())
 
 
 def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path | None]) -> Address:
-    """`certificates` are the CA certificate, the client's certificate and the client's key."""
+    """Parse and validate a server's URL. `certificates` are the CA certificate, client certificate and client key."""
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         valid = bool(parts.hostname) and parts.port != 0
     except ValueError:
         valid = False
-    if not valid or parts.scheme not in ("http", "https", "grpc", "grpcs") or "@" in parts.netloc:
+    shown = url.rpartition("@")[2]  # Leaves out any credentials.
+    if not valid or parts.scheme not in ("http", "https", "grpc", "grpcs"):
         raise TritonBuildError(
-            "A server's URL looks like http://host:8000, https://host, grpc://host:8001 or grpcs://host, "
-            f"with credentials in `headers`. Got {url.rpartition('@')[2]!r}."
+            f"The server URL {shown!r} is not valid. Use a URL such as http://host:8000, https://host, "
+            "grpc://host:8001 or grpcs://host."
+        )
+    if "@" in parts.netloc:
+        raise TritonBuildError(
+            f"The URL for the server {shown!r} contains credentials, which is not supported. Remove them from the "
+            "URL, and send them in an Authorization header with `tb.Client(headers=...)`."
         )
     headers = {name: str(value) for name, value in headers.items()}
     for name, value in headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or re.search(r"[^\t -~]", value):
             raise TritonBuildError(
-                f"Header {name!r} needs a name of one word and a value of one line of ASCII."
+                f"Header {name!r} is not valid. Its name must not contain spaces or separators such as ':', and its "
+                "value must be a single line of ASCII text."
             )
     secure = parts.scheme.endswith("s")
     for path in filter(None, certificates):
         if not secure:
-            raise TritonBuildError(f"A certificate was given, but {url} has no TLS. Use {parts.scheme}s://.")
+            raise TritonBuildError(
+                f"The certificate or key file {path} was given, but the URL {url} does not use TLS. Start the URL "
+                f"with {parts.scheme}s://, or remove the certificate."
+            )
         if not path.is_file():
-            raise TritonBuildError(f"There is no certificate or key file {path}.")
+            raise TritonBuildError(f"The certificate or key file {path} does not exist. Check the path.")
     base_path = quote(parts.path.rstrip("/"), safe="/%")
     grpc = parts.scheme.startswith("grpc")
     return Address(url, grpc, secure, parts.netloc, base_path, headers, *certificates)
 
 
-def refused(model: str, message: str) -> InferenceError:
-    return InferenceError(f"Model '{model}' did not answer. The server says: {message.strip()}")
+def server_error(model: str, message: str) -> InferenceError:
+    # ONNX Runtime reports a failed guard (see builder/graph/guards.py) as an unrelated error in a node of this name.
+    if guard := re.search(r"Name:'Input check \d+: (.*?)' Status Message", message):
+        return InferenceError(f"Model '{model}' does not accept this input, because {guard[1]}.")
+    text = f"The request to model '{model}' failed. The server reported: {message.strip()}"
+    advice = next((advice for pattern, advice in _SERVER_ADVICE.items() if re.search(pattern, message)), None)
+    return InferenceError(f"{text.removesuffix('.')}. {advice}" if advice else text)
 
 
 class Transport(Protocol):
-    """Carries requests to one server, from any number of threads."""
+    """Sends requests to one server. It can be used from any number of threads."""
 
     def config(self, model: str, deadline: Deadline) -> ModelConfig: ...
 
@@ -121,7 +148,7 @@ class Transport(Protocol):
 
 
 class AsyncTransport(Protocol):
-    """Carries requests to one server, from one event loop."""
+    """Sends requests to one server. It can be used from only one event loop."""
 
     async def infer(
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline

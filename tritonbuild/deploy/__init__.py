@@ -1,1 +1,1 @@
-"""What every platform needs: the models that ship, an image that they fit, and a check of their answers."""
+"""The platform-independent parts of a deployment: selecting the models, choosing an image, and the replay."""

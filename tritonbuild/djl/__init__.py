@@ -1,4 +1,4 @@
-"""Large models on DJL Serving, SageMaker's other server for them."""
+"""Package, deploy and call large models with DJL Serving, SageMaker's server for large model inference."""
 
 from tritonbuild.djl.client import Client
 from tritonbuild.djl.endpoint import Endpoint

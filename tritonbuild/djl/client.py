@@ -1,4 +1,4 @@
-"""A client for DJL Serving's JSON, on a SageMaker endpoint or at a URL."""
+"""A client for DJL Serving's JSON API, on a SageMaker endpoint or at a URL."""
 
 import contextlib
 import json
@@ -8,8 +8,8 @@ from typing import Any
 import urllib3
 
 from tritonbuild.client.body import error_text
-from tritonbuild.client.transport import Deadline, parse_address, refused
-from tritonbuild.errors import InferenceError, RequestError
+from tritonbuild.client.transport import Deadline, parse_address
+from tritonbuild.errors import InferenceError, RequestError, TritonBuildError
 from tritonbuild.sagemaker.aws import Aws
 from tritonbuild.sagemaker.invokers import Asynchronous, RealTime
 
@@ -18,10 +18,24 @@ _Send = Callable[[bytes, bool, Deadline], Generator[bytes, None, None]]
 
 
 class Client:
-    """Calls one model. One client may be shared by any number of threads."""
+    """A client for one model on DJL Serving. It is safe to share between threads.
+
+    For a SageMaker endpoint, get the client from `Endpoint.client` instead of creating it.
+
+    Args:
+        url: The URL of a DJL server, such as "http://localhost:8080". Requests go to `/invocations`, unless the
+            URL has a path of its own.
+        timeout: The default time limit for each request, in seconds. None means no limit.
+
+    Attributes:
+        url: The URL of the server, or `sagemaker://NAME` for a SageMaker endpoint.
+
+    Examples:
+        >>> client = djl.Client("http://localhost:8080")
+        >>> text = client.predict("Once upon a time", {"max_new_tokens": 32})  # doctest: +SKIP
+    """
 
     def __init__(self, url: str, *, timeout: float | None = 300.0) -> None:
-        """`url` is a DJL server's, such as http://localhost:8080. For SageMaker, use `Endpoint.client`."""
         self.url, self._timeout = url, timeout
         self._send: _Send = self._post
         self._pool = urllib3.PoolManager(maxsize=32, retries=False)
@@ -32,38 +46,88 @@ class Client:
     def predict(
         self, inputs: Any, parameters: Mapping[str, Any] | None = None, *, timeout: float | None = None
     ) -> Any:
-        """The generated text for one prompt, or a list of them for a list.
+        """Send one request and return the complete result.
 
-        An answer that holds more than the text, or something else, comes back as the JSON that it is.
+        Args:
+            inputs: A prompt, a list of prompts, or any other JSON value that the model's handler accepts.
+            parameters: Request parameters, such as `{"max_new_tokens": 32}`. The accepted names depend on the
+                engine. By default, none are sent.
+            timeout: The time limit in seconds. The default is the client's timeout.
+
+        Returns:
+            The generated text for one prompt, or a list of texts for a list of prompts. A result that contains
+            more than the text is returned as a dict. A response without generated text is returned as parsed JSON.
+
+        Raises:
+            RequestError: The inputs or parameters cannot be encoded as JSON.
+            InferenceError: The server could not be reached, or it returned an error.
+            InferenceTimeout: The time limit was exceeded.
+
+        Examples:
+            >>> llm = djl.DJLModel("distilbert/distilgpt2")
+            >>> endpoint = llm.deploy(role="SageMakerRole", instance_type="ml.g4dn.xlarge")
+            >>> text = endpoint.client().predict("Once upon a time", {"max_new_tokens": 32})
+            >>> isinstance(text, str)
+            True
         """
-        answer = self._checked(b"".join(self._call(inputs, parameters, False, timeout)))
-        rows = answer if isinstance(answer, list) else [answer]
-        # For several prompts, DJL's own handler gives each a list of its one answer.
+        response = self._checked(b"".join(self._call(inputs, parameters, False, timeout)))
+        rows = response if isinstance(response, list) else [response]
+        # For a list of prompts, DJL's built-in handler wraps each result in a list with one element.
         rows = [row[0] if isinstance(row, list) and len(row) == 1 else row for row in rows]
         if not all(isinstance(row, dict) and "generated_text" in row for row in rows):
-            return answer
+            return response
         texts = [row["generated_text"] if len(row) == 1 else row for row in rows]
         return texts[0] if isinstance(inputs, str) and len(texts) == 1 else texts
 
     def stream(
         self, prompt: str, parameters: Mapping[str, Any] | None = None, *, timeout: float | None = None
     ) -> Generator[str, None, None]:
-        """Yield the text piece by piece. Closing the generator ends the request."""
-        has_pieces = False
+        """Generate text and yield it in chunks as it arrives.
+
+        Closing the generator ends the request. An asynchronous SageMaker endpoint cannot stream, so all of its
+        chunks arrive at the end.
+
+        Args:
+            prompt: The text to continue.
+            parameters: Request parameters, such as `{"max_new_tokens": 32}`. The accepted names depend on the
+                engine. By default, none are sent.
+            timeout: The time limit for the whole stream, in seconds. The default is the client's timeout.
+
+        Yields:
+            Each new chunk of text, without special tokens.
+
+        Raises:
+            RequestError: The prompt or parameters cannot be encoded as JSON.
+            InferenceError: The server could not be reached or returned an error, or the stream was interrupted.
+            InferenceTimeout: The time limit was exceeded.
+
+        Examples:
+            >>> llm = djl.DJLModel("distilbert/distilgpt2")
+            >>> endpoint = llm.deploy(role="SageMakerRole", instance_type="ml.g4dn.xlarge")
+            >>> chunks = list(endpoint.client().stream("Once upon a time"))
+            >>> text = "".join(chunks)
+        """
+        has_text = False
         with contextlib.closing(self._call(prompt, parameters, True, timeout)) as chunks:
             for line in _lines(chunks):
                 found = self._checked(line)
                 event = found[0] if isinstance(found, list) and found else found
                 if not isinstance(event, dict):
-                    raise InferenceError(f"The stream is not in DJL's format: {line[:200]!r}")
+                    raise InferenceError(
+                        f"The stream from {self.url} is not in DJL's format. Each line must be a JSON object, "
+                        f"but the server sent {line[:200]!r}."
+                    )
                 token, whole = event.get("token") or {}, event.get("generated_text")
-                piece = token.get("text") if token or has_pieces else whole
-                if piece and not (token.get("special_token") or token.get("special")):
-                    has_pieces = True
-                    yield piece
+                text = token.get("text") if token or has_text else whole
+                if text and not (token.get("special_token") or token.get("special")):
+                    has_text = True
+                    yield text
                 if whole is not None:
                     return
-        raise InferenceError(f"The stream from {self.url} ended before its last line.")
+        raise InferenceError(
+            f"The stream from {self.url} ended before the generation was complete. "
+            "Check the server's log for the cause."
+        )
 
     def _call(
         self, inputs: Any, parameters: Mapping[str, Any] | None, streams: bool, timeout: float | None
@@ -74,33 +138,48 @@ class Client:
         try:
             body = json.dumps(request).encode()
         except (TypeError, ValueError) as error:
-            raise RequestError(f"Inputs and parameters must be JSON values: {error}") from error
+            raise RequestError(
+                f"The request to {self.url} cannot be encoded as JSON: {error}. Use only strings, numbers, "
+                "booleans, None, lists and dicts in the inputs and parameters."
+            ) from error
         return self._send(body, streams, Deadline(self._timeout if timeout is None else timeout))
 
     def _checked(self, body: bytes) -> Any:
-        """Once an answer has begun its status is 200, so a failure shows only in its JSON."""
+        """Parse a response, and raise any error that it reports.
+
+        The HTTP status is sent before generation starts, so a later failure only appears in the JSON.
+        """
         try:
             found = json.loads(body)
         except ValueError:
-            raise InferenceError(f"The answer is not JSON: {body[:200]!r}") from None
+            raise InferenceError(f"The response from {self.url} is not valid JSON: {body[:200]!r}") from None
         for row in found if isinstance(found, list) else [found]:
             details = row.get("details") if isinstance(row, dict) else None
             failed = isinstance(details, dict) and details.get("finish_reason") == "error"
             if failed or (isinstance(row, dict) and row.get("error") and "code" in row):
-                raise refused(self.url, str(row.get("error") or "it failed as it generated"))
+                raise self._server_error(str(row.get("error") or "an error occurred during text generation"))
         return found
 
+    def _server_error(self, message: str) -> InferenceError:
+        return InferenceError(f"The request to {self.url} failed. DJL Serving reported: {message.strip()}")
+
     def _post(self, body: bytes, streams: bool, deadline: Deadline) -> Generator[bytes, None, None]:
-        address = parse_address(self.url, {}, [None] * 3)
+        try:
+            address = parse_address(self.url, {}, [None] * 3)
+        except TritonBuildError:  # Its advice is for a Triton client, which also has gRPC and headers.
+            raise TritonBuildError(
+                f"The DJL server URL {self.url.rpartition('@')[2]!r} is not valid. Use a URL such as "
+                "http://host:8080, without a user name or password."
+            ) from None
         url = f"http{'s' * address.secure}://{address.authority}{address.base_path or '/invocations'}"
         options: dict[str, Any] = {"timeout": deadline.remaining(), "preload_content": False}
         try:
             with self._pool.request(
                 "POST", url, body=body, headers={"Content-Type": _JSON}, **options
-            ) as answer:
-                if answer.status != 200:
-                    raise refused(self.url, error_text(answer.status, answer.read()))
-                for chunk in answer.stream():
+            ) as response:
+                if response.status != 200:
+                    raise self._server_error(error_text(response.status, response.read()))
+                for chunk in response.stream():
                     deadline.remaining()
                     yield chunk
         except urllib3.exceptions.ReadTimeoutError:
@@ -110,7 +189,10 @@ class Client:
 
 
 def sagemaker_client(aws: Aws, endpoint: str, output: dict[str, str] | None, timeout: float | None) -> Client:
-    """`output` is an asynchronous endpoint's OutputConfig. There, a stream comes all at once."""
+    """Create a client for a SageMaker endpoint.
+
+    `output` is the OutputConfig of an asynchronous endpoint, which returns a stream as one complete response.
+    """
     invoker = Asynchronous(aws, endpoint, endpoint, output) if output else RealTime(aws, endpoint, endpoint)
 
     def send(body: bytes, streams: bool, deadline: Deadline) -> Generator[bytes, None, None]:
@@ -125,7 +207,7 @@ def sagemaker_client(aws: Aws, endpoint: str, output: dict[str, str] | None, tim
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """A chunk may end anywhere. A line may come as a server-sent event."""
+    """Split chunks, which may end anywhere, into lines, and remove the prefix of server-sent events."""
     rest = b""
     for chunk in chunks:
         *lines, rest = (rest + chunk).split(b"\n")

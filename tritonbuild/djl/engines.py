@@ -1,4 +1,4 @@
-"""DJL's engines: which one suits a model, what selects it, and what it cannot do."""
+"""Chooses a DJL engine for a model, produces the properties that select it, and checks its limits."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -10,11 +10,12 @@ from tritonbuild.djl.options import PARTITIONS
 from tritonbuild.errors import DeployError
 
 ENTRY_POINT = "option.entryPoint"
-OUR_ENGINES = ("ctranslate2", "transformers")
+# The engines that tritonbuild's own handler provides.
+BUNDLED_ENGINES = ("ctranslate2", "transformers")
 
 
 class _Engine(NamedTuple):
-    """`first` and `last` are the versions that have it."""
+    """A DJL engine. `first` and `last` are the first and last DJL versions that include it."""
 
     runtime: str
     handler: str
@@ -29,20 +30,20 @@ _ENGINES = {
     "deepspeed": _Engine("DeepSpeed", "djl_python.deepspeed", last="0.27", needs_gpu=True),
     "stable-diffusion": _Engine("DeepSpeed", "djl_python.stable-diffusion", last="0.27", needs_gpu=True),
     "fastertransformer": _Engine("FasterTransformer", "djl_python.fastertransformer", "0.21", "0.24", True),
-    **{name: _Engine("Python", "model.py", first="0.33") for name in OUR_ENGINES},
+    **{name: _Engine("Python", "model.py", first="0.33") for name in BUNDLED_ENGINES},
 }
 _ALIASES = {"huggingface": "accelerate", "huggingfaceaccelerate": "accelerate"}
 _FOR_DEEPSPEED = ("bloom", "opt", "gpt_neox", "gptj", "gpt_neo", "gpt2", "xlm-roberta", "roberta", "bert")
 _GENERATING = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _FIRST_WITH_VLLM_AS_DEFAULT, _FIRST_ASYNCHRONOUS = Version("0.28"), Version("0.33")
-# The engines that read a key. Where it is given without an engine, it asks for the first.
-_READERS = {
+# The engines that support each key. If no engine is requested, the key steers the choice to one of them.
+_SUPPORTED_BY = {
     "option.max_tokens": ("deepspeed", "stable-diffusion"),
     "option.enable_cuda_graph": ("deepspeed", "stable-diffusion"),
     "option.triangular_masking": ("deepspeed", "stable-diffusion"),
     "option.return_tuple": ("deepspeed", "stable-diffusion"),
     "option.low_cpu_mem_usage": ("deepspeed", "stable-diffusion", "accelerate"),
-    "option.device_id": ("accelerate", *OUR_ENGINES),
+    "option.device_id": ("accelerate", *BUNDLED_ENGINES),
     "option.device_map": ("accelerate",),
     "option.load_in_8bit": ("accelerate",),
     "option.pipeline_parallel_degree": ("fastertransformer", "vllm"),
@@ -53,52 +54,58 @@ _TYPES = ("fp32", "fp16", "bf16", "int8", "auto")
 def choose_engine(
     asked: str | None, config: Mapping[str, Any], given: Mapping[str, str], version: Version
 ) -> tuple[str, str]:
-    """The engine and the reason. `given` are the properties from the arguments and from the user's file."""
+    """Return the engine, and the reason for choosing it as a clause for the log.
+
+    `given` contains the properties from the arguments and from the user's serving.properties.
+    """
     runtime = (asked or given.get("engine", "")).lower()
     name = _ALIASES.get(runtime, runtime)
     if config.get("model_type") == "stable-diffusion" and name in ("", "deepspeed"):
-        return "stable-diffusion", "for a diffusion pipeline"
+        return "stable-diffusion", "because the model is a diffusion pipeline"
     if name in _ENGINES:
-        return name, "as asked" if asked else "as serving.properties says"
+        return name, "as requested" if asked else "as set in serving.properties"
     if asked and name != "python":
-        raise DeployError(f"engine must be Python or one of {', '.join(_ENGINES)}, not '{asked}'.")
-    if config.get("converted_for") in OUR_ENGINES:
-        return config["converted_for"], "for which the model was converted"
-    order = _in_order(config, given, version, may_leave_python=not name)
-    return next(((name, reason) for name, reason in order if not _unread(name, given)), order[0])
+        raise DeployError(
+            f"The argument `engine` must be Python or one of {', '.join(_ENGINES)}, but it is '{asked}'."
+        )
+    if config.get("converted_for") in BUNDLED_ENGINES:
+        return config["converted_for"], "because the model was converted for it"
+    order = _ranked_engines(config, given, version, may_leave_python=not name)
+    return next(((name, reason) for name, reason in order if not _unsupported_keys(name, given)), order[0])
 
 
-def _unread(name: str, keys: Iterable[str]) -> list[str]:
-    """The keys that only other engines read."""
-    return [key for key in keys if key in _READERS and name not in _READERS[key]]
+def _unsupported_keys(name: str, keys: Iterable[str]) -> list[str]:
+    """Return the keys that other engines support and this engine does not."""
+    return [key for key in keys if key in _SUPPORTED_BY and name not in _SUPPORTED_BY[key]]
 
 
-def _in_order(
+def _ranked_engines(
     config: Mapping[str, Any], given: Mapping[str, str], version: Version, may_leave_python: bool
 ) -> list[tuple[str, str]]:
-    """The best engine, and then the one to take where only that reads the options given."""
-    second = ("accelerate", "since the options are Accelerate's")
+    """Return the preferred engine, followed by a fallback for options that only the fallback supports."""
+    second = ("accelerate", "because the options require it")
     kind = config.get("model_type")
     if version >= _FIRST_WITH_VLLM_AS_DEFAULT:
         architectures = config.get("architectures") or _GENERATING
         if config.get("is_encoder_decoder") or not any(str(a).endswith(_GENERATING) for a in architectures):
-            return [("accelerate", f"since vLLM does not generate text with '{kind}'")]
-        return [("vllm", "for a model that generates text"), second]
+            return [("accelerate", f"because vLLM cannot generate text with the architecture '{kind}'")]
+        return [("vllm", "because this is a text generation model"), second]
     if not may_leave_python:
-        return [("accelerate", "as asked")]
+        return [("accelerate", "as requested")]
     if kind not in _FOR_DEEPSPEED:
-        return [("accelerate", f"since DeepSpeed does not have the architecture '{kind}'")]
+        return [("accelerate", f"because DeepSpeed does not support the architecture '{kind}'")]
     if (heads := attention_heads(config)) and heads % (_partitions(given) or 1):
-        return [("accelerate", f"since DeepSpeed cannot share {heads} heads among {given[PARTITIONS]} GPUs")]
-    return [("deepspeed", f"since it has the architecture '{kind}'"), second]
+        reason = f"because DeepSpeed cannot divide {heads} attention heads among {given[PARTITIONS]} GPUs"
+        return [("accelerate", reason)]
+    return [("deepspeed", f"because it supports the architecture '{kind}'"), second]
 
 
-def selecting(name: str, version: Version) -> dict[str, str]:
-    """The properties that make DJL use an engine."""
+def engine_properties(name: str, version: Version) -> dict[str, str]:
+    """Return the properties that make DJL use an engine."""
     found = {"engine": _ENGINES[name].runtime, ENTRY_POINT: _ENGINES[name].handler}
-    if name in OUR_ENGINES:
+    if name in BUNDLED_ENGINES:
         found["option.generation_engine"] = name
-    if version >= _FIRST_WITH_VLLM_AS_DEFAULT:  # From here on DJL would choose for itself.
+    if version >= _FIRST_WITH_VLLM_AS_DEFAULT:  # Otherwise these versions choose an engine themselves.
         found["option.rolling_batch"] = "disable"
     if version >= _FIRST_ASYNCHRONOUS:
         found["option.async_mode"] = str(name == "vllm").lower()
@@ -113,75 +120,120 @@ def check_engine(name: str, version: Version) -> None:
     engine, minor = _ENGINES[name], Version(f"{version.major}.{version.minor}")
     if minor < Version(engine.first):
         raise DeployError(
-            f"DJL {version} cannot run {name}, which needs djl_version {engine.first}.0 or later."
+            f"DJL {version} does not include the engine {name}, which requires version {engine.first}.0 or later. "
+            f'Use `DJLModel(djl_version="{engine.first}.0")`. If you chose an image, replace it with a newer one.'
         )
     if minor > Version(engine.last):
         raise DeployError(
-            f"DJL {version} no longer has {name}. The last that does is djl_version='{engine.last}.0'."
+            f"DJL {version} does not include the engine {name}, which was removed after version {engine.last}.0. "
+            f'Use `DJLModel(djl_version="{engine.last}.0")`. If you chose an image, replace it with an older one.'
         )
 
 
 def check_properties(
     name: str, config: Mapping[str, Any], found: Mapping[str, str], version: Version
 ) -> None:
-    for key in _unread(name, found):
+    for key in _unsupported_keys(name, found):
         raise DeployError(
-            f"{key} is for {_READERS[key][0]}, and the engine is {name}, with DJL {version}. Leave it out."
+            f"The property {key} is set, but the engine {name} in DJL {version} does not support it. Remove it from "
+            f"the arguments or from serving.properties. These engines support it: {', '.join(_SUPPORTED_BY[key])}."
         )
     several, dtype = _partitions(found) != 1, found.get("option.dtype")
     if name in ("vllm", "deepspeed", "fastertransformer"):
         check_heads(attention_heads(config), _partitions(found) or 1, DeployError)
     if dtype not in (None, *_TYPES):
-        raise DeployError(f"data_type must be one of {', '.join(_TYPES)}, not '{dtype}'.")
-    if dtype == "int8" and name in ("vllm", "transformers"):
         raise DeployError(
-            f"{name} has no data_type 'int8'. Take a model that is quantised already, or engine='ctranslate2'."
+            f"The argument `data_type` (option.dtype) must be one of {', '.join(_TYPES)}, but it is '{dtype}'."
+        )
+    if dtype == "int8" and name in ("vllm", "transformers"):
+        fix = "Remove it, and use a model that is already quantized."
+        if version >= Version(_ENGINES["ctranslate2"].first) and not several:
+            fix += ' To quantize this model when the server starts, use `DJLModel(engine="ctranslate2")` instead.'
+        raise DeployError(
+            f"The argument `data_type` (option.dtype) is 'int8', which the engine {name} does not support. {fix}"
         )
     if _is_on(found, "option.load_in_8bit") and dtype != "int8":
-        raise DeployError("load_in_8bit needs data_type='int8'.")
+        raise DeployError(
+            f"The argument `load_in_8bit` requires the data type int8, but the data type is {dtype or 'not set'}. "
+            'Use `DJLModel(data_type="int8")`.'
+        )
     if several and _is_on(found, "option.enable_cuda_graph"):
-        raise DeployError("enable_cuda_graph works only on one GPU, so leave it or the partitions out.")
+        raise DeployError(
+            "The argument `enable_cuda_graph` works only on one GPU, but the number of partitions "
+            f"({PARTITIONS}) is {found[PARTITIONS]}. Remove one of the two settings."
+        )
     if several and "option.device_id" in found:
-        raise DeployError("device_id names one GPU, so leave it or the partitions out.")
-    if several and name in OUR_ENGINES:
-        raise DeployError(f"{name} runs on one GPU. For several, take engine='vllm'.")
+        raise DeployError(
+            "The argument `device_id` selects a single device, but the number of partitions "
+            f"({PARTITIONS}) is {found[PARTITIONS]}. Remove one of the two settings."
+        )
+    if several and name in BUNDLED_ENGINES:
+        raise DeployError(
+            f"The engine {name} runs on only one GPU, but the number of partitions ({PARTITIONS}) is "
+            f'{found[PARTITIONS]}. Remove that setting, or use `DJLModel(engine="vllm")`.'
+        )
     if found.get("option.rolling_batch") in ("lmi-dist", "scheduler") and version >= _FIRST_ASYNCHRONOUS:
         raise DeployError(
-            f"DJL {version} no longer has that rolling_batch. The last that does is djl_version='0.32.0'."
+            f"DJL {version} does not support the value '{found['option.rolling_batch']}' for option.rolling_batch. "
+            'Remove the property, or use the last version that supports it with `DJLModel(djl_version="0.32.0")`.'
         )
     if _is_on(found, "option.async_mode") and version < _FIRST_ASYNCHRONOUS:
-        raise DeployError(f"DJL {version} has no option.async_mode, which needs djl_version 0.33.0 or later.")
+        raise DeployError(
+            f"DJL {version} does not support option.async_mode. Remove the property, or use "
+            '`DJLModel(djl_version="0.33.0")` or a later version.'
+        )
     if name == "vllm" and "option.pipeline_parallel_degree" in found and version < Version("0.30"):
         raise DeployError(
-            f"In DJL {version}, vLLM has no pipeline_parallel_degree, which needs djl_version 0.30.0 or later."
+            f"The engine vllm in DJL {version} does not support the argument `pipeline_parallel_degree`. "
+            'Remove it, or use `DJLModel(djl_version="0.30.0")` or a later version.'
         )
     if "option.prediction_timeout" in found:
-        raise DeployError("DJL does not read option.prediction_timeout. Write option.predict_timeout.")
-    if _whole(found, "minWorkers", 0) > _whole(found, "maxWorkers", 2**31):
-        raise DeployError("min_workers must not be above max_workers.")
+        raise DeployError(
+            "The property option.prediction_timeout is set, but DJL ignores it. Rename it to option.predict_timeout."
+        )
+    minimum, maximum = _integer(found, "minWorkers", 0), _integer(found, "maxWorkers", 2**31)
+    if minimum > maximum:
+        raise DeployError(
+            f"The argument `min_workers` (minWorkers) is {minimum}, but the argument `max_workers` (maxWorkers) is "
+            f"only {maximum}. Lower the minimum or raise the maximum."
+        )
 
 
-def gpu_need(name: str, found: Mapping[str, str]) -> str | None:
-    """What needs a GPU, if anything does."""
-    needs = {
-        f"The engine {name}": _ENGINES[name].needs_gpu,
-        "device_id": _whole(found, "option.device_id", -1) >= 0,
-        "load_in_8bit": _is_on(found, "option.load_in_8bit"),
-        "Having several partitions": _partitions(found) != 1,
-    }
-    return next((what for what, is_so in needs.items() if is_so), None)
+def check_runs_on_cpu(name: str, found: Mapping[str, str], instance_type: str) -> None:
+    """Raise `DeployError` if the engine or a property requires a GPU, which `instance_type` does not have."""
+    alternative = ", or remove that setting"
+    if name == "stable-diffusion":  # No other engine runs a diffusion pipeline.
+        what, alternative = f"The engine {name}", ""
+    elif _ENGINES[name].needs_gpu:
+        what = f"The engine {name}"
+        alternative = (
+            ", or use an engine that runs on a CPU (accelerate, ctranslate2 or transformers), "
+            'as in `DJLModel(engine="accelerate")`'
+        )
+    elif _integer(found, "option.device_id", -1) >= 0:
+        what = f"The argument `device_id` is {found['option.device_id']}, which"
+    elif _is_on(found, "option.load_in_8bit"):
+        what = "The argument `load_in_8bit`"
+    elif _partitions(found) != 1:
+        what = f"The number of partitions ({PARTITIONS}) is {found[PARTITIONS]}, which"
+    else:
+        return
+    raise DeployError(
+        f"{what} requires a GPU, but the instance type {instance_type} does not have one. "
+        f"Choose a GPU instance type such as ml.g5.xlarge{alternative}."
+    )
 
 
 def _partitions(found: Mapping[str, str]) -> int | None:
-    """None for all the GPUs that there are."""
-    return None if found.get(PARTITIONS, "").strip() == "max" else max(1, _whole(found, PARTITIONS, 1))
+    """Return the number of partitions, or None for "max", which uses all available GPUs."""
+    return None if found.get(PARTITIONS, "").strip() == "max" else max(1, _integer(found, PARTITIONS, 1))
 
 
-def _whole(found: Mapping[str, str], key: str, default: int) -> int:
+def _integer(found: Mapping[str, str], key: str, default: int) -> int:
     try:
         return int(found.get(key, default))
     except ValueError:
-        raise DeployError(f"{key} must be a whole number, not '{found[key]}'.") from None
+        raise DeployError(f"The property {key} must be an integer, but it is '{found[key]}'.") from None
 
 
 def _is_on(found: Mapping[str, str], key: str) -> bool:

@@ -1,4 +1,4 @@
-"""`DJLModel`'s options, under the SageMaker SDK's names, and the keys that DJL reads them by."""
+"""Validates the options of `DJLModel`, which use the SageMaker SDK's names, and maps them to DJL's keys."""
 
 import difflib
 import logging
@@ -11,7 +11,7 @@ from typing import Any
 from tritonbuild.errors import DeployError
 
 PARTITIONS = "option.tensor_parallel_degree"
-# Each option's key, and what it takes: a type, or the least whole number.
+# For each option, its DJL key and the values that it accepts: a type, or the minimum of an integer.
 _KEYS: dict[str, tuple[str, type | int]] = {
     "task": ("option.task", str),
     "data_type": ("option.dtype", str),
@@ -54,7 +54,7 @@ _LOG_LEVELS = {
 
 @dataclass(frozen=True)
 class Options:
-    """`properties` are those that were given explicitly."""
+    """The validated options. `properties` contains only the DJL properties that were set explicitly."""
 
     properties: dict[str, str]
     djl_version: str | None
@@ -67,14 +67,15 @@ class Options:
 
 
 def read_options(options: Mapping[str, Any]) -> Options:
-    """None means that an option is left out."""
+    """Validate the options. A value of None means that the option is not set."""
     given = {name: value for name, value in options.items() if value is not None}
     properties: dict[str, str] = {}
     for name in (name for name in given if name not in _OWN):
         key, text = _property(name, given[name])
         if properties.setdefault(key, text) != text:
             raise DeployError(
-                f"{name} is {text}, and another option sets {key} to {properties[key]}. Keep one."
+                f"The argument `{name}` sets {key} to {text}, but another argument sets it to {properties[key]}. "
+                "Remove one of them."
             )
     paths = given.get("dependencies", ())
     texts = {name: str(given[name]) if name in given else None for name in _OWN}
@@ -94,18 +95,24 @@ def _property(name: str, value: Any) -> tuple[str, str]:
     if name.startswith("option.") and isinstance(value, str | int | float):
         return name, _text(value)
     if name.startswith("option."):
-        raise DeployError(f"{name} must be text, a number or a boolean, not {value!r}.")
+        raise DeployError(
+            f"The property {name} must be a string, a number or a boolean, but it is {value!r}."
+        )
     if name not in _KEYS:
         close = difflib.get_close_matches(name, [*_KEYS, *_OWN], 1)
-        prefixed = f"DJL's own keys start with 'option.', as in option.{name}."
-        hint = f"Did you mean {close[0]}?" if close else prefixed
-        raise DeployError(f"There is no option '{name}'. {hint}")
+        prefixed = f"To set a DJL property directly, use its full key, as in 'option.{name}'."
+        hint = f"Did you mean '{close[0]}'?" if close else prefixed
+        raise DeployError(f"'{name}' is not an option of DJLModel. {hint}")
     key, takes = _KEYS[name]
     if isinstance(takes, type) and not isinstance(value, takes):
-        raise DeployError(f"{name} must be {'True or False' if takes is bool else 'text'}, not {value!r}.")
+        expected = "True or False" if takes is bool else "a string"
+        raise DeployError(f"The argument `{name}` must be {expected}, but it is {value!r}.")
     is_every_gpu = (key, value) == (PARTITIONS, "max")
     if isinstance(takes, int) and not is_every_gpu and (type(value) is not int or value < takes):
-        raise DeployError(f"{name} must be a whole number, {takes} or more. Got {value!r}.")
+        alternative = ' or "max"' if key == PARTITIONS else ""
+        raise DeployError(
+            f"The argument `{name}` must be an integer of at least {takes}{alternative}, but it is {value!r}."
+        )
     return key, _text(value)
 
 
@@ -117,6 +124,7 @@ def _log_level(level: Any) -> str:
     name = _LOG_LEVELS.get(level) if isinstance(level, int) else str(level).lower().replace("warning", "warn")
     if name not in _LOG_LEVELS.values():
         raise DeployError(
-            f"container_log_level must be a level of `logging`, or one of {', '.join(_LOG_LEVELS.values())}."
+            "The argument `container_log_level` must be a level of Python's logging module or one of "
+            f"{', '.join(_LOG_LEVELS.values())}, but it is {level!r}."
         )
     return str(name)

@@ -1,1 +1,1 @@
-"""The machine that tritonbuild runs on: its files, caches and package tools. Knows nothing of Triton."""
+"""Utilities for the local machine: files, caches and package tools. Nothing here depends on Triton."""

@@ -19,19 +19,27 @@ _COMPLETE = ".complete"
 
 
 def cache_root() -> Path:
-    """A user without a writable home, as in many containers, gets a private folder among the temporary ones."""
+    """Return the cache folder.
+
+    A user without a writable home folder, which is common in containers, gets a private folder in the system's
+    temporary directory.
+    """
     if chosen := os.environ.get("TRITONBUILD_CACHE"):
         return Path(chosen).absolute()
     usual = in_home(lambda: user_cache_path("tritonbuild"))
     if usual is not None and (usual.is_dir() or is_writable(usual) or sys.platform == "win32"):
         return usual
-    spare = Path(tempfile.gettempdir(), f"tritonbuild-cache-{os.getuid()}")
+    fallback = Path(tempfile.gettempdir(), f"tritonbuild-cache-{os.getuid()}")
     with contextlib.suppress(OSError):
-        spare.mkdir(mode=0o700, exist_ok=True)
-        # Programs are run from the cache, so one that someone else made first must not be used.
-        if (status := spare.lstat()).st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
-            return spare
-    raise TritonBuildError(f"There is no home folder, and {spare} is not yours alone. Set TRITONBUILD_CACHE.")
+        fallback.mkdir(mode=0o700, exist_ok=True)
+        # Programs are run from the cache, so never use a folder that another user created or can write to.
+        if (status := fallback.lstat()).st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
+            return fallback
+    raise TritonBuildError(
+        f"Cannot find a folder for the cache. There is no writable home folder, and the fallback {fallback} either "
+        "cannot be created or is not private to this user. Set the environment variable TRITONBUILD_CACHE to a "
+        "writable folder."
+    )
 
 
 def is_cached(key: str) -> bool:
@@ -39,10 +47,10 @@ def is_cached(key: str) -> bool:
 
 
 def cached(key: str, fill: Callable[[Path], None]) -> Path:
-    """Return the cache folder for `key`, calling `fill` on it first unless it is complete.
+    """Return the cache folder for `key`. If it is missing or incomplete, call `fill` on it first.
 
-    The folder is filled where it will stay, because conda environments cannot be moved. A marker,
-    written last, tells a complete folder from one whose filling was killed.
+    The folder is filled at its final location, because conda environments cannot be moved. A marker file is
+    written last, so that a folder left behind by a killed process is detected as incomplete.
     """
     folder = cache_root() / key
     if is_cached(key):
@@ -52,7 +60,7 @@ def cached(key: str, fill: Callable[[Path], None]) -> Path:
         with FileLock(f"{folder}.lock"):
             if not is_cached(key):
                 folder.mkdir(exist_ok=True)
-                with locked_folder(folder):  # A tool that outlived a killed run may still be writing here.
+                with locked_folder(folder):  # A subprocess of a killed run may still be writing here.
                     remove_tree(folder)
                 folder.mkdir()
                 try:
@@ -65,6 +73,6 @@ def cached(key: str, fill: Callable[[Path], None]) -> Path:
     except OSError as error:
         raise TritonBuildError(
             f"Cannot write to the cache at {folder}: {error}. "
-            "Set TRITONBUILD_CACHE to a writable folder with free space."
+            "Set the environment variable TRITONBUILD_CACHE to a writable folder with enough free space."
         ) from error
     return folder

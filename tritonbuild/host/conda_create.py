@@ -1,4 +1,7 @@
-"""The script that solves and installs a conda environment. rattler reads no .condarc, so this passes it on."""
+"""A script that solves and installs a conda environment.
+
+rattler does not read .condarc files, so this script reads the user's settings and passes them to rattler.
+"""
 
 import asyncio
 import glob
@@ -11,7 +14,7 @@ from typing import Any
 import rattler
 import yaml
 
-# Where conda and mamba look for settings. Later files win.
+# Where conda and mamba look for settings. Later files override earlier ones.
 _FOLDERS = "/etc/conda $CONDA_ROOT $MAMBA_ROOT_PREFIX ~/.config/conda ~/.conda ~ $CONDA_PREFIX"
 _NAMES = (".condarc", "condarc", "condarc.d/*.y*ml", ".mambarc")
 _FILES = [*(f"{folder}/{name}" for folder in _FOLDERS.split() for name in _NAMES), "$CONDARC", "$MAMBARC"]
@@ -39,7 +42,7 @@ def read_settings() -> dict[str, Any]:
 
 
 def locate(name: str, settings: dict[str, Any]) -> list[rattler.Channel]:
-    """The channels that a name such as "conda-forge" or "defaults" stands for."""
+    """Return the channels that a name such as "conda-forge" or "defaults" refers to."""
     groups = {"defaults": settings["default_channels"], **settings.get("custom_multichannels", {})}
     channels = []
     for member in groups.get(name, [name]):
@@ -85,7 +88,7 @@ async def create(prefix: str, cache: str, channels: str, *packages: str) -> None
 
 
 if __name__ == "__main__":
-    # rattler's threads often crash an interpreter that is shutting down, so this one skips that.
+    # rattler's threads often crash the interpreter during shutdown, so exit with os._exit, which skips the shutdown.
     try:
         asyncio.run(create(*sys.argv[1:]))
     except Exception as error:

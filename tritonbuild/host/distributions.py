@@ -1,4 +1,4 @@
-"""The distributions installed in this environment, and what they require."""
+"""Looking up the installed Python distributions and their requirements."""
 
 import importlib.metadata
 from collections.abc import Iterable
@@ -7,12 +7,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-# From these releases on, they are compiled for NumPy 2 and crash under NumPy 1, though they declare otherwise.
+# Starting with these versions, the packages are compiled for NumPy 2 and crash under NumPy 1, although their
+# metadata allows NumPy 1.
 _FIRST_FOR_NUMPY_2 = {"tensorflow": "2.22", "tensorflow-cpu": "2.22"}
 
 
 def owners(modules: Iterable[str]) -> dict[str, set[str]]:
-    """For each top-level module that was installed, the distributions that it came from."""
+    """Map each of these top-level modules to the distributions that installed it, if there are any."""
     wanted = set(modules)
     found = importlib.metadata.packages_distributions() if wanted else {}
     return {
@@ -21,7 +22,7 @@ def owners(modules: Iterable[str]) -> dict[str, set[str]]:
 
 
 def requirements(distribution: str) -> dict[str, Requirement]:
-    """What a distribution requires here, without extras, by name."""
+    """Return a distribution's requirements for this platform, keyed by name and excluding extras."""
     try:
         listed = map(Requirement, importlib.metadata.requires(distribution) or ())
     except importlib.metadata.PackageNotFoundError:
@@ -41,12 +42,15 @@ def with_requirements(distributions: Iterable[str]) -> set[str]:
 
 
 def crashes_under_numpy1(distribution: str) -> str | None:
-    """A requirement for an earlier release, where the installed one would crash. No resolver can tell."""
+    """Return a requirement for an earlier release if the installed one crashes under NumPy 1, or else None.
+
+    A dependency resolver cannot detect this, because the package metadata allows NumPy 1.
+    """
     first = _FIRST_FOR_NUMPY_2.get(distribution)
     crashes = first is not None and Version(public_version(distribution)) >= Version(first)
     return f"{distribution}<{first}" if crashes else None
 
 
 def public_version(distribution: str) -> str:
-    """Without a local part, as in 2.13.0+cpu, which a package index does not have."""
+    """Return the installed version without a local suffix such as "+cpu", which package indexes do not have."""
     return importlib.metadata.version(distribution).split("+")[0]

@@ -1,4 +1,4 @@
-"""File operations that stream, and that leave either the old state or the new one."""
+"""File utilities: reading text, streaming and atomic operations, locks and sizes."""
 
 import contextlib
 import ctypes
@@ -19,34 +19,39 @@ from filelock import FileLock, lock_descriptor
 from tritonbuild._backends.python.model import sha256_file as sha256_file
 from tritonbuild.errors import TritonBuildError
 
-MAX_TYPED_BYTES = 256 << 20
+MAX_TEXT_BYTES = 256 << 20
 
 
-def read_typed_text(path: Path) -> str:
+def read_text_file(path: Path) -> str:
     try:
         with path.open("rb") as stream:
-            return decode_typed_text(stream.read(MAX_TYPED_BYTES + 1), str(path))
+            return decode_text(stream.read(MAX_TEXT_BYTES + 1), str(path))
     except OSError as error:
-        raise TritonBuildError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def decode_typed_text(data: bytes, origin: str) -> str:
-    """Decode what a person wrote, with or without a byte-order mark and with any line ending."""
-    if len(data) > MAX_TYPED_BYTES:
         raise TritonBuildError(
-            f"{origin} is over {MAX_TYPED_BYTES >> 20} MB. Put large tensors in a .npy file."
+            f"Cannot read {path}: {error.strerror}. Check that the path refers to a readable file."
+        ) from error
+
+
+def decode_text(data: bytes, origin: str) -> str:
+    """Decode text as an editor may have saved it, with or without a byte order mark and with any line ending."""
+    if len(data) > MAX_TEXT_BYTES:
+        raise TritonBuildError(
+            f"Cannot read {origin}, because it is larger than the limit of {MAX_TEXT_BYTES >> 20} MB for text. If it "
+            "contains tensors, save them in a .npy file instead."
         )
     try:
         text, _ = webencodings.decode(data, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise TritonBuildError(f"{origin}, line {line}: the text is not UTF-8. Save it as UTF-8.") from error
+        raise TritonBuildError(
+            f"Cannot read {origin}, because line {line} is not valid UTF-8. Save the text with UTF-8 encoding."
+        ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which then takes the file's place in one step. After a failure it is removed."""
+    """Yield a temporary path to write to, which then atomically replaces `path`. It is removed on failure."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.new")
     try:
         yield draft
@@ -56,7 +61,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def link_or_copy(source: str | Path, destination: str | Path) -> None:
-    """Give a file a second name. Only for files that are never rewritten in place."""
+    """Hard-link a file, or copy it if that fails. Use this only for files that are never modified in place."""
     try:
         os.link(source, destination)
     except OSError:
@@ -64,7 +69,7 @@ def link_or_copy(source: str | Path, destination: str | Path) -> None:
 
 
 def remove_tree(path: Path) -> None:
-    """Remove a folder of ours, read-only parts included. A missing folder is fine."""
+    """Remove a folder that tritonbuild created, including read-only contents. Do nothing if it does not exist."""
     shutil.rmtree(path, ignore_errors=True)
     if path.is_dir() and not path.is_symlink():
         for folder, _, _ in os.walk(path):
@@ -74,7 +79,7 @@ def remove_tree(path: Path) -> None:
 
 
 def sync_tree(path: Path) -> None:
-    """Flush a folder's files to disk, so that a rename after it cannot expose empty ones after a crash."""
+    """Flush a folder's files to disk, so that a crash after a later rename cannot leave empty files behind."""
     for file in path.rglob("*"):
         if file.is_file():
             with file.open("rb") as stream, contextlib.suppress(OSError):
@@ -82,7 +87,7 @@ def sync_tree(path: Path) -> None:
 
 
 def exchange(first: Path, second: Path) -> bool:
-    """Swap two paths in one step. Returns False where the system or the file system cannot."""
+    """Swap two paths atomically. Return False if the operating system or file system does not support that."""
     if sys.platform == "win32":
         return False
     libc = ctypes.CDLL(None, use_errno=True)
@@ -104,9 +109,10 @@ def exchange(first: Path, second: Path) -> bool:
 
 @contextlib.contextmanager
 def locked_folder(path: Path) -> Iterator[int | None]:
-    """Hold an exclusive lock on a folder without putting a file in it. A killed holder releases it.
+    """Hold an exclusive lock on a folder without creating a file in it.
 
-    Gives the file descriptor that holds it, where there is one.
+    The lock is released even if the process is killed. Yields the file descriptor that holds the lock, or None
+    on systems that need a separate lock file.
     """
     descriptor: int | None
     with contextlib.ExitStack() as stack:
@@ -122,7 +128,7 @@ def locked_folder(path: Path) -> Iterator[int | None]:
 
 
 def in_home(locate: Callable[[], Path]) -> Path | None:
-    """A place that depends on the home folder, or None for a user who has none."""
+    """Return the path from `locate`, which depends on the home folder, or None if the user has no home folder."""
     with contextlib.suppress(RuntimeError, KeyError):
         if (path := locate()).is_absolute():
             return path
@@ -130,7 +136,7 @@ def in_home(locate: Callable[[], Path]) -> Path | None:
 
 
 def is_writable(path: Path) -> bool:
-    """Whether a folder can be written, or made if it is missing."""
+    """Return whether a folder is writable, or can be created if it does not exist."""
     existing = next(folder for folder in (path, *path.parents) if os.path.exists(folder))  # noqa: PTH110
     return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
 

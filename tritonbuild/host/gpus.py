@@ -1,4 +1,4 @@
-"""The NVIDIA GPUs of this machine."""
+"""Detecting the NVIDIA GPUs in the local machine."""
 
 import contextlib
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ class Gpu:
 
 
 def find_gpus() -> list[Gpu]:
-    """The GPUs that the driver reports. Empty without a working driver."""
+    """Return the GPUs that the driver reports, or an empty list if there is no working driver."""
     found = []
     with contextlib.suppress(pynvml.NVMLError), contextlib.ExitStack() as stack:
         pynvml.nvmlInit()
         stack.callback(pynvml.nvmlShutdown)
         driver = pynvml.nvmlSystemGetDriverVersion()
         for index in range(pynvml.nvmlDeviceGetCount()):
-            with contextlib.suppress(pynvml.NVMLError):  # The count includes those that we may not use.
+            with contextlib.suppress(pynvml.NVMLError):  # The count includes GPUs that are not accessible.
                 device = pynvml.nvmlDeviceGetHandleByIndex(index)
                 major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(device)
                 found.append(Gpu(index, pynvml.nvmlDeviceGetName(device), driver, f"{major}.{minor}"))

@@ -4,33 +4,51 @@ import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
+import json
 import re
+import shlex
 import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from tritonbuild.errors import TritonBuildError
 
 _REFERENCE = re.compile(r"(?P<file>.+\.py):(?P<name>[\w.]+)")
-# The modules that the last `import_file` loaded from its file's folder.
+# The modules that the previous call of `import_file` loaded from the folder of its file.
 _loaded_before: list[str] = []
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import a framework, naming the extra that brings it when it is missing."""
+    """Import an optional dependency. If it is missing, raise an error that says how to install `extra`."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise TritonBuildError(
-            f"This needs {error.name}, which is not installed. Install tritonbuild with its "
-            f"'{extra}' extra; in a clone: pip install '.[{extra}]'."
+            f"This operation requires the module '{error.name}', which is not installed. It is included in "
+            f"tritonbuild's '{extra}' extra. To install that extra, {_install_advice(extra)}."
         ) from error
 
 
+def _install_advice(extra: str) -> str:
+    """Return how to install an extra from a clone, because tritonbuild is not on PyPI.
+
+    pip records the folder that it installed from. If that clone still exists, the command includes its path, so
+    that it works from any folder, and keeps an editable install editable.
+    """
+    for distribution in importlib.metadata.distributions(name="tritonbuild"):
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        clone = Path(unquote(urlsplit(origin.get("url", "")).path))
+        if "dir_info" in origin and (clone / "pyproject.toml").is_file():
+            editable = "-e " if origin["dir_info"].get("editable") else ""
+            return f"run `pip install {editable}{shlex.quote(f'{clone}[{extra}]')}`"
+    return f'run `pip install ".[{extra}]"` in a clone of the tritonbuild repository'
+
+
 def versions(*distributions: str) -> dict[str, str]:
-    """The installed versions of those distributions that are installed."""
+    """Return the version of each distribution, omitting those that are not installed."""
     found = {}
     for name in distributions:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -39,24 +57,26 @@ def versions(*distributions: str) -> dict[str, str]:
 
 
 def split_reference(text: str) -> tuple[Path, str] | None:
-    """Split "file.py:object" into its parts. None for any other text."""
+    """Split "file.py:object" into the path and the object name. Return None for any other text."""
     match = _REFERENCE.fullmatch(text)
     return (Path(match["file"]), match["name"]) if match else None
 
 
 def import_file(path: Path) -> ModuleType:
-    """Run a Python file as a module named after it, with its folder importable as a script's is."""
+    """Import a Python file as a module named after the file. Its folder is added to `sys.path`, as for a script."""
     if not path.is_file():
-        raise TritonBuildError(f"There is no file {path}.")
+        raise TritonBuildError(f"Cannot import {path}, because there is no such file. Check the path.")
     path = path.resolve()
     name = path.stem
-    while _loaded_before:  # Another folder's helpers.py, or this one's before an edit.
+    # Forget modules from the previous import. They may be out of date, or come from another folder that has a module
+    # with the same name.
+    while _loaded_before:
         sys.modules.pop(_loaded_before.pop(), None)
-    taken = sys.modules.get(name)
-    if taken is not None:
-        origin = getattr(taken, "__file__", None)
+    existing = sys.modules.get(name)
+    if existing is not None:
+        origin = getattr(existing, "__file__", None)
         if origin is None or Path(origin).resolve() != path:
-            name = f"{name}_"  # A file called, say, types.py must not replace the module of that name.
+            name = f"{name}_"  # A file such as types.py must not replace the loaded module of that name.
     specification = importlib.util.spec_from_file_location(name, path)
     assert specification is not None
     module = importlib.util.module_from_spec(specification)
@@ -65,7 +85,7 @@ def import_file(path: Path) -> ModuleType:
     before = set(sys.modules)
     sys.modules[name] = module
     try:
-        # Compiled afresh: cached bytecode misses an edit made within a second of the last one.
+        # Compile the source directly. The bytecode cache can miss an edit made within a second of the previous one.
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     except Exception as error:
         del sys.modules[name]
@@ -84,18 +104,21 @@ def attribute(module: ModuleType, name: str) -> Any:
     for part in name.split("."):
         if not hasattr(value, part):
             public = ", ".join(key for key in vars(module) if not key.startswith("_"))
-            raise TritonBuildError(f"{module.__file__} has no object '{name}'. It defines: {public}.")
+            raise TritonBuildError(
+                f"{module.__file__} does not define '{name}'. The available names are: {public or '(none)'}."
+            )
         value = getattr(value, part)
     return value
 
 
 def describe(error: BaseException) -> str:
-    """An exception from the user's code, with the last line of theirs that it passed through."""
-    ours = str(Path(__file__).parent.parent)
+    """Format an exception from the user's code, with the last location in their code that the traceback shows."""
+    package = str(Path(__file__).parent.parent)
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((ours, sys.base_prefix, "<")) and "-packages" not in frame.filename
+        if not frame.filename.startswith((package, sys.base_prefix, "<"))
+        and "-packages" not in frame.filename
     ]
     where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{where}"

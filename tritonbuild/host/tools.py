@@ -1,4 +1,4 @@
-"""Running other programs, and failing with their own words."""
+"""Running external programs, and including their output in the error when they fail."""
 
 import contextlib
 import logging
@@ -18,7 +18,7 @@ _locks: ContextVar[tuple[int, ...]] = ContextVar("locks", default=())
 
 
 class ToolError(TritonBuildError):
-    """A program failed. `output` is the end of what it printed, which the message shows too."""
+    """An external program failed. `output` is the last part of its output, which the message also includes."""
 
     def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)
@@ -27,7 +27,7 @@ class ToolError(TritonBuildError):
 
 @contextlib.contextmanager
 def shared_with_tools(lock: int | None) -> Iterator[None]:
-    """Tools that start meanwhile hold this lock too, for as long as they run."""
+    """Pass `lock` to each program that `run_tool` starts in this context, so it stays held until they exit."""
     token = _locks.set((*_locks.get(), *([] if lock is None else [lock])))
     try:
         yield
@@ -52,17 +52,20 @@ def run_tool(
                 pass_fds=_locks.get(),
             )
     except OSError as error:
-        raise ToolError(f"Failed to {doing}: cannot run {command[0]}: {error.strerror}.") from error
+        raise ToolError(
+            f"Failed to {doing}, because {command[0]} could not be started: {error.strerror}. Check that it is "
+            "installed and executable."
+        ) from error
     if result.returncode != 0:
-        said = tail(f"{result.stdout}\n{result.stderr}", 25)
-        ending = f"{Path(command[0]).name} exited with {result.returncode}"
-        raise ToolError(f"Failed to {doing}. {ending}:\n{said}", said)
+        output = tail(f"{result.stdout}\n{result.stderr}", 25)
+        ending = f"{Path(command[0]).name} exited with status {result.returncode}"
+        raise ToolError(f"Failed to {doing}. {ending}. Its output ended with:\n{output}", output)
     return result.stdout
 
 
 @contextlib.contextmanager
 def _with_home(env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
-    """pip and conda fail for a user who has no home folder."""
+    """Yield `env`, with a temporary HOME if the user has no home folder. pip and conda fail without one."""
     if (home := in_home(Path.home)) is not None and home.is_dir():
         yield env
         return

@@ -1,4 +1,4 @@
-"""Fetching wheels through the user's own package index, into a folder of ours."""
+"""Downloading wheels from the user's configured package index into a folder that tritonbuild manages."""
 
 import importlib.util
 import os
@@ -16,9 +16,9 @@ from tritonbuild.host.tools import ToolError, run_tool
 def install_wheels(
     requirements: Sequence[str], target: Path, python: str, *, pinned: bool = False, flags: Sequence[str] = ()
 ) -> None:
-    """Install wheels for Python version `python` into `target`, leaving the user's environment alone.
+    """Install wheels for Python version `python` into `target`, without changing the user's environment.
 
-    With `pinned`, each requirement carries `--hash` options that must match, and no dependency is added.
+    With `pinned`, each requirement must have matching `--hash` options, and dependencies are not installed.
     """
     with tempfile.TemporaryDirectory() as scratch:
         listing = Path(scratch, "requirements.txt")
@@ -28,14 +28,15 @@ def install_wheels(
         if pinned:
             command += ["--no-deps", "--require-hashes"]
         names = ", ".join(requirement.split()[0] for requirement in requirements)
-        run_tool(command, f"fetch {names} from your package index", pip_environment())
+        run_tool(command, f"download {names} from your package index", pip_environment())
 
 
 def unpacked_wheel(requirement: str, python: str, machine: str) -> Path:
-    """A cached folder with one package's files for Linux, without its dependencies or any trace of this machine."""
+    """Return a cached folder with the Linux files of one package, without dependencies or local install records."""
 
     def fill(folder: Path) -> None:
-        tags = [f"manylinux{glibc}_{machine}" for glibc in ("_2_28", "2014")]  # Every Triton image has these.
+        # Every Triton image supports these platform tags.
+        tags = [f"manylinux{glibc}_{machine}" for glibc in ("_2_28", "2014")]
         flags = [f"--platform={tag}" for tag in tags]
         if Path(_installer()[0]).stem == "uv":
             flags = [f"--python-platform={machine}-manylinux_2_28"]
@@ -49,7 +50,11 @@ def unpacked_wheel(requirement: str, python: str, machine: str) -> Path:
 
 
 def pip_environment() -> dict[str, str]:
-    """The user's index, proxy and certificate settings, without those about their own environment."""
+    """Return the environment variables for running pip or uv.
+
+    The user's index, proxy and certificate settings are kept. Settings that apply to the user's own Python
+    environment, such as constraints, are overridden.
+    """
     return {
         **os.environ,
         "PIP_CONSTRAINT": os.devnull,
@@ -65,8 +70,12 @@ def pip_environment() -> dict[str, str]:
 def _installer() -> list[str]:
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-m", "pip", "install", "--quiet"]
-    if uv := shutil.which("uv"):  # An environment without pip was usually made by uv, which knows the index.
+    # An environment without pip was usually created by uv, which then has the user's index settings.
+    if uv := shutil.which("uv"):
         return [uv, "pip", "install", "--quiet", "--python", sys.executable]
     for wheel in Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled").glob("pip-*.whl"):
         return [sys.executable, str(wheel / "pip"), "install", "--quiet"]
-    raise ToolError(f"{sys.executable} has no pip, and uv is not on PATH. Install one of the two.")
+    raise ToolError(
+        f"Cannot download packages, because pip is not installed for {sys.executable} and uv is not on PATH. "
+        "Install pip or uv."
+    )

@@ -1,5 +1,7 @@
-"""Whether two models give the same answers. A model is only ever a function from tensors to tensors here.
+"""Checks whether two models return the same outputs.
 
-`judge` is the one comparison, and `policy` says how close is close enough. `probes` makes the inputs to
-compare on, `rows` finds rows that affect each other, and `gate` puts these together for a build.
+In this package, a model is just a function from input tensors to output tensors. `comparator` compares outputs, and
+`policy` defines the tolerances. `probes` generates the test inputs, `rows` detects whether the output for one row
+depends on other rows in the batch, and `parity_check` combines these into the parity check of a build. See
+docs/explanation/parity.md.
 """

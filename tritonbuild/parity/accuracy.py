@@ -1,4 +1,4 @@
-"""The measures for a model of reduced precision, whose answers are meant to be near the source's."""
+"""The accuracy check for FP16 and INT8 models, whose outputs only need to be close to the source model's."""
 
 import math
 import re
@@ -12,23 +12,36 @@ from tritonbuild.parity.policy import Tolerance
 from tritonbuild.repository.dtypes import Array
 from tritonbuild.repository.report import OutputParity
 
-# Which of two scores is the higher means nothing if they are within both these shares: of a usual row's range,
-# and of the whole output's.
+# Two scores count as a tie if their difference is within both of these fractions: one of the median row's range,
+# and one of the whole output's range.
 _TIE_IN_ROW, _TIE_IN_OUTPUT = 0.05, 0.02
 _SCORES = re.compile("logit|score|prob|class", re.IGNORECASE)
 _FEATURES = re.compile("embed|hidden|pool|feature|vector|state", re.IGNORECASE)
-_RARE = 5  # Classes with fewer rows count as one class together.
-_SCALE_GAP = 30  # Between the sizes of two columns that hold different quantities.
-_NEGLIGIBLE = 0.1  # Of the columns. A wide layer has a few that training has switched off.
+_RARE = 5  # Classes with fewer rows than this are pooled into a single class.
+_SCALE_GAP = (
+    30  # Columns whose magnitudes differ by more than this factor are treated as different quantities.
+)
+# A group of small columns is ignored if it is less than this fraction of all columns, because a wide layer
+# usually has a few units that training has switched off.
+_NEGLIGIBLE = 0.1
+
+_HOW_TO_SET = {
+    "relative_error": "`tb.Tolerance(relative_error=...)`",
+    "cosine": "`tb.Tolerance(cosine=...)`",
+    "top1": "`tb.Tolerance(top1=...)`",
+}
 
 
-class TooFar(Exception):
-    """A measure is outside its limit."""
+class LimitExceeded(Exception):
+    """An accuracy metric is outside its limit."""
 
 
 @dataclass(frozen=True)
 class Pair:
-    """One output in one case. For labels, `wrong` says which differ where the source shows no tie."""
+    """The expected and actual values of one output in one test case.
+
+    For labels, `wrong` marks the values that differ without a tie in the source model to explain it.
+    """
 
     about: str
     expected: Array
@@ -39,21 +52,30 @@ class Pair:
 def measure(
     exact: OutputParity, pairs: Sequence[Pair], given: Tolerance, defaults: Tolerance
 ) -> OutputParity:
-    """Add the measures over all cases to an output's figures. Raises `TooFar`."""
+    """Return `exact` with the accuracy metrics over all cases added.
+
+    A limit comes from `given` if the user set it, and otherwise from `defaults`. Raises `LimitExceeded` if a metric
+    is outside its limit.
+    """
 
     def require(measure: str, value: float, finding: str) -> None:
         limit = getattr(defaults if getattr(given, measure) is None else given, measure)
         if not (value <= limit if measure == "relative_error" else value >= limit):
-            raise TooFar(f"output '{exact.name}' has {finding}, and the limit is {measure}={limit:g}")
+            bound = "maximum" if measure == "relative_error" else "minimum"
+            shown = f"{limit:g} ({limit:.1%})" if measure == "top1" else f"{limit:.10g}"
+            raise LimitExceeded(
+                f"output '{exact.name}' has {finding}, but the required {bound} is {shown}, which can be changed "
+                f"with {_HOW_TO_SET[measure]}"
+            )
 
     def top1(labels: Sequence[Pair], what: str) -> float:
         overall, by_class = agreement(labels)
-        require("top1", overall, f"{what} in {overall:.1%} of its rows")
-        require("top1", by_class, f"{what} in {by_class:.1%} of each class's rows on average")
+        require("top1", overall, f"{what} in only {overall:.1%} of its rows")
+        require("top1", by_class, f"{what} in only {by_class:.1%} of its rows, averaged over the classes")
         return round(min(overall, by_class), 3)
 
     if pairs[0].wrong is not None:
-        return replace(exact, top1=top1(pairs, "the source's value"))
+        return replace(exact, top1=top1(pairs, "the same value as the source model"))
     pairs = [_finite(exact.name, pair) for pair in pairs if pair.expected.size]
     if not pairs:
         return exact
@@ -64,21 +86,21 @@ def measure(
         relative = max(relative, _closeness(own)[0])
         require("relative_error", relative, f"a relative error of {relative:.3g} in column {columns[0]}")
     if cosine is not None:
-        require("cosine", cosine, f"a mean cosine of {cosine:.5f} with the source's")
+        require("cosine", cosine, f"a mean cosine similarity of {cosine:.5f} to the source model's output")
     is_scored = given.top1 is not None or _are_scores(exact.name, pairs)
     best = _best_classes(pairs) if is_scored else []
     return replace(
         exact,
         relative_error=float(f"{relative:.2g}"),
         cosine=cosine and round(cosine, 5),
-        top1=top1(best, "the source's highest score") if best else None,
+        top1=top1(best, "the same top-1 class as the source model") if best else None,
     )
 
 
 def agreement(pairs: Sequence[Pair]) -> tuple[float, float]:
-    """The share of labels that agree: of all, and as the mean over the source's classes.
+    """Return the fraction of labels that agree, both overall and averaged over the source model's classes.
 
-    The second is what fails a model that always answers the commonest class.
+    The per-class average catches a model that always predicts the most common class.
     """
     expected = [label for pair in pairs for label in pair.expected.ravel().tolist()]
     actual = [label for pair in pairs for label in pair.actual.ravel().tolist()]
@@ -86,7 +108,7 @@ def agreement(pairs: Sequence[Pair]) -> tuple[float, float]:
         return 1.0, 1.0
     wrong = np.concatenate([np.ravel(pair.wrong) for pair in pairs if pair.wrong is not None])
     counts = Counter(expected)
-    if len(set(actual)) == 1 < len(counts):  # No tie excuses a model that has stopped telling rows apart.
+    if len(set(actual)) == 1 < len(counts):  # Ties are not allowed for if every row gets the same label.
         wrong = np.array([label != actual[0] for label in expected])
     numbers = {
         label: number if count >= _RARE else 0 for number, (label, count) in enumerate(counts.items(), 1)
@@ -98,14 +120,14 @@ def agreement(pairs: Sequence[Pair]) -> tuple[float, float]:
 
 
 def _closeness(pairs: Sequence[Pair]) -> tuple[float, float | None]:
-    """The relative error and the mean cosine of the rows."""
+    """Return the root mean square of the rows' relative errors, and the rows' mean cosine similarity."""
     typical = math.sqrt(float(np.mean([np.mean(pair.expected**2) for pair in pairs])))
     errors, cosines, weights = [], [], []
     for pair in pairs:
         expected, actual = (np.atleast_1d(side) for side in (pair.expected, pair.actual))
         expected, actual = (side.reshape(len(side), -1) for side in (expected, actual))
         norms = np.linalg.norm(expected, axis=1)
-        # A row near zero is measured against a typical one.
+        # The error of a row that is near zero is measured against the norm of a typical row.
         scale = np.maximum(norms, max(typical * math.sqrt(expected.shape[1]), 1e-30))
         errors += (np.linalg.norm(actual - expected, axis=1) / scale).tolist()
         lengths = np.maximum(norms * np.linalg.norm(actual, axis=1), 1e-300)
@@ -117,9 +139,9 @@ def _closeness(pairs: Sequence[Pair]) -> tuple[float, float | None]:
 
 
 def _smaller_columns(name: str, pairs: Sequence[Pair]) -> Iterator[Array]:
-    """Groups of columns that are so much smaller than others that a row's length says nothing of them.
+    """Yield groups of columns that are so much smaller than the others that a row's norm hides their errors.
 
-    Embeddings and probabilities have none: their small values matter only as much as they are large.
+    Embeddings and probabilities have no such groups, because their small values really are less important.
     """
     widths = {pair.expected.shape[-1] if pair.expected.ndim > 1 else 1 for pair in pairs}
     if len(widths) > 1 or _FEATURES.search(name):
@@ -134,19 +156,25 @@ def _smaller_columns(name: str, pairs: Sequence[Pair]) -> Iterator[Array]:
 
 
 def _finite(name: str, pair: Pair) -> Pair:
-    """In FP64, and without the values that stand for infinity, which need only be as far out."""
+    """Convert a pair to FP64, and replace matching infinities and NaNs with zeros.
+
+    Where the expected value represents infinity, the actual value only needs to be large and have the same sign.
+    """
     expected, actual = pair.expected.astype(np.float64), pair.actual.astype(np.float64)
     with np.errstate(invalid="ignore"):
         masked = _stands_for_infinity(expected) & (actual * np.sign(expected) > 1e3)
     masked |= np.isnan(expected) & np.isnan(actual)
     expected, actual = np.where(masked, 0.0, expected), np.where(masked, 0.0, actual)
     if not (np.isfinite(actual) & np.isfinite(expected)).all():
-        raise TooFar(f"on {pair.about}, output '{name}' is NaN or infinite in other places than the source's")
+        raise LimitExceeded(
+            f"for {pair.about}, output '{name}' has NaN or infinite values at different positions than the "
+            "source model's output"
+        )
     return Pair(pair.about, expected, actual)
 
 
 def _stands_for_infinity(values: Array) -> Array:
-    """Infinities, and a mask's logits such as -1e9: all equal, and far beyond the other values."""
+    """Mark infinities and masked logits such as -1e9, which are all equal and far below the other values."""
     sizes = np.where(np.isfinite(values), np.abs(values), 0.0)
     largest = sizes.max(initial=0.0)
     far = sizes >= largest / 100
@@ -155,7 +183,7 @@ def _stands_for_infinity(values: Array) -> Array:
 
 
 def _are_scores(name: str, pairs: Sequence[Pair]) -> bool:
-    """Whether the highest value along the last axis means anything. In an embedding it does not."""
+    """Return whether the argmax along the last axis is meaningful. It is for logits, but not for embeddings."""
     if _SCORES.search(name):
         return True
     if pairs[0].expected.ndim != 2 or _FEATURES.search(name):
@@ -164,7 +192,7 @@ def _are_scores(name: str, pairs: Sequence[Pair]) -> bool:
 
 
 def _best_classes(pairs: Sequence[Pair]) -> list[Pair]:
-    """Scores as the labels that they pick."""
+    """Convert scores to the labels of their top-1 classes."""
     scored = [pair for pair in pairs if pair.expected.ndim > 1 and pair.expected.shape[-1] > 1]
     if not scored:
         return []

@@ -1,4 +1,4 @@
-"""Which axes of a model's inputs are dynamic, and which of those move together."""
+"""Finds the dynamic axes of a model's inputs, and which of them always have the same size."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,11 +16,12 @@ Labels = dict[str, tuple[str | None, ...]]
 
 @dataclass(frozen=True)
 class Axes:
-    """A label for each dynamic axis of each input, and None for each fixed one.
+    """The axes of a model's inputs.
 
     Attributes:
-        stated: The labels that promise equal sizes: the batch, and the user's. Other axes share a label
-            only because they have equal sizes in the examples, which may be chance.
+        labels: For each input, a label for each dynamic axis and None for each fixed axis.
+        stated: The labels whose axes are guaranteed to have equal sizes: the batch label and the user's labels. Other
+            axes share a label only because their sizes are equal in the examples, which may be a coincidence.
     """
 
     labels: Labels
@@ -38,7 +39,7 @@ class Axes:
         return tensors[name].shape[axis]
 
     def resize(self, tensors: Tensors, sizes: Mapping[str, int]) -> Tensors:
-        """The tensors with these axes cut short or lengthened by repeating them."""
+        """Resize the labeled axes to `sizes`, by truncating the tensors or repeating their values."""
         resized = dict(tensors)
         for label, size in sizes.items():
             for name, axis in self.places(label):
@@ -52,7 +53,7 @@ class Axes:
         return Axes(labels, self.stated)
 
     def spec(self, spec: TensorSpec, example: Tensors) -> TensorSpec:
-        """An input with its shape: the example's, with -1 for each dynamic axis."""
+        """Return `spec` with the shape of the example, and -1 for each dynamic axis."""
         sizes = zip(example[spec.name].shape, self.labels[spec.name], strict=True)
         shape = tuple(-1 if label else size for size, label in sizes)
         return replace(spec, shape=shape, labels=self.stated_labels(spec.name))
@@ -67,10 +68,11 @@ def find_axes(
     declared: Sequence[TensorSpec] | None = None,
     free: Sequence[TensorSpec] = (),
 ) -> Axes:
-    """Axis 0 is the batch, and an axis is dynamic where the examples differ or `dynamic` says so.
+    """Find the dynamic axes of a model's inputs.
 
-    A source that declares its inputs decides alone which axes are dynamic. Axes that are dynamic in
-    `free` are so in addition.
+    Axis 0 is the batch axis. Another axis is dynamic if its size differs between the examples, if `dynamic` names it,
+    or if it is dynamic in `free`. If the source model declares its inputs (`declared`), that declaration alone
+    decides which axes are dynamic.
     """
     first = examples[0]
     asked = _read_dynamic(dynamic, first)
@@ -91,8 +93,9 @@ def find_axes(
             if name in specs and specs[name].shape[axis] != -1:
                 if (name, axis) in asked:
                     raise BuildError(
-                        f"Axis {axis} of input '{name}' is fixed at {array.shape[axis]} in the source, so "
-                        "`dynamic` cannot free it. Export the source again with that axis dynamic."
+                        f"The argument `dynamic` names axis {axis} of input '{name}', but the source model fixes that "
+                        f"axis at size {array.shape[axis]}. Export the source model again with that axis dynamic, "
+                        "or remove the axis from the argument."
                     )
                 row.append(None)
             elif axis == 0 and sizes(name, 0) == sizes(leaders[0], 0):
@@ -100,7 +103,7 @@ def find_axes(
             elif (name, axis) in asked:
                 row.append(asked[name, axis])
             elif (name, axis) in open_axes or len(set(sizes(name, axis))) > 1:
-                # A space keeps these apart from the user's labels.
+                # These labels contain a space, so they cannot collide with the user's labels.
                 row.append(groups.setdefault(sizes(name, axis), f"{name} axis {axis}"))
             else:
                 row.append(None)
@@ -109,27 +112,50 @@ def find_axes(
     for label in axes.names:
         if len({sizes(*place) for place in axes.places(label)}) > 1:
             where = " and ".join(f"axis {axis} of '{name}'" for name, axis in axes.places(label))
-            raise BuildError(f"The label '{label}' promises equal sizes, but {where} differ in an example.")
+            raise BuildError(
+                f"Axes that share the label '{label}' must have the same size, but {where} have different sizes "
+                "in an example. Correct the example, or give these axes different labels in the argument `dynamic`."
+            )
     return axes
 
 
 def _read_dynamic(dynamic: Mapping[str, Any], example: Tensors) -> dict[tuple[str, int], str]:
-    form = 'dynamic looks like {"ids": {1: "seq"}}'
+    sample = '`tb.build(dynamic={"ids": {1: "seq"}})`'
     if not isinstance(dynamic, Mapping):
-        raise BuildError(f"{form}. Got {dynamic!r}.")
+        raise BuildError(
+            f"The argument `dynamic` must map input names to their dynamic axes, but it is {dynamic!r}. "
+            f"For example, use {sample}."
+        )
     asked = {}
     for name, entry in dynamic.items():
         if name not in example:
-            raise BuildError(f"dynamic names the input {name!r}, but the inputs are: {', '.join(example)}.")
+            raise BuildError(
+                f"The argument `dynamic` names the input {name!r}, but the model has no such input. "
+                f"Use one of these names: {', '.join(example)}."
+            )
         if not isinstance(entry, Mapping | list | tuple):
-            raise BuildError(f"{form}. Got {entry!r} for '{name}'.")
+            raise BuildError(
+                f"The argument `dynamic` has {entry!r} for input '{name}', but it needs a list of axis numbers "
+                f"or a dict that maps axis numbers to labels. For example, use {sample}."
+            )
         rank = example[name].ndim
         for axis in entry:
             if not isinstance(axis, int) or not -rank <= axis < rank:
-                raise BuildError(f"dynamic names axis {axis!r} of '{name}', which has {rank} axes.")
+                fix = (
+                    f"Use an axis number from 0 to {rank - 1}"
+                    if rank
+                    else "Remove this input from the argument"
+                )
+                raise BuildError(
+                    f"The argument `dynamic` names axis {axis!r} of input '{name}', but that input has "
+                    f"{rank} {'axis' if rank == 1 else 'axes'}. {fix}."
+                )
             own = re.sub(r"\W", "_", f"axis{axis % rank}_{name}", flags=re.ASCII)
             label = entry[axis] if isinstance(entry, Mapping) else own
             if not isinstance(label, str) or not re.fullmatch(r"[A-Za-z]\w*", label, re.ASCII):
-                raise BuildError(f"An axis label is a word such as 'seq'. Got {label!r} for '{name}'.")
+                raise BuildError(
+                    f"The argument `dynamic` has the invalid label {label!r} for axis {axis} of input '{name}'. Use "
+                    "a label that starts with a letter and has only letters, digits and underscores, such as 'seq'."
+                )
             asked[name, axis % rank] = label
     return asked

@@ -1,4 +1,7 @@
-"""Probes made from the examples. Noise holds nothing for a detector to detect, and the examples do."""
+"""Probes that are derived from the examples.
+
+Random inputs are not enough for a model such as an object detector, which finds nothing in noise.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,12 +13,12 @@ from tritonbuild.parity.axes import Axes
 from tritonbuild.parity.cases import Case, Origin
 from tritonbuild.parity.evidence import row_keys
 from tritonbuild.parity.values import NOISE, Values
-from tritonbuild.parity.variants import gaps, with_gap
+from tritonbuild.parity.variants import removable_values, with_missing_value
 from tritonbuild.repository.dtypes import Array, Tensors, is_float
 from tritonbuild.repository.signature import BATCH
 
 FEW_ROWS = 3
-_MOST_SHAPES = 4
+_MAX_SHAPES = 4
 _FACTORS = 24
 _MUCH_NOISE = 0.7
 
@@ -24,23 +27,35 @@ Generator = np.random.Generator
 
 @dataclass(frozen=True)
 class Recipe:
-    """A probe to try. The source is asked with one attempt after another, until it takes one."""
+    """Describes how to generate one probe.
+
+    Attributes:
+        about: Identifies the probe and seeds its random values, so rewording it changes those values.
+        attempts: Yields candidate inputs. They are tried in order until the source model accepts one.
+        wording: The text to show in messages instead of `about`, if that is not clear enough.
+    """
 
     about: str
     origin: Origin
     attempts: Callable[[Generator], Iterator[Tensors]]
+    wording: str = ""
+
+    @property
+    def description(self) -> str:
+        """The text that errors and reports use for this probe."""
+        return (self.wording or self.about).replace("a probe", "a generated test input", 1)
 
 
 class Deriver:
-    """Repeats, reorders, mixes, shifts, blanks and shortens the examples' rows.
+    """Creates probes by repeating, reordering, mixing, shifting, zeroing and shortening the examples' rows.
 
-    Rows of different shapes cannot share a batch, so the examples fall into groups by shape.
+    Rows of different shapes cannot share a batch, so the examples are grouped by shape. A row is called informative
+    if its output differs from the outputs for all the random probes in `noise`.
     """
 
     def __init__(
         self, examples: Sequence[Case], noise: Sequence[Case], axes: Axes, values: Mapping[str, Values]
     ) -> None:
-        """A row is informative if its answer is none that the probes of `noise` got."""
         self._axes, self._values = axes, values
         self._batched = [name for name, _ in axes.places(BATCH)]
         groups: dict[object, list[Case]] = {}
@@ -50,12 +65,12 @@ class Deriver:
             groups.setdefault(shapes if can_join else number, []).append(case)
         background = {key for case in noise for key in row_keys(case, self._count(case.inputs))}
         pools = [self._pool(group, background) for group in groups.values()]
-        # The smallest rows that hold something keep the largest batch affordable.
+        # Prefer groups with informative rows, and among those the smallest rows, so that the largest batch is cheap.
         pools.sort(key=lambda pool: (not pool[1], sum(a.size for a in self._take(pool[0], [0]).values())))
-        self._pools = [pool for pool, _ in pools[:_MOST_SHAPES]]
+        self._pools = [pool for pool, _ in pools[:_MAX_SHAPES]]
 
     def recipes(self, largest_batch: int, rows: int, rounds: int) -> Iterator[Recipe]:
-        """Most have `rows` rows, and the random ones are made `rounds` times."""
+        """Yield the derived probes. Most have `rows` rows, and the randomized ones are repeated `rounds` times."""
         main = self._pools[0]
         if self._batched:
             about = f"the examples' rows at the start, middle and end of a batch of {largest_batch}"
@@ -78,7 +93,7 @@ class Deriver:
             yield Recipe(f"{whose} cut short", Origin.RESAMPLED, partial(self._shortened, base))
         if self._batched:
             yield self._reordered("one row of the examples repeated", main, np.zeros(FEW_ROWS, int))
-        yield from self._with_gaps(main)
+        yield from self._with_missing_values(main)
 
     def noisy(self, rows: int, draws: int) -> Iterator[Recipe]:
         attempts = partial(self._varied, self._take(self._pools[0], np.arange(rows)))
@@ -86,7 +101,7 @@ class Deriver:
             yield Recipe(f"many rows like the examples', draw {draw}", Origin.RESAMPLED, attempts)
 
     def rescaled(self) -> Iterator[Recipe]:
-        """One row at many sizes near its own, for a branch on a statistic of the whole call."""
+        """Yield one row scaled by many factors, to trigger branches that depend on a statistic of the whole input."""
         row = self._take(self._pools[0], [0])
 
         def attempts(factor: float, rng: Generator) -> Iterator[Tensors]:
@@ -97,15 +112,15 @@ class Deriver:
                 f"a row of the examples times {factor:.2f}", Origin.DISTORTED, partial(attempts, factor)
             )
 
-    def _count(self, call: Tensors) -> int:
-        return len(call[self._batched[0]]) if self._batched else 1
+    def _count(self, request: Tensors) -> int:
+        return len(request[self._batched[0]]) if self._batched else 1
 
-    def _take(self, call: Tensors, rows: Sequence[int] | Array) -> Tensors:
-        taken = {n: np.take(a, rows, 0, mode="wrap") if n in self._batched else a for n, a in call.items()}
+    def _take(self, request: Tensors, rows: Sequence[int] | Array) -> Tensors:
+        taken = {n: np.take(a, rows, 0, mode="wrap") if n in self._batched else a for n, a in request.items()}
         return _fitted(taken, self._values)
 
     def _pool(self, group: Sequence[Case], background: set[object]) -> tuple[Tensors, int]:
-        """The group's rows as one call, with the informative ones first; and how many those are."""
+        """Join a group's rows into one request, informative rows first. Also return the number of informative rows."""
         joined = {
             name: np.concatenate([case.inputs[name] for case in group]) if name in self._batched else array
             for name, array in group[0].inputs.items()
@@ -117,7 +132,7 @@ class Deriver:
         return Recipe(about, Origin.RESAMPLED, lambda rng: iter([self._take(pool, rows)]))
 
     def _full_batch(self, pool: Tensors, size: int, rng: Generator) -> Iterator[Tensors]:
-        """The most informative row first, in the middle and last, between rows that differ from it."""
+        """Yield a batch with the most informative row first, in the middle and last, and different rows between."""
         order = np.arange(size)
         order[[0, size // 2, -1]] = 0
         own = self._take(pool, order)
@@ -130,34 +145,39 @@ class Deriver:
             yield mixed
         yield own
 
-    def _varied(self, call: Tensors, rng: Generator) -> Iterator[Tensors]:
+    def _varied(self, request: Tensors, rng: Generator) -> Iterator[Tensors]:
         for amount in (_MUCH_NOISE, NOISE):
-            yield {name: self._values[name].near(array, rng, amount) for name, array in call.items()}
+            yield {name: self._values[name].near(array, rng, amount) for name, array in request.items()}
 
-    def _each(self, call: Tensors, change: Callable[[Array], Array]) -> Iterator[Tensors]:
-        """The call with its numbers changed, unless that changes nothing. Masks and lengths stay."""
+    def _each(self, request: Tensors, change: Callable[[Array], Array]) -> Iterator[Tensors]:
+        """Yield the request with `change` applied to its numeric inputs, unless that changes nothing.
+
+        Masks, lengths and offsets are left unchanged.
+        """
         changed = {
             name: self._values[name].within_bounds(change(array)) if self._has_content(name, array) else array
-            for name, array in call.items()
+            for name, array in request.items()
         }
-        if not all(np.array_equal(changed[name], array) for name, array in call.items()):
+        if not all(np.array_equal(changed[name], array) for name, array in request.items()):
             yield changed
 
     def _has_content(self, name: str, array: Array) -> bool:
         return array.ndim > 0 and array.dtype.kind != "O" and not self._values[name].is_structure
 
-    def _mixed(self, call: Tensors, rng: Generator) -> Iterator[Tensors]:
-        return self._each(call, lambda a: np.where(rng.random(a.shape) < 0.5, a, a[rng.permutation(len(a))]))
+    def _mixed(self, request: Tensors, rng: Generator) -> Iterator[Tensors]:
+        return self._each(
+            request, lambda a: np.where(rng.random(a.shape) < 0.5, a, a[rng.permutation(len(a))])
+        )
 
-    def _shifted(self, call: Tensors, rng: Generator) -> Iterator[Tensors]:
+    def _shifted(self, request: Tensors, rng: Generator) -> Iterator[Tensors]:
         def shift(array: Array) -> Array:
             steps = [int(rng.integers(1, max(2, size // 4 + 1))) for size in array.shape]
             return np.roll(array, steps[1:] or steps, range(min(1, array.ndim - 1), array.ndim))
 
-        return self._each(call, shift)
+        return self._each(request, shift)
 
-    def _blanked(self, call: Tensors, rng: Generator) -> Iterator[Tensors]:
-        """Each row ends in zeros, as padding does, from a place of its own."""
+    def _blanked(self, request: Tensors, rng: Generator) -> Iterator[Tensors]:
+        """Set the end of each row to zero, like padding. The zeros start at a random position in each row."""
 
         def blank(array: Array) -> Array:
             width = array.shape[-1]
@@ -166,45 +186,47 @@ class Deriver:
             )
             return np.where(np.arange(width) < kept, array, np.zeros_like(array))
 
-        return self._each(call, blank)
+        return self._each(request, blank)
 
-    def _shortened(self, call: Tensors, rng: Generator) -> Iterator[Tensors]:
-        lengths = {label: self._axes.size(call, label) for label in self._axes.names if label != BATCH}
+    def _shortened(self, request: Tensors, rng: Generator) -> Iterator[Tensors]:
+        lengths = {label: self._axes.size(request, label) for label in self._axes.names if label != BATCH}
         if max(lengths.values(), default=0) > 1:
             yield resized(
-                call, self._axes, {label: max(1, n * 2 // 3) for label, n in lengths.items()}, self._values
+                request, self._axes, {label: max(1, n * 2 // 3) for label, n in lengths.items()}, self._values
             )
 
-    def _with_gaps(self, pool: Tensors) -> Iterator[Recipe]:
-        """The middle row misses values that the rows around it have, which is where imputing would mix them."""
-        call = self._take(pool, np.arange(FEW_ROWS))
+    def _with_missing_values(self, pool: Tensors) -> Iterator[Recipe]:
+        """Yield probes in which only the middle row has missing values, to detect imputation from other rows."""
+        request = self._take(pool, np.arange(FEW_ROWS))
 
-        def attempts(name: str, gap: Callable[[Array], Array], rng: Generator) -> Iterator[Tensors]:
-            for others in (next(self._varied(call, rng)), call):
-                yield {**others, name: gap(np.array(others[name]))}
+        def attempts(name: str, remove_values: Callable[[Array], Array], rng: Generator) -> Iterator[Tensors]:
+            for others in (next(self._varied(request, rng)), request):
+                yield {**others, name: remove_values(np.array(others[name]))}
 
-        for name, array in call.items():
+        for name, array in request.items():
             values = self._values[name]
             if values.is_float and not values.is_structure:
-                # Missing values in the examples show that they are valid input, which must then be answered alike.
-                origin = Origin.DISTORTED if values.has_gaps else Origin.MISSING
+                # If the examples contain NaN, it is valid input, and the built model must match on it too.
+                origin = Origin.DISTORTED if values.has_nan else Origin.MISSING
                 for about, step in (("some", 2), ("all", 1)):
-                    gap = partial(_with_nan, step=step)
-                    yield Recipe(f"NaN in {about} of one row of {name}", origin, partial(attempts, name, gap))
+                    remove_values = partial(_with_nan, step=step)
+                    yield Recipe(
+                        f"NaN in {about} of one row of {name}", origin, partial(attempts, name, remove_values)
+                    )
             elif array.dtype.kind == "O":
-                for what, path in gaps(array.flat[array.size // 2], values.kind).items():
-                    put = partial(with_gap, kind=values.kind, path=path)
+                for what, path in removable_values(array.flat[array.size // 2], values.kind).items():
+                    put = partial(with_missing_value, kind=values.kind, path=path)
                     yield Recipe(
                         f"a row of {name} without {what}", Origin.MISSING, partial(attempts, name, put)
                     )
 
 
-def resized(call: Tensors, axes: Axes, sizes: Mapping[str, int], values: Mapping[str, Values]) -> Tensors:
-    return _fitted(axes.resize(call, sizes), values)
+def resized(request: Tensors, axes: Axes, sizes: Mapping[str, int], values: Mapping[str, Values]) -> Tensors:
+    return _fitted(axes.resize(request, sizes), values)
 
 
-def _fitted(call: Tensors, values: Mapping[str, Values]) -> Tensors:
-    return {name: values[name].fitted(call) for name in call}
+def _fitted(request: Tensors, values: Mapping[str, Values]) -> Tensors:
+    return {name: values[name].fitted(request) for name in request}
 
 
 def _with_nan(array: Array, step: int) -> Array:

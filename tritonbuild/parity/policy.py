@@ -1,8 +1,8 @@
-"""How close is close enough."""
+"""Tolerances: how far a built model's outputs may be from the source model's."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import KW_ONLY, astuple, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import TypeAlias
 
 from tritonbuild.errors import BuildError
@@ -15,16 +15,46 @@ _UNDERFLOW = {"BF16": 1e-30, "FP16": 1e-6, "FP32": 1e-30, "FP64": 1e-290}
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element passes when `|built - source| <= atol + rtol * |source|`. None keeps a part's default.
+    """How far a built model's outputs may be from the source model's.
 
-    An infinite `atol` leaves an output out of the comparison, even one of text. The other fields are the
-    limits for a model of reduced precision, to which `rtol` and `atol` apply only where they are set.
+    A value passes the parity check if `|built - source| <= atol + rtol * |source|`. By default, floats may differ by
+    normal rounding error, and integers, booleans and text must be equal. Setting `rtol` or `atol` also turns off the
+    extra allowance for values that are sensitive to rounding in the source model, such as tied scores.
 
-    Attributes:
-        relative_error: The most that rows may be off, each as a share of its length, in root mean square.
-        cosine: The least mean cosine between a row and the source's.
-        top1: The least share of rows with the source's highest score, or of labels that equal the source's.
-            It holds over all rows, and also as the mean over the classes.
+    A model that is built in FP16 or INT8 goes through the accuracy check, which uses `relative_error`, `cosine` and
+    `top1`. For such a model, `rtol` and `atol` apply only if you set them.
+
+    Pass one `Tolerance` for all outputs, or a dict that maps output names to tolerances. Each argument is also an
+    attribute, and None keeps its default.
+
+    Args:
+        rtol: The relative tolerance. The default depends on the least precise float type among the model's inputs,
+            weights and the output: 1e-6 for FP64, 1e-4 for FP32, 1e-2 for FP16 and 4e-2 for BF16.
+        atol: The absolute tolerance. By default, each column or JSON field has its own: twice its median magnitude
+            times the default `rtol`. `math.inf` excludes the output from the comparison, even if it is text.
+        relative_error: The maximum relative error, which is the norm of a row's error divided by the norm of the row,
+            as a root mean square over all rows. The default is 0.02 for FP16 and 0.2 for INT8.
+        cosine: The minimum mean cosine similarity between a row and the source model's row, from 0 to 1. The default
+            is 0.999 for FP16 and 0.98 for INT8.
+        top1: The minimum fraction of rows that have the same top-1 class or label as the source model, from 0 to 1.
+            It must be met both over all rows and averaged over the classes. The default is 0.99 for FP16 and 0.9 for
+            INT8. Unless you set it, it is not applied to outputs that look like embeddings.
+
+    Raises:
+        BuildError: A value is negative or is not a number, or `cosine` or `top1` is greater than 1.
+
+    Examples:
+        Allow a larger error in one output:
+
+        >>> tolerance = {"output": tb.Tolerance(rtol=1e-3, atol=1e-5)}
+        >>> built = tb.build(model, "loose", examples=[x], tolerance=tolerance)
+        >>> built.report().outputs[0].rtol
+        0.001
+
+        Require a higher cosine similarity from an FP16 or INT8 build:
+
+        >>> tb.Tolerance(cosine=0.9995)
+        Tolerance(rtol=None, atol=None, relative_error=None, cosine=0.9995, top1=None)
     """
 
     rtol: float | None = None
@@ -35,26 +65,30 @@ class Tolerance:
     top1: float | None = None
 
     def __post_init__(self) -> None:
-        for value in astuple(self):
+        for name, value in asdict(self).items():
             if value is not None and not (isinstance(value, int | float) and value >= 0):
-                raise BuildError(f"A tolerance must be a number, 0 or more. Got {value!r}.")
-        if max(self.cosine or 0, self.top1 or 0) > 1:
-            raise BuildError("The limits for cosine and top1 are between 0 and 1, as in 0.99.")
+                raise BuildError(
+                    f"The argument `{name}` must be a number that is 0 or more, but it is {value!r}."
+                )
+            if name in ("cosine", "top1") and value is not None and value > 1:
+                raise BuildError(
+                    f"The argument `{name}` must be between 0 and 1, such as 0.99, but it is {value!r}."
+                )
 
 
 _UNSET = Tolerance()
 
-# One for all outputs, or one for each output that it names.
+# Either one tolerance for all outputs, or a mapping from output names to their tolerances.
 Tolerances: TypeAlias = Tolerance | Mapping[str, Tolerance] | None
 
 
 @dataclass(frozen=True)
 class Reduction:
-    """What a reduced precision may cost.
+    """The accuracy loss that is allowed for a reduced precision.
 
     Attributes:
-        limits: The default limits.
-        step: The relative size of its rounding.
+        limits: The default limits of the accuracy check.
+        step: The relative size of a rounding error in this precision.
     """
 
     limits: Tolerance
@@ -69,34 +103,38 @@ REDUCTIONS = {
 
 @dataclass(frozen=True)
 class Policy:
-    """What a comparison requires. By default floats agree within rounding, and all else is exact.
+    """The rules of a comparison. By default, floats must match within rounding, and other values must be equal.
 
     Attributes:
-        tolerance: The user's, which takes the place of the defaults.
-        precision: The coarsest float type that the model computes in.
-        kinds: What each BYTES output holds, such as "json".
-        reduction: For a model of reduced precision, which is judged over all cases together.
-        least_rtol: Raises an output's default rtol, for answers from other hardware.
+        tolerance: The user's tolerance, which overrides the defaults.
+        precision: The least precise float type that the model computes in.
+        kinds: What each BYTES output contains, such as "json".
+        reduction: Set for a model of reduced precision, whose accuracy is measured over all cases together.
+        min_rtol: For each output, a lower bound on its default rtol. It is used for results from other hardware.
     """
 
     tolerance: Tolerances = None
     precision: str = "FP64"
     kinds: Mapping[str, str | None] = field(default_factory=dict)
     reduction: Reduction | None = None
-    least_rtol: Mapping[str, float] = field(default_factory=dict)
+    min_rtol: Mapping[str, float] = field(default_factory=dict)
 
     def check(self, outputs: Collection[str]) -> None:
-        """Refuse a tolerance that is not about these outputs."""
+        """Raise `BuildError` if the tolerance has the wrong type or names an output that is not in `outputs`."""
         given = {} if self.tolerance is None or isinstance(self.tolerance, Tolerance) else self.tolerance
         if not isinstance(given, Mapping) or not all(isinstance(t, Tolerance) for t in given.values()):
-            raise BuildError(f"tolerance must be a Tolerance, or a dict of them by output. Got {given!r}.")
+            raise BuildError(
+                "The argument `tolerance` must be a `tb.Tolerance` object or a dict that maps output names to "
+                f"such objects, but it is {given!r}."
+            )
         for name in given.keys() - set(outputs):
             raise BuildError(
-                f"tolerance names the output {name!r}, but the outputs are: {', '.join(outputs)}."
+                f"The argument `tolerance` names the output {name!r}, but the model has no such output. "
+                f"Use one of these names: {', '.join(outputs)}."
             )
 
     def given(self, name: str) -> Tolerance:
-        """What the user set for an output."""
+        """Return the tolerance that the user set for an output."""
         if isinstance(self.tolerance, Tolerance):
             return self.tolerance
         return (self.tolerance or {}).get(name, _UNSET)
@@ -108,11 +146,11 @@ class Policy:
         return self.given(name).atol == math.inf
 
     def rounding(self, name: str, dtype: str) -> tuple[float, float]:
-        """The default rtol for an output's floats, and the size below which they count as zero."""
+        """Return the default rtol for an output's floats, and the magnitude below which they count as zero."""
         own = FLOATS[0] if self.reduction else coarsest([dtype, self.precision])
-        return max(_RTOL[own], self.least_rtol.get(name, 0.0)), _UNDERFLOW[own]
+        return max(_RTOL[own], self.min_rtol.get(name, 0.0)), _UNDERFLOW[own]
 
 
 def coarsest(dtypes: Iterable[str | None]) -> str:
-    """The least precise float type among these, or FP64 where there is none."""
+    """Return the least precise float type in `dtypes`, or FP64 if none of them is a float type."""
     return min((dtype for dtype in dtypes if dtype in FLOATS), key=FLOATS.index, default="FP64")

@@ -7,7 +7,7 @@ from tritonbuild.parity.policy import REDUCTIONS, Reduction
 
 
 class Precision(Enum):
-    """From the finest to the coarsest. An engine turns `INT8` into the kind of it that it runs."""
+    """A precision, ordered from the most precise to the least. An engine resolves `INT8` to dynamic or static."""
 
     FP32 = "fp32"
     FP16 = "fp16"
@@ -17,18 +17,19 @@ class Precision(Enum):
 
     @classmethod
     def _missing_(cls, value: object) -> None:
-        raise BuildError(f"precision must be one of {', '.join(own.value for own in cls)}, not {value!r}.")
+        choices = ", ".join(own.value for own in cls)
+        raise BuildError(f"The argument `precision` must be one of {choices}, but it is {value!r}.")
 
     def __lt__(self, other: "Precision") -> bool:
-        """Whether this one is finer."""
+        """Return whether this precision is more precise than `other`."""
         return list(Precision).index(self) < list(Precision).index(other)
 
     @property
     def family(self) -> "Precision":
-        """`INT8` for either kind of it, and otherwise itself."""
+        """`INT8` for both dynamic and static INT8, and otherwise this precision itself."""
         return Precision.INT8 if self in (Precision.INT8_DYNAMIC, Precision.INT8_STATIC) else self
 
     @property
     def reduction(self) -> Reduction | None:
-        """What it may cost in accuracy. None for FP32, which must give the source's answers."""
+        """The accuracy loss that is allowed. It is None for FP32, which must match the source model."""
         return REDUCTIONS.get(self.family.value)

@@ -1,4 +1,4 @@
-"""Inputs that the export never saw, with the source's answers to them."""
+"""Generates probes: test inputs that the exporter never saw, together with the source model's outputs for them."""
 
 import bisect
 import logging
@@ -30,19 +30,19 @@ logger = logging.getLogger(__name__)
 
 _NEAR_PROBES, _NEAR_ROWS = 8, 4
 _MANY_ROWS = 32
-_GENTLE_DRAWS, _LABEL_DRAWS = 3, 16
-_MOST_IDS, _MOST_LENGTHS = 4096, 40
+_SIMILAR_DRAWS, _LABEL_DRAWS = 3, 16
+_MAX_IDS, _MAX_LENGTHS = 4096, 40
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What an export shows about where to look.
+    """Facts about an export that suggest which additional probes are worth trying.
 
     Attributes:
-        sizes: By axis label, sizes outside the range that the exporter assumed.
-        frozen: Whether it took a tensor's value for a constant.
-        unbounded: The inputs that decide no size and no loop's length, and so may safely be huge.
-        is_light: Whether a run costs so little that many more rows can be tried.
+        sizes: For each axis label, sizes outside the range that the exporter assumed.
+        frozen: Whether the exporter recorded the value of a tensor as a constant.
+        unbounded: The inputs that do not control a tensor's size or a loop's length, so huge values are safe in them.
+        is_light: Whether the model is so cheap to run that many more rows can be tried.
     """
 
     sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
@@ -52,12 +52,12 @@ class Hints:
 
 
 class Prober:
-    """Makes probes. The source decides what is valid: a probe that it rejects is left out.
+    """Generates probes. A probe that the source model rejects is considered invalid input and is left out.
 
-    Each probe is seeded by its description, so that a build can be repeated.
+    Each probe is seeded by its `Recipe.about` text, so that builds are reproducible.
 
     Attributes:
-        rejected: The probes on which the source raised, without answers.
+        rejected: The probes on which the source model raised an error. They have no outputs.
     """
 
     def __init__(
@@ -67,10 +67,10 @@ class Prober:
         axes: Axes,
         ranges: Mapping[str, tuple[float, float]],
         kinds: Mapping[str, str | None],
-        gentle: bool,
+        similar_only: bool,
     ) -> None:
-        """`gentle` keeps to values like the examples', since arbitrary code may do anything with others."""
-        self._gentle = gentle
+        """`similar_only` limits probes to values like the examples, since arbitrary code may misbehave on others."""
+        self._similar_only = similar_only
         inputs = [example.inputs for example in examples]
         _check_ranges(ranges, inputs[0])
         self.axes = axes
@@ -78,9 +78,9 @@ class Prober:
         self._source = source
         self._examples = examples
         self._inputs = inputs
-        # The smallest example keeps the largest batch affordable.
+        # Start from the example with the smallest rows, so that the largest batch is cheap to run.
         self._template = min(
-            inputs, key=lambda call: sum(a.size / max(a.shape[:1], default=1) for a in call.values())
+            inputs, key=lambda request: sum(a.size / max(a.shape[:1], default=1) for a in request.values())
         )
         self._values = {name: Values(name, inputs, ranges.get(name), kinds.get(name)) for name in inputs[0]}
         self._finite = all(_is_finite(example.outputs) for example in examples)
@@ -92,20 +92,23 @@ class Prober:
         return self._hints.is_light
 
     def batch(self, rows: int) -> Case | None:
-        """A batch of different rows, where the source takes one of that size."""
+        """Return a probe with this many different rows, or None if the source model rejects that batch size."""
         return self._resized(
             f"a probe with batch {rows}",
             {BATCH: rows},
-            (DIFFERENT_ROWS if self._gentle else MIXED_ROWS, SIMILAR, ONE_CHANGED),
+            (DIFFERENT_ROWS if self._similar_only else MIXED_ROWS, SIMILAR, ONE_CHANGED),
+            wording=f"a probe with batch size {rows}",
         )
 
     def sized(self, sizes: Mapping[str, int]) -> Case | None:
         return self._resized(
-            f"a probe with {', '.join(f'{n} along {label}' for label, n in sizes.items())}", sizes
+            f"a probe with {', '.join(f'{n} along {label}' for label, n in sizes.items())}",
+            sizes,
+            wording=f"a probe with {', '.join(f'size {n} along {label}' for label, n in sizes.items())}",
         )
 
     def near(self, axes: Axes, max_batch_size: int, purpose: str = "") -> list[Case]:
-        """The examples with a little noise, at other sizes too: what a model of reduced precision must get right."""
+        """Return the probes for the accuracy check: the examples with a little noise, also at other sizes."""
 
         def attempts(number: int, rng: np.random.Generator) -> Iterator[Tensors]:
             example = self._inputs[number * len(self._inputs) // _NEAR_PROBES]
@@ -117,32 +120,35 @@ class Prober:
 
         recipes = (
             Recipe(
-                f"probe {n + 1} near the examples {purpose}".strip(), Origin.RESAMPLED, partial(attempts, n)
+                f"probe {n + 1} near the examples {purpose}".strip(),
+                Origin.RESAMPLED,
+                partial(attempts, n),
+                f"generated test input {n + 1}, which is an example with added noise",
             )
             for n in range(_NEAR_PROBES)
         )
         return list(filter(None, map(self._follow, recipes)))
 
     def suspect(self, hints: Hints) -> None:
-        """Also try what these hints point to. What one export made suspect, all must pass."""
+        """Add the probes that these hints suggest. Hints accumulate, so later exports must pass those probes too."""
         sizes = {label: [*self._hints.sizes.get(label, ()), *own] for label, own in hints.sizes.items()}
         self._hints = replace(
             hints, sizes={**self._hints.sizes, **sizes}, frozen=hints.frozen or self._hints.frozen
         )
 
     def all(self, axes: Axes, largest_batch: int) -> list[Case]:
-        """The probes for a model with these dynamic axes: noise first, and then those from the examples."""
+        """Return all probes for a model with these dynamic axes: first the random ones, then the derived ones."""
         suffix = "" if BATCH in axes.names or BATCH not in self.axes.names else " at the examples' batch size"
         noise = list(filter(None, self._noise(axes, largest_batch, suffix)))
         rows = min(_MANY_ROWS if self.is_light else FEW_ROWS, largest_batch)
         rounds = 1 if not self.is_light else 2 if BATCH in axes.names else 8
         deriver = Deriver(self._examples, noise, axes, self._values)
         recipes = [*deriver.recipes(largest_batch, rows, rounds)]
-        if self._gentle:  # It gets no other values than these, so it gets more of them.
-            recipes += deriver.noisy(min(_MANY_ROWS, largest_batch), _GENTLE_DRAWS)
+        if self._similar_only:  # Arbitrary code gets only values like the examples, so give it more of those.
+            recipes += deriver.noisy(min(_MANY_ROWS, largest_batch), _SIMILAR_DRAWS)
         elif self.is_light:
             recipes += deriver.rescaled()
-            # A small fault changes few labels.
+            # A small error changes only a few labels, so outputs that are not floats need more rows.
             if not all(map(is_float, self._examples[0].outputs.values())):
                 recipes += deriver.noisy(rows, _LABEL_DRAWS)
         named = (replace(recipe, about=f"a probe with {recipe.about}{suffix}") for recipe in recipes)
@@ -163,19 +169,23 @@ class Prober:
         for label in axes.names:
             if label == BATCH:
                 continue
-            seen = {axes.size(call, label) for call in self._inputs}
+            seen = {axes.size(request, label) for request in self._inputs}
             lengths = {1, 3, max(1, min(seen) // 2), max(seen) + 3, 2 * max(seen), *suspects.get(label, ())}
             if self.is_light:
-                lengths.update(range(1, min(2 * max(seen) + 4, _MOST_LENGTHS)))
+                lengths.update(range(1, min(2 * max(seen) + 4, _MAX_LENGTHS)))
             for size in sorted(lengths - seen):
                 few = small if size <= 2 * max(seen) + 3 else dict.fromkeys(small, 1)
-                yield self._resized(f"a probe with {size} along {label}{suffix}", {**few, label: size})
+                yield self._resized(
+                    f"a probe with {size} along {label}{suffix}",
+                    {**few, label: size},
+                    wording=f"a probe with size {size} along {label}{suffix}",
+                )
             if label not in axes.stated and len(places := axes.places(label)) > 1:
                 yield self._untied(label, *places[-1])
         template = axes.resize(self._template, small)
         yield self._try(f"a probe with {SIMILAR}{suffix}", template, [{}])
         wide = axes.resize(self._template, dict.fromkeys(small, min(_MANY_ROWS, largest_batch)))
-        if not self._gentle:
+        if not self._similar_only:
             yield from self._other_values(template, wide if self._hints.is_light else template, suffix)
         if self._hints.is_light:
             yield from self._many_values(wide, suffix)
@@ -183,7 +193,7 @@ class Prober:
     def _other_values(self, template: Tensors, wide: Tensors, suffix: str) -> Iterator[Case | None]:
         varied = {name: values for name, values in self._values.items() if values.styles}
         floats = [name for name, values in varied.items() if values.is_float]
-        # One integer input at a time: an index out of range would otherwise waste the whole probe.
+        # Vary one integer input at a time, since one out-of-range index makes the whole probe invalid.
         groups = [floats, *([name] for name, values in varied.items() if values.is_integer)]
         if len(floats) > 1 and self._hints.is_light:
             groups += [[name] for name in floats]
@@ -191,16 +201,16 @@ class Prober:
             values = varied[group[0]]
             styles = [*values.styles, *(EXTREME_STYLES if self._hints.frozen else ())]
             if values.is_integer and values.name in self._hints.unbounded and not values.is_structure:
-                styles += [style for style, (least, _) in HUGE_STYLES.items() if least < values.highest]
+                styles += [style for style, (minimum, _) in HUGE_STYLES.items() if minimum < values.highest]
             for style in styles:
                 about = f"a probe with {style} in {', '.join(group)}{suffix}"
-                # Only some large integers show that they were rounded.
+                # Only some large integers change when they are rounded to a float, so use many rows for those.
                 yield self._try(
                     about, wide if style in HUGE_STYLES else template, [dict.fromkeys(group, style)]
                 )
 
     def _many_values(self, template: Tensors, suffix: str) -> Iterator[Case | None]:
-        """For a fault that only a few values show, as in one row of a table or beyond one threshold."""
+        """Yield probes for errors that affect only a few values, such as one embedding row or one threshold."""
         floats = [name for name, values in self._values.items() if values.is_float and values.styles]
         for draw in range(1, 4 if floats else 1):
             about = f"a probe with {MANY_MAGNITUDES}, draw {draw}{suffix}"
@@ -216,9 +226,9 @@ class Prober:
                     yield self._follow(Recipe(about, Origin.RANDOM, attempts))
 
     def _ids(self, name: str) -> int:
-        """How many integers from 0 on the source takes in this input, if that is a small number."""
+        """Return how many ids, counting from 0, the source model accepts in this input, or 0 if there are too many."""
         template = self._template[name]
-        limit = min(_MOST_IDS, self._values[name].highest)
+        limit = min(_MAX_IDS, self._values[name].highest)
 
         def is_rejected(value: int) -> bool:
             return not self.accepts({**self._template, name: np.full_like(template, value)})
@@ -229,13 +239,15 @@ class Prober:
         yield {**{name: values.make(template, SIMILAR, rng) for name, values in self._values.items()}, **own}
 
     def _resized(
-        self, about: str, sizes: Mapping[str, int], styles: Sequence[str] = (SIMILAR,)
+        self, about: str, sizes: Mapping[str, int], styles: Sequence[str] = (SIMILAR,), wording: str = ""
     ) -> Case | None:
         attempts = [dict.fromkeys(self._values, style) for style in styles]
-        return self._try(about, resized(self._template, self.axes, sizes, self._values), [*attempts, None])
+        return self._try(
+            about, resized(self._template, self.axes, sizes, self._values), [*attempts, None], wording
+        )
 
     def _untied(self, label: str, name: str, axis: int) -> Case | None:
-        """Lengthen one of several axes that were equal in all examples."""
+        """Lengthen just one of several axes that had equal sizes in all examples."""
         array = self._template[name]
         longer = np.take(array, np.arange(2 * array.shape[axis]), axis, mode="wrap")
         return self._try(
@@ -244,8 +256,13 @@ class Prober:
             [{}],
         )
 
-    def _try(self, about: str, template: Tensors, styles: Sequence[Mapping[str, str] | None]) -> Case | None:
-        """Each attempt has styles by input, or is None for the examples' own values."""
+    def _try(
+        self, about: str, template: Tensors, styles: Sequence[Mapping[str, str] | None], wording: str = ""
+    ) -> Case | None:
+        """Generate a random probe, with one attempt for each item of `styles`.
+
+        An item maps input names to value styles, or is None to use the examples' own values.
+        """
 
         def attempts(rng: np.random.Generator) -> Iterator[Tensors]:
             for own in styles:
@@ -256,10 +273,14 @@ class Prober:
                     for name, values in self._values.items()
                 }
 
-        return self._follow(Recipe(about, Origin.RANDOM, attempts))
+        return self._follow(Recipe(about, Origin.RANDOM, attempts, wording))
 
     def _follow(self, recipe: Recipe) -> Case | None:
-        """The first of its attempts that the source answers. An answer of NaN or infinity means invalid input."""
+        """Return the first attempt of a recipe that the source model accepts, or None.
+
+        An output of NaN or infinity counts as a rejection, unless the examples' outputs have such values too or the
+        probe has missing values.
+        """
         about = recipe.about
         if about not in self._known:
             self._known[about] = None
@@ -267,12 +288,12 @@ class Prober:
                 try:
                     outputs = self._source(inputs)
                 except (Exception, SystemExit) as error:
-                    logger.debug("The source rejects %s: %s", about, error)
-                    self.rejected[about] = Case(about, inputs, {}, recipe.origin)
+                    logger.debug("The source model rejects %s: %s", recipe.description, error)
+                    self.rejected[about] = Case(recipe.description, inputs, {}, recipe.origin)
                     continue
                 if recipe.origin is Origin.MISSING or not self._finite or _is_finite(outputs):
                     self.rejected.pop(about, None)
-                    self._known[about] = Case(about, inputs, outputs, recipe.origin)
+                    self._known[about] = Case(recipe.description, inputs, outputs, recipe.origin)
                     break
         return self._known[about]
 
@@ -284,7 +305,13 @@ def _is_finite(tensors: Tensors) -> bool:
 def _check_ranges(ranges: Mapping[str, tuple[float, float]], example: Tensors) -> None:
     for name, bounds in ranges.items():
         if name not in example:
-            raise BuildError(f"ranges names the input {name!r}, but the inputs are: {', '.join(example)}.")
+            raise BuildError(
+                f"The argument `ranges` names the input {name!r}, but the model has no such input. "
+                f"Use one of these names: {', '.join(example)}."
+            )
         numbers = isinstance(bounds, tuple | list) and all(isinstance(end, int | float) for end in bounds)
         if not numbers or len(bounds) != 2 or not bounds[0] <= bounds[1]:
-            raise BuildError(f"A range is (lowest, highest). Got {bounds!r} for '{name}'.")
+            raise BuildError(
+                f"The argument `ranges` has {bounds!r} for input '{name}', but a range must be two numbers: the "
+                f"minimum and then the maximum. For example, use `tb.build(ranges={{{name!r}: (0, 1)}})`."
+            )

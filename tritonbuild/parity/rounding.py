@@ -1,8 +1,9 @@
-"""Asking the source again with other rounding, to see which of its answers depend on that.
+"""Runs the source model again with different rounding, to find the output values that are sensitive to it.
 
-Some models magnify rounding: a sine of a large number, a column in which large terms cancel, the best of two
-nearly equal scores. No runtime can repeat such a value exactly. Each framework's adapter moves the operands of
-the source's own operations by a few units in the last place, and the values that move with them are excused.
+Some computations amplify rounding errors: the sine of a large number, a sum in which large terms cancel, or the
+argmax of two nearly equal scores. No runtime can reproduce such a value exactly. Each framework's adapter changes the
+operands of the source model's operations by a few units in the last place. Differences in the output values that move
+as a result are allowed as rounding differences.
 """
 
 import logging
@@ -17,34 +18,39 @@ from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES, Array, Tensors, i
 
 logger = logging.getLogger(__name__)
 
-# Breaks a tie between zeros, and between values that one runtime flushes to zero.
+# A tiny offset that breaks ties between zeros, and between values that some runtimes flush to zero.
 TIE_BREAKER = 1e-30
 
 
 class Rounding:
-    """The noise for one run. Each odd draw mirrors the one before, so that a pair tips a tie both ways.
+    """The rounding noise for one run of the source model.
+
+    Each odd-numbered draw is the negative of the draw before it, so that the pair breaks a tie in both directions.
 
     Attributes:
-        seed: The same for both draws of a pair.
-        sign: 1, or -1 for the mirrored draw.
+        seed: The random seed, which is the same for both draws of a pair.
+        sign: 1, or -1 for the second draw of a pair.
     """
 
-    def __init__(self, draw: int, least_step: float = 0.0) -> None:
-        """`least_step` imitates a coarser type than the one that the source computes in."""
+    def __init__(self, draw: int, min_step: float = 0.0) -> None:
+        """`min_step` simulates a less precise type than the one that the source model computes in."""
         self.seed, self.sign = draw // 2, -1 if draw % 2 else 1
-        self._least_step = least_step
+        self._min_step = min_step
         self._rng = np.random.default_rng(self.seed)
 
     def step(self, eps: float) -> float:
-        """How far to move a float whose type has this epsilon, relative to its size."""
-        return max(eps * (4 if eps < 1e-4 else 1), self._least_step)
+        """Return the relative amount by which to change a float whose type has this machine epsilon."""
+        return max(eps * (4 if eps < 1e-4 else 1), self._min_step)
 
     def steps(self) -> Array:
-        """The signed step for each of `FLOATS`, for a graph that makes its own noise."""
+        """Return the signed step for each type in `FLOATS`, for a graph that generates its own noise."""
         return np.array([self.sign * self.step(float(ml_dtypes.finfo(NUMPY_TYPES[t]).eps)) for t in FLOATS])
 
     def noise(self, shape: tuple[int, ...]) -> Array:
-        """Values of about 1 in size. They share a part, since errors in a long sum do not cancel out."""
+        """Return random values of magnitude about 1.
+
+        They share a common offset, because real rounding errors in a long sum do not cancel out.
+        """
         own = self._rng.random(shape, np.float32) * 2 - 1
         return np.asarray(self.sign * (own + np.float32(self._rng.choice((-0.5, 0.5)))))
 
@@ -52,7 +58,7 @@ class Rounding:
         return {name: self._nudge(array) if is_float(array) else array for name, array in tensors.items()}
 
     def _nudge(self, array: Array) -> Array:
-        """Ones stay as they are, like zeros: they may be a mask, which no rounding changes."""
+        """Add rounding noise. Like zeros, 1 and -1 are left unchanged, since they may be a mask and are exact."""
         values = array.astype(np.float64)
         moved = values * (
             1 + self.step(float(ml_dtypes.finfo(array.dtype).eps)) * self.noise(array.shape).astype(float)
@@ -61,14 +67,17 @@ class Rounding:
             return np.asarray(np.where(np.abs(values) == 1, values, moved)).astype(array.dtype)
 
 
-# The source, with the operations inside it rounded differently.
+# Runs the source model with its internal operations rounded differently.
 Rounded: TypeAlias = Callable[[Tensors, Rounding], Tensors]
 
 
-def redrawn(
-    source: Run, rounded: Rounded | None, inputs: Tensors, draws: int, least_step: float
+def rerun_with_rounding(
+    source: Run, rounded: Rounded | None, inputs: Tensors, draws: int, min_step: float
 ) -> Iterator[Tensors]:
-    """The source's answer, and then its answers under other rounding. Nothing where there is nothing to round."""
+    """Yield the source model's outputs, and then its outputs for each draw of rounding noise.
+
+    Yields nothing if there are no float inputs and no way to round inside the model.
+    """
     if rounded is None and not any(map(is_float, inputs.values())):
         return
     try:
@@ -76,9 +85,11 @@ def redrawn(
     except Exception:
         return
     for draw in range(draws):
-        rounding = Rounding(draw, least_step)
+        rounding = Rounding(draw, min_step)
         nudged = rounding.nudged(inputs)
         try:
             yield rounded(nudged, rounding) if rounded else source(nudged)
-        except Exception:  # It takes only the exact values, so this draw shows nothing.
-            logger.debug("The source fails under other rounding", exc_info=True)
+        except Exception:  # The source model accepts only the exact values, so this draw is skipped.
+            logger.debug(
+                "The source model raised an error when it was run with different rounding", exc_info=True
+            )

@@ -1,8 +1,8 @@
-"""How large each column of an output usually is.
+"""Computes the scale (usual magnitude) of each column of an output, which sets the default absolute tolerance.
 
-A sum's rounding error follows the size of its terms, so a value that is near zero by chance may be as far
-off as the usual values of its column. The other columns say nothing about that: a price of a million must not
-loosen the tolerance of the discount beside it.
+The rounding error of a sum depends on the size of its terms, so a value that happens to be near zero can have as
+large an error as the other values in its column. Each column needs its own scale: a price of a million must not
+loosen the tolerance for the discount in the next column.
 """
 
 from collections.abc import Sequence
@@ -11,20 +11,21 @@ import numpy as np
 
 from tritonbuild.repository.dtypes import Array
 
-_MOST_ROWS = 128  # Of one answer. More would not change a median.
+_MAX_ROWS = 128  # Rows to sample from a large output. More rows would not change the median.
 _FEW_ROWS = 4
-_CHANCE = 30  # How much smaller than usual one of few values may be.
+_CHANCE = 30  # With only a few rows, a column may be this many times smaller than usual by chance.
 
 
 def column_scales(samples: Sequence[Array]) -> Array:
-    """The scale at each position of a row, from answers whose axis 0 is the batch.
+    """Return the scale at each position of a row, from samples of an output whose axis 0 is the batch.
 
-    The result broadcasts against the answers. An axis whose size varies has no columns, so it has size 1.
+    The result broadcasts against the samples. An axis whose size varies is not treated as columns, so it has size 1
+    in the result.
     """
     samples = [sample for sample in samples if sample.ndim == samples[0].ndim]
     sizes = zip(*(sample.shape for sample in samples), strict=True)
     shape = [own[0] if len(set(own)) == 1 else 1 for own in sizes]
-    # Where all answers have one size, axis 0 may as well count columns, provided that there are enough answers.
+    # If axis 0 has the same size in all samples, it is treated as columns too, but only given enough samples.
     if shape and len(samples) < _FEW_ROWS:
         shape[0] = 1
     rows = np.concatenate([_rows(sample, shape) for sample in samples])
@@ -36,27 +37,27 @@ def column_scales(samples: Sequence[Array]) -> Array:
     return scales.reshape(shape)
 
 
-def scales_for(answer: Array, usual: Array | None) -> Array:
-    """The scales for one answer: the usual ones, or its own where its columns are larger."""
-    if usual is None or usual.ndim != answer.ndim:
-        return column_scales([answer])
-    shape = [size if size == own else 1 for size, own in zip(usual.shape, answer.shape, strict=True)]
-    return np.maximum(*(_median_size(_rows(array, shape)) for array in (usual, answer))).reshape(shape)
+def scales_for(output: Array, usual: Array | None) -> Array:
+    """Return the scales for one output: for each column, the larger of the usual scale and its own scale."""
+    if usual is None or usual.ndim != output.ndim:
+        return column_scales([output])
+    shape = [size if size == own else 1 for size, own in zip(usual.shape, output.shape, strict=True)]
+    return np.maximum(*(_median_size(_rows(array, shape)) for array in (usual, output))).reshape(shape)
 
 
 def _rows(array: Array, shape: Sequence[int]) -> Array:
-    """As a matrix with a column for each position in `shape`."""
+    """Reshape the array to a matrix with one column for each position in `shape`, sampling rows if there are many."""
     pooled = [axis for axis, size in enumerate(shape) if size == 1]
     columns = int(np.prod(shape))
     matrix = np.moveaxis(array, pooled, range(len(pooled))).reshape(array.size // max(columns, 1), columns)
-    most = max(_MOST_ROWS, 2**16 // max(columns, 1))
-    return matrix[np.linspace(0, len(matrix) - 1, most).astype(int)] if len(matrix) > most else matrix
+    limit = max(_MAX_ROWS, 2**16 // max(columns, 1))
+    return matrix[np.linspace(0, len(matrix) - 1, limit).astype(int)] if len(matrix) > limit else matrix
 
 
 def _median_size(rows: Array) -> Array:
-    """Of each column's distinct finite magnitudes other than zero.
+    """Return the median of each column's distinct, finite, nonzero magnitudes.
 
-    Counting a repeated value once keeps a mask's -1e9 from becoming the scale of the logits beside it.
+    Repeated values count once, so that a mask value such as -1e9 does not become the scale of the real logits.
     """
     if not len(rows):
         return np.zeros(rows.shape[1])

@@ -1,4 +1,4 @@
-"""Seeded values for probes, within what each input can validly hold as far as its examples show."""
+"""Generates random values for probes, within what the examples suggest is valid for each input."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,12 @@ from tritonbuild.parity.positions import ALL_SHORTER, UNSORTED, Lengths, Offsets
 from tritonbuild.parity.variants import remixed, variants
 from tritonbuild.repository.dtypes import Array, Tensors, is_float
 
+# The styles of random values. These names are part of the probe descriptions, which seed the probes, so
+# rewording one changes the generated values.
 SIMILAR = "values like the examples'"
 MIXED_ROWS = "rows of different magnitudes"
 DIFFERENT_ROWS = "different rows"
-# For inputs with a structure that random ones lack, such as texts that must close with an end token.
+# For inputs that need a structure that random values do not have, such as texts that end with an end token.
 ONE_CHANGED = "the middle value of each row changed"
 MANY_MAGNITUDES = "rows of many magnitudes"
 FLOAT_STYLES = (
@@ -23,27 +25,27 @@ FLOAT_STYLES = (
     "values 10 times larger",
     "values 1000 times larger",
 )
-# For an export that may have frozen a branch.
+# For an export that may have recorded only one branch of a condition.
 EXTREME_STYLES = ("zeros", "values a million times larger")
 NEGATIVE_STYLES = ("negative values", "one value of -1")
 INTEGER_STYLES = ("larger values", "smaller values", "one value repeated")
-# Past these, FP32 and FP64 no longer hold every integer.
+# Above these limits, FP32 and FP64 cannot represent every integer.
 HUGE_STYLES = {"integers above 2^24": (2**24, 2**30), "integers above 2^53": (2**53, 2**55)}
 NOISE = 0.15
 
 
 class Values:
-    """Makes values for one input.
+    """Generates values for one input.
 
     Attributes:
-        is_structure: Whether it says where the values of other inputs are, as a mask or lengths do.
+        is_structure: Whether the input describes the layout of other inputs, as a mask, lengths or offsets do.
     """
 
     def __init__(
-        self, name: str, calls: Sequence[Tensors], bounds: tuple[float, float] | None, kind: str | None
+        self, name: str, requests: Sequence[Tensors], bounds: tuple[float, float] | None, kind: str | None
     ) -> None:
-        """`calls` are the examples, and `bounds` are the user's."""
-        examples = [call[name] for call in calls]
+        """`requests` are the examples, and `bounds` is the range that the user set for this input, if any."""
+        examples = [request[name] for request in requests]
         self.name, self.kind = name, kind
         self._dtype = examples[0].dtype
         self._bounds = bounds
@@ -53,17 +55,17 @@ class Values:
         self.is_integer = self._dtype.kind in "iu"
         self._numbers = self._pool.astype(np.float64) if self._dtype.kind != "O" else None
         binary = self._numbers is not None and bool(np.isin(self._numbers, (0, 1)).all())
-        # A mask keeps the form of padding. Rows with nothing to attend to have no agreed answer.
+        # A generated mask must look like padding, because runtimes disagree on rows that are completely masked.
         self._is_mask = self._numbers is not None and (
             "mask" in name.lower()
-            or (binary and len(calls[0]) > 1 and not self.is_float and examples[0].ndim > 1)
+            or (binary and len(requests[0]) > 1 and not self.is_float and examples[0].ndim > 1)
         )
         widths = {array.shape[-1] if array.ndim > 1 else 1 for array in examples}
         self._columns = widths.pop() if len(widths) == 1 else 0
         self._pads = self._is_mask and binary and examples[0].ndim > 1
-        self._positions = find_positions(name, calls) if self.is_integer and not self._is_mask else None
+        self._positions = find_positions(name, requests) if self.is_integer and not self._is_mask else None
         self.is_structure = self._is_mask or self._positions is not None
-        self.has_gaps = self.is_float and bool(np.isnan(self._pool.astype(np.float64)).any())
+        self.has_nan = self.is_float and bool(np.isnan(self._pool.astype(np.float64)).any())
 
     @property
     def styles(self) -> tuple[str, ...]:
@@ -76,7 +78,7 @@ class Values:
 
     @property
     def highest(self) -> int:
-        """The largest integer that it may hold."""
+        """The largest integer that the input's type and the user's range allow."""
         limit = np.iinfo(self._dtype).max
         return int(min(limit, self._bounds[1]) if self._bounds else limit)
 
@@ -84,26 +86,26 @@ class Values:
         with np.errstate(over="ignore"):
             return np.asarray(np.clip(values, *self._bounds) if self._bounds else values).astype(self._dtype)
 
-    def fitted(self, call: Tensors) -> Array:
-        """This input of a call that was resized, with no position past the end of what it points into."""
-        own = call[self.name]
-        return self._positions.fit(call, own).astype(own.dtype) if self._positions else own
+    def fitted(self, request: Tensors) -> Array:
+        """Return this input from a resized request, with any lengths or offsets clipped to the new size."""
+        own = request[self.name]
+        return self._positions.fit(request, own).astype(own.dtype) if self._positions else own
 
-    def plain(self, call: Tensors, rng: np.random.Generator) -> Array:
-        """The examples' own values, which suit inputs with a structure that random ones lack."""
-        template = call[self.name]
+    def plain(self, request: Tensors, rng: np.random.Generator) -> Array:
+        """Return the examples' own values, for inputs that need a structure that random values do not have."""
+        template = request[self.name]
         if self._numbers is None:
             return np.resize(self._pool, template.shape)
         return self._padding(template.shape, rng, pad=False) if self._pads else template
 
-    def make(self, call: Tensors, style: str, rng: np.random.Generator) -> Array:
-        """Values in the shape that this input has in `call`."""
-        template = call[self.name]
+    def make(self, request: Tensors, style: str, rng: np.random.Generator) -> Array:
+        """Generate values in the given style, with the shape that this input has in `request`."""
+        template = request[self.name]
         shape = template.shape
         if style == ONE_CHANGED:
-            rows = np.array(self.plain(call, rng))
+            rows = np.array(self.plain(request, rng))
             if not self._is_mask and rows.ndim > 1 and shape[1]:
-                rows[:, shape[1] // 2] = self.make(call, DIFFERENT_ROWS, rng)[:, 0]
+                rows[:, shape[1] // 2] = self.make(request, DIFFERENT_ROWS, rng)[:, 0]
             return rows
         if self._pads:
             return self._padding(shape, rng, pad=True)
@@ -112,7 +114,7 @@ class Values:
         if self._numbers is None:
             return self._texts(shape, rng)
         if self._positions and style not in (*NEGATIVE_STYLES, *INTEGER_STYLES, *EXTREME_STYLES):
-            return self.within_bounds(self._positions.make(call, shape, style, rng))
+            return self.within_bounds(self._positions.make(request, shape, style, rng))
         if self._dtype.kind == "b":
             return np.asarray(rng.random(shape) < 0.5 if shape else ~template)
         values = self._floats(shape, style, rng) if self.is_float else self._integers(shape, style, rng)
@@ -120,7 +122,7 @@ class Values:
             return np.asarray(values).astype(self._dtype)
 
     def near(self, template: Array, rng: np.random.Generator, amount: float = NOISE) -> Array:
-        """An example's values with some noise, or with some replaced by others from the examples."""
+        """Return an example's values with noise added, or with some of them replaced by other example values."""
         if self._numbers is None:
             items = remixed(list(self._pool), self.kind, template.size, rng) if amount > NOISE else None
             return object_array(items, template.shape) if items else self._texts(template.shape, rng)
@@ -132,7 +134,7 @@ class Values:
         finite = self._numbers[np.isfinite(self._numbers)]
         if not finite.size:
             return template
-        # For each place along the last axis, since a table's columns differ in size.
+        # Scale the noise for each position along the last axis, since a table's columns differ in magnitude.
         columns = self._numbers.reshape(-1, self._columns if template.shape[-1:] == (self._columns,) else 1)
         columns = np.where(np.isfinite(columns), columns, np.median(finite))
         spread = np.maximum(columns.std(0), np.abs(columns).mean(0))
@@ -172,7 +174,10 @@ class Values:
         return np.clip(values, *self._bounds) if self._bounds else values
 
     def _column_sizes(self, shape: tuple[int, ...], overall: float) -> Array:
-        """A table's columns may differ in size, which one row cannot tell from chance unless they differ a lot."""
+        """Estimate the magnitude of each column of a table.
+
+        With few rows, a column can be small by chance, so only a large difference from `overall` is kept.
+        """
         assert self._numbers is not None
         if len(shape) < 2 or shape[-1] != self._columns:
             return np.array(overall)
@@ -194,18 +199,18 @@ class Values:
             low, high = HUGE_STYLES[style]
         elif style == "zeros":
             low, high = 0, 0
-        elif style in (MIXED_ROWS, DIFFERENT_ROWS) and low == high:  # Equal rows would prove nothing.
+        elif style in (MIXED_ROWS, DIFFERENT_ROWS) and low == high:  # The rows must not be identical.
             low, high = (low - 1, low) if low > 0 else (low, low + 1)
         limits = np.iinfo(self._dtype)
-        least, most = self._bounds or (limits.min, limits.max)
-        low, high = (int(min(max(end, least, limits.min), most, limits.max)) for end in (low, high))
+        minimum, maximum = self._bounds or (limits.min, limits.max)
+        low, high = (int(min(max(end, minimum, limits.min), maximum, limits.max)) for end in (low, high))
         values = np.asarray(rng.integers(low, high, shape, dtype=self._dtype, endpoint=True))
-        if style == "one value of -1" and least <= -1 <= most:
+        if style == "one value of -1" and minimum <= -1 <= maximum:
             values.flat[0] = -1
         return values if style == "zeros" else self._not_empty(values)
 
     def _not_empty(self, ids: Array) -> Array:
-        """A row of zeros may be nothing but padding, for which attention has no agreed answer."""
+        """Put a nonzero id in each all-zero row. Such a row may be pure padding, on which runtimes disagree."""
         ids = np.asarray(ids)
         if ids.ndim > 1 and self._pool.max() > 1:
             ids[..., 0] = np.where(ids.any(-1), ids[..., 0], self._pool.max())

@@ -1,4 +1,4 @@
-"""Further rows for a BYTES input, made from its examples."""
+"""Generates additional rows for a BYTES input from its examples."""
 
 import json
 from typing import Any
@@ -9,12 +9,16 @@ from tritonbuild._backends.python import frames, kinds, nesting
 from tritonbuild._backends.python.arrays import object_array
 from tritonbuild.repository.dtypes import Array
 
-_MOST_GAPS = 24
+_MAX_MISSING_FIELDS = 24
 _ODD_WORDS = ("42", "Déjà", "STOP!")
 
 
 def variants(items: list[bytes], kind: str | None) -> list[bytes]:
-    """Bytes of unknown form cannot be varied, and one of two different JSON rows need not be."""
+    """Return variations of the first item.
+
+    Returns none for bytes of an unknown kind, which cannot be varied, or for JSON and images if the items already
+    differ from each other.
+    """
     first = items[0]
     if kind == "text":
         text = first.decode()
@@ -36,7 +40,7 @@ def variants(items: list[bytes], kind: str | None) -> list[bytes]:
 
 
 def remixed(items: list[bytes], kind: str | None, count: int, rng: np.random.Generator) -> list[bytes] | None:
-    """Rows whose words or fields come from all of `items`, with numbers of other sizes. None for other kinds."""
+    """Return rows that mix the words or JSON fields of `items`, with rescaled numbers. None for other kinds."""
     if kind == "text":
         texts = [item.decode().split() for item in items]
         words = [*(word for text in texts for word in text), *_ODD_WORDS]
@@ -49,11 +53,11 @@ def remixed(items: list[bytes], kind: str | None, count: int, rng: np.random.Gen
 
 
 def _remix(values: list[Any], rng: np.random.Generator) -> Any:
-    """A value like those that one field has."""
+    """Generate a value that resembles the given values of one JSON field."""
     value = values[rng.integers(len(values))]
     alike = [other for other in values if type(other) is type(value)]
     if isinstance(value, dict):
-        if frames.NOTES in value:  # They describe this row's cells.
+        if frames.NOTES in value:  # The notes describe this row's cells, so the row must stay intact.
             return value
         return {key: _remix([other[key] for other in alike if key in other], rng) for key in value}
     if isinstance(value, list):
@@ -71,23 +75,23 @@ def _remix(values: list[Any], rng: np.random.Generator) -> Any:
     return value * float(rng.lognormal()) if isinstance(value, float) else value
 
 
-def gaps(item: bytes, kind: str | None) -> dict[str, "nesting.Path"]:
-    """The values that a row could lack: the place of each, by its name."""
+def removable_values(item: bytes, kind: str | None) -> dict[str, "nesting.Path"]:
+    """Return the values that could be missing from a row, as a mapping from each one's name to its path."""
     if kind not in ("json", "frame"):
         return {"its text": ()} if kind == "text" else {}
     leaves = nesting.leaves(json.loads(item), lambda _: False)
     paths = [path for path, _ in leaves if path[:1] != (frames.NOTES,)]
-    return {".".join(map(str, path)) or "its value": path for path in paths[:_MOST_GAPS]}
+    return {".".join(map(str, path)) or "its value": path for path in paths[:_MAX_MISSING_FIELDS]}
 
 
-def with_gap(array: Array, kind: str | None, path: "nesting.Path") -> Array:
-    """The rows, with this value missing in the middle one."""
+def with_missing_value(array: Array, kind: str | None, path: "nesting.Path") -> Array:
+    """Return the rows, with the value at `path` missing from the middle row."""
     items, middle = list(array.flat), array.size // 2
     if kind == "text":
         return object_array([*items[:middle], b"", *items[middle + 1 :]], array.shape)
     rows = [json.loads(item) for item in items]
     if kind == "frame" and isinstance(cell := rows[middle].get(path[0]), int):
-        for row in rows:  # As in pandas, the whole column takes a type that can hold the gap.
+        for row in rows:  # As in pandas, the whole column changes to a type that allows missing values.
             own = ["object" if isinstance(cell, bool) else "float64"]
             row.setdefault(frames.NOTES, {}).setdefault(path[0], {}).setdefault("type", own)
     rows[middle] = nesting.substitute(rows[middle], {path: None})

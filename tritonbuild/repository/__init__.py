@@ -1,1 +1,1 @@
-"""What a model repository holds: signatures, configs, manifests, reports, and facts about Triton releases."""
+"""The contents of a model repository: signatures, configs, manifests and reports, plus data on Triton releases."""

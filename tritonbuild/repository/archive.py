@@ -1,4 +1,4 @@
-"""model.tar.gz: models as SageMaker takes them, and the variables that its container needs for them."""
+"""Reads and writes SageMaker's model.tar.gz, and computes the environment variables that its container needs."""
 
 import gzip
 import logging
@@ -12,10 +12,10 @@ from typing import IO
 from tritonbuild.errors import DeployError
 from tritonbuild.host.files import replacing
 from tritonbuild.host.tars import extract, tarfile
-from tritonbuild.repository.config import CONFIG_FILE
+from tritonbuild.repository.config import CONFIG_FILE, STREAM_KEY, parameter
 from tritonbuild.repository.examples import EXAMPLES_FILE
 from tritonbuild.repository.manifest import MANIFEST_FILE
-from tritonbuild.repository.reader import Repository, with_dependencies
+from tritonbuild.repository.reader import Repository, readable_config, with_dependencies
 from tritonbuild.repository.signing import digest_variables
 
 logger = logging.getLogger(__name__)
@@ -24,36 +24,52 @@ DEFAULT_MODEL = "SAGEMAKER_TRITON_DEFAULT_MODEL_NAME"
 SHARED_MEMORY = "SAGEMAKER_TRITON_SHM_DEFAULT_BYTE_SIZE"
 EXTRA_FLAGS = "SAGEMAKER_TRITON_ADDITIONAL_ARGS"
 
-# These come first in an archive, so that a client can read them without fetching the weights.
+# These files come first in an archive, so that a client can read them without downloading the weights.
 _HEAD = re.compile(rf"([^/]+/)?({CONFIG_FILE}|{MANIFEST_FILE})|[^/]+/\d+/{EXAMPLES_FILE}")
 _MAX_HEAD_FILE = 64 << 20
-_OWNER = "tritonbuild"  # As each member's user name, it marks an archive as being in that order.
+_OWNER = "tritonbuild"  # The user name of every member. It marks an archive whose files are in that order.
 
 
 def members_of(repository: Repository, name: str, multi_model: bool, also: Sequence[str] = ()) -> list[str]:
-    """The models in the archive for `name`, with that one first."""
+    """Return the models to put in the archive for `name`, starting with `name` itself."""
     names = with_dependencies(repository, [name, *also])
-    kinds = {model: repository.config(model) for model in names}
-    if kinds[name].model_transaction_policy.decoupled:
-        raise DeployError(f"Model '{name}' is decoupled, and SageMaker's /invocations refuses such a model.")
+    configs = {model: repository.config(model) for model in names}
+    if configs[name].model_transaction_policy.decoupled:
+        raise DeployError(
+            f"Model '{name}' is decoupled (it streams its responses), and SageMaker's /invocations route does not "
+            f"support decoupled models. {_instead_of_decoupled(repository, name, multi_model)}"
+        )
     if multi_model:
-        ensembles = [model for model, config in kinds.items() if config.platform == "ensemble"]
+        ensembles = [model for model, config in configs.items() if config.platform == "ensemble"]
         if len(names) > 1 and ensembles != [name]:
             raise DeployError(
-                f"A multi-model endpoint loads one model from an archive, or one ensemble with its steps, and "
-                f"'{name}' needs {', '.join(names[1:])}. Deploy it to an endpoint of its own."
+                f"Model '{name}' cannot run on a multi-model endpoint, because it also needs "
+                f"{', '.join(map(repr, names[1:]))}. Such an endpoint loads only one model from each archive, or one "
+                "ensemble with its steps. Use a single-model endpoint for this model."
             )
     return names
+
+
+def _instead_of_decoupled(repository: Repository, name: str, multi_model: bool) -> str:
+    for model in repository.models:
+        if parameter(readable_config(repository, model), STREAM_KEY) == name:
+            where = ", on a single-model endpoint" if multi_model else ""
+            return f"Use its non-streaming wrapper model '{model}' instead{where}."
+    return "Use a model that returns exactly one response for each request."
 
 
 def container_environment(
     repository: Repository, names: Sequence[str] | None, digests: Iterable[str]
 ) -> dict[str, str]:
-    """For an endpoint that serves `names[0]`, or for a multi-model endpoint where `names` is None."""
+    """Return the container's environment variables.
+
+    The endpoint serves `names[0]`, or is a multi-model endpoint if `names` is None.
+    """
     environment = {
-        # SageMaker's own 16 MB for each Python instance soon fills its shared memory. This grows as needed.
+        # SageMaker's default of 16 MB for each Python instance quickly fills the shared memory. Start with 1 MB,
+        # which Triton increases as needed.
         SHARED_MEMORY: str(1 << 20),
-        "SAGEMAKER_TRITON_LOG_VERBOSE": "false",  # Otherwise on, with lines for every request.
+        "SAGEMAKER_TRITON_LOG_VERBOSE": "false",  # The default logs several lines for every request.
         **digest_variables(digests),
     }
     if names is None:
@@ -67,14 +83,17 @@ def container_environment(
 
 def write_archive(repository: Repository, names: Sequence[str], path: Path) -> None:
     if path.resolve().is_relative_to(repository.path.resolve()):
-        raise DeployError(f"{path} is inside the repository. Write the archive somewhere else.")
+        raise DeployError(
+            f"The archive cannot be written to {path}, because that is inside the model repository. "
+            f"Choose a path outside {repository.path}."
+        )
     write_files({name: repository.path / name for name in names}, path)
 
 
 def write_files(files: Mapping[str, Path], path: Path) -> None:
-    """Files and folders, by their names in the archive. The same ones always give the same bytes.
+    """Write files and folders to a .tar.gz. The keys of `files` are their names in the archive.
 
-    Links are followed.
+    The same files always produce the same bytes. Symbolic links are followed.
     """
     entries = sorted(entry for name, file in files.items() for entry in _entries(file, name, ()))
     entries = [
@@ -86,7 +105,7 @@ def write_files(files: Mapping[str, Path], path: Path) -> None:
     with (
         replacing(path) as draft,
         draft.open("wb") as stream,
-        # Weights and packed environments hardly compress, so a higher level only costs time.
+        # Weights and packed environments barely compress, so a higher compression level would only be slower.
         gzip.GzipFile("", "wb", 1, stream, mtime=0) as zipped,
         tarfile.open(fileobj=zipped, mode="w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as tar,  # type: ignore[call-overload]
     ):
@@ -98,15 +117,18 @@ def unpack(archive: Path, folder: Path) -> None:
     try:
         extract(archive, folder, outward_links=False)
     except (tarfile.TarError, EOFError, OSError, KeyError, zlib.error) as error:
-        raise DeployError(f"{archive} cannot be unpacked as a .tar.gz: {error}.") from error
+        raise DeployError(
+            f"The archive {archive} cannot be unpacked: {error}. Check that it is a complete .tar.gz file with no "
+            "links or paths that point outside it."
+        ) from error
 
 
 def read_head(stream: IO[bytes], folder: Path) -> Repository:
-    """An archive's configs, manifests and examples, as a repository without weights.
+    """Extract an archive's configs, manifests and examples, and return them as a repository without weights.
 
-    Of an archive that we wrote, only the start is read. A model at the archive's root is called "model".
+    If tritonbuild wrote the archive, only its beginning is read. A model at the root of the archive is named "model".
     """
-    ours = set()
+    written_by_tritonbuild = set()
     try:
         with tarfile.open(fileobj=stream, mode="r|gz") as tar:
             for member in tar:
@@ -116,19 +138,27 @@ def read_head(stream: IO[bytes], folder: Path) -> Repository:
                 if _HEAD.fullmatch(str(name)) and member.size <= _MAX_HEAD_FILE:
                     into = folder if len(name.parts) > 1 else folder / "model"
                     tar.extract(member, into, set_attrs=False, filter="data")
-                    ours.add(member.uname == _OWNER)
-                elif ours == {True}:
+                    written_by_tritonbuild.add(member.uname == _OWNER)
+                elif written_by_tritonbuild == {True}:
                     break
     except (tarfile.TarError, EOFError) as error:
-        raise DeployError(f"The archive is not a .tar.gz: {error}.") from error
+        raise DeployError(
+            f"The model archive cannot be read: {error}. Check that it is a complete .tar.gz file."
+        ) from error
     return Repository(folder)
 
 
 def _entries(path: Path, name: str, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
     if not path.is_dir() and not path.is_file():
-        raise DeployError(f"{path} is neither a file nor a folder, or is a link to nothing.")
+        raise DeployError(
+            f"{path} cannot be added to the archive, because it is a broken link or is not a regular file or "
+            "folder. Remove it, or replace it with a regular file."
+        )
     if path.resolve() in above:
-        raise DeployError(f"{path} links back to a folder that holds it.")
+        raise DeployError(
+            f"{path} cannot be added to the archive, because it is a link to a folder that contains it. "
+            "Remove the link."
+        )
     yield name, path
     for entry in path.iterdir() if path.is_dir() else ():
         if entry.name not in ("__pycache__", ".ipynb_checkpoints"):

@@ -1,4 +1,4 @@
-"""config.pbtxt: Triton's own protobuf, and the signature that it declares."""
+"""Reads and writes config.pbtxt with Triton's protobuf schema, and converts between configs and signatures."""
 
 import difflib
 import re
@@ -11,16 +11,17 @@ from tritonclient.grpc import model_config_pb2 as schema
 
 from tritonbuild._backends.common.parameters import PARAMETERS_KEY as PARAMETERS_KEY
 from tritonbuild._backends.common.parameters import STREAM_KEY as STREAM_KEY
-from tritonbuild._backends.common.parameters import WHOLE_KEY
+from tritonbuild._backends.common.parameters import WHOLE_REQUESTS_KEY
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository.dtypes import config_name, from_config_name
 from tritonbuild.repository.signature import ANY_BATCH_SIZE, BATCH, Signature, TensorSpec, is_padded
 
 CONFIG_FILE = "config.pbtxt"
 
-ModelConfig: TypeAlias = Any  # tritonclient's generated classes carry no types.
+ModelConfig: TypeAlias = Any  # tritonclient's generated classes have no type annotations.
 
-# What `dims` cannot say goes into a parameter for each tensor, as "kind[label,label]"; see docs/format.md.
+# A tensor's kind and axis labels do not fit in `dims`, so they are stored in a config parameter as
+# "kind[label,label]". See docs/reference/format.md.
 _HINT = re.compile(r"(?P<kind>\w*)\[(?P<labels>[\w,]*)\]")
 _PLATFORMS = {
     "onnxruntime_onnx": "onnxruntime",
@@ -48,7 +49,7 @@ def read(path: Path) -> ModelConfig:
 
 
 def from_dict(fields: Mapping[str, Any], origin: str) -> ModelConfig:
-    """A config from its JSON form. A value under "parameters" may be given without its wrapper."""
+    """Parse a config from its JSON form. Values under "parameters" do not need the "string_value" wrapper."""
     fields = dict(fields)
     if isinstance(fields.get("parameters"), Mapping):
         fields["parameters"] = {
@@ -62,7 +63,7 @@ def from_dict(fields: Mapping[str, Any], origin: str) -> ModelConfig:
 
 
 def from_server(fields: Mapping[str, Any]) -> ModelConfig:
-    """A config as a server reports it. A newer server's fields that our schema lacks are dropped."""
+    """Parse a config that a server returned. Fields that are newer than the installed schema are dropped."""
     return json_format.ParseDict(dict(fields), schema.ModelConfig(), ignore_unknown_fields=True)
 
 
@@ -71,12 +72,12 @@ def to_dict(config: ModelConfig) -> dict[str, Any]:
 
 
 def backend_of(config: ModelConfig) -> str:
-    """The backend that a config names, "ensemble", or "" where it leaves that to auto-completion."""
+    """Return the backend that a config names, "ensemble" for an ensemble, or "" if it is left to auto-completion."""
     return config.backend or _PLATFORMS.get(config.platform, "")
 
 
 def type_name(number: int) -> str:
-    """A `data_type` as a config spells it."""
+    """Return the name of a `data_type` value as it is written in a config, such as "TYPE_FP32"."""
     return schema.DataType.Name(number) if number in schema.DataType.values() else str(number)
 
 
@@ -85,16 +86,16 @@ def parameter(config: ModelConfig, key: str) -> str | None:
 
 
 def declare(signature: Signature, config: ModelConfig) -> None:
-    """Write a signature into a config that has no tensors yet."""
+    """Write a signature into a config that has no inputs or outputs yet."""
     batched = config.max_batch_size = signature.config_batch_size
     if signature.keeps_batch_axis:
-        config.parameters[WHOLE_KEY].string_value = "true"
+        config.parameters[WHOLE_REQUESTS_KEY].string_value = "true"
     for side, specs in (("input", signature.inputs), ("output", signature.outputs)):
         for spec in specs:
             tensor = getattr(config, side).add(name=spec.name, data_type=config_name(spec.dtype))
             padded = is_padded(spec, batched)
             tensor.dims.extend([1] if padded else spec.shape[1:] if batched else spec.shape)
-            if padded and batched and config.platform != "ensemble":  # An ensemble passes it on as it came.
+            if padded and batched and config.platform != "ensemble":  # An ensemble forwards it unchanged.
                 tensor.reshape.SetInParent()
             if spec.schema:
                 config.parameters[f"tritonbuild.columns.{side}.{spec.name}"].string_value = spec.schema
@@ -110,7 +111,7 @@ def declare(signature: Signature, config: ModelConfig) -> None:
 
 
 def signature_of(config: ModelConfig) -> Signature:
-    is_whole = WHOLE_KEY in config.parameters and config.max_batch_size in (0, ANY_BATCH_SIZE)
+    is_whole = WHOLE_REQUESTS_KEY in config.parameters and config.max_batch_size in (0, ANY_BATCH_SIZE)
     return Signature(
         tuple(_spec(config, "input", tensor) for tensor in config.input),
         tuple(_spec(config, "output", tensor) for tensor in config.output),
@@ -130,7 +131,7 @@ def _spec(config: ModelConfig, side: str, tensor: Any) -> TensorSpec:
         hinted = tuple(None if label == "_" else label for label in hint["labels"].split(",") if label)
         if list(tensor.dims) == [1] and len(hinted) == len(shape) - 1:
             shape = shape[:-1]
-        if len(hinted) == len(shape):  # Otherwise someone has edited the dims, and those count.
+        if len(hinted) == len(shape):  # Otherwise the dims were edited by hand, and they take priority.
             labels = hinted
     columns = parameter(config, f"tritonbuild.columns.{side}.{tensor.name}")
     optional = getattr(tensor, "optional", f"tritonbuild.optional.output.{tensor.name}" in config.parameters)

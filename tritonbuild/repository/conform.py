@@ -1,4 +1,4 @@
-"""Whether a value that was read from a file has the types that its class declares."""
+"""Checks that a value that was read from a file matches its type annotations."""
 
 import dataclasses
 import functools
@@ -10,7 +10,10 @@ _hints: Any = functools.cache(typing.get_type_hints)
 
 
 def conforms(value: Any, hint: Any) -> bool:
-    """For dataclasses, unions, literals, and dicts, lists and tuples of one type."""
+    """Return whether `value` matches `hint`.
+
+    Supports dataclasses, unions, literals, and dicts, lists and tuples whose items all have one type.
+    """
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin is None and dataclasses.is_dataclass(hint):
         return all(conforms(getattr(value, name), own) for name, own in _hints(hint).items())

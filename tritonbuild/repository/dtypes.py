@@ -1,4 +1,4 @@
-"""The one table of tensor types, and the bytes of a tensor. Types go by their name in Triton's protocol."""
+"""Tensor data types and tensor serialization. Types are identified by their names in Triton's protocol."""
 
 import struct
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ Tensors: TypeAlias = dict[str, Array]
 
 NUMPY_TYPES: dict[str, np.dtype[Any]] = {**arrays.NUMPY_TYPES, "BF16": np.dtype(ml_dtypes.bfloat16)}
 FLOATS = ("BF16", "FP16", "FP32", "FP64")  # From the least precise to the most.
-# What reading tensors from JSON and bytes raises, where those are not what they should be.
+# The exceptions that reading a tensor from malformed JSON or bytes can raise.
 MALFORMED = (
     ValueError,
     LookupError,
@@ -29,7 +29,7 @@ _NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str | None:
-    """Triton's name for a NumPy type, or None where Triton has no such type."""
+    """Return Triton's name for a NumPy type, or None if Triton has no such type."""
     return "BYTES" if dtype.kind in "OSUT" else _NAMES.get(dtype if dtype.isnative else dtype.newbyteorder())
 
 
@@ -46,20 +46,20 @@ def from_config_name(name: str) -> str:
 
 
 def item_size(name: str) -> int:
-    """The bytes in one element of a type that a config names. For a string, only those of its length."""
+    """Return the size in bytes of one element of a config type. For a string, only its length prefix counts."""
     dtype = from_config_name(name)
     return 4 if dtype == "BYTES" else NUMPY_TYPES[dtype].itemsize if dtype in NUMPY_TYPES else 0
 
 
 def to_bytes(array: Array) -> bytes:
-    """Triton's raw form: row-major and little-endian, with a 4-byte length before each BYTES element."""
+    """Serialize to Triton's raw format: row-major, little-endian, with a 4-byte length before each BYTES element."""
     if array.dtype.kind != "O":
         return array.tobytes()
     return serialize_byte_tensor(array).item() if array.size else b""
 
 
 def from_bytes(data: bytes, dtype: str, shape: list[int] | tuple[int, ...]) -> Array:
-    """The inverse of `to_bytes`. The array is writable."""
+    """Deserialize the result of `to_bytes` into a writable array."""
     if dtype == "BYTES":
         return deserialize_bytes_tensor(data).reshape(shape)
     return np.frombuffer(bytearray(data), NUMPY_TYPES[dtype]).reshape(shape)

@@ -1,4 +1,7 @@
-"""A Python model's packed environment: where it is, and what it holds."""
+"""Locates and inspects the packed environment of a Python model.
+
+The "stub" is the process in which Triton's Python backend runs a model.
+"""
 
 import functools
 import logging
@@ -26,17 +29,19 @@ MODEL_DIRECTORY = "$$TRITON_MODEL_DIRECTORY"
 IMAGE_PLATFORM = "linux-64"
 
 _SITE = "lib/python3.*/site-packages"
-_TELLING = re.compile(
+_INSPECTED_FILES = re.compile(
     r"bin/python3[.\d]*|lib/libstdc\+\+\.so[.\d]*|lib/python3\.\d+/(os\.py|site-packages/numpy-[^/]*-info/(METADATA|PKG-INFO))"
 )
 _ELF_MACHINES = {62: "linux-64", 183: "linux-aarch64"}
 
 
 class NoPython(TritonBuildError):
-    """An environment holds no interpreter of its own."""
+    """The environment does not contain its own Python interpreter."""
 
 
-class Misfit(NamedTuple):
+class Mismatch(NamedTuple):
+    """A reason why an environment would not work, and its fix. Both are clauses for the caller's message."""
+
     cause: str
     fix: str
 
@@ -46,10 +51,10 @@ class Misfit(NamedTuple):
 
 @dataclass(frozen=True)
 class EnvFacts:
-    """What decides whether an environment works under a Triton stub.
+    """The properties that decide whether an environment works with a Triton stub.
 
     Attributes:
-        glibcxx: The last number of the newest GLIBCXX_3.4.x in its own libstdc++. None where it has none.
+        glibcxx: The x of the newest GLIBCXX_3.4.x in the environment's libstdc++, or None if it has no libstdc++.
     """
 
     python: str
@@ -63,7 +68,7 @@ class EnvFacts:
 
 
 def host_platform() -> str:
-    """This machine, as conda names it."""
+    """Return conda's name for the local platform, such as "linux-64"."""
     system = {"darwin": "osx", "win32": "win"}.get(sys.platform, sys.platform)
     return f"{system}-{'64' if platform.machine().lower() in ('x86_64', 'amd64') else platform.machine()}"
 
@@ -74,28 +79,34 @@ def env_path(folder: Path, config: ModelConfig) -> Path | None:
 
 
 def unpacked(archive: Path, digest: str | None = None) -> Path:
-    """The archive's contents in the cache, so that only the first start waits for them.
+    """Unpack an archive into the cache and return its folder. Only the first use has to wait for the unpacking.
 
-    `digest` is the archive's SHA-256, where the caller has just checked it.
+    Pass `digest`, the archive's SHA-256, if it has just been verified, to avoid hashing the archive again.
     """
 
     def fill(folder: Path) -> None:
-        logger.info("Unpacking the environment")
+        logger.info("Unpacking the packed environment")
         try:
             extract(archive, folder / "env", outward_links=True)
         except (tarfile.TarError, EOFError) as error:
-            raise TritonBuildError(f"{archive} is not an archive that conda-pack wrote: {error}.") from error
+            raise TritonBuildError(
+                f"The packed environment {archive} cannot be unpacked: {error}. It must be a .tar.gz archive "
+                "created by conda-pack."
+            ) from error
 
     return cached(f"unpacked/{(digest or sha256_file(archive))[:32]}", fill) / "env"
 
 
 def inspect_env(prefix: Path) -> EnvFacts:
-    """Read an environment's files. Runs nothing in it, so it may be for another platform."""
+    """Inspect an environment by reading its files. Nothing in it is run, so it can be for another platform."""
     libraries = [
         path for path in prefix.glob("lib/python3.*") if not path.is_symlink() and (path / "os.py").exists()
     ]
     if not libraries or not (prefix / "bin" / "python3").exists():
-        raise NoPython("The environment holds no Python for Linux. It must be a conda environment with one.")
+        raise NoPython(
+            "The environment does not contain a Python interpreter for Linux (bin/python3 and its standard "
+            "library). Use a conda environment that has the 'python' package installed."
+        )
     with (prefix / "bin" / "python3").open("rb") as program:
         header = program.read(20)
     machine = _ELF_MACHINES.get(header[18]) if header.startswith(b"\x7fELF") else None
@@ -112,7 +123,7 @@ def inspect_env(prefix: Path) -> EnvFacts:
 
 
 def survey_env(path: Path) -> tuple[EnvFacts, frozenset[str]]:
-    """An environment's facts and its top-level modules. Of an archive, only the few files that tell are unpacked."""
+    """Return an environment's properties and top-level modules. From an archive, only a few files are unpacked."""
     if path.is_dir():
         return inspect_env(path), frozenset(entry.name.split(".")[0] for entry in path.glob(f"{_SITE}/*"))
     return _survey_archive(path, path.stat().st_mtime_ns, path.stat().st_size)
@@ -122,50 +133,65 @@ def survey_env(path: Path) -> tuple[EnvFacts, frozenset[str]]:
 def _survey_archive(path: Path, *stamp: int) -> tuple[EnvFacts, frozenset[str]]:
     modules, names = set(), set()
 
-    def is_telling(name: str) -> bool:
+    def is_inspected(name: str) -> bool:
         names.add(name)
         if match := re.match(r"lib/python3\.\d+/site-packages/([^/.]+)", name):
             modules.add(match[1])
-        return _TELLING.fullmatch(name) is not None
+        return _INSPECTED_FILES.fullmatch(name) is not None
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            extract(path, Path(scratch), outward_links=False, wanted=is_telling)
+            extract(path, Path(scratch), outward_links=False, wanted=is_inspected)
         except (tarfile.TarError, EOFError, OSError, KeyError) as error:
             raise TritonBuildError(
-                f"{path.name} is not an archive that conda-pack wrote: {error}."
+                f"The packed environment {path.name} cannot be unpacked: {error}. It must be a .tar.gz archive "
+                "created by conda-pack."
             ) from error
         if "bin/activate" not in names:
-            raise TritonBuildError(f"{path.name} has no bin/activate at its top, which Triton demands.")
+            raise TritonBuildError(
+                f"The packed environment {path.name} does not have bin/activate at its top level, which Triton "
+                "requires."
+            )
         return inspect_env(Path(scratch)), frozenset(modules)
 
 
-def misfits(env: EnvFacts, target: Target) -> list[Misfit]:
-    """Why an environment would not work in a release's image."""
+def mismatches(env: EnvFacts, target: Target) -> list[Mismatch]:
+    """Return the reasons why an environment would not work in the image of a Triton release."""
     found = []
     if env.platform != IMAGE_PLATFORM:
-        cause = f"it is for {env.platform}, and the image is for {IMAGE_PLATFORM}"
-        found.append(Misfit(cause, "make it on such a machine"))
+        cause = f"its platform is {env.platform}, but the Triton image requires {IMAGE_PLATFORM}"
+        found.append(Mismatch(cause, "create the environment on an x86-64 Linux machine"))
     if env.python != target.python:
-        cause = f"it has Python {env.python}, and release {target.release} needs {target.python}"
-        found.append(Misfit(cause, "make it with that one"))
-    return found + stub_misfits(env, target)
+        cause = f"it has Python {env.python}, but Triton {target.release} requires Python {target.python}"
+        found.append(Mismatch(cause, f"create the environment with Python {target.python}"))
+    return found + stub_mismatches(env, target)
 
 
-def stub_misfits(env: EnvFacts, target: Target) -> list[Misfit]:
-    """What would go wrong even under a stub for the environment's own Python and platform."""
-    found, release = [], f"release {target.release}"
+def stub_mismatches(env: EnvFacts, target: Target) -> list[Mismatch]:
+    """Return the problems that remain even if the stub matches the environment's Python version and platform."""
+    found, release = [], f"Triton {target.release}"
     if env.numpy is None:
-        found.append(Misfit("it has no NumPy, which Triton's Python backend imports", "add 'numpy<2'"))
+        cause = "it does not contain NumPy, which Triton's Python backend requires"
+        found.append(Mismatch(cause, "add 'numpy<2' to the environment"))
     elif env.has_numpy2 and not target.stub_accepts_numpy2:
-        cause = f"it has NumPy {env.numpy}, under which {release} returns empty or wrong tensors"
-        found.append(Misfit(cause, "require 'numpy<2', or use an image of release 24.11 or later"))
+        cause = f"it has NumPy {env.numpy}, and {release} returns empty or wrong tensors with NumPy 2"
+        found.append(
+            Mismatch(
+                cause, "install 'numpy<2' in the environment, or use a Triton image of release 24.11 or later"
+            )
+        )
     if env.glibcxx is not None and env.glibcxx < (needed := needed_glibcxx(target)):
-        has = f"its libstdc++ ends at GLIBCXX_3.4.{env.glibcxx} and hides the system's"
-        found.append(Misfit(f"{has}, while {release} needs 3.4.{needed}", "add 'libstdcxx-ng>=13'"))
+        cause = (
+            f"its libstdc++, which is loaded instead of the system's, supports only up to GLIBCXX_3.4.{env.glibcxx}, "
+            f"but {release} requires 3.4.{needed}"
+        )
+        found.append(Mismatch(cause, "add 'libstdcxx-ng>=13' to the environment"))
     return found
 
 
 def needed_glibcxx(target: Target) -> int:
-    """Each image's Python tells its Ubuntu, and so the compiler of its stub."""
+    """Return the x of the GLIBCXX_3.4.x that a release's stub requires.
+
+    An image's Python version identifies its Ubuntu version, and therefore the compiler that built its stub.
+    """
     return {"3.8": 28, "3.10": 30}.get(target.python, 32)

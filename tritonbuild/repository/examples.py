@@ -1,4 +1,4 @@
-"""examples.json: the build's examples with the source model's answers, kept for replaying them later."""
+"""Reads and writes examples.json, which stores a build's examples and the source model's outputs for replay."""
 
 import base64
 import json
@@ -12,28 +12,29 @@ from tritonbuild.repository.dtypes import MALFORMED, Tensors, dtype_name, from_b
 
 EXAMPLES_FILE = "examples.json"
 MAX_BYTES = 8_000_000
-MOST_REPLAYED = 64
+MAX_REPLAYED = 64
 
 
 @dataclass(frozen=True)
 class Example:
-    """A call with the source's answer, and what it takes to judge another answer without the source.
+    """A request, the source model's outputs, and the data needed to check other outputs without the source model.
 
     Attributes:
-        slack: By output, how far rounding moves each of the source's own values, where that passes the tolerance.
-        scales: The usual size of each column and JSON field. Only the first example has them.
+        allowance: The rounding allowance: for each output, how far rounding can move each of the source model's values.
+            It is stored only for outputs in which that exceeds the tolerance.
+        scales: The usual magnitude of each column and JSON field. Only the first example stores them.
     """
 
     inputs: Tensors
     outputs: Tensors
-    slack: Tensors = field(default_factory=dict)
+    allowance: Tensors = field(default_factory=dict)
     scales: Tensors = field(default_factory=dict)
 
 
 def write_examples(folder: Path, examples: Iterable[Example], scales: Tensors) -> None:
-    """Store the examples in a version's folder, leaving out those that would pass the size limit.
+    """Store the examples in a version's folder, leaving out any that would exceed the size limit.
 
-    The file is always written, since git and S3 would drop an ensemble's version folder if it were empty.
+    The file is always written, because git and S3 would drop an ensemble's version folder if it were empty.
     """
     lines: list[str] = []
     room = MAX_BYTES
@@ -41,7 +42,7 @@ def write_examples(folder: Path, examples: Iterable[Example], scales: Tensors) -
         if sum(a.nbytes for a in (*example.inputs.values(), *example.outputs.values())) < room:
             parts = {"inputs": _pack(example.inputs), "outputs": _pack(example.outputs)}
             if (size := len(json.dumps(parts))) <= room:
-                extras = {"slack": example.slack, "scales": {} if lines else scales}
+                extras = {"slack": example.allowance, "scales": {} if lines else scales}
                 lines.append(json.dumps({**parts, **{key: _pack(own) for key, own in extras.items() if own}}))
                 room -= size
     (folder / EXAMPLES_FILE).write_bytes(("[\n" + ",\n".join(lines) + "\n]\n").encode())
@@ -59,7 +60,8 @@ def read_examples(folder: Path) -> list[Example]:
         ]
     except MALFORMED as error:
         raise TritonBuildError(
-            f"{path} is damaged ({error}). Restore it, or build the model again."
+            f"The stored examples in {path} are damaged ({error}). Restore the file, or remove the folder "
+            f"{folder.parent} and build the model again."
         ) from error
 
 

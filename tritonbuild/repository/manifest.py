@@ -1,4 +1,7 @@
-"""tritonbuild.json: the record that marks a model folder as ours. docs/format.md describes it."""
+"""Reads and writes tritonbuild.json, the manifest that marks a model as built by tritonbuild.
+
+See docs/reference/format.md for its format.
+"""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -15,6 +18,7 @@ from tritonbuild.repository.signature import Signature, signature_from_json, sig
 
 FORMAT = 1
 _DRAFT_FILE = ".tritonbuild.json.new"
+# Stored manifests contain this note, and `rehashed` looks for its exact text to avoid adding it twice.
 _EDITED = "its files were edited after the build, so these checks do not cover them"
 _REQUIRES = {
     "onnx_ir": int,
@@ -31,11 +35,11 @@ _REQUIRES = {
 
 @dataclass(frozen=True)
 class VersionRecord:
-    """One version's folder.
+    """The manifest's record of one model version.
 
     Attributes:
-        files: SHA-256 by path within the version's folder.
-        requires: What a server must offer to load it, such as the ONNX opset.
+        files: The SHA-256 of each file, keyed by its path in the version's folder.
+        requires: What a server must support to load this version, such as the ONNX opset.
     """
 
     report: Report
@@ -47,12 +51,12 @@ class VersionRecord:
 
 @dataclass(frozen=True)
 class Manifest:
-    """One model's folder.
+    """The record of what a build wrote into a model's folder.
 
     Attributes:
-        generated_config: The config as the last build made it. What differs in config.pbtxt is an edit.
-        files: SHA-256 by path, for the files outside the versions' folders.
-        owner: The model whose build wrote this one as a part of itself, such as a pipeline's step.
+        generated_config: The config that the last build generated. Any difference in config.pbtxt is a manual edit.
+        files: The SHA-256 of each file outside the version folders, keyed by its path.
+        owner: If this model was built as part of another model, such as a step of a pipeline, the other model's name.
     """
 
     signature: Signature
@@ -63,7 +67,7 @@ class Manifest:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """The manifest of a model's folder, or None where the folder is not ours."""
+    """Return the manifest in a model's folder, or None if tritonbuild did not build the model."""
     path = folder / MANIFEST_FILE
     if not path.is_file():
         return None
@@ -71,8 +75,8 @@ def read_manifest(folder: Path) -> Manifest | None:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:
             raise TritonBuildError(
-                f"{path} has format {data['format']}, and this tritonbuild reads up to {FORMAT}. "
-                "Upgrade tritonbuild."
+                f"The manifest {path} uses format {data['format']}, but this version of tritonbuild reads only "
+                f"formats up to {FORMAT}. Upgrade tritonbuild."
             )
         versions = {
             int(number): VersionRecord(
@@ -83,20 +87,20 @@ def read_manifest(folder: Path) -> Manifest | None:
         signature = signature_from_json(data["signature"])
         manifest = Manifest(signature, data["generated_config"], versions, data["files"], data["owner"])
         if not versions or not conforms(manifest, Manifest):
-            raise TypeError("it has no version, or a value of the wrong type")
+            raise TypeError("it lists no versions, or one of its values has the wrong type")
         for key, value in (pair for record in versions.values() for pair in record.requires.items()):
             if not conforms(value, _REQUIRES.get(key, Any)):
-                raise TypeError(f"{key} has the wrong type")
+                raise TypeError(f"the requirement '{key}' has the wrong type")
         return manifest
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise TritonBuildError(
-            f"{path} is damaged ({type(error).__name__}: {error}). Restore it, or remove the folder "
-            f"{folder} and build again."
+            f"The manifest {path} is damaged ({type(error).__name__}: {error}). Restore the file, or remove the "
+            f"folder {folder} and build the model again."
         ) from error
 
 
 def write_manifest(folder: Path, manifest: Manifest, key: bytes | None = None) -> None:
-    """Replace the manifest in one step, signed if there is a `key`."""
+    """Replace the manifest atomically. It is signed if `key` is given."""
     data: dict[str, Any] = {
         "format": FORMAT,
         "owner": manifest.owner,
@@ -122,7 +126,7 @@ def write_manifest(folder: Path, manifest: Manifest, key: bytes | None = None) -
 
 
 def rehashed(folder: Path, manifest: Manifest) -> Manifest:
-    """The manifest for the files as they are now. The report of a version that has changed says so."""
+    """Return the manifest with the hashes of the current files. A changed version gets a note in its report."""
     (folder / _DRAFT_FILE).unlink(missing_ok=True)
     versions = {}
     for entry in filter(is_version, folder.iterdir()):
@@ -143,7 +147,7 @@ def hash_version(folder: Path) -> dict[str, str]:
 
 
 def hash_shared_files(folder: Path) -> dict[str, str]:
-    """Hash what a model's folder holds besides its versions and its manifest."""
+    """Hash the files in a model's folder, except for its version folders and its manifest."""
     entries = [e for e in sorted(folder.iterdir()) if e.name != MANIFEST_FILE and not is_version(e)]
     return {
         path.relative_to(folder).as_posix(): sha256_file(path) for e in entries for path in loader.walk(e)

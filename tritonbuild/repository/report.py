@@ -1,4 +1,4 @@
-"""What a build proved about one version of a model."""
+"""The build report, which records what was built and checked for one version of a model."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -6,11 +6,25 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Check:
-    """One step of the proof. One that fails raises `ParityError`, so no report holds it.
+    """The result of one check, such as the parity check of a build.
+
+    A check that fails raises `ParityError`, so a report never contains a failed check.
 
     Attributes:
-        status: "passed" where values were compared and agreed. Otherwise "skipped", printed as "not checked".
-        compared: The number of those values. None in a report from before they were counted.
+        name: What was checked. For example, "parity" compares the exported model with the source model, "precision"
+            checks the accuracy of an FP16 or INT8 model, and "triton" runs the model in Triton. After a deployment,
+            it is the name of the model whose examples were replayed.
+        status: "passed" if values were compared and they matched, or "skipped" if nothing was compared. A skipped
+            check is printed as "not checked".
+        detail: A description of what was compared, or of why the check was skipped.
+        compared: The number of output values that were compared, or None if a stored report does not have the count.
+
+    Examples:
+        >>> check = repo.report().checks[0]
+        >>> check.name, check.status, check.compared > 0
+        ('parity', 'passed', True)
+        >>> print(check)
+        passed: the outputs match the source model on 1 example and ... values compared)
     """
 
     name: str
@@ -26,10 +40,27 @@ class Check:
 
 @dataclass(frozen=True)
 class OutputParity:
-    """The largest difference from the source in one output on the examples, and its tolerance there.
+    """How closely one output of the built model matches the source model.
 
-    By default each column has an atol of its own, and this is the largest.
-    The other measures are set for a model of reduced precision, where they apply. See `Tolerance`.
+    `relative_error`, `cosine` and `top1` are measured only for FP16 and INT8 builds, and are None if they do not
+    apply to the output. `Tolerance` defines them and sets their limits.
+
+    Attributes:
+        name: The name of the output.
+        max_error: The largest absolute difference from the source model on the examples.
+        rtol: The relative tolerance for this output.
+        atol: The absolute tolerance for this output. By default each column has its own, and this is the largest.
+        relative_error: The root mean square of the rows' relative errors.
+        cosine: The mean cosine similarity between a row and the source model's row.
+        top1: The fraction of rows with the same top-1 class or label as the source model. It is the lower of the
+            overall fraction and the average over the classes.
+
+    Examples:
+        >>> output = repo.report().outputs[0]
+        >>> output.name, output.rtol
+        ('output', 0.0001)
+        >>> output.max_error < 1e-4
+        True
     """
 
     name: str
@@ -42,15 +73,18 @@ class OutputParity:
 
     @property
     def is_reduced(self) -> bool:
+        """Whether this output has accuracy metrics, which are measured for FP16 and INT8 builds."""
         return self.relative_error is not None or self.top1 is not None
 
     def __str__(self) -> str:
+        if not self.is_reduced and self.max_error == self.rtol == self.atol == 0:
+            return f"{self.name}: exactly equal on the examples"
         if not self.is_reduced:
-            limits = f"rtol {self.rtol:.2g}, atol up to {self.atol:.2g}"
-            return f"{self.name}: off by at most {self.max_error:.2g} on the examples ({limits})"
+            limits = f"tolerance: rtol {self.rtol:.2g}, atol up to {self.atol:.2g}"
+            return f"{self.name}: maximum absolute error {self.max_error:.2g} on the examples ({limits})"
         measures = (
             ("relative error {:.2g}", self.relative_error),
-            ("cosine {:.5f}", self.cosine),
+            ("cosine similarity {:.5f}", self.cosine),
             ("top-1 agreement {:.1%}", self.top1),
         )
         return f"{self.name}: " + ", ".join(
@@ -60,17 +94,30 @@ class OutputParity:
 
 @dataclass(frozen=True)
 class Report:
-    """What a build proved. `print` it to read it.
+    """What a build produced and which checks it passed.
+
+    Get a report with `Repository.report`, and print it for a readable summary.
 
     Attributes:
-        source: What was built, such as a module's class name.
-        exporter: What wrote the model file, such as "dynamo" or "tracer".
-        artifact: What the model file is, such as its ONNX versions.
-        batching: Whether Triton may batch requests, and why.
-        notes: Anything else that the build decided or could not prove.
-        speed: For reduced precision, how it compares with FP32. Timings are not stored, so only the
-            repository that `build` returned has this.
-        warnings: What a caller of the model may not expect, each with its fix.
+        source: A description of the source model, such as the class name of a PyTorch module.
+        exporter: The tool that wrote the model file, such as "dynamo" or "tracer".
+        artifact: A description of the model file, such as its ONNX opset and size.
+        batching: Whether Triton may merge requests into batches, and why.
+        checks: The checks that passed or were skipped.
+        outputs: How closely each output matches the source model.
+        notes: Other decisions that the build made, and anything that it could not check.
+        speed: For an FP16 or INT8 build, its speed compared with FP32, and otherwise None. Timings are not stored, so
+            this is available only from the `Repository` object that `build` returned.
+        warnings: Behavior of the built model that you may not expect, each with a way to fix it.
+
+    Examples:
+        >>> report = repo.report()
+        >>> print(report)
+        source    ...Linear...
+        parity    passed: ...
+        batching  up to 32 rows; ...
+        >>> report.warnings
+        ()
     """
 
     source: str
@@ -95,7 +142,7 @@ class Report:
 
 def report_to_json(report: Report) -> dict[str, Any]:
     data = {key: value for key, value in asdict(report).items() if key != "speed"}
-    # Beside the checks, since earlier releases refuse a check with a further key.
+    # The counts are stored outside the checks, because earlier releases reject a check with an additional key.
     return {**data, "compared": [check.pop("compared") for check in data["checks"]]}
 
 

@@ -1,4 +1,4 @@
-"""Facts about Triton releases and their images. They are data, which a user can extend or correct."""
+"""What each Triton release and its image support. The data is in data/images.json, and users can override it."""
 
 import functools
 import json
@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild.errors import TritonBuildError
-from tritonbuild.host.files import read_typed_text
+from tritonbuild.host.files import read_text_file
 
 logger = logging.getLogger(__name__)
 
-WIDEST = "23.12"  # Without a target, a build aims to load in this release and all later ones.
+DEFAULT_RELEASE = "23.12"  # Without a target, a model is built to load in this release and all later ones.
 EMBEDDED = "24.10"
-FIRST_WITH_BF16 = "26.03"  # At the edges of an ONNX model.
+FIRST_WITH_BF16 = "26.03"  # The first release that supports BF16 inputs and outputs in ONNX models.
 
 _RELEASE = re.compile(r"r?(\d\d\.\d\d)(?!\d)")
 
 
 @dataclass(frozen=True)
 class Target:
-    """A Triton release, and the image that it was named by, if any."""
+    """A Triton release and what it supports. `image` is set if the user named the release by an image."""
 
     release: str
     python: str
@@ -36,14 +36,14 @@ class Target:
 
     @property
     def cuda(self) -> int:
-        """Its major version."""
+        """The major version of CUDA in the release."""
         return 13 if self.release >= "25.08" else 12
 
 
 def load_facts() -> dict[str, Any]:
-    """The shipped data, with the file that TRITONBUILD_IMAGES names merged over it."""
+    """Return the packaged release data, merged with the file that TRITONBUILD_IMAGES names, which takes priority."""
     override = os.environ.get("TRITONBUILD_IMAGES")
-    return _facts(override, read_typed_text(Path(override)) if override else "")
+    return _facts(override, read_text_file(Path(override)) if override else "")
 
 
 @functools.lru_cache(4)
@@ -54,13 +54,14 @@ def _facts(override: str | None, text: str) -> dict[str, Any]:
             _merge(facts, json.loads(text))
         except (ValueError, AttributeError) as error:
             raise TritonBuildError(
-                f"{override} (TRITONBUILD_IMAGES) is not a JSON object: {error}"
+                f"The file {override}, named by TRITONBUILD_IMAGES, does not contain a valid JSON object: {error}. "
+                "Fix the file, or unset the variable."
             ) from error
     return facts
 
 
 def releases() -> list[Target]:
-    """Every release in the data, oldest first. A fact that one lacks is taken from the release before."""
+    """Return all known releases, oldest first. Missing values, except TensorRT's, come from the previous release."""
     found = []
     inherited: dict[str, Any] = {}
     for release, facts in sorted(load_facts()["releases"].items()):
@@ -72,29 +73,33 @@ def releases() -> list[Target]:
 
 
 def release_in(text: str) -> str | None:
-    """The release that a text is, or that an image's tag starts with."""
+    """Return the release in a string such as "25.09" or at the start of an image's tag, or None."""
     match = _RELEASE.match(text.split("@")[0].rsplit(":", 1)[-1])
     return match[1] if match else None
 
 
 def resolve_target(target: str) -> Target:
-    """The facts for a release such as "25.09", or for an image whose tag starts with a release."""
+    """Return the `Target` for a release such as "25.09", or for an image whose tag starts with a release."""
     if not isinstance(target, str):
-        raise TritonBuildError(f"target must be text such as '25.09', not {target!r}.")
+        raise TritonBuildError(
+            f"The argument `target` must be a string such as '25.09', but it is {target!r}."
+        )
     image = target if ":" in target or "/" in target else None
     named = release_in(target)
     if named is None and image is None:
         raise TritonBuildError(
-            f"target must be a Triton release such as '25.09', or an image's name with its tag. Got '{target}'."
+            "The argument `target` must be a Triton release such as '25.09', or an image name with its tag, "
+            f"but it is '{target}'."
         )
-    release = named or WIDEST
+    release = named or DEFAULT_RELEASE
     known = releases()
     nearest = ([known[0], *(facts for facts in known if facts.release <= release)])[-1]
     exact = nearest.release == named
     if not exact:
         logger.warning(
-            "'%s' is not a Triton release that tritonbuild knows, so the facts of %s are used. "
-            "A file named by TRITONBUILD_IMAGES can add it.",
+            "tritonbuild does not know the Triton release of '%s', so it assumes the Python and ONNX Runtime "
+            "versions of release %s. To add a release, describe it in a JSON file and set TRITONBUILD_IMAGES "
+            "to the path of that file.",
             target,
             nearest.release,
         )
@@ -102,7 +107,7 @@ def resolve_target(target: str) -> Target:
 
 
 def oldest_release_for(ir: int, opset: int) -> str | None:
-    """The first release whose ONNX Runtime reads this IR version and opset."""
+    """Return the oldest release whose ONNX Runtime supports this IR version and opset, or None."""
     return next((t.release for t in releases() if t.max_ir >= ir and t.max_opset >= opset), None)
 
 

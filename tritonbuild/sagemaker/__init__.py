@@ -1,4 +1,4 @@
-"""Packaging a repository for Amazon SageMaker, deploying it, and calling the endpoint."""
+"""Package a model repository for Amazon SageMaker, deploy it, and call the endpoint."""
 
 from tritonbuild.sagemaker.api import deploy, register
 from tritonbuild.sagemaker.endpoint import Endpoint

@@ -1,4 +1,4 @@
-"""One AWS session: its clients, its account, and its errors as ours."""
+"""Wraps a boto3 session: caches its clients and account ID, and converts its errors to `DeployError`."""
 
 import contextlib
 import threading
@@ -19,10 +19,10 @@ class Aws:
         self.region: str = self.session.region_name
         if not self.region:
             raise DeployError(
-                "No AWS region is set. Set AWS_DEFAULT_REGION, or pass a boto3.Session with one."
+                "No AWS region is set. Set the environment variable AWS_DEFAULT_REGION, for example to us-west-2."
             )
         self._clients: dict[tuple[str, str], Any] = {}
-        self._lock = threading.Lock()  # A session is not safe across threads, though its clients are.
+        self._lock = threading.Lock()  # A boto3 session is not thread-safe, although its clients are.
 
     def client(self, service: str, **config: Any) -> Any:
         from botocore.config import Config
@@ -48,31 +48,36 @@ class Aws:
 
     @cached_property
     def account(self) -> str:
-        """Without credentials, as in a dry run, a placeholder."""
+        """The account ID, or a placeholder if there are no credentials, as in a dry run."""
         return self.client("sts").get_caller_identity()["Account"] if self.has_credentials else "ACCOUNT"
 
     def role_arn(self, role: str) -> str:
         if role.startswith("arn:") or not self.has_credentials:
             return role
-        with translated(f"find the role '{role}' (its ARN would do instead)"):
+        with translated(f"look up the IAM role '{role}' (to skip the lookup, use the role's ARN)"):
             return self.client("iam").get_role(RoleName=role)["Role"]["Arn"]
 
 
 @contextlib.contextmanager
 def translated(doing: str) -> Iterator[None]:
-    """Raise AWS's errors as `DeployError`. `doing` completes the sentence "Failed to …"."""
+    """Convert boto3's errors to `DeployError`. `doing` completes the sentence "Failed to ..."."""
     require("boto3", "sagemaker")
     from boto3.exceptions import Boto3Error
-    from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.exceptions import BotoCoreError, ClientError, EndpointConnectionError
 
     try:
         yield
+    except EndpointConnectionError as error:
+        raise DeployError(
+            f"Failed to {doing}: {error}. Check your network connection, the region, and the environment variable "
+            "AWS_ENDPOINT_URL if you set it."
+        ) from error
     except (BotoCoreError, ClientError, Boto3Error) as error:
         raise DeployError(f"Failed to {doing}: {error}") from error
 
 
 def code_of(error: BaseException) -> str:
-    """AWS's code for an error, or "" for one that is not an answer of AWS's."""
+    """Return the AWS error code, or "" if the error is not a response from AWS."""
     response = getattr(error, "response", None)
     return response.get("Error", {}).get("Code", "") if isinstance(response, dict) else ""
 
@@ -82,11 +87,11 @@ def is_denied(error: BaseException) -> bool:
 
 
 def or_none(call: Any, **arguments: Any) -> Any:
-    """A call's answer, or None where the thing that it is about does not exist."""
+    """Make an AWS request and return its response, or None if the resource does not exist."""
     try:
         return call(**arguments)
     except Exception as error:
-        # SageMaker has no code of its own for that, so its text is all there is to go by.
+        # SageMaker has no separate error code for a missing resource, so the message has to be matched.
         unknown = code_of(error).startswith("Validation") and "could not find" in str(error).lower()
         if unknown or code_of(error) in _ABSENT:
             return None

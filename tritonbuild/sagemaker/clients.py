@@ -1,4 +1,4 @@
-"""The typed client for a model on an endpoint."""
+"""Creates a `Client` for a model on a SageMaker endpoint."""
 
 from functools import partial
 from typing import Any
@@ -22,7 +22,11 @@ def endpoint_client(
     prefix: str | None = None,
     timeout: float | None = 300.0,
 ) -> Client:
-    """On a multi-model endpoint, `target` is the model's archive. With `prefix`, the client follows the index there."""
+    """Create a client for a model on a real-time or asynchronous endpoint.
+
+    On a multi-model endpoint, `target` is the model's archive. If `prefix` is given, the client uses the index
+    under that S3 prefix to find the new archive after the model has been redeployed.
+    """
     invoker: Invoker
     if "AsyncInferenceConfig" in endpoint_config:
         invoker = Asynchronous(aws, endpoint, name, endpoint_config["AsyncInferenceConfig"]["OutputConfig"])
@@ -34,11 +38,13 @@ def endpoint_client(
 
 
 def archive_of(aws: Aws, prefix: str, name: str) -> str:
-    """The TargetModel for a model: the archive that our index names, or else NAME.tar.gz."""
+    """Return a model's TargetModel: the archive listed in the index, or NAME.tar.gz if there is no index."""
     if name.endswith(".tar.gz"):
         return name
     with translated(f"read the list of models at {prefix}"):
         index = storage.read_index(aws, prefix)
     if index and name not in index:
-        raise DeployError(f"The endpoint has no model '{name}'. It has: {', '.join(index)}.")
+        raise DeployError(
+            f"The multi-model endpoint has no model '{name}' in {prefix}. Choose one of: {', '.join(index)}."
+        )
     return index[name]["archive"] if index else f"{name}.tar.gz"

@@ -1,4 +1,4 @@
-"""Getting a request to an endpoint through boto3, and its answer or the model's own error back."""
+"""Sends a request to an endpoint through boto3, and returns the response or raises the model's error."""
 
 import contextlib
 import random
@@ -11,13 +11,13 @@ import urllib3
 
 from tritonbuild.client.body import error_text
 from tritonbuild.client.invocations import REAL_TIME_LIMIT
-from tritonbuild.client.transport import Deadline, refused
-from tritonbuild.deploy.replay import ModelRefused, NotAllowed
+from tritonbuild.client.transport import Deadline, server_error
+from tritonbuild.deploy.replay import ModelFailed, NotAllowed
 from tritonbuild.errors import InferenceError
 from tritonbuild.sagemaker import storage
 from tritonbuild.sagemaker.aws import Aws, code_of, is_denied, or_none
 
-# The request did not reach the model, so sending it again is safe.
+# With these error codes the request did not reach the model, so it is safe to retry.
 _TRY_AGAIN = (
     "ThrottlingException",
     "Throttling",
@@ -26,7 +26,7 @@ _TRY_AGAIN = (
     "ModelNotReadyException",
 )
 _MAX_ATTEMPTS = 20
-_ANSWER_SECONDS = 70  # SageMaker itself gives up after 60.
+_RESPONSE_SECONDS = 70  # SageMaker itself times out after 60 seconds.
 
 
 class RealTime:
@@ -40,7 +40,7 @@ class RealTime:
         target: str | None = None,
         latest: Callable[[], str] | None = None,
     ) -> None:
-        """On a multi-model endpoint, `target` is the model's archive and `latest` looks up its present one."""
+        """On a multi-model endpoint, `target` is the model's archive and `latest` looks up its current archive."""
         self._aws, self._endpoint, self._model = aws, endpoint, model
         self._target, self._latest = target, latest
 
@@ -51,13 +51,13 @@ class RealTime:
         except InferenceError as error:
             if self._latest is None or isinstance(error, TimeoutError):
                 raise
-            self._target = self._latest()  # A deployment may have replaced the model meanwhile.
+            self._target = self._latest()  # A deployment may have replaced the archive in the meantime.
             if self._target == used:
                 raise
         return self._invoke(self._target, body, content_type, deadline)
 
     def stream(self, body: bytes, content_type: str, deadline: Deadline) -> Iterator[bytes]:
-        """The answer's bytes as they come."""
+        """Yield the bytes of the response as they arrive."""
         from botocore.exceptions import BotoCoreError, ClientError
 
         def send(runtime: Any) -> Any:
@@ -65,13 +65,15 @@ class RealTime:
                 EndpointName=self._endpoint, Body=body, ContentType=content_type
             )["Body"]
 
-        with contextlib.closing(_patiently(self._aws, self._model, send, deadline)) as events:
+        with contextlib.closing(_send_with_retries(self._aws, self._model, send, deadline)) as events:
             try:
                 for event in events:
                     deadline.remaining()
                     yield event.get("PayloadPart", {}).get("Bytes", b"")
             except (BotoCoreError, ClientError, urllib3.exceptions.HTTPError) as error:
-                raise InferenceError(f"The stream from {self._endpoint} broke off: {error}") from error
+                raise InferenceError(
+                    f"The response stream from the endpoint '{self._endpoint}' was interrupted: {error}"
+                ) from error
 
     def close(self) -> None:
         pass
@@ -81,21 +83,21 @@ class RealTime:
     ) -> tuple[bytes, str]:
         def send(runtime: Any) -> tuple[bytes, str]:
             chosen = {"TargetModel": target} if target else {}
-            answer = runtime.invoke_endpoint(
+            response = runtime.invoke_endpoint(
                 EndpointName=self._endpoint, Body=body, ContentType=content_type, **chosen
             )
-            return answer["Body"].read(), answer.get("ContentType", "")
+            return response["Body"].read(), response.get("ContentType", "")
 
-        return _patiently(self._aws, self._model, send, deadline)
+        return _send_with_retries(self._aws, self._model, send, deadline)
 
 
 class Asynchronous:
-    """Passes the request and its answer through S3, waits for that, and removes both."""
+    """Uploads the request to S3, waits for the response to appear there, and deletes both objects."""
 
     limit = 1_000_000_000
 
     def __init__(self, aws: Aws, endpoint: str, model: str, output: dict[str, str]) -> None:
-        """`output` is the OutputConfig in the endpoint's config."""
+        """`output` is the OutputConfig from the endpoint config."""
         self._aws, self._endpoint, self._model = aws, endpoint, model
         self._inputs = f"{output['S3OutputPath'].rstrip('/')}/inputs/"
         self._encryption = storage.encryption(output.get("KmsKeyId"))
@@ -110,8 +112,10 @@ class Asynchronous:
             )
 
         try:
-            started = _patiently(self._aws, self._model, start, deadline)
-            return _patiently(self._aws, self._model, lambda _: self._collect(started, deadline), deadline)
+            started = _send_with_retries(self._aws, self._model, start, deadline)
+            return _send_with_retries(
+                self._aws, self._model, lambda _: self._collect(started, deadline), deadline
+            )
         finally:
             with contextlib.suppress(Exception):
                 s3.delete_object(**storage.locate(url))
@@ -126,22 +130,25 @@ class Asynchronous:
                 if kind in started and (
                     found := or_none(self._aws.s3.get_object, **storage.locate(started[kind]))
                 ):
-                    answer = found["Body"].read()
+                    response = found["Body"].read()
                     with contextlib.suppress(Exception):
                         self._aws.s3.delete_object(**storage.locate(started[kind]))
                     if kind == "FailureLocation":
-                        raise _refused(self._model, 424, answer)
-                    return answer, found.get("ContentType", "")
+                        raise _model_error(self._model, 424, response)
+                    return response, found.get("ContentType", "")
             time.sleep(min(pause, deadline.remaining() or pause))
             pause = min(1.5 * pause, 5)
 
 
-def _patiently(aws: Aws, model: str, send: Callable[[Any], Any], deadline: Deadline) -> Any:
-    """Retry on throttling. boto3's own retries would also repeat a request that the model has seen."""
+def _send_with_retries(aws: Aws, model: str, send: Callable[[Any], Any], deadline: Deadline) -> Any:
+    """Send a request, and retry if it is throttled.
+
+    boto3's own retries are turned off, because they would also repeat a request that the model has received.
+    """
     from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError, ReadTimeoutError
 
-    # A boto3 client has one timeout, so there is a client for each. Rounding keeps them few.
-    seconds = float(f"{min(deadline.seconds or _ANSWER_SECONDS, _ANSWER_SECONDS):.2g}")
+    # A boto3 client has a fixed timeout, so each timeout needs its own client. Rounding limits their number.
+    seconds = float(f"{min(deadline.seconds or _RESPONSE_SECONDS, _RESPONSE_SECONDS):.2g}")
     runtime = aws.client(
         "sagemaker-runtime",
         retries={"total_max_attempts": 1},
@@ -158,15 +165,17 @@ def _patiently(aws: Aws, model: str, send: Callable[[Any], Any], deadline: Deadl
             raise Deadline(seconds).expired() from None
         except (ClientError, BotoCoreError) as error:
             if code_of(error) == "ModelError":
-                said = error.response.get("OriginalMessage") or error.response["Error"]["Message"]
-                raise _refused(model, error.response.get("OriginalStatusCode", 424), said.encode()) from None
+                message = error.response.get("OriginalMessage") or error.response["Error"]["Message"]
+                raise _model_error(
+                    model, error.response.get("OriginalStatusCode", 424), message.encode()
+                ) from None
             attempt += 1
             if code_of(error) not in _TRY_AGAIN or attempt == _MAX_ATTEMPTS:
                 kind = NotAllowed if is_denied(error) else InferenceError
-                raise kind(f"SageMaker did not pass on the call of model '{model}': {error}") from error
+                raise kind(f"SageMaker did not deliver the request to model '{model}': {error}") from error
         pause = random.uniform(0.5, 1) * min(0.05 * 2**attempt, 10)
         time.sleep(min(pause, deadline.remaining() or pause))
 
 
-def _refused(model: str, status: int, body: bytes) -> ModelRefused:
-    return ModelRefused(str(refused(model, error_text(status, body))))
+def _model_error(model: str, status: int, body: bytes) -> ModelFailed:
+    return ModelFailed(str(server_error(model, error_text(status, body))))

@@ -1,4 +1,4 @@
-"""The requests that a deployment will make, worked out without making anything."""
+"""Computes the AWS requests for a deployment, without creating any resources."""
 
 import hashlib
 import json
@@ -26,13 +26,31 @@ from tritonbuild.sagemaker.storage import Index, Upload
 
 @dataclass(frozen=True)
 class Plan:
-    """What `deploy` would do. `print` it to read it.
+    """The changes that a deployment would make, as returned by `deploy(dry_run=True)`.
+
+    Print it for a readable summary.
 
     Attributes:
-        model: The arguments of CreateModel.
-        endpoint_config: The arguments of CreateEndpointConfig.
-        updates: Whether the endpoint exists. None where there are no credentials to ask with.
-        index: For a multi-model endpoint, each model's archive afterwards.
+        endpoint_name: The name of the endpoint.
+        region: The AWS region.
+        uploads: The archives to upload. An archive that is already in S3 is not uploaded again.
+        model: The arguments of SageMaker's `CreateModel` request.
+        endpoint_config: The arguments of SageMaker's `CreateEndpointConfig` request.
+        autoscaling: The autoscaling to set up, or None if none was requested.
+        updates: True if the endpoint exists and would be updated, False if it would be created, and None if
+            there are no credentials to find out.
+        index: The models that a multi-model endpoint would have after the deployment. Each name maps to the
+            model's "archive" and the "digests" of its signed manifests. Empty for other endpoints.
+
+    Examples:
+        >>> plan = sagemaker.deploy(repo, role="SageMakerRole", instance_type="ml.g4dn.xlarge", dry_run=True)
+        >>> plan.endpoint_name, plan.updates
+        ('tritonbuild-model', False)
+        >>> print(plan)
+        Upload ... to s3://sagemaker-.../model.tar.gz, unless it is already there.
+        CreateModel {...}
+        CreateEndpointConfig {...}
+        Create the endpoint tritonbuild-model in us-west-2.
     """
 
     endpoint_name: str
@@ -46,14 +64,15 @@ class Plan:
 
     def __str__(self) -> str:
         lines = [
-            f"Upload {human_size(item.size)} to {item.url}, unless it is there." for item in self.uploads
+            f"Upload {human_size(item.size)} to {item.url}, unless it is already there."
+            for item in self.uploads
         ]
         lines += [f"CreateModel {json.dumps(self.model, indent=2)}"]
         lines += [f"CreateEndpointConfig {json.dumps(self.endpoint_config, indent=2)}"]
         verb = {True: "Update", False: "Create", None: "Create or update"}[self.updates]
         lines += [f"{verb} the endpoint {self.endpoint_name} in {self.region}."]
         if self.autoscaling:
-            lines += [f"Scale it between {self.autoscaling.min} and {self.autoscaling.max} instances."]
+            lines += [f"Autoscale between {self.autoscaling.min} and {self.autoscaling.max} instances."]
         return "\n".join(lines)
 
 
@@ -61,7 +80,10 @@ def name_endpoint(model: str, settings: Settings) -> str:
     if settings.endpoint_name:
         return settings.endpoint_name
     if settings.multi_model:
-        raise DeployError("Models are added to a multi-model endpoint by its name, so give endpoint_name.")
+        raise DeployError(
+            "A multi-model endpoint has no default name, because it serves several models. "
+            "Name the endpoint to create or add to with `sagemaker.deploy(endpoint_name=...)`."
+        )
     return re.sub(r"[^A-Za-z0-9]+", "-", f"tritonbuild-{model}")[:63].strip("-")
 
 
@@ -69,7 +91,8 @@ def endpoint_image(bundle: Bundle, settings: Settings, aws: Aws, earlier: Servin
     instance, chosen = settings.instance_type, settings.image
     if instance and (names := gpu_models(bundle)) and not is_gpu_instance(instance):
         raise DeployError(
-            f"Model '{names[0]}' is configured for a GPU, and {instance} has none. Choose one such as ml.g5.xlarge."
+            f"Model '{names[0]}' is configured for a GPU, but the instance type {instance} does not have one. "
+            "Choose a GPU instance type, such as ml.g5.xlarge."
         )
     if (
         instance
@@ -77,7 +100,7 @@ def endpoint_image(bundle: Bundle, settings: Settings, aws: Aws, earlier: Servin
         and earlier.is_multi_model
         and has_gpu(earlier.config) == is_gpu_instance(instance)
     ):
-        # The endpoint's other models are known to work only in its present image.
+        # Keep the current image, because it is the only one that the endpoint's other models are known to work in.
         chosen = chosen or earlier.container.get("Image")
     return choose_image(bundle, chosen, partial(sagemaker_image, region=aws.region, instance_type=instance))
 
@@ -99,15 +122,15 @@ def single_upload(file: Path, folder_url: str) -> Upload:
 def container_of(
     content: Content, settings: Settings, image: Image, url: str, digests: list[str]
 ) -> dict[str, Any]:
-    ours, names = content.environment, None if settings.multi_model else content.bundle.names
-    if ours is None:
-        ours = archive.container_environment(content.bundle.repository, names, digests)
-    environment = {**ours, **settings.environment}
-    for name in ours.keys() & settings.environment.keys():  # These are lists, to which the user's adds.
+    defaults, names = content.environment, None if settings.multi_model else content.bundle.names
+    if defaults is None:
+        defaults = archive.container_environment(content.bundle.repository, names, digests)
+    environment = {**defaults, **settings.environment}
+    for name in defaults.keys() & settings.environment.keys():  # For list variables, append the user's value.
         if name == archive.EXTRA_FLAGS:
-            environment[name] = f"{ours[name]} {environment[name]}"
+            environment[name] = f"{defaults[name]} {environment[name]}"
         elif name.startswith(DIGESTS_VARIABLE):
-            environment[name] = f"{ours[name]},{environment[name]}"
+            environment[name] = f"{defaults[name]},{environment[name]}"
     check_environment_size(environment)
     return {"Image": image.uri, "ModelDataUrl": url, "Environment": environment}
 
@@ -157,7 +180,7 @@ def make_plan(
         Tags=tag_list(tags),
         **_outputs(settings, f"{home}endpoints/{endpoint}/"),
     )
-    # Named by what they hold, so that deploying the same again changes nothing.
+    # The name is a hash of the content, so deploying the same model with the same settings changes nothing.
     name = resource_name(
         endpoint, hashlib.sha256(json.dumps([model, variant, config], sort_keys=True).encode()).hexdigest()
     )
@@ -172,7 +195,10 @@ def tag_list(tags: Mapping[str, str]) -> list[dict[str, str]]:
 
 
 def _multi_model(content: Content, url: str, earlier: Index) -> tuple[list[Upload], Index]:
-    """An instance keeps what it has loaded under a name, so a changed model needs a new one."""
+    """Return the uploads and the updated index for a multi-model endpoint.
+
+    An instance caches a loaded archive by its name, so a changed model needs a new archive name.
+    """
     uploads, index, bundle = [], dict(earlier), content.bundle
     for name, file in content.archives.items():
         digest = sha256_file(file)
@@ -183,7 +209,7 @@ def _multi_model(content: Content, url: str, earlier: Index) -> tuple[list[Uploa
 
 
 def _outputs(settings: Settings, url: str) -> dict[str, Any]:
-    """The parts of an endpoint's config that have it write to S3."""
+    """Return the fields of the endpoint config that make the endpoint write to S3."""
     if settings.asynchronous:
         output = _given(
             S3OutputPath=f"{url}outputs/", S3FailurePath=f"{url}failures/", KmsKeyId=settings.kms_key

@@ -1,4 +1,4 @@
-"""An endpoint's resources in SageMaker: reading them, waiting for them, and removing those that we made."""
+"""Reads and waits for an endpoint's SageMaker resources, and removes the ones that tritonbuild created."""
 
 import logging
 import time
@@ -13,8 +13,8 @@ from tritonbuild.sagemaker.aws import Aws, or_none, translated
 
 logger = logging.getLogger(__name__)
 
-OWNER_TAG = "tritonbuild:endpoint"  # On all that we make, with the endpoint's name.
-UPLOADED_TAG = "tritonbuild:uploaded"  # On a model whose archives we uploaded.
+OWNER_TAG = "tritonbuild:endpoint"  # Set on every resource that tritonbuild creates, to the endpoint's name.
+UPLOADED_TAG = "tritonbuild:uploaded"  # Set on a SageMaker model whose archives tritonbuild uploaded.
 VARIANT = "AllTraffic"
 POLL_SECONDS = 10.0
 
@@ -24,7 +24,7 @@ _STEM = 50
 
 @dataclass(frozen=True)
 class Serving:
-    """An endpoint as it is now, with its config and the container of its first variant."""
+    """The current state of an endpoint, with its config and the container of its first variant."""
 
     endpoint: dict[str, Any]
     config: dict[str, Any]
@@ -49,7 +49,7 @@ def describe(aws: Aws, name: str) -> dict[str, Any] | None:
 
 
 def serving(aws: Aws, name: str) -> Serving | None:
-    """Where the endpoint's config or model has been deleted, that part is empty."""
+    """Describe an endpoint, if it exists. The config or container is empty if that resource was deleted."""
     if (endpoint := describe(aws, name)) is None:
         return None
     config_name = endpoint["EndpointConfigName"]
@@ -63,12 +63,12 @@ def is_busy(endpoint: dict[str, Any]) -> bool:
     return endpoint["EndpointStatus"] in _BUSY
 
 
-def settled(aws: Aws, name: str) -> dict[str, Any] | None:
-    """Wait until SageMaker has finished with an endpoint. Its own timeouts bound that."""
+def wait_until_stable(aws: Aws, name: str) -> dict[str, Any] | None:
+    """Wait until SageMaker has finished changing an endpoint. SageMaker's own timeouts limit the wait."""
     shown = None
     while (endpoint := describe(aws, name)) is not None and is_busy(endpoint):
         if shown != (shown := endpoint["EndpointStatus"]):
-            logger.info("The endpoint %s is %s. That takes some minutes", name, shown)
+            logger.info("The status of the endpoint '%s' is %s. This takes several minutes", name, shown)
         time.sleep(POLL_SECONDS)
     return endpoint
 
@@ -77,31 +77,37 @@ def tags_of(aws: Aws, arn: str) -> dict[str, str]:
     return {tag["Key"]: tag["Value"] for tag in _listed(aws, "list_tags", "Tags", ResourceArn=arn)}
 
 
-def is_ours(aws: Aws, arn: str, endpoint: str) -> bool:
+def is_managed(aws: Aws, arn: str, endpoint: str) -> bool:
     return tags_of(aws, arn).get(OWNER_TAG) == endpoint
 
 
 def log_tail(aws: Aws, endpoint: str, since: float) -> str:
-    """The last lines of a container that started after `since`. Those of the earlier version would mislead."""
+    """Return the end of the log of a container that started after `since`.
+
+    Older logs are skipped, because they come from the earlier version and would be misleading.
+    """
     group = {"logGroupName": f"/aws/sagemaker/Endpoints/{endpoint}"}
     try:
-        with translated("read the log"):
+        with translated("read the container log"):
             logs = aws.client("logs")
             found = or_none(logs.describe_log_streams, **group, orderBy="LastEventTime", descending=True)
             for stream in found["logStreams"] if found else ():
                 if stream["creationTime"] >= (since - 60) * 1000:
                     last = logs.get_log_events(**group, logStreamName=stream["logStreamName"], limit=100)
-                    return "Its log ends:\n" + tail("\n".join(e["message"] for e in last["events"]), 30)
+                    text = tail("\n".join(event["message"] for event in last["events"]), 30)
+                    return f"The container log ends with:\n{text}"
     except DeployError as error:
         return str(error)
-    return "The container wrote no log."
+    return "The container did not write a log."
 
 
 def remove_unused(aws: Aws, endpoint: str, keep: Container[str]) -> None:
-    """Remove the configs and models that we made for an endpoint, but for `keep`, and their archives."""
+    """Remove the configs, models and archives that tritonbuild created for an endpoint, except those in `keep`."""
     stem = endpoint[:_STEM].rstrip("-")
     for config in list(_listed(aws, "list_endpoint_configs", "EndpointConfigs", NameContains=stem)):
-        if config["EndpointConfigName"] not in keep and is_ours(aws, config["EndpointConfigArn"], endpoint):
+        if config["EndpointConfigName"] not in keep and is_managed(
+            aws, config["EndpointConfigArn"], endpoint
+        ):
             aws.sagemaker.delete_endpoint_config(EndpointConfigName=config["EndpointConfigName"])
     urls = set()
     for model in list(_listed(aws, "list_models", "Models", NameContains=stem)):
@@ -115,9 +121,9 @@ def remove_unused(aws: Aws, endpoint: str, keep: Container[str]) -> None:
 
 
 def remove_archives(aws: Aws, urls: set[str]) -> None:
-    """Remove archives, or a multi-model endpoint's folder of them, unless some model still names them.
+    """Remove archives, or a multi-model endpoint's folder of archives, unless a SageMaker model still uses them.
 
-    Equal content has one URL, so another endpoint may need it whenever that adds an instance.
+    Identical archives share one URL, and another endpoint downloads its archive again whenever it adds an instance.
     """
     unused = set(urls)
     for model in _listed(aws, "list_models", "Models") if unused else ():

@@ -1,11 +1,11 @@
-"""Carrying out a plan, so that an endpoint ends up serving either all of the new version or the earlier one."""
+"""Executes a plan, so that the endpoint ends up serving either the complete new version or the earlier one."""
 
 import logging
 import time
 from typing import Any
 
 from tritonbuild.deploy.bundle import Bundle
-from tritonbuild.deploy.replay import NoAnswer, not_checked, replay
+from tritonbuild.deploy.replay import NoResponse, not_checked, replay
 from tritonbuild.errors import DeployError, ParityError
 from tritonbuild.repository.report import Check
 from tritonbuild.sagemaker import resources, scaling, storage
@@ -17,32 +17,57 @@ from tritonbuild.sagemaker.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_KEPT = "The new version was not checked, so the earlier one is kept: %s"
+_KEPT = "The outputs of the new version were not checked, so the earlier version was kept for a rollback: %s"
+_OTHER_ENDPOINT = (
+    "To create a separate endpoint, choose another name with `sagemaker.deploy(endpoint_name=...)`."
+)
 
 
 def check_updatable(aws: Aws, earlier: Serving, settings: Settings) -> None:
     name, status = earlier.endpoint["EndpointName"], earlier.endpoint["EndpointStatus"]
-    ours = resources.is_ours(aws, earlier.endpoint["EndpointArn"], name)
-    if not ours and settings.endpoint_name is None:
+    is_managed = resources.is_managed(aws, earlier.endpoint["EndpointArn"], name)
+    if status == "Failed" and not is_managed:
         raise DeployError(
-            f"The endpoint {name} exists and is not ours. To update it all the same, give it as endpoint_name."
+            f"The endpoint '{name}' has failed, so SageMaker cannot update it. tritonbuild did not create it and "
+            "will not replace it. Delete it in the SageMaker console or with `aws sagemaker delete-endpoint`, "
+            "and deploy again."
         )
-    if resources.is_busy(earlier.endpoint) or (status == "Failed" and not ours):
+    if not is_managed and settings.endpoint_name is None:
         raise DeployError(
-            f"The endpoint {name} is {status}, so it cannot be updated. Wait for it, or delete it."
+            f"The endpoint '{name}' already exists, and tritonbuild did not create it. To update it anyway, use "
+            f"`sagemaker.deploy(endpoint_name={name!r})`. To leave it as it is, choose another name."
         )
-    if status == "Failed":  # It will be deleted and made anew.
+    if resources.is_busy(earlier.endpoint):
+        raise DeployError(
+            f"The endpoint '{name}' cannot be updated while its status is {status}. "
+            "Wait until SageMaker has finished, and deploy again."
+        )
+    if status == "Failed":  # The rollout deletes it and creates it again.
         return
-    if earlier.container and earlier.is_multi_model != settings.multi_model:
+    if earlier.container and earlier.is_multi_model and not settings.multi_model:
         raise DeployError(
-            f"The endpoint {name} {'is' if earlier.is_multi_model else 'is not'} multi-model, and must stay so."
+            f"The endpoint '{name}' is a multi-model endpoint, and an update cannot change that. To add a Triton "
+            f"model to it, use `sagemaker.deploy(multi_model=True)`. {_OTHER_ENDPOINT}"
         )
-    if earlier.config and ("AsyncInferenceConfig" in earlier.config) != settings.asynchronous:
-        raise DeployError(f"SageMaker cannot change the endpoint {name} between real-time and asynchronous.")
+    if earlier.container and not earlier.is_multi_model and settings.multi_model:
+        raise DeployError(
+            f"The endpoint '{name}' is not a multi-model endpoint, and an update cannot change that. To replace its "
+            f"model, remove the argument `multi_model`. {_OTHER_ENDPOINT}"
+        )
+    if "AsyncInferenceConfig" in earlier.config and not settings.asynchronous:
+        raise DeployError(
+            f"The endpoint '{name}' is asynchronous, and SageMaker cannot change it to real-time. To update it, "
+            f"use `sagemaker.deploy(asynchronous=True)`. {_OTHER_ENDPOINT}"
+        )
+    if earlier.config and "AsyncInferenceConfig" not in earlier.config and settings.asynchronous:
+        raise DeployError(
+            f"The endpoint '{name}' is real-time, and SageMaker cannot change it to asynchronous. To update it, "
+            f"remove the argument `asynchronous`. {_OTHER_ENDPOINT}"
+        )
 
 
 class Rollout:
-    """`start`, and then `finish`. Either undoes the deployment when it fails."""
+    """One deployment. Call `start` and then `finish`. Each of them rolls the deployment back if it fails."""
 
     def __init__(
         self, aws: Aws, plan: Plan, bundle: Bundle, settings: Settings, earlier: Serving | None
@@ -53,18 +78,19 @@ class Rollout:
         self._url = plan.model["PrimaryContainer"]["ModelDataUrl"]
         self._started = time.time()
         self._uploaded: set[str] = set()
-        self._made: list[tuple[Any, dict[str, str]]] = []  # Each as the call that removes it.
-        self._asked = False  # Whether SageMaker has accepted the endpoint's creation or update.
+        # The resources created so far, each as the boto3 method and arguments that delete it.
+        self._created: list[tuple[Any, dict[str, str]]] = []
+        self._is_accepted = (
+            False  # Whether SageMaker has accepted the request to create or update the endpoint.
+        )
         self._paused: scaling.Scaling | None = None
 
     def start(self) -> None:
         earlier = self._earlier
         if earlier and earlier.is_multi_model and earlier.data_url != self._url:
-            raise DeployError(
-                f"The models of {self._name} are in {earlier.data_url}. Give that bucket and prefix, or they are lost."
-            )
+            raise self._different_folder(earlier.data_url)
         try:
-            with translated(f"deploy to {self._name}"):
+            with translated(f"deploy to the endpoint '{self._name}'"):
                 self._make_resources()
                 self._switch()
         except BaseException:
@@ -76,21 +102,23 @@ class Rollout:
         return bool(self._settings.autoscaling or self._plan.index)
 
     def finish(self) -> list[Check]:
-        """Wait for the endpoint, replay the examples, and only then let go of the earlier version."""
-        with translated(f"wait for {self._name}, which may still be deploying"):
-            endpoint = resources.settled(self._aws, self._name)
+        """Wait for the endpoint, replay the examples, and only then remove the earlier version."""
+        with translated(f"wait for the endpoint '{self._name}', which may still be deploying"):
+            endpoint = resources.wait_until_stable(self._aws, self._name)
         if not endpoint or not _serves(endpoint, self._config):
-            state = f"It is {endpoint['EndpointStatus']}." if endpoint else "It was deleted."
+            state = f"Its status is {endpoint['EndpointStatus']}." if endpoint else "It was deleted."
             reason = (endpoint or {}).get("FailureReason") or state
-            raise self._failure(f"did not start. SageMaker says: {reason}")
+            raise self._failure(f"did not start. SageMaker reports: {reason}")
         try:
             checks = self._replay()
-            is_proven = not self._settings.replay or all(check.status == "passed" for check in checks)
+            is_verified = not self._settings.replay or all(check.status == "passed" for check in checks)
             with translated("write the list of models"):
-                replaced = self._commit_index(is_proven)
+                replaced = self._commit_index(is_verified)
         except (ParityError, DeployError) as error:
-            raise self._failure(f"started, but was not kept. {error}") from error
-        with translated(f"set up autoscaling for {self._name}, which serves the new version"):
+            raise self._failure(f"started, but it was rejected. {error}") from error
+        with translated(
+            f"set up autoscaling for the endpoint '{self._name}' (the new version is in service)"
+        ):
             if self._settings.autoscaling:
                 self._paused = scaling.wanted(
                     self._name, self._settings.autoscaling, self._settings.asynchronous
@@ -98,17 +126,18 @@ class Rollout:
             self._resume_scaling()
         try:
             with translated("remove the earlier version"):
-                self._remove_earlier(is_proven)
+                self._remove_earlier(is_verified)
                 resources.remove_archives(self._aws, replaced)
         except DeployError as error:
             logger.warning("%s", error)
         return checks
 
-    def _remove_earlier(self, is_proven: bool) -> None:
+    def _remove_earlier(self, is_verified: bool) -> None:
         keep = {self._config}
-        if self._earlier and not is_proven:
+        if self._earlier and not is_verified:
             previous = self._earlier.endpoint["EndpointConfigName"]
-            if previous == self._config:  # What an earlier, unchecked deployment kept is still the way back.
+            if previous == self._config:
+                # The same version was deployed again, so keep what its first deployment kept for a rollback.
                 return
             logger.warning(_KEPT, previous)
             keep.add(previous)
@@ -123,30 +152,33 @@ class Rollout:
                 self._uploaded.add(item.url)
         if or_none(aws.sagemaker.describe_model, ModelName=self._config) is None:
             aws.sagemaker.create_model(**plan.model)
-            self._made.append((aws.sagemaker.delete_model, {"ModelName": self._config}))
+            self._created.append((aws.sagemaker.delete_model, {"ModelName": self._config}))
         if or_none(aws.sagemaker.describe_endpoint_config, EndpointConfigName=self._config) is None:
             aws.sagemaker.create_endpoint_config(**plan.endpoint_config)
-            self._made.append((aws.sagemaker.delete_endpoint_config, {"EndpointConfigName": self._config}))
+            self._created.append((aws.sagemaker.delete_endpoint_config, {"EndpointConfigName": self._config}))
 
     def _switch(self) -> None:
         aws, names = self._aws, {"EndpointName": self._name, "EndpointConfigName": self._config}
-        if self._earlier and self._earlier.endpoint["EndpointStatus"] == "Failed":  # It can only be deleted.
+        if self._earlier and self._earlier.endpoint["EndpointStatus"] == "Failed":
+            # SageMaker cannot update a failed endpoint.
             aws.sagemaker.delete_endpoint(EndpointName=self._name)
             self._earlier = None
-            resources.settled(aws, self._name)
+            resources.wait_until_stable(aws, self._name)
         if self._earlier is None:
             aws.sagemaker.create_endpoint(**names, Tags=self._plan.endpoint_config["Tags"])
-            self._asked = True
+            self._is_accepted = True
         elif self._earlier.endpoint["EndpointConfigName"] != self._config:
             scaled = scaling.current(aws, self._name)
             configs = filter(None, (self._earlier.config, self._plan.endpoint_config))
             types = {config["ProductionVariants"][0].get("InstanceType") for config in configs}
-            if scaled and len(types) > 1:  # SageMaker refuses to change a scaled variant's instance type.
+            if (
+                scaled and len(types) > 1
+            ):  # SageMaker cannot change the instance type while autoscaling is on.
                 scaling.remove(aws, self._name)
                 self._paused, scaled = scaled, None
-            # A scaled endpoint keeps the number of instances that its load has led to.
+            # An endpoint with autoscaling keeps its current number of instances.
             aws.sagemaker.update_endpoint(**names, RetainAllVariantProperties=scaled is not None)
-            self._asked = True
+            self._is_accepted = True
             if self._settings.tags:
                 aws.sagemaker.add_tags(
                     ResourceArn=self._earlier.endpoint["EndpointArn"], Tags=tag_list(self._settings.tags)
@@ -158,7 +190,11 @@ class Rollout:
         for name in self._bundle.members:
             config = self._bundle.repository.config(name)
             if not self._settings.replay or not (config.input and config.output):
-                reason = "its config lists no tensors" if self._settings.replay else "replay is off"
+                reason = (
+                    "the config lists no inputs or no outputs"
+                    if self._settings.replay
+                    else "the replay is turned off"
+                )
                 checks.append(Check(name, "skipped", reason, 0))
                 continue
             logger.info("Replaying the examples of model '%s'", name)
@@ -166,21 +202,21 @@ class Rollout:
             client = endpoint_client(self._aws, self._name, self._plan.endpoint_config, name, config, target)
             try:
                 checks.append(replay(client, self._bundle.repository, on_gpu, self._settings.tolerance))
-            except NoAnswer as error:
-                if self._earlier:  # A version that is known to work is better than one that is not.
-                    raise NoAnswer(
-                        f"{error} Deploy again, or pass replay=False to skip this check."
+            except NoResponse as error:
+                if self._earlier:  # Prefer the version that is known to work over an unchecked one.
+                    raise NoResponse(
+                        f"{error}\nDeploy again to retry, or skip this check with `sagemaker.deploy(replay=False)`."
                     ) from error
                 checks.append(not_checked(name, str(error.__cause__)))
         return checks
 
-    def _commit_index(self, is_proven: bool) -> set[str]:
-        """Point a multi-model endpoint's clients at the new archives. Returns the URLs of those to remove."""
+    def _commit_index(self, is_verified: bool) -> set[str]:
+        """Point a multi-model endpoint's index at the new archives, and return the URLs of the obsolete ones."""
         if not self._plan.index:
             return set()
         before = storage.read_index(self._aws, self._url)
         after = {**before, **{name: self._plan.index[name] for name in self._bundle.members}}
-        for name in () if is_proven else before.keys() & self._bundle.members.keys():
+        for name in () if is_verified else before.keys() & self._bundle.members.keys():
             if before[name]["archive"] == after[name]["archive"]:
                 after[name] = before[name]
             else:
@@ -193,38 +229,55 @@ class Rollout:
         if self._paused is not None:
             scaling.apply(self._aws, self._name, self._paused)
 
+    def _different_folder(self, current: str) -> DeployError:
+        """Return the error for a deployment that would point a multi-model endpoint at another S3 folder."""
+        home = current.removesuffix(f"endpoints/{self._name}/models/")
+        if home != current and self._plan.uploads:
+            place = storage.locate(home)
+            bucket, prefix = place["Bucket"], place["Key"].strip("/")
+            fix = f"To add to the existing models, use `sagemaker.deploy(bucket={bucket!r}, prefix={prefix!r})`."
+        else:  # One of the folders is the user's own, so no bucket and prefix would make them equal.
+            fix = f"To keep the existing models, copy the new archives to {current} and deploy that URL."
+        return DeployError(
+            f"The multi-model endpoint '{self._name}' loads its models from {current}, but this deployment uses "
+            f"{self._url}, so the endpoint would lose them. {fix} {_OTHER_ENDPOINT}"
+        )
+
     def _failure(self, what: str) -> DeployError:
         log = resources.log_tail(self._aws, self._name, self._started)
-        return DeployError(f"The new version of {self._name} {what}\n{log}\n{self._undo()}")
+        return DeployError(f"The new version of the endpoint '{self._name}' {what}\n{log}\n{self._undo()}")
 
     def _undo(self) -> str:
-        """Put back what was there, and say how that went."""
+        """Roll the deployment back, and return a sentence that describes the result."""
         aws, name = self._aws, self._name
         try:
-            with translated("undo the deployment, so look at the endpoint"):
-                now = resources.settled(aws, name) if self._asked else None
+            with translated(
+                f"roll back the deployment (check the endpoint '{name}' in the SageMaker console)"
+            ):
+                now = resources.wait_until_stable(aws, name) if self._is_accepted else None
                 if now and self._earlier is None:
                     aws.sagemaker.delete_endpoint(EndpointName=name)
                 elif now and self._earlier:
                     previous = self._earlier.endpoint["EndpointConfigName"]
                     if now["EndpointConfigName"] != previous:
-                        logger.info("Going back to the earlier version")
+                        logger.info("Rolling back to the earlier version")
                         aws.sagemaker.update_endpoint(EndpointName=name, EndpointConfigName=previous)
-                        now = resources.settled(aws, name) or {}
+                        now = resources.wait_until_stable(aws, name) or {}
                     if not _serves(now, previous):
                         raise DeployError(
-                            f"It could not go back to {previous}, and is {now.get('EndpointStatus')}."
+                            f"The endpoint '{name}' could not be rolled back to the config '{previous}'. "
+                            f"Its status is {now.get('EndpointStatus')}. Check it in the SageMaker console."
                         )
                 self._resume_scaling()
-                for remove, arguments in reversed(self._made):
+                for remove, arguments in reversed(self._created):
                     or_none(remove, **arguments)
                 resources.remove_archives(aws, self._uploaded)
         except DeployError as error:
             logger.warning("%s", error)
             return str(error)
         if self._earlier:
-            return "The earlier version is still serving."
-        return "All that the deployment made was removed."
+            return "The earlier version is still in service."
+        return "The model, config, endpoint and archives that this deployment created were removed."
 
 
 def _serves(endpoint: dict[str, Any], config: str) -> bool:

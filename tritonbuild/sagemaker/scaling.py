@@ -1,4 +1,4 @@
-"""An endpoint's autoscaling, through Application Auto Scaling."""
+"""Reads, sets and removes an endpoint's autoscaling through the Application Auto Scaling API."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _POLICY_FIELDS = (
     "StepScalingPolicyConfiguration",
 )
 
-# The arguments that register a scalable target, and those of its policies.
+# The arguments of RegisterScalableTarget, and the arguments of PutScalingPolicy for each policy.
 Scaling = tuple[dict[str, Any], list[dict[str, Any]]]
 
 
@@ -39,7 +39,10 @@ def wanted(endpoint: str, autoscaling: Autoscaling, asynchronous: bool) -> Scali
 
 
 def current(aws: Aws, endpoint: str) -> Scaling | None:
-    """None also for a user who may not ask, and who therefore has set none."""
+    """Return the endpoint's autoscaling, or None if it has none.
+
+    A user who is not allowed to read it also gets None, because that user cannot have set it up.
+    """
     client, target = aws.client(_SERVICE), _target(endpoint)
     try:
         found = client.describe_scalable_targets(
@@ -63,7 +66,7 @@ def apply(aws: Aws, endpoint: str, scaling: Scaling) -> None:
 
 
 def remove(aws: Aws, endpoint: str) -> None:
-    """Its policies go with it."""
+    """Deregister the scalable target, which also deletes its policies."""
     or_none(aws.client(_SERVICE).deregister_scalable_target, **_target(endpoint))
 
 

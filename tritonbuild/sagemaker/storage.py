@@ -1,4 +1,4 @@
-"""Archives in S3, each under the hash of its content."""
+"""Stores archives in S3, each under the hash of its content."""
 
 import contextlib
 import json
@@ -17,7 +17,8 @@ from tritonbuild.sagemaker.aws import Aws, code_of, or_none
 
 logger = logging.getLogger(__name__)
 
-# Beside a multi-model endpoint's archives: for each model, its "archive" and the "digests" that it needs.
+# This file is stored next to a multi-model endpoint's archives. For each model, it lists the current "archive"
+# and the "digests" of the signed manifests in that archive.
 INDEX_FILE = "tritonbuild-index.json"
 Index = dict[str, dict[str, Any]]
 
@@ -26,6 +27,21 @@ _DIGEST_KEY = "tritonbuild-sha256"
 
 @dataclass(frozen=True)
 class Upload:
+    """An archive that a deployment uploads to S3, as listed in `Plan.uploads`.
+
+    Attributes:
+        file: The local path of the archive. Unless you passed an archive to `deploy`, this is a temporary file
+            that no longer exists after a dry run.
+        url: The `s3://` URL that the archive is uploaded to.
+        sha256: The SHA-256 hash of the archive, in hexadecimal.
+        size: The size of the archive in bytes.
+
+    Examples:
+        >>> plan = sagemaker.deploy(repo, role="SageMakerRole", instance_type="ml.g4dn.xlarge", dry_run=True)
+        >>> plan.uploads[0].url
+        's3://sagemaker-.../tritonbuild/archives/.../model.tar.gz'
+    """
+
     file: Path
     url: str
     sha256: str
@@ -42,7 +58,10 @@ def default_bucket(aws: Aws) -> str:
 
 
 def ensure_default_bucket(aws: Aws) -> None:
-    """Its name can be guessed, so someone else may have made it first, to be sent our models."""
+    """Create the default bucket if it does not exist, and verify that it belongs to this account.
+
+    Its name is predictable, so an attacker could have created it first in order to receive the models.
+    """
     bucket = default_bucket(aws)
     try:
         if or_none(aws.s3.head_bucket, Bucket=bucket, ExpectedBucketOwner=aws.account) is None:
@@ -52,22 +71,23 @@ def ensure_default_bucket(aws: Aws) -> None:
     except Exception as error:
         if code_of(error) in ("403", "AccessDenied", "BucketAlreadyExists"):
             raise DeployError(
-                f"The bucket {bucket} does not belong to account {aws.account}, or you may not list or create it. "
-                "Nothing was uploaded. Name a `bucket` of your own."
+                f"The default bucket '{bucket}' cannot be used. Either it does not belong to the account "
+                f"{aws.account}, or you do not have permission to list or create it. Nothing was uploaded. "
+                "Set the argument `bucket` to a bucket that you own."
             ) from error
         if code_of(error) != "BucketAlreadyOwnedByYou":
             raise
 
 
 def upload(aws: Aws, item: Upload, kms_key: str | None) -> bool:
-    """Upload in parts, unless the object is there already. Returns whether it was new."""
+    """Upload an archive unless it is already in S3. Returns whether this created a new object."""
     from boto3.s3.transfer import TransferConfig
 
     place = locate(item.url)
     present = or_none(aws.s3.head_object, **place)
     is_same = present and present["Metadata"].get(_DIGEST_KEY) == item.sha256
     if is_same and (not kms_key or present.get("SSEKMSKeyId")):
-        logger.info("%s is there already", item.url)
+        logger.info("Skipping the upload, because %s already exists", item.url)
         return False
     extra = {"Metadata": {_DIGEST_KEY: item.sha256}, **_write_options(aws, item.url, kms_key)}
     parts = TransferConfig(multipart_chunksize=16 << 20, max_concurrency=6)
@@ -87,10 +107,10 @@ def _write_options(aws: Aws, url: str, kms_key: str | None) -> dict[str, str]:
 
 
 def read_head(aws: Aws, url: str, folder: Path) -> Repository:
-    """The configs and manifests in an archive, without downloading its weights where we wrote it."""
+    """Read the configs and manifests in an archive. If tritonbuild wrote it, the weights are not downloaded."""
     found = or_none(aws.s3.get_object, **locate(url))
     if found is None:
-        raise DeployError(f"There is no archive at {url}.")
+        raise DeployError(f"There is no archive at {url}. Check the URL, or upload the archive there.")
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.closing(found["Body"]) as body:
         return archive.read_head(body, folder)
@@ -102,7 +122,7 @@ def read_index(aws: Aws, prefix: str) -> Index:
 
 
 def archives_in(index: dict[str, Any]) -> set[str]:
-    """Each model's archive, and the "earlier" one that an unchecked deployment kept."""
+    """Return each model's current archive, and any "earlier" archive that an unchecked deployment kept."""
     return {entry[key] for entry in index.values() for key in ("archive", "earlier") if key in entry}
 
 

@@ -1,1 +1,1 @@
-"""Running real Triton on a repository: one lifecycle, and the runtimes that it can start."""
+"""Runs Triton on a model repository, either as a local process (embedded) or in a container."""

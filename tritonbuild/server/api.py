@@ -1,4 +1,4 @@
-"""`serve`, and the server that it returns."""
+"""The `serve` function and the `Server` that it returns."""
 
 import atexit
 import contextlib
@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from tritonbuild.checks.api import require_sound
+from tritonbuild.checks.api import require_valid
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import RuntimeUnavailable, ServeError, TritonBuildError
 from tritonbuild.host.tools import tail
@@ -38,14 +38,27 @@ _LOADING_FLAGS = ("--model-config-name", "--model-control-mode", "--model-reposi
 
 
 class Server:
-    """A running Triton with its models ready, from `serve`. Unless detached, it ends with this process.
+    """A running Triton server whose models are ready for requests.
+
+    Create one with `serve`. Use it in a `with` block, or call `stop` when you are done. Unless it was
+    started with `detach=True`, the server also stops when this process exits, even if the process is killed.
 
     Attributes:
-        url: The HTTP address, such as "http://127.0.0.1:8000".
-        grpc_url: The gRPC address, such as "grpc://127.0.0.1:8001". Empty in a rehearsal, which has none.
-        metrics_url: The address of the Prometheus metrics. Empty in a rehearsal.
-        models: The names of the models that can be called.
-        id: For a container, what the `logs` and `stop` commands know it by.
+        url: The HTTP address, such as `"http://127.0.0.1:8000"`.
+        grpc_url: The gRPC address, such as `"grpc://127.0.0.1:8001"`. It is an empty string in a SageMaker
+            rehearsal, which has no gRPC port.
+        metrics_url: The address of the Prometheus metrics. It is an empty string in a SageMaker rehearsal.
+        models: The names of the models that accept requests.
+        id: The ID of the container, as used by `tritonbuild logs ID` and `tritonbuild stop ID`. It is `None`
+            in the embedded runtime.
+
+    Examples:
+        >>> server.models
+        ['model']
+        >>> server.url
+        'http://127.0.0.1:...'
+        >>> server.client().predict(x).shape
+        (3, 2)
     """
 
     def __init__(
@@ -72,32 +85,93 @@ class Server:
     def client(
         self, name: str | None = None, *, protocol: Literal["http", "grpc"] = "http", **options: Any
     ) -> Client:
-        """A client for one model, by default the repository's main one. `options` go to `Client`."""
+        """Create a client for one of this server's models.
+
+        Args:
+            name: The name of the model. By default, it is the model that `build` just created, or else the
+                only model that no other model calls, or else the model named `"model"`.
+            protocol: The protocol that `predict` uses, `"http"` or `"grpc"`. Streaming uses gRPC in both
+                cases. A SageMaker rehearsal supports only `"http"`.
+            **options: Additional arguments for `Client`. A SageMaker rehearsal accepts only `timeout`.
+
+        Keyword Args:
+            version (int | None): The model version to call. By default, it is the latest loaded version.
+            timeout (float | None): The time limit for each call, in seconds. The default is 300, and `None`
+                means no limit.
+            headers (Mapping[str, str] | None): Headers to send with every request.
+            stream_url (str | None): The URL that `stream` uses. The default is `grpc_url`. With `None`,
+                `stream` uses the same protocol as `predict`.
+
+        Returns:
+            A client that is connected to this server.
+
+        Raises:
+            TritonBuildError: The server has no such model, there are several models and no default, or an
+                option is not supported.
+
+        Examples:
+            >>> with server.client("model", protocol="grpc", timeout=10) as client:
+            ...     client.predict(x).shape
+            (3, 2)
+        """
         if protocol not in ("http", "grpc"):
-            raise TritonBuildError(f"protocol must be 'http' or 'grpc', not {protocol!r}.")
+            raise TritonBuildError(
+                f'The argument `protocol` must be "http" or "grpc", but it is {protocol!r}.'
+            )
         name = choose_model(self._repository, name, self.models)
         if self._connect is not None:
-            if protocol != "http" or options.keys() - {"timeout"}:
+            unsupported = ["protocol"] if protocol != "http" else sorted(options.keys() - {"timeout"})
+            if unsupported:
                 raise TritonBuildError(
-                    "SageMaker has one HTTP route, so its client's only option is `timeout`."
+                    f"The client of a SageMaker rehearsal does not support the argument `{unsupported[0]}`, "
+                    "because SageMaker has a single HTTP route. Remove it. Only the timeout can be set."
                 )
             return self._connect(self.url, self._repository, name, **options)
         url = self.url if protocol == "http" else self.grpc_url
         return Client(url, name, **{"stream_url": self.grpc_url, **options})
 
     def logs(self) -> str:
-        """All that Triton and its models have printed, also after the server has stopped."""
+        """Return everything that Triton and its models have printed.
+
+        The log is still available after the server has stopped.
+
+        Returns:
+            The standard output and standard error of the server, as one string.
+
+        Examples:
+            >>> "successfully loaded 'model'" in server.logs()
+            True
+        """
         return self._running.logs().decode(errors="replace")
 
     def wait(self) -> None:
-        """Block until the server stops. Raises `ServeError` if it stopped by failing."""
+        """Block until the server stops.
+
+        Use this to keep a script running for as long as the server runs.
+
+        Raises:
+            ServeError: Triton exited with an error or was killed. The message includes the end of its log.
+        """
         while (code := self._running.exit_code()) is None:
             time.sleep(0.2)
         if code != 0:
-            raise ServeError(f"Triton exited with code {code}. Its log ends:\n{tail(self.logs(), 15)}")
+            raise ServeError(
+                f"Triton exited with code {code}. The last lines of its log are:\n{tail(self.logs(), 15)}"
+            )
 
     def stop(self, timeout: float = STOP_SECONDS) -> None:
-        """Stop the server, giving running requests `timeout` seconds to finish. Safe to repeat."""
+        """Stop the server and remove its temporary files and its container.
+
+        It is safe to call this more than once. Leaving a `with` block calls it for you.
+
+        Args:
+            timeout: The time that running requests get to finish before Triton is killed, in seconds.
+                The default is 1.5.
+
+        Examples:
+            >>> second_server = tb.serve(repo)
+            >>> second_server.stop(timeout=0)
+        """
         if self._watcher is not None:
             self._watcher.stop()
         self._running.stop(timeout)
@@ -129,41 +203,75 @@ def serve(
     detach: bool = False,
     watch: bool = False,
 ) -> Server:
-    """Start Triton on a repository, on loopback ports, and return when its models are ready.
+    """Start Triton on a model repository, and return when its models are ready.
+
+    The server listens only on 127.0.0.1, and the repository is never modified. Before Triton starts, the
+    configs are checked for errors and signed models are verified. If the start fails, nothing is left running.
 
     Args:
-        repo_or_path: A repository. With `sagemaker`, it may be a model.tar.gz.
-        runtime: "embedded" is a process on this machine, and "container" needs Docker. "auto" is embedded
-            wherever that can serve the repository and nothing asks for a container.
-        image: An image, or a release such as "25.09". By default it follows the models' target.
-        sagemaker: Rehearse a deployment: serve the archive in SageMaker's image, through SageMaker's routes.
-        multi_model: Rehearse a multi-model endpoint.
-        models: Serve only these, and the models that they call.
-        device: "auto" uses the GPUs that there are, "gpu" insists on them, and a list of ids chooses among
-            them. "cpu" runs every instance on the CPU without editing the repository.
-        http_port: The HTTP port. 0 takes a free one, as for `grpc_port` and `metrics_port`.
-        env: Further environment variables for the server.
-        args: Further `tritonserver` flags.
-        timeout: The seconds that loading may take.
-        detach: Leave the container running when this process ends.
-        watch: Load models and versions as they are built, while the earlier ones go on answering.
+        repo_or_path: The model repository, as a `Repository` or the path of its folder. For a SageMaker
+            rehearsal, it can also be the path of a `model.tar.gz` archive.
+        runtime: Where Triton runs. `"embedded"` runs it as a process on this machine, which requires Linux.
+            `"container"` runs it in Docker. `"auto"` uses the embedded runtime if that can serve the
+            repository, and a container otherwise. `image`, `sagemaker`, `multi_model` and `detach` always
+            use a container.
+        image: The container image, or a Triton release such as `"25.09"`. By default, it is the target that
+            the models were built for, or else the newest release that supports the models and the GPU driver.
+        sagemaker: Whether to rehearse a SageMaker deployment on this machine. The model is packaged as it is
+            for a deployment, served in SageMaker's Triton image, and called through SageMaker's HTTP routes.
+        multi_model: Whether to rehearse a SageMaker multi-model endpoint. This implies `sagemaker=True`.
+        models: The names of the models to serve. The models that they call, such as the steps of a pipeline,
+            are also served. By default, all models are served, except that a single-model rehearsal serves
+            only the main model.
+        device: The devices to use. `"auto"` uses the GPUs if there are any. `"gpu"` fails if there is no GPU.
+            A list of GPU IDs, such as `[0, 1]`, uses only those GPUs. `"cpu"` runs every model instance on
+            the CPU, even if its config asks for a GPU.
+        http_port: The HTTP port. The default, 0, picks a free port.
+        grpc_port: The gRPC port. The default, 0, picks a free port.
+        metrics_port: The port for Prometheus metrics. The default, 0, picks a free port.
+        env: Additional environment variables for the server.
+        args: Additional command-line flags for `tritonserver`, such as `["--log-verbose=1"]`.
+        timeout: The maximum time to wait for the models to load, in seconds.
+        detach: Whether to leave the container running after this process exits. Stop it later with
+            `tritonbuild stop ID`, where the ID is `Server.id`.
+        watch: Whether to reload models when the repository changes. The previous version of a model keeps
+            serving requests until the new one has loaded. This cannot be combined with `detach` or a
+            rehearsal, and signed models can be watched only in the embedded runtime.
+
+    Returns:
+        The running server.
 
     Raises:
-        ServeError: With Triton's own reason, as soon as a model fails to load.
-        SignatureError: A signed model is not what was signed, so Triton was not started.
+        ServeError: The server could not be started, a model failed to load, or loading timed out. A load
+            failure is raised as soon as it happens, with Triton's own error message.
+        SignatureError: A signed model has changed since it was signed, so Triton was not started.
+
+    Examples:
+        >>> with tb.serve("models", device="cpu") as cpu_server:
+        ...     cpu_server.client().predict(x).shape
+        (3, 2)
     """
+    container_options = {"multi_model": multi_model, "sagemaker": sagemaker, "detach": detach, "image": image}
+    container_option = next((name for name, value in container_options.items() if value), None)
+    needs_container = container_option is not None
     sagemaker = sagemaker or multi_model
-    needs_container = bool(image or sagemaker or detach)
     if runtime not in ("auto", "embedded", "container"):
-        raise ServeError(f"runtime must be 'auto', 'embedded' or 'container', not {runtime!r}.")
+        raise ServeError(
+            f'The argument `runtime` must be "auto", "embedded" or "container", but it is {runtime!r}.'
+        )
     if runtime == "embedded" and needs_container:
         raise ServeError(
-            "`image`, `sagemaker` and `detach` need a container, so leave runtime='embedded' out."
+            f'The argument `{container_option}` requires a container, but the argument `runtime` is "embedded". '
+            "Remove one of the two."
         )
     if watch and (sagemaker or detach):
-        raise ServeError("`watch` goes with neither `detach` nor `sagemaker`. Leave one out.")
+        raise ServeError(
+            f"The argument `watch` cannot be combined with the argument `{container_option}`. Remove one of the two."
+        )
     if device not in ("auto", "cpu", "gpu") and not (isinstance(device, list | tuple) and device):
-        raise ServeError(f"device must be 'auto', 'cpu', 'gpu' or a list of GPU ids, not {device!r}.")
+        raise ServeError(
+            f'The argument `device` must be "auto", "cpu", "gpu" or a list of GPU IDs, but it is {device!r}.'
+        )
     with contextlib.ExitStack() as resources:
         given = Path(repo_or_path) if sagemaker and Path(repo_or_path).is_file() else None
         repository = _unpacked(given, multi_model, resources) if given else as_repository(repo_or_path)
@@ -172,9 +280,11 @@ def serve(
             chosen = outermost(repository) if multi_model else [choose_model(repository, None)]
         flags = [*([args] if isinstance(args, str) else args)]
         ports = Ports(http_port, grpc_port, metrics_port)
-        settings = Launch(repository, {}, {}, device, image, ports, env or {}, flags, detach, watch)
-        is_other = needs_container or runtime == "container" or find_installed(set()) is not None
-        read = partial(_with_models, settings, chosen, is_other)
+        settings = Launch(
+            repository, {}, {}, device, image, ports, env or {}, flags, detach, watch, sagemaker
+        )
+        is_other_triton = needs_container or runtime == "container" or find_installed(set()) is not None
+        read = partial(_with_models, settings, chosen, is_other_triton)
         seen = watching.state_of(repository.path) if watch else {}
         launch = read()
         names = list(launch.configs)
@@ -205,17 +315,20 @@ def serve(
 
 
 def _with_models(launch: Launch, chosen: list[str], is_other_triton: bool) -> Launch:
-    """The launch for the repository as it is now, once that is verified and checked."""
+    """Verify and check the repository's current models, and return `launch` with their configs added."""
     repository = launch.repository
     names = with_dependencies(repository, chosen) if chosen else repository.models
     if not names:
-        raise ServeError(f"{repository.path} holds no model. Build one into it first.")
+        raise ServeError(
+            f"The repository {repository.path} contains no models. Check the path, or add a model with `tb.build()`."
+        )
     digests = signing.verify_models(
         [repository.path / name for name in names], {**signing.trust(), **launch.env}
     )
-    # Another Triton may have later config fields, and flags can change what it loads.
+    # These flags change what Triton loads, so the checks do not apply with them. A Triton other than the
+    # embedded one may support newer config fields, so unknown fields are allowed for it.
     if not any(flag in " ".join(launch.args) for flag in _LOADING_FLAGS):
-        require_sound(repository, names, ServeError, later_fields=is_other_triton)
+        require_valid(repository, names, ServeError, later_fields=is_other_triton)
     return replace(
         launch,
         configs={name: readable_config(repository, name) for name in names},
@@ -225,36 +338,39 @@ def _with_models(launch: Launch, chosen: list[str], is_other_triton: bool) -> La
 
 
 def _start(launch: Launch, runtime: str) -> Running:
-    obstacle = None
+    embedded_error = None
     if runtime != "container":
         try:
             return EmbeddedTriton(launch)
         except RuntimeUnavailable as error:
             if runtime == "embedded":
                 raise
-            obstacle = str(error)
+            embedded_error = str(error)
     from tritonbuild.server.container.plain import start_container
 
     try:
         running = start_container(launch)
     except ServeError as error:
-        if obstacle:
-            raise type(error)(f"{obstacle}\nSo a container was tried. {error}") from error.__cause__
+        if embedded_error:
+            raise type(error)(
+                f"{embedded_error}\ntritonbuild tried to use a container, but that also failed. {error}"
+            ) from error.__cause__
         raise
-    if obstacle:
-        logger.warning("%s\nSo a container is used.", obstacle)
+    if embedded_error:
+        logger.warning("%s\ntritonbuild is using a container.", embedded_error)
     return running
 
 
 def _unpacked(packed: Path, multi_model: bool, resources: contextlib.ExitStack) -> Repository:
-    """An archive's models, to check and to read the signatures of."""
+    """Unpack an archive to a temporary folder, to check its models and read their signatures."""
     folder = Path(resources.enter_context(tempfile.TemporaryDirectory()), "model")
     archive.unpack(packed, folder)
     if not (folder / CONFIG_FILE).exists():
         return Repository(folder)
     if not multi_model:
         raise ServeError(
-            f"{packed} has {CONFIG_FILE} at its root, where SageMaker's image exits at once. "
-            "It must hold the model's folder, as in model/config.pbtxt."
+            f"The archive {packed} has {CONFIG_FILE} at its root, which makes SageMaker's image exit at startup. "
+            "Package the model's folder itself, so that the archive contains a path such as model/config.pbtxt. "
+            "If the archive is for a multi-model endpoint, use `tb.serve(multi_model=True)`."
         )
     return Repository(folder.parent)

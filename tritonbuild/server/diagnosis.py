@@ -1,4 +1,4 @@
-"""What this machine can do, found without downloading or starting anything."""
+"""The checks behind `tritonbuild doctor`. They inspect this machine without downloading or starting anything."""
 
 import contextlib
 import platform
@@ -31,7 +31,11 @@ _EXTRAS = {
 
 @dataclass(frozen=True)
 class Finding:
-    """An "absent" thing is optional. A "problem" stops the main job."""
+    """One line of the `doctor` output.
+
+    The status "absent" means that an optional component is missing. "problem" means that tritonbuild cannot
+    serve models until it is fixed.
+    """
 
     name: str
     status: Literal["ok", "absent", "problem"]
@@ -47,14 +51,16 @@ def diagnose() -> list[Finding]:
         if len(found) == len(needed):
             findings.append(Finding(extra, "ok", _listed(found)))
         else:
-            findings.append(Finding(extra, "absent", f"install tritonbuild with its '{extra}' extra"))
+            missing = ", ".join(name for name in needed if name not in found)
+            advice = f"Not installed: {missing}. To use this feature, install tritonbuild with its '{extra}' extra."
+            findings.append(Finding(extra, "absent", advice))
     docker = _docker()
     gpus = [f"{gpu.index}: {gpu.name}, driver {gpu.driver}" for gpu in find_gpus()]
     return [
         *findings,
         *_server(docker.status == "ok"),
         docker,
-        Finding("GPUs", "ok" if gpus else "absent", "; ".join(gpus) or "the driver reports none"),
+        Finding("GPUs", "ok" if gpus else "absent", "; ".join(gpus) or "No NVIDIA GPU was found."),
         _cache(),
     ]
 
@@ -62,9 +68,8 @@ def diagnose() -> list[Finding]:
 def _docker() -> Finding:
     try:
         with contextlib.closing(connect()) as engine:
-            return Finding(
-                "Docker", "ok", f"engine {engine.version()['Version']}, with {len(engine_gpus(engine))} GPUs"
-            )
+            version, gpus = engine.version()["Version"], len(engine_gpus(engine))
+            return Finding("Docker", "ok", f"version {version}; GPUs available to containers: {gpus}")
     except RuntimeUnavailable as error:
         return Finding("Docker", "absent", str(error))
 
@@ -74,12 +79,12 @@ def _server(has_docker: bool) -> list[Finding]:
         return [Finding("Triton", "ok", f"installed at {installed.binary}")]
     if reason := unsupported_reason():
         return [Finding("Triton", "absent" if has_docker else "problem", reason)]
-    state = "in the cache" if is_fetched() else "to be fetched on first use (55 MB)"
-    python = "one of its own, since it cannot embed this one"
+    state = "already downloaded" if is_fetched() else "will be downloaded on first use (55 MB)"
+    python = "a separate Python, because the embedded Triton cannot use the current one"
     if host_interpreter():
-        python = f"this one, with NumPy {NUMPY} in front"
+        python = f"the current Python and its packages, but with NumPy {NUMPY}"
     return [
-        Finding("Triton", "ok", f"embedded, release {EMBEDDED}, {state}"),
+        Finding("Triton", "ok", f"embedded runtime, release {EMBEDDED}, {state}"),
         Finding("server's Python", "ok", python),
     ]
 
@@ -89,7 +94,9 @@ def _cache() -> Finding:
     existing = next(folder for folder in (root, *root.parents) if folder.exists())
     if not is_writable(root) and not is_fetched():
         return Finding(
-            "cache", "problem", f"{root} is not writable; set TRITONBUILD_CACHE to a folder that is"
+            "cache",
+            "problem",
+            f"The cache folder {root} is not writable. Set TRITONBUILD_CACHE to a writable folder.",
         )
     return Finding("cache", "ok", f"{root}, {human_size(shutil.disk_usage(existing).free)} free")
 

@@ -1,4 +1,4 @@
-"""The embedded runtime: Triton as a process on this machine."""
+"""The embedded runtime, which runs Triton as a process on this machine."""
 
 import contextlib
 import json
@@ -26,7 +26,7 @@ from tritonbuild.repository.manifest import MANIFEST_FILE
 from tritonbuild.server import supervisor
 from tritonbuild.server.installation import EMBEDDED_BACKENDS, Installation, assemble_embedded, find_installed
 from tritonbuild.server.python_models import needed_packages, prepare_python_model
-from tritonbuild.server.runtime import STOP_SECONDS, Launch, Ports
+from tritonbuild.server.runtime import STOP_SECONDS, USE_CONTAINER, Launch, Ports
 from tritonbuild.server.view import choose_gpus, moved_to_cpu, needs_gpu, update_views, write_view
 from tritonbuild.server.wheel import unsupported_reason
 
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 
 class EmbeddedTriton:
-    """A Triton process under a supervisor, which cleans up however this process ends."""
+    """A Triton process run by a supervisor process, which cleans up even if this process is killed."""
 
     id: str | None = None
 
@@ -46,11 +46,14 @@ class EmbeddedTriton:
         folder = _run_folder()
         with contextlib.ExitStack() as undo:
             undo.callback(remove_tree, folder)
-            self._reserved = [undo.enter_context(_reserve(port)) for port in launch.ports]
+            self._reserved = [
+                undo.enter_context(_reserve(service, port))
+                for service, port in launch.ports._asdict().items()
+            ]
             self.ports = Ports(*(held.getsockname()[1] for held in self._reserved))
             self._folder, self._installation = folder, (installation := _choose_installation(launch, folder))
             self.refresh(launch, list(launch.configs))
-            # Without a name on disk, so that it can be read after the supervisor has removed the folder.
+            # The log file has no name on disk, so it can still be read after the supervisor removes the folder.
             self._log = undo.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
             inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONHOME", "PYTHONPATH")}
             job = {
@@ -68,9 +71,10 @@ class EmbeddedTriton:
                 bufsize=0,
                 cwd=folder,
                 env={**inherited, "TMPDIR": str(folder), **installation.env, **_variables(launch)},
-                start_new_session=True,  # Ctrl-C goes to the user's program, which decides what it means.
+                # Keep Ctrl-C from reaching Triton. The user's program decides how to handle it.
+                start_new_session=True,
             )
-            self._tell(json.dumps(job))
+            self._send_line(json.dumps(job))
             undo.pop_all()
 
     def exit_code(self) -> int | None:
@@ -85,7 +89,7 @@ class EmbeddedTriton:
         with self._lock:
             assert self._process.stdin is not None
             if not self._process.stdin.closed:
-                self._tell(str(grace))
+                self._send_line(str(grace))
                 self._process.stdin.close()
             self._process.wait()
             for held in self._reserved:
@@ -98,13 +102,13 @@ class EmbeddedTriton:
         update_views(self._folder / "models", drafts, launch.configs)
 
     def release(self) -> None:
-        raise NotImplementedError("only a container can be detached")
+        raise NotImplementedError("Only a container can be detached.")
 
     def __del__(self) -> None:
         if hasattr(self, "_log"):
             self._log.close()
 
-    def _tell(self, line: str) -> None:
+    def _send_line(self, line: str) -> None:
         assert self._process.stdin is not None
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(f"{line}\n".encode())
@@ -118,7 +122,7 @@ def _variables(launch: Launch) -> dict[str, str]:
     variables = signing.trust() if launch.digests or launch.watch else {}
     if launch.device not in ("auto", "gpu"):
         chosen = () if launch.device == "cpu" else launch.device
-        # The order in which nvidia-smi numbers them.
+        # PCI_BUS_ID makes CUDA number the GPUs in the same order as nvidia-smi.
         variables.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=",".join(map(str, chosen)))
     return {**variables, **launch.env}
 
@@ -129,14 +133,16 @@ def _choose_installation(launch: Launch, folder: Path) -> Installation:
     if installed is None and (missing := backends - EMBEDDED_BACKENDS):
         users = [name for name, config in launch.configs.items() if backend_of(config) in missing]
         raise RuntimeUnavailable(
-            f"Model '{users[0]}' needs the {backend_of(launch.configs[users[0]])} backend, and the embedded "
-            f"server has only {' and '.join(sorted(EMBEDDED_BACKENDS))}. Serve it in a Triton container."
+            f"Model '{users[0]}' requires the {backend_of(launch.configs[users[0]])} backend, but the embedded "
+            f"runtime has only the {' and '.join(sorted(EMBEDDED_BACKENDS))} backends. {USE_CONTAINER}"
         )
     for name, plan in plans_in(launch.repository, launch.configs):
         # NVIDIA's images set this variable.
         if same_version(plan["version"], offered := os.environ.get("TRT_VERSION")) is False:
             raise RuntimeUnavailable(
-                f"The plan of model '{name}' is for TensorRT {plan['version']}, and the Triton here has {offered}."
+                f"Model '{name}' was built with TensorRT {plan['version']}, but the Triton on this machine has "
+                f"TensorRT {offered}. Build the model again on this machine, or serve it in a container that has "
+                f"TensorRT {plan['version']} with `tb.serve(image=...)`."
             )
     return installed or assemble_embedded(
         folder, needed_packages(launch.repository.path / name for name in launch.configs)
@@ -148,15 +154,19 @@ def _write_views(launch: Launch, names: Sequence[str], installation: Installatio
     for name in names:
         model, config = launch.repository.path / name, launch.configs[name]
         on_cpu = launch.device == "cpu"
-        # Triton would give these to the GPU, where the embedded backend cannot run them.
+        # Triton would place this model on the GPU, but the embedded ONNX backend needs onnxruntime-gpu for that.
         if gpus and backend_of(config) == "onnxruntime" and not (installed or versions("onnxruntime-gpu")):
             if needs_gpu(config) or launch.device != "auto":
                 raise RuntimeUnavailable(
-                    f"The embedded server needs onnxruntime-gpu to run model '{name}' on a GPU."
+                    f"The embedded runtime cannot run model '{name}' on a GPU, because onnxruntime-gpu is not "
+                    'installed. Install it, or run the model on the CPU with `tb.serve(device="cpu")`. '
+                    f"{USE_CONTAINER}"
                 )
             on_cpu = True
             logger.warning(
-                "Model '%s' runs on the CPU. For the GPU, install onnxruntime-gpu or use a container.", name
+                "Model '%s' will run on the CPU, because onnxruntime-gpu is not installed. To use the GPU, install "
+                'it, or serve the model in a container with `tb.serve(runtime="container")`.',
+                name,
             )
         changed = moved_to_cpu(config) if on_cpu else None
         if installation.python and backend_of(config) == "python":
@@ -174,7 +184,7 @@ def _command(installation: Installation, folder: Path, ports: Ports, launch: Lau
     ]
     for service, port in ports._asdict().items():
         command += [f"--{service}-address=127.0.0.1", f"--{service}-port={port}"]
-    # Our configs are complete, and finding that out would cost Triton a second for each model.
+    # The configs that tritonbuild writes are complete, and auto-completion costs Triton a second per model.
     if not launch.watch and all(
         (launch.repository.path / n / MANIFEST_FILE).is_file() and c.input and c.output
         for n, c in launch.configs.items()
@@ -184,24 +194,27 @@ def _command(installation: Installation, folder: Path, ports: Ports, launch: Lau
 
 
 def _run_folder() -> Path:
-    """A private folder for one run, from which a shell can start a stub without quoting its path."""
+    """Create a private folder for one run. Its path must need no quoting, because Triton passes it to a shell."""
     for parent in (tempfile.gettempdir(), "/tmp", "/var/tmp", str(cache_root())):
         with contextlib.suppress(OSError):
             if re.fullmatch(r"[\w./-]+", parent) and not os.statvfs(parent).f_flag & os.ST_NOEXEC:
                 return Path(tempfile.mkdtemp(prefix="tritonbuild-", dir=parent))
     raise RuntimeUnavailable(
-        "The embedded server needs a temporary folder that is writable, lets programs run and has no "
-        "spaces in its path. Set TMPDIR to one."
+        f"The embedded runtime cannot use the temporary folder {tempfile.gettempdir()} or any fallback. Set TMPDIR "
+        "to a folder that is writable, is not mounted with noexec, and has no spaces or special characters in its path."
     )
 
 
-def _reserve(port: int) -> socket.socket:
-    """Bind a port without listening. Triton can still bind it, but it is no longer given out as free."""
+def _reserve(service: str, port: int) -> socket.socket:
+    """Bind a port without listening on it. Triton can still bind it, but the system no longer offers it as free."""
     held = socket.socket()
     held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         held.bind(("127.0.0.1", port))
     except (OSError, OverflowError) as error:
         held.close()
-        raise ServeError(f"Cannot use port {port}: {error}. Choose another, or leave it out.") from error
+        raise ServeError(
+            f"Cannot listen on port {port}: {error}. Choose another port, or remove the argument `{service}_port` "
+            "to use a free one."
+        ) from error
     return held

@@ -1,4 +1,4 @@
-"""Which Triton to run on this machine: a full installation, or the embedded one put together for a run."""
+"""Chooses the Triton to run on this machine: a full installation, or the embedded one assembled for each run."""
 
 import logging
 import os
@@ -24,31 +24,38 @@ class Installation:
     binary: Path
     backends: Path
     env: dict[str, str] = field(default_factory=dict)
-    python: str | None = None  # The version of an embedded server's Python.
+    python: str | None = None  # The Python version of the embedded runtime. None for a full installation.
 
     def has_backends(self, names: set[str]) -> bool:
         return all((self.backends / name).is_dir() for name in names)
 
 
 def find_installed(backends: set[str]) -> Installation | None:
-    """A full Triton with these backends: the one that TRITONBUILD_TRITON names, or one in a usual place."""
+    """Find a full Triton installation.
+
+    This is the program that TRITONBUILD_TRITON names, or else one on PATH or in /opt/tritonserver that has
+    all of `backends`.
+    """
     chosen = os.environ.get("TRITONBUILD_TRITON")
     if chosen == "embedded":
         return None
     if chosen:
         if not (program := shutil.which(chosen)):
             raise ServeError(
-                f"TRITONBUILD_TRITON must be 'embedded' or a tritonserver program, not '{chosen}'."
+                f"The environment variable TRITONBUILD_TRITON is '{chosen}', which is not an executable program. "
+                "Set it to the path of a tritonserver program or to 'embedded', or unset it."
             )
-        return _beside(program)
+        return _installation_of(program)
     for candidate in ("tritonserver", "/opt/tritonserver/bin/tritonserver"):
-        if (program := shutil.which(candidate)) and (found := _beside(program)).has_backends(backends):
+        if (program := shutil.which(candidate)) and (found := _installation_of(program)).has_backends(
+            backends
+        ):
             return found
     return None
 
 
 def assemble_embedded(folder: Path, packages: Iterable[str] = ()) -> Installation:
-    """Lay out the embedded server's backends and Python in `folder`, fetching what the cache lacks."""
+    """Set up the embedded runtime's backends and Python in `folder`, downloading anything that is not cached."""
     triton = fetch_triton()
     python = server_interpreter(packages)
     write_environment(folder / "python", python)
@@ -58,8 +65,11 @@ def assemble_embedded(folder: Path, packages: Iterable[str] = ()) -> Installatio
 
 
 def write_backends(backends: Path, triton: Path, seen_at: Path) -> None:
-    """The wheel's Python backend and our ONNX one. `seen_at` is where the server finds the folder `triton`."""
-    # Copies, because Triton refuses a backend whose file is a link out of the backend's folder.
+    """Copy the wheel's Python backend and tritonbuild's ONNX backend into `backends`.
+
+    `seen_at` is the path of the folder `triton` as the server sees it, which differs inside a container.
+    """
+    # Copy instead of linking, because Triton rejects a backend file that links outside the backend's folder.
     no_bytecode = shutil.ignore_patterns("__pycache__")
     shutil.copytree(triton / "backends" / "python", backends / "python", ignore=no_bytecode)
     shutil.copytree(
@@ -70,22 +80,24 @@ def write_backends(backends: Path, triton: Path, seen_at: Path) -> None:
     launcher.chmod(0o755)
 
 
-def _beside(program: str) -> Installation:
+def _installation_of(program: str) -> Installation:
     binary = Path(program).resolve()
     return Installation(binary, binary.parent.parent / "backends")
 
 
 def _launcher(stubs: Path) -> str:
-    """A script that stands where Triton looks for its one stub, and runs the right one of several.
+    """Return a shell script that replaces Triton's Python backend stub and runs the stub for the right Python.
 
-    A stub embeds the first `python3` on PATH, which is a model's own where the model brings an environment.
+    The stub is the program in which Triton runs a Python model. Triton expects a single one, but the wheel has
+    one per Python version. A stub embeds the first `python3` on PATH, which for a model with a packed
+    environment is that environment's Python.
     """
     return f"""#!/bin/sh
 python=$(command -v python3)
-prefix=${{python%/bin/python3}}
-for library in "$prefix"/lib/libpython3.*.so.1.0; do
-    version=${{library##*/libpython}}
-    export LD_LIBRARY_PATH="$prefix/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
-    exec {shlex.quote(str(stubs))}/"${{version%.so.1.0}}"/{_STUB} "$@"
+python_prefix=${{python%/bin/python3}}
+for library in "$python_prefix"/lib/libpython3.*.so.1.0; do
+    python_version=${{library##*/libpython}}
+    export LD_LIBRARY_PATH="$python_prefix/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+    exec {shlex.quote(str(stubs))}/"${{python_version%.so.1.0}}"/{_STUB} "$@"
 done
 """

@@ -1,8 +1,9 @@
-"""The Python that runs inside the embedded server.
+"""The Python that runs inside the embedded runtime.
 
-The server's stubs need a shared libpython, and they corrupt tensors under NumPy 2. So they get a
-throwaway virtual environment that puts NumPy 1.26 in front of the packages. Those are the user's own,
-unless the user's Python cannot do the job; NumPy 1.26 has no build for 3.13, for one.
+Triton runs each Python model in a program called a stub. The wheel's stubs need a shared libpython, and they
+corrupt tensors under NumPy 2. They therefore get a temporary virtual environment in which NumPy 1.26 comes
+first on the import path, followed by the user's own packages. If the stubs cannot use the user's Python, a
+separate Python is used without those packages. For example, NumPy 1.26 has no build for Python 3.13.
 """
 
 import json
@@ -34,7 +35,7 @@ from tritonbuild.host.wheels import install_wheels
 logger = logging.getLogger(__name__)
 
 NUMPY = "1.26.4"
-# For each Python that can serve, the SHA-256 of NumPy's wheels for x86-64 and AArch64.
+# For each supported Python version, the SHA-256 of NumPy's wheels for x86-64 and AArch64.
 _NUMPY_WHEELS = {
     "3.12": (
         "675d61ffbfa78604709862923189bad94014bef562cc35cf61d3a07bba02a7ed",
@@ -58,10 +59,10 @@ _DESCRIBE = (
 
 @dataclass(frozen=True)
 class Interpreter:
-    """A Python that a stub can embed.
+    """A Python installation that Triton's Python backend stub can embed.
 
     Attributes:
-        sites: Folders of packages, in import order.
+        sites: The site-packages folders, in import order.
     """
 
     version: str
@@ -71,15 +72,15 @@ class Interpreter:
 
 
 def host_interpreter() -> Interpreter | None:
-    """The running Python, if a stub can embed it."""
+    """Return the running Python, or None if a stub cannot embed it."""
     version = "{}.{}".format(*sys.version_info)
     return _usable(version, sys.executable, sys.base_prefix, sysconfig.get_config_var("LIBDIR"))
 
 
 def server_interpreter(packages: Iterable[str] = ()) -> Interpreter:
-    """The Python for models that bring no environment, with anything that it lacks fetched.
+    """Return the Python for models without a packed environment, downloading anything that is missing.
 
-    `packages` are the distributions that those models need.
+    `packages` are the distributions that those models require.
     """
     try:
         if host := host_interpreter():
@@ -89,16 +90,16 @@ def server_interpreter(packages: Iterable[str] = ()) -> Interpreter:
         other = _on_path() or _from_conda_forge()
         return replace(other, sites=(_numpy(other.version), _onnxruntime(other.version)))
     except TritonBuildError as error:
-        raise RuntimeUnavailable(f"The embedded server's Python could not be set up. {error}") from error
+        raise RuntimeUnavailable(f"Could not set up Python for the embedded runtime. {error}") from error
 
 
 def write_environment(folder: Path, python: Interpreter) -> None:
-    """Write the virtual environment. A stub takes it up when its `bin` is first on PATH."""
+    """Write the virtual environment. A stub uses it when its `bin` folder is first on PATH."""
     packages = folder / "lib" / f"python{python.version}" / "site-packages"
     packages.mkdir(parents=True)
     (folder / "bin").mkdir()
     (folder / "bin" / "python3").symlink_to(python.executable)
-    # Alone in its folder, so that the libraries beside the real one do not shadow the system's.
+    # Link only libpython, so that the other libraries in its real folder do not shadow the system's libraries.
     (folder / "lib" / f"libpython{python.version}.so.1.0").symlink_to(python.libpython)
     (folder / "pyvenv.cfg").write_text(
         f"home = {python.executable.parent}\ninclude-system-site-packages = false\n", encoding="utf-8"
@@ -121,7 +122,7 @@ def _usable(version: str, executable: str, prefix: str, library_folder: str | No
 
 
 def _host_sites() -> list[Path]:
-    """Where the user's packages are. The script's own folder is left out, as it will be in production."""
+    """Return the user's site-packages folders. The script's folder is excluded, because production will not have it."""
     known = {*site.getsitepackages(), site.getusersitepackages()}
     return [Path(entry) for entry in sys.path if entry in known or entry.endswith("-packages")]
 
@@ -136,26 +137,29 @@ def _on_path() -> Interpreter | None:
 def _describe(program: Path) -> Interpreter | None:
     try:
         return _usable(*json.loads(run_tool([program, "-I", "-c", _DESCRIBE], "start Python")))
-    except ToolError:  # A version manager's shim for a version that is not switched on.
+    except ToolError:  # A version manager's shim for a version that is not activated.
         return None
 
 
 def _from_conda_forge() -> Interpreter:
     def fill(folder: Path) -> None:
         logger.info(
-            "Fetching Python 3.12 from conda-forge for the server, which cannot embed this one (once)"
+            "Downloading Python 3.12 from conda-forge, because Triton cannot use the current Python (first use only)"
         )
         create_environment(folder / "env", ["python=3.12"])
 
     found = _describe(cached(f"python-3.12-{platform.machine()}", fill) / "env" / "bin" / "python3")
     if found is None:
-        raise ToolError("conda-forge's Python has no shared library. Install Python 3.12 with one.")
+        raise ToolError(
+            "The Python downloaded from conda-forge does not start or has no shared libpython. Install a Python 3.12 "
+            "that has a shared libpython, and put python3.12 on PATH."
+        )
     return found
 
 
 def _numpy(version: str) -> Path:
     def fill(folder: Path) -> None:
-        logger.info("Fetching NumPy %s for the server (18 MB, once)", NUMPY)
+        logger.info("Downloading NumPy %s for the embedded runtime (18 MB, first use only)", NUMPY)
         hashes = " ".join(f"--hash=sha256:{digest}" for digest in _NUMPY_WHEELS[version])
         install_wheels([f"numpy=={NUMPY} {hashes}"], folder, version, pinned=True)
 
@@ -163,7 +167,7 @@ def _numpy(version: str) -> Path:
 
 
 def _for_numpy1(packages: Iterable[str], version: str) -> list[Path]:
-    """A folder with earlier releases of those packages whose installed one needs NumPy 2, if there are any."""
+    """Install older releases of any packages that require NumPy 2, and return their folder in a list."""
     needs = {name: requirements(name).get("numpy") for name in sorted(with_requirements(packages))}
     bounds = [
         crashes_under_numpy1(name) or f"{name}<{public_version(name)}"
@@ -172,16 +176,20 @@ def _for_numpy1(packages: Iterable[str], version: str) -> list[Path]:
     ]
     if not bounds:
         return []
-    logger.warning("The embedded server needs NumPy 1, so it runs %s in place of yours.", ", ".join(bounds))
+    logger.warning(
+        "The embedded runtime requires NumPy 1, but some of your packages require NumPy 2. It will use these older "
+        "releases instead: %s. Your own environment is not changed.",
+        ", ".join(bounds),
+    )
     key = f"{'-'.join(bounds).replace('<', '-before-')}-py{version}-{platform.machine()}"
     return [cached(key, lambda folder: install_wheels([*bounds, f"numpy=={NUMPY}"], folder, version))]
 
 
 def _onnxruntime(version: str) -> Path:
     def fill(folder: Path) -> None:
-        logger.info("Fetching ONNX Runtime for the server's Python %s (once)", version)
+        logger.info("Downloading ONNX Runtime for the embedded runtime's Python %s (first use only)", version)
         install_wheels([f"onnxruntime<={wanted}", f"numpy=={NUMPY}"], folder, version)
 
-    # The version that the parity gate runs, or the nearest that this Python has.
+    # Use the version that the parity check runs, or the closest older one that supports this Python.
     wanted = public_version(min(owners(["onnxruntime"])["onnxruntime"]))
     return cached(f"onnxruntime-{wanted}-py{version}-{platform.machine()}", fill)

@@ -1,4 +1,4 @@
-"""Waiting for a server to be ready, and telling from its log why it never will be."""
+"""Waits for a server to become ready, and finds the reason in its log if it fails to start."""
 
 import http.client
 import re
@@ -10,7 +10,7 @@ from tritonbuild.errors import LoadFailure, ServeError
 from tritonbuild.host.tools import tail
 from tritonbuild.server.runtime import Running
 
-# A log entry starts with its level's letter and a time stamp. Its message may span lines.
+# A log entry starts with a letter for its level and a timestamp. Its message may span several lines.
 _ENTRY = re.compile(r"^([IWE])\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] ", re.MULTILINE)
 _LOAD_FAILURE = re.compile(r"failed to load '|Poll failed for model directory|Invalid argument: ensemble")
 _UNKNOWN_FIELD = re.compile(r'has no field named "(\w+)"')
@@ -24,22 +24,23 @@ def wait_until_ready(running: Running, timeout: float, path: str = "/v2/health/r
         code = running.exit_code()
         fresh = running.logs(len(log))
         log += fresh
-        # One model's failure dooms the start, so do not wait for the others to load.
+        # The start fails if any one model fails, so do not wait for the others to load.
         recent = log[-len(fresh) - 100 :].decode(errors="replace")
         if code is not None or _LOAD_FAILURE.search(recent):
-            time.sleep(0.05)  # For the rest of the entry.
+            time.sleep(0.05)  # Give Triton time to write the rest of the log entry.
             raise start_failure(running.logs().decode(errors="replace"), code)
-        if running.ports.http and answers(running.ports.http, path):
+        if running.ports.http and _responds_ok(running.ports.http, path):
             return
         if time.monotonic() > deadline:
             raise ServeError(
-                f"Triton was not ready after {timeout:g} s. Pass a larger timeout if the models are slow to "
-                f"load. Its log ends:\n{tail(log.decode(errors='replace'), 15)}"
+                f"Triton was not ready after {timeout:g} s. If the models are slow to load, allow more time with "
+                "`tb.serve(timeout=...)`. The last lines of its log are:\n"
+                f"{tail(log.decode(errors='replace'), 15)}"
             )
         time.sleep(0.02)
 
 
-def answers(port: int, path: str) -> bool:
+def _responds_ok(port: int, path: str) -> bool:
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=2)
     try:
         connection.request("GET", path)
@@ -59,13 +60,16 @@ def load_failures(log: str) -> list[str]:
 
 
 def start_failure(log: str, code: int | None) -> ServeError:
-    """Why Triton never became ready. `code` is its exit code, if it has exited."""
+    """Return the error that explains why Triton did not start. `code` is its exit code, if it has exited."""
     if code is not None and "Usage: tritonserver" in log:
-        return ServeError(f"Triton refused its flags:\n{tail(log.split('Usage: tritonserver')[0], 5)}")
+        return ServeError(
+            "Triton rejected its command-line flags. Correct or remove the flag in the argument `args`. "
+            f"Triton reported:\n{tail(log.split('Usage: tritonserver')[0], 5)}"
+        )
     reasons = "\n".join(load_failures(log))
     if not reasons:
         return ServeError(
-            f"Triton exited with code {code} before it was ready. Its log ends:\n{tail(log, 15)}"
+            f"Triton exited with code {code} before it was ready. The last lines of its log are:\n{tail(log, 15)}"
         )
     failure = LoadFailure(f"Triton could not load the repository:\n{tail(reasons, 40)}")
     failure.unknown_field = next(iter(_UNKNOWN_FIELD.findall(reasons)), None)
@@ -75,7 +79,7 @@ def start_failure(log: str, code: int | None) -> ServeError:
 
 
 def _unquote(entry: str) -> str:
-    """An entry's message. From release 24.05 on, Triton writes it as one quoted and escaped line."""
+    """Return a log entry's message. Since release 24.05, Triton writes it as one quoted and escaped line."""
     first = entry.split("\n", 1)[0]
     if not (first.startswith('"') and first.endswith('"')):
         return entry.strip()

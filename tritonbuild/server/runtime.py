@@ -1,4 +1,4 @@
-"""What `serve` asks of a runtime, and what it gets back."""
+"""The interface between `serve` and a runtime: the launch settings, and the running server."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,12 +7,13 @@ from typing import NamedTuple, Protocol
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.reader import Repository
 
-# Triton takes just over a second to unload idle models. After this long it is killed.
+# Triton takes just over a second to unload idle models. It is killed if it has not stopped after this long.
 STOP_SECONDS = 1.5
+USE_CONTAINER = 'To serve in a Triton container instead, use `tb.serve(runtime="container")`.'
 
 
 class Ports(NamedTuple):
-    """Loopback ports. In a request for them, 0 is any free one."""
+    """Ports on the loopback interface. When requesting ports, 0 means any free port."""
 
     http: int
     grpc: int
@@ -21,11 +22,13 @@ class Ports(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """What to serve.
+    """The models to serve and the settings to serve them with. Most fields are arguments of `serve`.
 
     Attributes:
-        configs: By model name. Empty for a model whose config we cannot read, which is for Triton to judge.
-        digests: Those of the signed models' manifests, which have been verified. For the rest, see `serve`.
+        configs: The config of each model, by name. A config that tritonbuild cannot parse is empty here,
+            and Triton decides whether it is valid.
+        digests: The manifest digest of each signed model, by name. These models have been verified.
+        rehearsal: Whether this is a SageMaker rehearsal, which serves the configs without changes.
     """
 
     repository: Repository
@@ -38,25 +41,26 @@ class Launch:
     args: Sequence[str]
     detach: bool
     watch: bool = False
+    rehearsal: bool = False
 
 
 class Running(Protocol):
-    """A Triton that has been started, and may not be ready yet."""
+    """A Triton server that has been started but may not be ready yet."""
 
     ports: Ports
     id: str | None
 
     def exit_code(self) -> int | None:
-        """None while it runs."""
+        """Return the exit code, or None while the server is running."""
 
     def logs(self, start: int = 0) -> bytes:
-        """Its output from byte `start` on. Also after it has stopped."""
+        """Return the server's output from byte `start` on. This also works after it has stopped."""
 
     def refresh(self, launch: Launch, changed: Sequence[str]) -> None:
-        """Make its view that of `launch`, in which these models are new or differ."""
+        """Update the served models to match `launch`. `changed` names the new and modified models."""
 
     def release(self) -> None:
-        """Let it outlive this process."""
+        """Let the server keep running after this process exits."""
 
     def stop(self, grace: float) -> None:
-        """Stop it and remove all that it made. Safe to repeat."""
+        """Stop the server and remove everything that it created. It is safe to call this again."""

@@ -1,7 +1,8 @@
-"""Runs Triton for as long as its parent wants it, and leaves nothing behind.
+"""Runs Triton until the parent process stops it or exits, and then removes everything that Triton left.
 
-A script of its own, so that it outlives a parent that is killed: `python supervisor.py`, with one line
-of JSON on standard input. The end of that input, or of the parent, stops the server. Standard library only.
+This is a separate script so that it can still clean up after the parent is killed. It runs as
+`python supervisor.py` and reads one line of JSON from standard input. The server stops when that input
+closes or the parent exits. This file may import only the standard library.
 """
 
 import contextlib
@@ -22,21 +23,22 @@ _SET_CHILD_SUBREAPER = 36
 
 
 class _BackendScratch:
-    """Finds the folder that the Python backend makes in /tmp, which a killed Triton leaves behind.
+    """Finds the folder that Triton's Python backend creates in /tmp and does not remove when it is killed.
 
-    Its name is random and never logged, but it exists by the time of our first shared memory region. If
-    it is then the only new one, it is ours. Where two servers start at once, neither claims one.
+    The folder's name is random and never logged, but the folder exists by the time this server creates its
+    first shared memory region. If it is the only new folder at that time, it belongs to this server. If two
+    servers start at the same time, neither claims a folder.
     """
 
     def __init__(self, region_prefix: str) -> None:
-        self.ours: set[Path] = set()
+        self.owned: set[Path] = set()
         self._regions = f"{region_prefix}*"
         self._before: set[Path] | None = self._list()
 
     def watch(self) -> None:
         if self._before is not None and any(Path("/dev/shm").glob(self._regions)):
             new, self._before = self._list() - self._before, None
-            self.ours = new if len(new) == 1 else set()
+            self.owned = new if len(new) == 1 else set()
 
     @staticmethod
     def _list() -> set[Path]:
@@ -44,9 +46,10 @@ class _BackendScratch:
 
 
 def main() -> int:
-    job = json.loads(io.FileIO(0, closefd=False).readline())  # Unbuffered, to leave the next line unread.
+    job = json.loads(io.FileIO(0, closefd=False).readline())  # Unbuffered, so the next line stays unread.
     libc = ctypes.CDLL(None)
-    libc.prctl(_SET_CHILD_SUBREAPER, 1)  # Orphaned stubs become our children, so that we can wait for them.
+    # Adopt orphaned Python backend stubs, so that this process can wait for them.
+    libc.prctl(_SET_CHILD_SUBREAPER, 1)
     stopping: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, frame: stopping.append(number))
@@ -58,7 +61,7 @@ def main() -> int:
         preexec_fn=lambda: libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
     )
     grace = job["grace"]
-    # A forked copy of the parent keeps the pipe open, so watch the parent too.
+    # A forked copy of the parent keeps the pipe open, so also check that the parent is alive.
     while server.poll() is None and os.getppid() == job["parent"] and not stopping:
         scratch.watch()
         if select.select([0], [], [], 0.05)[0]:
@@ -74,13 +77,13 @@ def main() -> int:
     _end_descendants()
     for region in Path("/dev/shm").glob(f"{job['shared_memory_prefix']}*"):
         region.unlink(missing_ok=True)
-    for folder in (job["folder"], *scratch.ours):
+    for folder in (job["folder"], *scratch.owned):
         shutil.rmtree(folder, ignore_errors=True)
     return (code if code >= 0 else 128 - code) if ended_by_itself else 0
 
 
 def _end_descendants() -> None:
-    """Kill and collect what is left, such as a process that a model started in a session of its own."""
+    """Kill and reap any remaining processes, such as one that a model started in a new session."""
     children = Path(f"/proc/self/task/{os.getpid()}/children")
     deadline = time.monotonic() + 10
     with contextlib.suppress(ChildProcessError):

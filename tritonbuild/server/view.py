@@ -1,7 +1,7 @@
-"""A repository as one server sees it: links to the chosen models, with configs changed where asked.
+"""Views: the folders that a server loads, made of links to the selected models and any modified configs.
 
-The user's files are never edited. The links also give every model a path without spaces, which Triton's
-Python backend needs because it starts its stubs through a shell.
+Because the server loads a view, the user's files are never edited. The links also give every model a path
+without spaces, which Triton's Python backend needs because it starts its stub processes through a shell.
 """
 
 import os
@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 
 from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
-from tritonbuild.checks.plans import gpu_faults
+from tritonbuild.checks.plans import gpu_incompatibilities
 from tritonbuild.errors import ServeError
 from tritonbuild.host.files import exchange, remove_tree
 from tritonbuild.host.gpus import Gpu
@@ -23,10 +23,12 @@ from tritonbuild.server.runtime import Launch
 def write_view(
     folder: Path, model: Path, config: ModelConfig | None, seen_at: PurePath, signed: bool = False
 ) -> None:
-    """Make `folder` stand for a model, with `config` if one is given. The server finds the model at `seen_at`.
+    """Create a view of `model` in `folder`. If `config` is given, it replaces the model's own config.
 
-    A `signed` model's versions are linked file by file, which leaves out __pycache__: no signature covers
-    that, and Triton would run model.py's bytecode from there.
+    `seen_at` is the model's path as the server sees it, which differs inside a container.
+
+    The versions of a `signed` model are linked file by file in order to leave out __pycache__. The signature
+    does not cover that folder, and Triton would run the bytecode of model.py from it.
     """
     folder.parent.mkdir(parents=True, exist_ok=True)
     if config is None and not signed:
@@ -43,7 +45,7 @@ def write_view(
 
 
 def update_views(folder: Path, drafts: Path, names: Container[str]) -> None:
-    """Swap the views in `drafts` into `folder`, each in one step, and remove those that are not in `names`."""
+    """Move each view in `drafts` into `folder` atomically, and remove the views that are not in `names`."""
     folder.mkdir(exist_ok=True)
     drafts.mkdir(exist_ok=True)
     for draft in list(drafts.iterdir()):
@@ -63,7 +65,7 @@ def needs_gpu(config: ModelConfig) -> bool:
 
 
 def moved_to_cpu(config: ModelConfig) -> ModelConfig | None:
-    """The config with every instance on the CPU, or None where that changes nothing."""
+    """Return a copy of the config with every instance on the CPU, or None if nothing would change."""
     if configs.backend_of(config) in ("", "ensemble"):
         return None
     moved = type(config)()
@@ -75,37 +77,69 @@ def moved_to_cpu(config: ModelConfig) -> ModelConfig | None:
     return None if moved == config else moved
 
 
+def cpu_advice(launch: Launch) -> str:
+    """Return a sentence that says how to run these models on the CPU, which depends on why they need a GPU."""
+    if _tensorrt_models(launch):
+        return 'To run on the CPU, build an ONNX model instead of a TensorRT plan with `tb.build(format="onnx")`.'
+    if launch.rehearsal and models_with_gpu_instances(launch):
+        return 'To rehearse on the CPU, build the model again with `tb.build(device="cpu")`.'
+    return 'To run on the CPU without changing the repository, use `tb.serve(device="cpu")`.'
+
+
+def models_with_gpu_instances(launch: Launch) -> list[str]:
+    """Return the models whose config would have to change for them to run on the CPU."""
+    return [name for name, config in launch.configs.items() if needs_gpu(config) and moved_to_cpu(config)]
+
+
+def _tensorrt_models(launch: Launch) -> list[str]:
+    return [name for name, config in launch.configs.items() if configs.backend_of(config) == "tensorrt"]
+
+
 def choose_gpus(launch: Launch, present: list[Gpu], where: str) -> list[Gpu]:
-    """The GPUs to serve on, out of those that `where` has. Refuses models that ask for more."""
-    plans = [name for name, config in launch.configs.items() if configs.backend_of(config) == "tensorrt"]
+    """Select the GPUs to serve on from `present`, and reject models that need a GPU that is not selected.
+
+    `where` names the owner of the GPUs in error messages, such as "this machine".
+    """
+    plans = _tensorrt_models(launch)
     if plans and (launch.device == "cpu" or not present):
+        reason = 'the argument `device` is "cpu"' if launch.device == "cpu" else f"{where} has no GPU"
         raise ServeError(
-            f"Model '{plans[0]}' is a TensorRT plan, which runs only on a GPU, and "
-            + ('device is "cpu".' if present else f"{where} has none.")
-            + " Build it as ONNX to serve it on the CPU."
+            f"Model '{plans[0]}' is a TensorRT plan, which runs only on a GPU, but {reason}. {cpu_advice(launch)}"
         )
     if launch.device == "cpu":
         return []
-    fix = 'Serve with device="cpu" (--device cpu), which leaves the files as they are.'
     chosen = present
     if launch.device != "auto":
         by_index = {gpu.index: gpu for gpu in present}
         wanted = list(by_index) if isinstance(launch.device, str) else launch.device
         if not wanted or not set(wanted) <= set(by_index):
-            has = f"the GPUs {list(by_index)}" if present else "no GPU"
-            raise ServeError(f"device is {launch.device!r}, and {where} has {has}. {fix}")
+            problem = f"no GPU. {cpu_advice(launch)}"
+            if present:
+                problem = f"only the GPUs {list(by_index)}. Choose from those IDs."
+            raise ServeError(f"The argument `device` is {launch.device!r}, but {where} has {problem}")
         chosen = [by_index[index] for index in wanted]
     for name, config in launch.configs.items():
         highest = max((gpu for group in config.instance_group for gpu in group.gpus), default=0)
         if needs_gpu(config) and highest >= len(chosen):
-            needs = f"GPU {highest}" if chosen else "a GPU"
-            raise ServeError(
-                f"Model '{name}' is configured for {needs}, and {where} has {len(chosen) or 'none'}. {fix}"
-            )
+            if not chosen:
+                problem = f"a GPU, but {where} has none."
+            elif highest < len(present):
+                problem = (
+                    f"GPU {highest}, which requires at least {highest + 1} GPUs, but the argument `device` selects "
+                    f'only {len(chosen)}. To use all GPUs, use `tb.serve(device="gpu")`.'
+                )
+            else:
+                problem = (
+                    f"GPU {highest}, but the highest GPU ID that {where} has is {len(present) - 1}. "
+                    "Build the model for the available GPUs with `tb.build(device=...)`."
+                )
+            raise ServeError(f"Model '{name}' is configured for {problem} {cpu_advice(launch)}")
         groups = config.instance_group
         for place, gpu in enumerate(chosen if name in plans else ()):
             if not groups or any(place in group.gpus or not group.gpus for group in groups):
                 about = f"GPU {gpu.index}, {gpu.name},"
-                for fault in gpu_faults(launch.repository, [name], gpu.compute_capability, about):
-                    raise ServeError(fault)
+                for message in gpu_incompatibilities(
+                    launch.repository, [name], gpu.compute_capability, about
+                ):
+                    raise ServeError(message)
     return chosen

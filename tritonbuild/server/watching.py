@@ -1,6 +1,7 @@
-"""Keeping a running server in step with its repository.
+"""Reloads the models of a running server when its repository changes.
 
-Triton itself polls its view, and swaps a model only once the new one has loaded. This keeps that view current.
+Triton polls its view of the repository (see view.py) and replaces a model only after the new one has loaded.
+This module keeps that view up to date.
 """
 
 import contextlib
@@ -18,12 +19,12 @@ from tritonbuild.server.runtime import Launch, Running
 logger = logging.getLogger(__name__)
 
 FLAGS = ("--model-control-mode=poll", "--repository-poll-secs=1")
-_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 State = dict[str, frozenset[tuple[str, int, int, int]]]
 
 
 def state_of(repository: Path) -> State:
-    """For each model, what changes when one of its files does."""
+    """Return the path, inode, size and modification time of each model's files, to detect changes."""
     with contextlib.suppress(OSError):
         return {model.name: _files(model) for model in repository.iterdir() if model.is_dir()}
     return {}
@@ -33,7 +34,7 @@ class Watcher:
     def __init__(
         self, running: Running, repository: Path, seen: State, read: Callable[[], Launch], models: list[str]
     ) -> None:
-        """`read` checks the repository as it is now. `models` is kept current."""
+        """`read` checks the current repository and returns its `Launch`. The list `models` is updated in place."""
         self._running, self._repository, self._read, self._models = running, repository, read, models
         self._seen = self._served = seen
         self._stopping = threading.Event()
@@ -42,23 +43,29 @@ class Watcher:
 
     def stop(self) -> None:
         self._stopping.set()
-        self._thread.join(1)  # It may be waiting for a build's lock.
+        self._thread.join(1)  # Limit the wait, since the thread may be blocked on a build's lock.
 
     def _watch(self) -> None:
         logged = 0
-        while not self._stopping.wait(_SECONDS):
+        while not self._stopping.wait(_POLL_SECONDS):
             if state_of(self._repository) != self._seen:
                 try:
                     self._refresh()
                 except (TritonBuildError, OSError) as error:
-                    logger.warning("The repository has changed, and cannot be served as it is. %s", error)
+                    logger.warning(
+                        "The repository %s has changed, but the change cannot be loaded. The server keeps its "
+                        "current models. %s",
+                        self._repository,
+                        error,
+                    )
             fresh = self._running.logs(logged).rpartition(b"\n")[0]
             logged += len(fresh)
             for failure in load_failures(fresh.decode(errors="replace")):
-                logger.warning("Triton %s", failure)
+                logger.warning("Triton could not load a changed model: %s", failure)
 
     def _refresh(self) -> None:
-        with locked_folder(self._repository):  # A build holds this until all of its models are in place.
+        # A build holds this lock until all of its models are in place.
+        with locked_folder(self._repository):
             self._seen = state_of(self._repository)
             launch = self._read()
             changed = [
@@ -68,7 +75,7 @@ class Watcher:
                 self._running.refresh(launch, changed)
         self._served, self._models[:] = self._seen, launch.configs
         if changed:
-            logger.info("Loading %s anew", ", ".join(changed))
+            logger.info("Loading new or changed models: %s", ", ".join(changed))
 
 
 def _files(model: Path) -> frozenset[tuple[str, int, int, int]]:

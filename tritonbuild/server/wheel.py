@@ -1,4 +1,4 @@
-"""NVIDIA's Triton server binary, from the wheel that NVIDIA publishes it in."""
+"""Downloads the Triton server binary, which NVIDIA publishes in the nvidia-pytriton wheel."""
 
 import logging
 import platform
@@ -10,6 +10,7 @@ from packaging.version import Version
 from tritonbuild.errors import RuntimeUnavailable, TritonBuildError
 from tritonbuild.host.cache import cached, is_cached
 from tritonbuild.host.wheels import install_wheels
+from tritonbuild.server.runtime import USE_CONTAINER
 
 logger = logging.getLogger(__name__)
 
@@ -22,14 +23,14 @@ _MIN_GLIBC = "2.35"
 
 
 def unsupported_reason() -> str | None:
-    """Why this machine cannot run the binary, or None where it can."""
-    needs = f"The embedded server needs Linux on x86-64 or AArch64 with glibc {_MIN_GLIBC} or later"
-    instead = "Serve the repository in a Triton container instead."
+    """Explain why this machine cannot run the binary, or return None if it can."""
+    needs = f"The embedded runtime requires Linux on x86-64 or AArch64 with glibc {_MIN_GLIBC} or later"
     if sys.platform != "linux" or platform.machine() not in _SHA256:
-        return f"{needs}, and this is {platform.system()} on {platform.machine()}. {instead}"
+        return f"{needs}, but this machine runs {platform.system()} on {platform.machine()}. {USE_CONTAINER}"
     library, version = platform.libc_ver()
     if library != "glibc" or Version(version) < Version(_MIN_GLIBC):
-        return f"{needs}, and this has {library or 'another C library'} {version}. {instead}"
+        found = f"{library} {version}" if library else "a different C library"
+        return f"{needs}, but this machine has {found}. {USE_CONTAINER}"
     return None
 
 
@@ -38,15 +39,16 @@ def is_fetched() -> bool:
 
 
 def fetch_triton() -> Path:
-    """The folder with `bin/tritonserver`, `backends/python` and `python_backend_stubs`.
+    """Return the folder with `bin/tritonserver`, `backends/python` and `python_backend_stubs`.
 
-    The wheel goes into the cache without its dependencies, which would force an old NumPy on the user.
+    On first use, the wheel is installed into the cache without its dependencies, which would force an old
+    NumPy on the user.
     """
     if reason := unsupported_reason():
         raise RuntimeUnavailable(reason)
 
     def fill(folder: Path) -> None:
-        logger.info("Fetching NVIDIA's Triton server from your package index (55 MB, once)")
+        logger.info("Downloading NVIDIA's Triton server from your package index (55 MB, first use only)")
         requirement = f"{_REQUIREMENT} --hash=sha256:{_SHA256[platform.machine()]}"
         install_wheels([requirement], folder, "3.12", pinned=True)
         for pattern in ("bin/tritonserver", "python_backend_stubs/*/*"):
@@ -56,7 +58,9 @@ def fetch_triton() -> Path:
     try:
         return cached(_cache_key(), fill) / "pytriton" / "tritonserver"
     except TritonBuildError as error:
-        raise RuntimeUnavailable(f"The embedded server could not be fetched. {error}") from error
+        raise RuntimeUnavailable(
+            f"Could not download Triton ({_REQUIREMENT}) for the embedded runtime. {error}"
+        ) from error
 
 
 def _cache_key() -> str:

@@ -1,1 +1,1 @@
-"""Measuring a served model, and searching for its best settings."""
+"""Benchmarks a served model and searches for its fastest settings."""

@@ -1,4 +1,4 @@
-"""Latency against throughput as SVG, drawn by leather."""
+"""Draws latency against throughput as SVG, with the leather charting library."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 import leather
 
 _WIDTH, _HEIGHT = 760, 440
-_COLOURS = ("#1f6fb2", "#d9730d", "#b3261e")
+_COLORS = ("#1f6fb2", "#d9730d", "#b3261e")
 
 
 class _Points(leather.Dots):  # type: ignore[misc]
-    """Dots with the label that is third in each row. leather's own have none."""
+    """Dots that are labeled with the third value of each row. leather's own dots have no labels."""
 
     def to_svg(self, width: float, height: float, xs: Any, ys: Any, series: Any, palette: Any) -> Any:
         group = super().to_svg(width, height, xs, ys, series, palette)
@@ -22,7 +22,7 @@ class _Points(leather.Dots):  # type: ignore[misc]
 
 
 class _Joins(leather.Line):  # type: ignore[misc]
-    """A line between dots, which are in the legend already."""
+    """A line that connects dots. It has no legend entry, because the dots already have one."""
 
     def legend_to_svg(self, series: Any, palette: Any) -> list[Any]:
         return []
@@ -31,15 +31,15 @@ class _Joins(leather.Line):  # type: ignore[misc]
 def draw(title: str, series: Mapping[str, Sequence[tuple[float, float, str]]], joined: bool) -> bytes:
     chart = leather.Chart(_printable(title))
     points = [point for own in series.values() for point in own]
-    chart.add_x_scale(0, 1.15 * max(x for x, _, _ in points))  # With room for the last label.
+    chart.add_x_scale(0, 1.15 * max(x for x, _, _ in points))  # Leave room for the last label.
     chart.add_y_scale(0, 1.05 * max(y for _, y, _ in points))
-    chart.add_x_axis(name="requests a second")
-    chart.add_y_axis(name="latency, ms")
-    for (name, own), colour in zip(series.items(), _COLOURS, strict=False):
+    chart.add_x_axis(name="throughput (requests/s)")
+    chart.add_y_axis(name="latency (ms)")
+    for (name, own), color in zip(series.items(), _COLORS, strict=False):
         if joined:
-            chart.add_series(leather.Series(own), _Joins(colour))
-        chart.add_series(leather.Series(own, name=name), _Points(colour, radius=4))
-    # Not leather's own document, which names a DTD on the internet.
+            chart.add_series(leather.Series(own), _Joins(color))
+        chart.add_series(leather.Series(own, name=name), _Points(color, radius=4))
+    # Create the root element here, because leather's own document refers to a DTD on the internet.
     page = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {_WIDTH} {_HEIGHT}")
     page.set("style", "font: 12px sans-serif")
     page.append(chart.to_svg_group(_WIDTH, _HEIGHT))
@@ -47,5 +47,5 @@ def draw(title: str, series: Mapping[str, Sequence[tuple[float, float, str]]], j
 
 
 def _printable(text: str) -> str:
-    """XML cannot hold control characters."""
+    """Replace control characters with spaces, because XML does not allow them."""
     return "".join(character if character.isprintable() else " " for character in text)

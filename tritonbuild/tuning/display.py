@@ -1,4 +1,4 @@
-"""Results as a text table and as an SVG chart."""
+"""Formats results as a text table or as an SVG chart."""
 
 import os
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ Point = tuple[float, float, str]
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """The first column is text, and the others are figures."""
+    """Format a table. The first column is left-aligned text, and the other columns are right-aligned numbers."""
     lines = [list(header), *([_figure(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
@@ -29,7 +29,7 @@ def _figure(value: object) -> str:
 def write_chart(
     path: str | os.PathLike[str], title: str, series: dict[str, list[Point]], joined: bool
 ) -> None:
-    """Latency against throughput. A point is (requests a second, milliseconds, its label)."""
+    """Write a chart of latency against throughput. Each point is (requests per second, milliseconds, label)."""
     check_chart_path(path)
     from tritonbuild.tuning.chart import draw
 
@@ -37,9 +37,15 @@ def write_chart(
         with replacing(Path(path)) as draft:
             draft.write_bytes(draw(title, series, joined))
     except OSError as error:
-        raise TritonBuildError(f"Cannot write {path}: {error.strerror}.") from error
+        raise TritonBuildError(f"Failed to write the chart to {path}: {error.strerror}.") from error
 
 
 def check_chart_path(path: str | os.PathLike[str]) -> None:
-    if Path(path).suffix.lower() != ".svg" or not Path(path).parent.is_dir():
-        raise TritonBuildError(f"A chart is written as a .svg file, in a folder that exists. Got {path}.")
+    if Path(path).suffix.lower() != ".svg":
+        raise TritonBuildError(
+            f"Cannot write the chart to {path}, because only SVG is supported. Use a file name that ends in .svg."
+        )
+    if not Path(path).parent.is_dir():
+        raise TritonBuildError(
+            f"Cannot write the chart to {path}, because there is no folder {Path(path).parent}. Create it first."
+        )

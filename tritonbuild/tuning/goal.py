@@ -1,4 +1,4 @@
-"""What counts as better, and whether repeated runs show it beyond their noise."""
+"""Scores a run against the tuning objective, and tests whether a gain is statistically significant."""
 
 import math
 import statistics
@@ -9,22 +9,22 @@ from tritonbuild.client.sync import Client
 from tritonbuild.tuning.load import Measurement, measure
 from tritonbuild.tuning.workload import Workload
 
-LEAST_GAIN = 1.03
-# Student's t for a one-sided 97.5%, by the number of pairs.
+MIN_GAIN = 1.03
+# Critical values of Student's t for a one-sided test at 97.5% confidence, by the number of pairs of runs.
 _T = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31, 10: 2.26}
-LEAST_PAIRS, MOST_PAIRS = min(_T), max(_T)
+MIN_PAIRS, MAX_PAIRS = min(_T), max(_T)
 
 
 @dataclass(frozen=True)
 class Goal:
-    """`limit_ms` is on the p95 latency."""
+    """The tuning objective and the load to tune for. `limit_ms` is the maximum p95 latency."""
 
     objective: str
     concurrency: int
     limit_ms: float | None
 
     def measure(self, client: Client, workload: Workload, seconds: float) -> Measurement:
-        """Under a latency limit, with as many of the callers as it allows."""
+        """Measure one run. If it exceeds the latency limit, repeat it with fewer callers, down to one."""
         callers = self.concurrency
         while True:
             run = measure(client, workload, seconds, callers)
@@ -36,17 +36,20 @@ class Goal:
         return self.limit_ms is None or run.p95_ms <= self.limit_ms
 
     def score(self, run: Measurement) -> float:
-        """Higher is better. Past the limit, a run is worth less the further it is past."""
+        """Return a score, where higher is better. The further a run exceeds the latency limit, the lower it scores."""
         if self.objective == "latency":
             return 1 / run.p50_ms
         return run.throughput * min(1, (self.limit_ms or math.inf) / run.p95_ms) ** 4
 
 
-def proven_gain(ratios: Sequence[float]) -> tuple[float, bool]:
-    """The mean of paired runs' ratios, and whether it is worth having and too large to be chance."""
+def significant_gain(ratios: Sequence[float]) -> tuple[float, bool]:
+    """Return the geometric mean of the score ratios of paired runs, and whether it is a real gain.
+
+    A real gain is statistically significant and at least `MIN_GAIN`.
+    """
     logarithms = [math.log(ratio) for ratio in ratios]
     mean = statistics.fmean(logarithms)
-    if len(ratios) < LEAST_PAIRS:
+    if len(ratios) < MIN_PAIRS:
         return math.exp(mean), False
     margin = _T[len(ratios)] * statistics.stdev(logarithms) / math.sqrt(len(ratios))
-    return math.exp(mean), mean > margin and math.exp(mean) >= LEAST_GAIN
+    return math.exp(mean), mean > margin and math.exp(mean) >= MIN_GAIN

@@ -1,4 +1,4 @@
-"""Putting a model under load: a number of callers who each wait for their answer, or requests at a fixed rate."""
+"""Generates load, either from a fixed number of callers (closed loop) or at a fixed rate (open loop)."""
 
 import itertools
 import threading
@@ -20,15 +20,35 @@ _CALLERS_AT_A_RATE = 256
 
 @dataclass(frozen=True)
 class Measurement:
-    """One run at one load. Latencies are those of the requests that were answered.
+    """The results of one run at one level of load, as found in `Benchmark.runs` and `Trial.result`.
+
+    The throughput and the latencies count only successful requests. The queue and compute times come from
+    Triton's statistics. They include any other traffic to the model, and count the whole time of a batch for
+    each request in it.
 
     Attributes:
-        concurrency: The number of callers, or None at a set rate.
-        rate: The requests a second that were asked for, or None at a set concurrency.
-        throughput: The requests a second that were answered.
-        queue_ms: Triton's own mean time in queues, over all of an ensemble's steps. None where it does not tell.
-        compute_ms: The same for computing.
-        first_error: What the first request that failed was told.
+        concurrency: The number of concurrent callers, or None for a run at a fixed rate.
+        rate: The requested number of requests per second, or None for a run at a fixed concurrency.
+        requests: The number of successful requests.
+        errors: The number of failed requests.
+        throughput: The number of successful requests per second.
+        p50_ms: The median latency in milliseconds.
+        p95_ms: The 95th percentile of the latency in milliseconds.
+        p99_ms: The 99th percentile of the latency in milliseconds.
+        queue_ms: The mean time that a request waited in Triton's queues, in milliseconds, summed over all steps
+            of an ensemble. None if the server does not report statistics, as on SageMaker.
+        compute_ms: The mean time that Triton spent computing a request, in milliseconds, summed over all steps
+            of an ensemble. None if the server does not report statistics.
+        steps: The queue and compute times of each step of an ensemble, or of the model itself if it is not an
+            ensemble. Empty if the server does not report statistics.
+        first_error: The error message of the first failed request, or None if no request failed.
+
+    Examples:
+        >>> [run] = tb.bench(server, concurrency=2, duration=0.1).runs
+        >>> run.concurrency, run.errors
+        (2, 0)
+        >>> run.p50_ms <= run.p99_ms
+        True
     """
 
     concurrency: int | None
@@ -52,7 +72,10 @@ def measure(
     concurrency: int | None = None,
     rate: float | None = None,
 ) -> Measurement:
-    """Every run sends the calls in the same order. Raises `InferenceError` if none is answered."""
+    """Measure one run. Every run sends the requests in the same order.
+
+    Raises `InferenceError` if every request fails.
+    """
     latencies: list[float] = []
     errors: list[InferenceError] = []
     stop = threading.Event()
@@ -82,7 +105,9 @@ def measure(
             _open_loop(lambda number, due: pool.submit(timed, number, due), start, seconds, rate)
     finally:
         stop.set()
-        pool.shutdown(cancel_futures=True)  # What a server could not even begin in time is not sent.
+        pool.shutdown(
+            cancel_futures=True
+        )  # Drop the requests that could not be started before the run ended.
     elapsed = max(time.perf_counter() - start, seconds)
     if not latencies:
         raise errors[0]
@@ -105,7 +130,10 @@ def measure(
 
 
 def _open_loop(submit: Callable[[int, float], object], start: float, seconds: float, rate: float) -> None:
-    """A latency counts from when its request was due, so that a server which falls behind cannot hide it."""
+    """Submit requests at a fixed rate.
+
+    Latency is measured from the scheduled time of each request, so it includes the delay if the server falls behind.
+    """
     for number in range(max(1, int(seconds * rate))):
         due = start + number / rate
         time.sleep(max(0.0, due - time.perf_counter()))

@@ -1,4 +1,4 @@
-"""The search: one model and one kind of setting at a time, starting where most of the time goes."""
+"""Searches for better settings, one model and one kind of setting at a time, starting with the slowest model."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from tritonbuild.parity.policy import Tolerances
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.reader import Repository
 from tritonbuild.server.api import serve
-from tritonbuild.tuning.goal import LEAST_GAIN, Goal
+from tritonbuild.tuning.goal import MIN_GAIN, Goal
 from tritonbuild.tuning.load import measure
 from tritonbuild.tuning.result import Trial
 from tritonbuild.tuning.settings import Knobs, Settings
@@ -23,15 +23,16 @@ from tritonbuild.tuning.workload import Workload
 
 logger = logging.getLogger(__name__)
 
-_WORTH_TUNING = 0.1  # Of a request's time in Triton.
+_WORTH_TUNING = 0.1  # A model is tuned only if it takes at least this fraction of the total compute time.
 
 
 class Search:
-    """Holds the trials so far.
+    """Runs the trials and keeps their results.
 
     Attributes:
-        best: The index of the leading trial, whose `settings` are by model, for the models that it changes.
-        longest: The seconds that a trial has taken at most, its server's start included.
+        settings: For each trial, the settings of the models that it changes, by model name.
+        best: The index of the best trial so far.
+        longest: The duration of the longest trial in seconds, including the time to start its server.
     """
 
     def __init__(
@@ -73,7 +74,7 @@ class Search:
             self._try(name, own.layouts(self._leading(name), cores, callers), beyond=cores)
             self._try(name, own.batchings(self._leading(name), shares.get(name, 1.0), callers))
             self._try(name, self._precisions(name, precisions, tolerance))
-            # Batching and precision change what the best layout is.
+            # Try instances and threads again, because batching and precision affect which split is best.
             self._try(name, own.layouts(self._leading(name), cores, callers), beyond=cores)
 
     def repository(self, settings: Mapping[str, Settings]) -> Repository:
@@ -83,7 +84,7 @@ class Search:
 
     @contextlib.contextmanager
     def serving(self, repository: Repository) -> Iterator[Client]:
-        """A client of a server that has been warmed up."""
+        """Serve the repository, warm the server up, and yield a client for it."""
         server = serve(repository, models=[self._name], **self._serving)
         try:
             with server.client(self._name) as client:
@@ -105,16 +106,21 @@ class Search:
                     self._variants.reduce(name, precision, tolerance)
                     yield replace(base, precision=precision)
             except BuildError as error:
-                self.notes.append(f"{precision.value} was not tried for '{name}': {error}")
+                self.notes.append(
+                    f"The precision {precision.value} was not tried for model '{name}'. {error}"
+                )
 
     def _has_time(self) -> bool:
         if not self._is_late and time.monotonic() + self.longest >= self._deadline:
             self._is_late = True
-            self.notes.append("The budget ended before all settings were tried.")
+            self.notes.append(
+                "The time budget ran out before all settings were tried. "
+                "To try more, allow more seconds with `tb.tune(budget=...)`."
+            )
         return not self._is_late
 
     def _try(self, name: str, candidates: Iterable[Settings], beyond: int | None = None) -> None:
-        """Past `beyond` instances, it stops at the first that are no better."""
+        """Try each candidate. Stop at the first one that has more than `beyond` instances and is not an improvement."""
         for own in candidates:
             changed = {**self.settings[self.best], name: own}
             changed = {key: value for key, value in changed.items() if value != self._knobs[key].present}
@@ -136,12 +142,12 @@ class Search:
             if run.errors > self.trials[0].result.errors:
                 raise InferenceError(run.first_error)
         except (ServeError, InferenceError) as error:
-            self.notes.append(f"It does not work with {words}: {str(error).splitlines()[0]}")
+            self.notes.append(f"The trial with the settings ({words}) failed: {str(error).splitlines()[0]}")
             return False
         finally:
             self.longest = max(self.longest, time.monotonic() - start)
         self.trials.append(Trial(words, {name: own.to_json() for name, own in settings.items()}, run))
         self.settings.append(settings)
-        better = self._goal.score(run) > LEAST_GAIN * self._goal.score(self.trials[self.best].result)
+        better = self._goal.score(run) > MIN_GAIN * self._goal.score(self.trials[self.best].result)
         self.best = len(self.trials) - 1 if better else self.best
         return better

@@ -1,4 +1,4 @@
-"""What `tune` can change in one model, and which values are worth trying."""
+"""The settings that `tune` can change in a model, and the values that it tries for them."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -11,19 +11,20 @@ from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.signature import ANY_BATCH_SIZE
 
-_DELAY_SHARES = (0.1, 0.5)  # Of the time that the model takes for a request.
+_DELAY_SHARES = (0.1, 0.5)  # The queue delays to try, as fractions of the model's compute time per request.
 
 
 @dataclass(frozen=True)
 class Settings:
-    """One model's settings.
+    """The tunable settings of one model.
 
     Attributes:
-        instances: None where the model has several instance groups, which are left as they are.
-        threads: Each instance's. 0 is the library's own choice, and None that it cannot be set.
-        delay_us: The dynamic batcher's longest wait, or None without one.
-        batch: The batch size that it prefers. `max_batch_size` is a promise to callers, so it stays.
-        precision: None as built.
+        instances: The number of instances. None if the model has several instance groups or uses sequence
+            batching, in which case its instances are not tuned.
+        threads: The number of threads per instance. 0 is the library's default, and None means that it cannot be set.
+        delay_us: The maximum queue delay of dynamic batching in microseconds, or None if dynamic batching is off.
+        batch: The preferred batch size. `max_batch_size` is never changed, because clients rely on it.
+        precision: The precision to convert the model to, or None to keep it as it was built.
     """
 
     instances: int | None
@@ -38,8 +39,8 @@ class Settings:
         if self.delay_us is None:
             parts.append("no batching")
         else:
-            parts.append(f"batches of {self.batch}" if self.batch else "batching")
-            parts += [f"wait {self.delay_us} us"] if self.delay_us else []
+            parts.append(f"preferred batch size {self.batch}" if self.batch else "dynamic batching")
+            parts += [f"queue delay {self.delay_us} us"] if self.delay_us else []
         parts += [self.precision.value] if self.precision else []
         return ", ".join(parts)
 
@@ -49,12 +50,12 @@ class Settings:
 
 @dataclass(frozen=True)
 class Knobs:
-    """One model that does work, as its server runs it.
+    """Generates the candidate settings for one model that is not an ensemble.
 
     Attributes:
-        stored: Its config.pbtxt.
-        served: The config as Triton has completed it.
-        threads_key: The parameter that sets its threads, if it has one.
+        stored: The config in the model's config.pbtxt.
+        served: The config after Triton has auto-completed it.
+        threads_key: The config parameter that sets the number of threads, if the model has one.
     """
 
     name: str
@@ -78,7 +79,11 @@ class Knobs:
         )
 
     def layouts(self, base: Settings, cores: int, callers: int) -> Iterator[Settings]:
-        """More instances than cores pay only for a model that waits, so the search stops at the first that do not."""
+        """Yield ways to divide the cores between instances and threads, from the fewest instances to the most.
+
+        More instances than cores help only a model that waits, for example for I/O. The search therefore stops at
+        the first such count that is not an improvement.
+        """
         if base.instances is None:
             return
         counts = [1, 2, 3, 4] if self.on_gpu else [n for n in range(1, cores + 1) if cores % n == 0]
@@ -92,18 +97,18 @@ class Knobs:
 
     def batchings(self, base: Settings, compute_ms: float, callers: int) -> Iterator[Settings]:
         limit = configs.signature_of(self.served).max_batch_size
-        # A pipeline's step. Its preferred size is all that bounds a merged batch.
+        # This is a pipeline step. Only its preferred batch size limits a merged batch, so that must not change.
         if limit == ANY_BATCH_SIZE:
             return
         decoupled = self.served.model_transaction_policy.decoupled
         if limit < 2 or decoupled or self.served.HasField("sequence_batching"):
             return
         batcher = self.stored.dynamic_batching
-        # Priorities and queue policies need the batcher.
+        # Dynamic batching cannot be turned off if the config uses priorities or a queue policy.
         if not (batcher.priority_levels or batcher.HasField("default_queue_policy")):
             yield replace(base, delay_us=None, batch=None)
         yield replace(base, delay_us=0, batch=None)
-        # A batch that all waiting callers fill leaves at once, without waiting out its delay.
+        # Prefer sizes that the callers can fill, because a full batch runs immediately instead of after the delay.
         full = min(limit, callers // (base.instances or 1))
         for size in sorted({full, full // 2} - {0, 1}, reverse=True):
             for share in _DELAY_SHARES:
@@ -112,7 +117,7 @@ class Knobs:
                 )
 
     def config(self, settings: Settings) -> ModelConfig:
-        """The stored config, changed only where the settings differ from the present ones."""
+        """Return a copy of the stored config, with only the fields changed that differ from the current settings."""
         config, present = configs.parse(""), self.present
         config.CopyFrom(self.stored)
         if settings.instances != present.instances:

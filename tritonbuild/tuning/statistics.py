@@ -1,4 +1,4 @@
-"""Where Triton says that a request's time went."""
+"""Reads Triton's statistics to find the queue and compute time of each model in a request."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,10 +13,19 @@ _COMPUTE = ("compute_input", "compute_infer", "compute_output")
 
 @dataclass(frozen=True)
 class Step:
-    """One model's share of an average request.
+    """The time that one model contributes to an average request, as found in `Measurement.steps`.
 
     Attributes:
-        batch: The mean number of rows in a call of its backend.
+        name: The name of the model, which is a step of an ensemble or the measured model itself.
+        queue_ms: The mean time that a request waited in this model's queue, in milliseconds.
+        compute_ms: The mean time that this model spent on a request, in milliseconds, including the handling of
+            its inputs and outputs.
+        batch: The mean batch size, which is the number of rows in each execution of the model.
+
+    Examples:
+        >>> [run] = tb.bench(server, concurrency=1, duration=0.1).runs
+        >>> [step.name for step in run.steps]
+        ['model']
     """
 
     name: str
@@ -29,9 +38,10 @@ Totals = Mapping[str, tuple[int, int, int, int]]
 
 
 def read_totals(client: Client) -> Totals:
-    """For each model that does the work: nanoseconds in its queue and computing, rows, and calls of its backend.
+    """Return the cumulative statistics of the client's model or, for an ensemble, of each of its steps.
 
-    Empty where the server does not tell, as SageMaker does not.
+    Each value is (nanoseconds in the queue, nanoseconds computing, rows, executions). The result is empty if the
+    server does not report statistics, as on SageMaker.
     """
     totals = {}
     names = [client.name]

@@ -1,4 +1,4 @@
-"""`tune`."""
+"""`tune`, which searches for a model's fastest settings and writes them to its repository."""
 
 import logging
 import os
@@ -16,10 +16,10 @@ from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.reader import Repository, as_repository, choose_model, with_dependencies
 from tritonbuild.repository.signing import is_signed
 from tritonbuild.server.api import serve
-from tritonbuild.tuning.answers import compare_answers
 from tritonbuild.tuning.bench import as_numbers
-from tritonbuild.tuning.goal import LEAST_PAIRS, MOST_PAIRS, Goal, proven_gain
+from tritonbuild.tuning.goal import MAX_PAIRS, MIN_PAIRS, Goal, significant_gain
 from tritonbuild.tuning.load import MAX_CALLERS, measure
+from tritonbuild.tuning.outputs import compare_outputs
 from tritonbuild.tuning.result import Trial, Tuning
 from tritonbuild.tuning.search import Search
 from tritonbuild.tuning.settings import Knobs, threads_key
@@ -28,7 +28,7 @@ from tritonbuild.tuning.workload import Workload, make_workload
 
 logger = logging.getLogger(__name__)
 
-_SEARCH_SHARE = 0.65  # Of the budget. The rest is for the repeated runs.
+_SEARCH_SHARE = 0.65  # The fraction of the budget for the search. The rest is for the repeated runs.
 _RUNS_IN_A_BUDGET = 60
 
 
@@ -47,22 +47,53 @@ def tune(
     write: bool = True,
     **serving: Any,
 ) -> Tuning:
-    """Search for a model's best instances, threads and batching on this machine, and write them back.
+    """Find a model's fastest instance, thread and batching settings, and write them to its config.
 
-    The repository changes only if repeated runs show a gain, and the answers stay the same.
+    The model is served on this machine with one combination of settings after another, so run this on a machine
+    like the one that will serve it. It works for any backend, including repositories that tritonbuild did not
+    build. `max_batch_size` is never changed.
+
+    The best trial must return the same outputs as the original settings under concurrent requests. It is then
+    compared with them in 3 to 10 new pairs of runs. It is kept only if it is at least 3% better and a t-test at
+    97.5% confidence shows that the gain is not noise. The new settings count as edits of the config, so a rebuild
+    keeps them. A signed model is signed again.
 
     Args:
-        name: The model. By default, the repository's main one. An ensemble's steps are tuned.
-        objective: "throughput", or "latency" for the lowest median.
-        latency_limit_ms: For throughput, the highest p95 latency that is acceptable.
-        budget: About how many seconds to take.
-        concurrency: The callers to tune for. By default 1 for latency, and for throughput 4 a core, at least 8.
-        inputs: As for `bench`. By default, the build's examples.
-        parameters: Each request's parameters.
-        precisions: Those to try as well, such as `["int8"]`. One that wins replaces the model's FP32 graph.
-        tolerance: The limits for those, as for `build`.
-        write: False only reports.
-        serving: Arguments of `serve`, such as `image` or `device`.
+        repo_or_path: The model repository, or its path.
+        name: The model to tune. The default is the repository's main model. For an ensemble, its steps are tuned,
+            starting with the slowest.
+        objective: "throughput" for the most requests per second, or "latency" for the lowest median latency.
+        latency_limit_ms: The maximum acceptable p95 latency in milliseconds, for the "throughput" objective only.
+            A trial that exceeds it is measured again with fewer callers. By default, there is no limit.
+        budget: The approximate total time in seconds. It can be exceeded by the time that three pairs of runs take.
+        concurrency: The number of concurrent callers to tune for, from 1 to 1024. The default is 1 for "latency".
+            For "throughput", it is 4 per CPU core and at least 8.
+        inputs: The requests to send, in any form that `bench` accepts. The default is the examples stored by the
+            build.
+        parameters: The request parameters to send with every request. By default, none are sent.
+        precisions: Reduced precisions to try as well, from "fp16", "int8", "int8-dynamic" and "int8-static". This
+            applies only to FP32 ONNX models that tritonbuild built, and each precision must pass the accuracy
+            check against the FP32 graph. If one wins, it replaces that graph until the next build. By default,
+            the precision is not changed.
+        tolerance: The limits for the accuracy check and for comparing the best trial's outputs, as a `Tolerance`
+            or a dict of them by output name. By default, the limits follow from the precision.
+        write: Whether to write the best settings to the repository. If False, only report them.
+        **serving: Arguments for `serve`, such as `image` or `device`.
+
+    Returns:
+        A `Tuning` with every trial, the best one, and whether it was written.
+
+    Raises:
+        TritonBuildError: An argument is invalid, there are no requests to send, or the repository changed during
+            tuning.
+        RequestError: A request does not match the model's signature.
+        ServeError: The model could not be served with its original settings.
+        InferenceError: Every request of a run with the original settings failed.
+
+    Examples:
+        >>> result = tb.tune(repo, budget=2, write=False)
+        >>> result.model, result.objective, result.written
+        ('model', 'throughput', False)
     """
     start = time.monotonic()
     goal = _goal(objective, concurrency, latency_limit_ms)
@@ -74,48 +105,55 @@ def tune(
     names = with_dependencies(repository, [name])
     for linked in [own for own in names if write and (repository.path / own).is_symlink()]:
         raise TritonBuildError(
-            f"{repository.path / linked} is a link. Tune the repository that it points into."
+            f"The model folder {repository.path / linked} is a symbolic link, so the tuned settings cannot be "
+            "written to it. Tune the repository that it points into, or only report the results with "
+            "`tb.tune(write=False)`."
         )
     seconds = min(5.0, budget / _RUNS_IN_A_BUDGET)
     with staging_area(repository.path.resolve()) as stage:
         variants = Variants(repository, names, stage)
         with serve(repository, models=[name], **serving) as server, server.client(name) as present:
             loading = time.monotonic() - start
-            workload = make_workload(present, repository, inputs, parameters)
+            workload = make_workload(present, repository, inputs, parameters, "tune")
             knobs = _knobs(present, repository, names)
-            logger.info("Measuring it as it is")
+            logger.info("Measuring model '%s' with its original settings", name)
             measure(present, workload, seconds / 4, goal.concurrency)
             run = goal.measure(present, workload, seconds)
             shares = {step.name: step.compute_ms for step in run.steps}
             busiest = max(knobs.values(), key=lambda own: shares.get(own.name, 0))
-            first = Trial(f"as it was: {busiest.present}", {}, run)
+            first = Trial(f"original: {busiest.present}", {}, run)
             search = Search(name, goal, workload, variants, serving, seconds)
             search.longest = loading + seconds
             search.run(first, knobs, reduced, tolerance, start + _SEARCH_SHARE * budget)
-            best, gain, verdict = search.best, 1.0, "No other settings were better, so nothing was changed."
+            best, gain, verdict = search.best, 1.0, "No trial was better than the original settings."
             if best:
                 changed = search.settings[best]
                 winner = search.repository(changed)
                 coarsest = max(own.precision or Precision.FP32 for own in changed.values())
                 with search.serving(winner) as other:
                     try:
-                        answers = compare_answers(present, other, workload, coarsest, tolerance)
-                        gain, proven, verdict = _repeat(
+                        comparison = compare_outputs(present, other, workload, coarsest, tolerance)
+                        gain, confirmed, verdict = _repeat(
                             present, other, workload, goal, seconds, start + budget
                         )
                     except ParityError as error:
-                        proven, verdict = False, f"it answers differently: {error}"
-                if proven and coarsest.reduction and name not in changed and repository.report(name):
-                    variants.record_accuracy(winner, name, answers)
-                outcome = (
-                    "was not kept" if not proven else "was written" if write else "was not written, as asked"
-                )
-                verdict = f"Trial {best} {outcome}: {verdict}."
-                best, gain = (best, gain) if proven else (0, 1.0)
+                        confirmed, verdict = False, f"Its outputs differ from the original outputs: {error}"
+                if confirmed and coarsest.reduction and name not in changed and repository.report(name):
+                    variants.record_accuracy(winner, name, comparison)
+                if not confirmed:
+                    outcome = "was discarded"
+                elif write:
+                    outcome = "was written to the repository"
+                else:
+                    outcome = "is the best, but was not written because writing is turned off"
+                verdict = f"Trial {best} {outcome}. {verdict}."
+                best, gain = (best, gain) if confirmed else (0, 1.0)
         if best and write:
             variants.publish(winner)
     if not goal.is_within_limit(search.trials[best].result):
-        search.notes.append(f"Even one caller waits longer than the limit of {goal.limit_ms:g} ms.")
+        search.notes.append(
+            f"The p95 latency exceeds the limit of {goal.limit_ms:g} ms even with a single caller."
+        )
     return Tuning(
         name, objective, tuple(search.trials), best, gain, bool(best and write), verdict, tuple(search.notes)
     )
@@ -123,9 +161,14 @@ def tune(
 
 def _goal(objective: str, concurrency: int | None, limit_ms: float | None) -> Goal:
     if objective not in ("throughput", "latency"):
-        raise TritonBuildError(f"objective must be 'throughput' or 'latency', not {objective!r}.")
+        raise TritonBuildError(
+            f"The argument `objective` must be 'throughput' or 'latency', but it is {objective!r}."
+        )
     if objective == "latency" and limit_ms is not None:
-        raise TritonBuildError("A latency limit is for the throughput objective. Leave one of the two out.")
+        raise TritonBuildError(
+            "The argument `latency_limit_ms` applies only when tuning for throughput, but the objective is latency. "
+            'Remove the limit, or use `tb.tune(objective="throughput")`.'
+        )
     as_numbers("latency_limit_ms", limit_ms, float, 1e9)
     usual = 1 if objective == "latency" else max(8, 4 * usable_cores())
     callers = as_numbers("concurrency", usual if concurrency is None else concurrency, int, MAX_CALLERS)
@@ -146,20 +189,24 @@ def _knobs(client: Client, repository: Repository, names: list[str]) -> dict[str
 def _repeat(
     present: Client, other: Client, workload: Workload, goal: Goal, seconds: float, deadline: float
 ) -> tuple[float, bool, str]:
-    """Fresh runs in turns, since the search's own favoured whichever trial was lucky."""
-    logger.info("Repeating the best against the model as it was")
+    """Compare the best trial with the original settings in new, alternating runs.
+
+    The runs from the search cannot be reused, because picking the best of them favors a trial that was lucky.
+    Returns the gain, whether it is significant, and a description of the result.
+    """
+    logger.info("Comparing the best trial with the original settings in repeated runs")
     ratios: list[float] = []
     pair = 0.0
-    while len(ratios) < LEAST_PAIRS or (len(ratios) < MOST_PAIRS and time.monotonic() + pair < deadline):
+    while len(ratios) < MIN_PAIRS or (len(ratios) < MAX_PAIRS and time.monotonic() + pair < deadline):
         start = time.monotonic()
         order = [present, other] if len(ratios) % 2 else [other, present]
         scores = {client: goal.score(goal.measure(client, workload, seconds)) for client in order}
         ratios.append(scores[other] / scores[present])
         pair = time.monotonic() - start
-    gain, proven = proven_gain(ratios)
+    gain, confirmed = significant_gain(ratios)
     if goal.objective == "latency":
-        what, spread = f"{1 / gain:.2f}x the median latency", sorted(1 / ratio for ratio in ratios)
+        what, spread = f"{1 / gain:.2f}x the original median latency", sorted(1 / ratio for ratio in ratios)
     else:
-        what, spread = f"{gain:.2f}x the throughput", sorted(ratios)
-    finding = f"{what} over {len(ratios)} pairs of runs, from {spread[0]:.2f}x to {spread[-1]:.2f}x"
-    return gain, proven, finding if proven else f"{finding}, is no clear gain"
+        what, spread = f"{gain:.2f}x the original throughput", sorted(ratios)
+    summary = f"It had {what} over {len(ratios)} pairs of runs (from {spread[0]:.2f}x to {spread[-1]:.2f}x)"
+    return gain, confirmed, summary if confirmed else f"{summary}, which is not a clear improvement"

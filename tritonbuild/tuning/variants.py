@@ -1,4 +1,4 @@
-"""Whole model folders with other settings. The one that wins is the very one that is published."""
+"""Creates a complete repository for each trial, so that the files that are published are the ones measured."""
 
 import itertools
 import shutil
@@ -12,7 +12,7 @@ from tritonbuild.builder.publish.edits import with_comments
 from tritonbuild.builder.publish.staging import MODELS_FOLDER, locked_repository, publish
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.files import link_or_copy, sha256_file
-from tritonbuild.parity.judge import Outcome
+from tritonbuild.parity.comparator import Outcome
 from tritonbuild.parity.policy import Tolerances
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository import signing
@@ -24,7 +24,7 @@ from tritonbuild.repository.signature import ANY_BATCH_SIZE
 
 
 class Variants:
-    """Makes trial repositories in a staging area. Weights are linked, not copied."""
+    """Creates trial repositories in a staging area. Weights are linked instead of copied."""
 
     def __init__(self, repository: Repository, names: list[str], stage: Path) -> None:
         self._repository, self._names, self._stage = repository, names, stage
@@ -33,15 +33,17 @@ class Variants:
         self._state = self._fingerprint()
 
     def reduce(self, name: str, precision: Precision, tolerance: Tolerances) -> None:
-        """Build a model's graph again in another precision. Raises `BuildError` where the gate refuses it."""
+        """Rebuild a model's graph in a reduced precision. Raises `BuildError` if it fails the accuracy check."""
         manifest, versions = read_manifest(self._repository.path / name), self._repository.versions(name)
         if manifest is None or len(versions) != 1 or not (self._latest(name) / MODEL_FILE).is_file():
             raise BuildError(
-                "only an ONNX model that tritonbuild built, with one version, can change its precision"
+                "The precision can only be tuned for an ONNX model that tritonbuild built and that has one version."
             )
         record = manifest.versions[versions[0]]
         if any(check.name == "precision" for check in record.report.checks):
-            raise BuildError("its precision is reduced already")
+            raise BuildError(
+                "The model already has a reduced precision. To try others, rebuild it in FP32 first."
+            )
         rows = manifest.signature.max_batch_size
         built = build(
             self._latest(name) / MODEL_FILE,
@@ -57,7 +59,7 @@ class Variants:
         self._reduced[name, precision] = built.path / name
 
     def make(self, changes: Mapping[str, tuple[ModelConfig, Precision | None]]) -> Repository:
-        """A repository of the models, with these configs and precisions."""
+        """Create a trial repository in which the models in `changes` have the given config and precision."""
         folder = self._stage / f"trial-{next(self._numbers)}"
         folder.mkdir()
         for name in self._names:
@@ -68,7 +70,7 @@ class Variants:
         return Repository(folder)
 
     def record_accuracy(self, trial: Repository, name: str, outcome: Outcome) -> None:
-        """In the report of an ensemble one of whose steps has changed its precision."""
+        """Record the measured accuracy in the report of an ensemble, after the precision of a step has changed."""
         folder = trial.path / name
         if folder.is_symlink():
             folder.unlink()
@@ -77,7 +79,8 @@ class Variants:
         assert manifest is not None
         record = manifest.versions[latest := max(manifest.versions)]
         check = outcome.check(
-            "precision", "tuning reduced a step's precision; the examples are within its limits"
+            "precision",
+            "tuning reduced the precision of a step, and the outputs are within the accuracy limits",
         )
         report = replace(record.report, checks=(*record.report.checks, check), outputs=outcome.outputs)
         write_manifest(
@@ -90,7 +93,8 @@ class Variants:
         with locked_repository(self._repository.path):
             if self._fingerprint() != self._state:
                 raise TritonBuildError(
-                    "The repository changed while it was being tuned, so nothing was written."
+                    f"The repository {self._repository.path} changed while it was being tuned, so the new settings "
+                    "were not written. Tune it again."
                 )
             staged = [(trial.path / name).rename(self._stage / MODELS_FOLDER / name) for name in changed]
             publish(staged, [], self._repository.path, self._stage)
@@ -119,7 +123,7 @@ class Variants:
             checks = (*record.report.checks, *(check for check in new.checks if check.name == "precision"))
             report = replace(record.report, artifact=new.artifact, checks=checks, outputs=new.outputs)
             manifest.versions[int(version.name)] = replace(record, report=report, files=hash_version(version))
-        # Only the config's hash is taken anew. Hashing all again would sign whatever had been changed meanwhile.
+        # Update only the config's hash. Hashing every file again would sign any changes made since the last signing.
         digest = sha256_file(folder / CONFIG_FILE)
         key = signing.signing_key() if signing.is_signed(source) else None
         write_manifest(folder, replace(manifest, files={**manifest.files, CONFIG_FILE: digest}), key)

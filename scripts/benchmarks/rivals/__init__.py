@@ -1,1 +1,1 @@
-"""What users would set up by hand for a Hugging Face model. None of it uses tritonbuild."""
+"""Baselines: the servers that users would set up by hand for a Hugging Face model, without tritonbuild."""

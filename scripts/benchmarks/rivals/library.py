@@ -1,4 +1,4 @@
-"""Each task as its library does it: from a list of texts or image files to one row of numbers for each."""
+"""Runs each model with its own library, which returns one row of numbers for each text or image file."""
 
 import io
 from collections.abc import Callable
@@ -12,7 +12,7 @@ MODELS = {
 
 
 def preprocessor(model: str, form: str) -> Callable[[list[bytes]], dict[str, Any]]:
-    """`form` is "pt" or "np"."""
+    """Return the model's preprocessing function. `form` is "pt" for PyTorch tensors or "np" for NumPy arrays."""
     import transformers
     from PIL import Image
 

@@ -1,4 +1,7 @@
-"""LitServe: `python litserve_app.py MODEL PORT WORKERS BATCH`. A request is {"input": base64}."""
+"""The LitServe baseline. A request is the JSON object {"input": BASE64_DATA}.
+
+python litserve_app.py MODEL PORT WORKERS BATCH
+"""
 
 import base64
 import os

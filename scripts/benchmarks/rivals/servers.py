@@ -1,4 +1,4 @@
-"""The hand-made Triton repository, and LitServe as a process with a client."""
+"""The baseline servers: a handwritten Triton model repository, and a LitServe process with a client."""
 
 import base64
 import contextlib
@@ -37,7 +37,11 @@ _OUTPUT = 'output { name: "output" data_type: TYPE_FP32 dims: [-1, -1] }'
 
 
 def write_triton_rivals(model: str, sample: list[bytes], repository: Path) -> Path:
-    """The models "plain", the library in the Python backend, and "handmade". Returns the latter's ONNX file."""
+    """Write the two Triton baselines, and return the path of the exported ONNX file.
+
+    The model "plain" runs the library in the Python backend. The model "handmade" is an ensemble of a preprocessing
+    step and a plain ONNX export.
+    """
     _python_model(repository / "plain", f"library.predictor({model!r})", '[("output", answer)]', _OUTPUT)
     inputs = library.preprocessor(model, "pt")(sample)
     kind, dims = ("FP32", "-1, 3, 224, 224") if model == "resnet" else ("INT64", "-1, -1")
@@ -71,7 +75,11 @@ _WIDTHS = {"minilm": 384, "distilbert": 2, "resnet": 1000}
 
 @dataclass(frozen=True)
 class LitServe:
-    """It polls while idle, which takes half a core from the other contenders, so it is paused between its turns."""
+    """A running LitServe server.
+
+    LitServe polls while it is idle, which takes half a core from the other servers, so it is paused whenever it is
+    not being measured.
+    """
 
     call: Callable[[bytes], Any]
     processes: list[psutil.Process]
@@ -84,7 +92,7 @@ class LitServe:
     def turn(self) -> Iterator[None]:
         for process in self.processes:
             process.resume()
-        time.sleep(0.3)  # For it to close the connections that timed out meanwhile.
+        time.sleep(0.3)  # Let it close the connections that timed out while it was paused.
         yield
         self.pause()
 
@@ -113,9 +121,9 @@ def litserve(model: str, workers: int, batch: int) -> Iterator[LitServe]:
             time.sleep(0.5)
         yield LitServe(call, [process, *process.children(recursive=True)])
     finally:
-        for own in (*process.children(recursive=True), process):
+        for member in (*process.children(recursive=True), process):
             with contextlib.suppress(psutil.NoSuchProcess):
-                own.kill()
+                member.kill()
         process.wait()
 
 

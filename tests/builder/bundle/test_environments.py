@@ -1,4 +1,4 @@
-"""Packed conda environments. These are real, and are made once and then found in the cache."""
+"""Packed conda environments. The tests create real environments once, and later runs reuse them from the cache."""
 
 import json
 import pickle
@@ -58,15 +58,15 @@ def test_a_rebuild_takes_the_environment_from_the_cache(for_target, repo, monkey
 
 
 @pytest.mark.slow
-def test_a_changed_environment_is_refused(for_target, repo, tmp_path, monkeypatch):
+def test_a_changed_environment_is_rejected(for_target, repo, tmp_path, monkeypatch):
     build(specs.Tripwire(), repo, examples=np.ones((1, 2)), env=for_target.path / "model/env.tar.gz")
     with (repo / "model/env.tar.gz").open("r+b") as archive:
-        archive.seek(4)  # In gzip's time stamp, so that it still unpacks.
+        archive.seek(4)  # Change only gzip's timestamp, so that the archive still unpacks.
         archive.write(b"\x01\x01")
     with pytest.raises(tb.SignatureError, match="env.tar.gz"):
         tb.serve(repo)
     monkeypatch.setattr("tritonbuild.repository.signing.verify_models", lambda *arguments: {})
-    # So that Triton unpacks it.
+    # Make Triton unpack the environment itself.
     monkeypatch.setattr("tritonbuild.server.python_models.env_path", lambda *arguments: None)
     with pytest.raises(tb.ServeError, match="TritonModelException.*env.tar.gz"):
         tb.serve(repo, env={"TRIPWIRE": str(tmp_path / "unpickled")})
@@ -81,7 +81,7 @@ def test_an_environment_must_fit_the_target_the_pickle_and_the_spec(for_target, 
     if HOST != "3.10":
         with pytest.raises(tb.BuildError, match="3.10.*'file.py:Class'"):
             build(lambda x: x, repo, **options)
-    with pytest.raises(tb.BuildError, match="(?s)'PIL'.*`env`"):
+    with pytest.raises(tb.BuildError, match=r"(?s)'PIL'.*\benv\b"):
         build(specs.mirrored, repo, **{**options, "examples": Image.new("L", (2, 2))})
     build(specs.Double(), repo, **options)
     with pytest.raises(tb.BuildError, match=r"environment.*\b1\b"):
@@ -96,19 +96,19 @@ def test_environment_yml_with_numpy_2_is_never_served_embedded(tmp_path, repo):
     assert check.status == "skipped"
     with pytest.raises(tb.ServeError, match="numpy<2"):
         tb.serve(repo, runtime="embedded")
-    foreign = python_model(
+    handwritten = python_model(
         tmp_path / "foreign",
         "model",
         'parameters { key: "EXECUTION_ENV_PATH" value { string_value: "$$TRITON_MODEL_DIRECTORY/e.tar.gz" } }',
         EXECUTE,
     )
-    shutil.copy(repo / "model/env.tar.gz", foreign / "e.tar.gz")
+    shutil.copy(repo / "model/env.tar.gz", handwritten / "e.tar.gz")
     with pytest.raises(tb.ServeError, match="numpy<2"):
-        tb.serve(foreign.parent, runtime="embedded")
+        tb.serve(handwritten.parent, runtime="embedded")
 
 
 def remove_packages(prefix, *names):
-    """As `conda remove --force` does. Packing takes its time from the size and the number of files."""
+    """Remove packages like `conda remove --force`. A smaller environment with fewer files is faster to pack."""
     for file in prefix.glob("conda-meta/*.json"):
         record = json.loads(file.read_text())
         if record["name"] in names:
@@ -140,14 +140,14 @@ def test_an_existing_prefix(tmp_path, repo, monkeypatch):
 
 
 @pytest.mark.slow
-def test_pips_reason_fails_the_build(repo):
+def test_a_pip_failure_fails_the_build_with_pips_reason(repo):
     with pytest.raises(tb.BuildError, match="six==99") as raised:
         build(specs.Double(), repo, examples=np.ones((1, 2)), env=["six==99"])
     assert raised.value.__cause__.no_versions_fit and not raised.value.__cause__.involves_numpy
     assert list(repo.parent.iterdir()) == []
 
 
-def test_a_failed_solve_gives_the_solvers_reason(tmp_path, repo):
+def test_a_failed_solve_reports_the_solvers_reason(tmp_path, repo):
     (tmp_path / "environment.yml").write_text("dependencies: [zlib=99]")
     with pytest.raises(tb.BuildError, match="(?s)SolverError.*zlib"):
         build(specs.Double(), repo, examples=np.ones((1, 2)), env=tmp_path / "environment.yml")

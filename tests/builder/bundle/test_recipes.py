@@ -1,10 +1,11 @@
-"""Reading `env=`, and choosing what to install. Nothing is installed here."""
+"""Parsing the `env` argument and choosing what to install. These tests do not install anything."""
 
 import io
 import tarfile
 import zipfile
 
 import pytest
+from naming import naming
 
 import tritonbuild as tb
 from tritonbuild.builder.bundle import environment, packing
@@ -30,7 +31,7 @@ def _own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def pip(monkeypatch):
-    """pip fails with each of the given outputs in turn, and then works. Returns what it was asked for."""
+    """A mock pip that fails with each of the given outputs in turn, then succeeds. It records the requirements."""
 
     def fail_with(*outputs):
         asked, left = [], list(outputs)
@@ -63,7 +64,7 @@ def test_numpy_stays_pinned_otherwise(pip, output, release):
     assert (len(asked), raised.value.output) == (1, output)
 
 
-def test_auto_takes_earlier_versions_only_where_none_fit(pip):
+def test_auto_uses_earlier_versions_only_if_the_installed_ones_are_unavailable(pip):
     version, target = public_version("packaging"), resolve_target("24.09")
     asked = pip(DISK_FULL)
     with pytest.raises(packing.InstallError):
@@ -77,6 +78,16 @@ def test_auto_takes_earlier_versions_only_where_none_fit(pip):
     assert [lines[0] for lines in asked] == [f"packaging=={version}", f"packaging<={version}"]
 
 
+def test_auto_advises_another_target_only_for_a_version_conflict(pip):
+    pip(NO_SUCH_VERSION, NO_SUCH_VERSION)
+    with pytest.raises(tb.BuildError, match=naming("target=...", "3.10")):
+        auto_env(["packaging"], resolve_target("24.09"))
+    pip(NO_SUCH_VERSION, DISK_FULL)
+    with pytest.raises(packing.InstallError) as raised:
+        auto_env(["packaging"], resolve_target("24.09"))
+    assert raised.value.output == DISK_FULL
+
+
 @pytest.mark.parametrize(
     ("env", "named"),
     [
@@ -84,10 +95,11 @@ def test_auto_takes_earlier_versions_only_where_none_fit(pip):
         (["six", "-e ."], r"\b2\b.*-e\b"),
         (["not a requirement!"], r"\b1\b.*'not a requirement!'"),
         ("absent.txt", "'absent.txt'"),
-        ("folder", "folder.*'auto'"),
+        (7, r"`env`.*\b7\b"),
+        ("folder", 'folder.*env="auto"'),
     ],
 )
-def test_a_bad_environment_is_refused_before_anything_is_installed(tmp_path, monkeypatch, pip, env, named):
+def test_a_bad_environment_is_rejected_before_anything_is_installed(tmp_path, monkeypatch, pip, env, named):
     asked = pip()
     monkeypatch.chdir(tmp_path)
     (tmp_path / "folder").mkdir()
@@ -96,7 +108,7 @@ def test_a_bad_environment_is_refused_before_anything_is_installed(tmp_path, mon
     assert asked == []
 
 
-def test_another_platform_is_told_how(monkeypatch):
+def test_another_platform_gets_a_docker_command_to_create_the_environment(monkeypatch):
     monkeypatch.setattr(environment, "host_platform", lambda: "osx-arm64")
     with pytest.raises(tb.BuildError, match="(?s)osx-arm64.*--platform linux/amd64.*python=3.12"):
         auto_env([], resolve_target("25.09"))
@@ -110,7 +122,7 @@ def test_unpacking_stays_inside_its_folder(tmp_path):
     assert not (tmp_path / "escaped").exists()
 
 
-def test_requirements_as_people_save_them(tmp_path):
+def test_requirements_files_with_any_encoding_and_line_ending(tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub" / "base.txt").write_text("six==1.16.0\r\n", encoding="utf-16")
     zipfile.ZipFile(tmp_path / "own-1-py3-none-any.whl", "w").close()

@@ -1,6 +1,6 @@
-"""What only a GPU can show. `scripts/test -m gpu` runs these, in a Triton image that is already on the machine.
+"""Tests that need a real GPU. `scripts/test -m gpu` runs them in a Triton image that is already on the machine.
 
-TRITONBUILD_TEST_IMAGE names it. By default it is NVIDIA's for release 25.09.
+TRITONBUILD_TEST_IMAGE selects the image. The default is NVIDIA's image for release 25.09.
 """
 
 import os
@@ -32,7 +32,7 @@ class Tagger(nn.Module):
 @pytest.mark.parametrize(
     "way", [{}, {"format": "tensorrt"}, {"accelerator": "tensorrt"}], ids=["onnx", "plan", "accelerator"]
 )
-def test_a_gpu_gives_the_sources_answers(repo, way, precision, error):
+def test_outputs_on_a_gpu_match_the_source_model(repo, way, precision, error):
     torch.manual_seed(0)
     model, examples = Tagger(), [torch.randint(100, (4, 8)), torch.randint(100, (8, 32))]
     bounds = {"bounds": {"ids": {1: (1, 64)}}} if way else {}
@@ -47,7 +47,7 @@ def test_a_gpu_gives_the_sources_answers(repo, way, precision, error):
             assert np.linalg.norm(server.client().predict(ids) - expected) < error * np.linalg.norm(expected)
 
 
-def test_a_plan_refuses_a_length_outside_its_profile(repo):
+def test_a_plan_rejects_a_length_outside_its_profile(repo):
     examples = [torch.randint(100, (1, 4)), torch.randint(100, (1, 8))]
     repository = tb.build(Tagger(), repo, examples=examples, format="tensorrt", target=IMAGE)
     with tb.serve(repository) as server, pytest.raises(tb.InferenceError):

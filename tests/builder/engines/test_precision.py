@@ -1,4 +1,4 @@
-"""A small classifier in FP16 and INT8, through real Triton."""
+"""Builds a small classifier in FP16 and INT8, and serves it with real Triton."""
 
 import shutil
 
@@ -45,13 +45,13 @@ def module():
 
 @pytest.fixture(scope="module")
 def exported(module, tmp_path_factory):
-    """The module's FP32 graph, from which the others are built."""
+    """The module's FP32 graph, from which the FP16 and INT8 models are built."""
     return model_file(build(module, tmp_path_factory.mktemp("fp32"), examples=images(16)))
 
 
 @pytest.fixture(scope="module")
 def reduced(exported, tmp_path_factory):
-    """What `build` returned for each precision. They share one folder."""
+    """The repository that `build` returned for each precision. All of them are in the same folder."""
     path = tmp_path_factory.mktemp("precision")
     return {p: tb.build(exported, path, name=p, examples=images(16), precision=p) for p in PRECISIONS}
 
@@ -64,7 +64,9 @@ def built(reduced):
 @pytest.mark.parametrize(
     ("precision", "error", "size"), [("fp16", 0.005, 0.55), ("int8", 0.08, 0.3), ("int8-static", 0.15, 0.35)]
 )
-def test_it_is_smaller_and_near_the_source(module, exported, built, server, precision, error, size):
+def test_the_model_is_smaller_and_close_to_the_source_model(
+    module, exported, built, server, precision, error, size
+):
     x = images(20, seed=1)
     expected = module(torch.tensor(x))["logits"].detach().numpy()
     actual = server.client(precision).predict(x)["logits"]
@@ -75,14 +77,14 @@ def test_it_is_smaller_and_near_the_source(module, exported, built, server, prec
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_a_rows_answer_does_not_depend_on_its_batch(server, precision):
+def test_the_output_for_a_row_does_not_depend_on_its_batch(server, precision):
     client, x = server.client(precision), images(2, seed=2)
     x[1] *= 1000
     np.testing.assert_allclose(client.predict(x)["logits"][:1], client.predict(x[:1])["logits"], atol=1e-6)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_the_report_gives_accuracy_size_and_speed(exported, reduced, built, precision):
+def test_the_report_shows_accuracy_size_and_speed(exported, reduced, built, precision):
     report = reduced[precision].report()
     logits, label = report.outputs
     assert (0 < logits.relative_error < 0.2, logits.cosine > 0.98, logits.top1 >= 0.9) == (True,) * 3
@@ -96,20 +98,20 @@ def test_the_report_gives_accuracy_size_and_speed(exported, reduced, built, prec
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_a_rebuild_gives_no_diff(exported, built, precision, repo):
+def test_a_rebuild_writes_identical_files(exported, built, precision, repo):
     tb.build(exported, repo, name=precision, examples=images(16), precision=precision)
     assert snapshot(repo / precision) == snapshot(built.path / precision)
 
 
-def test_a_deployment_is_held_to_the_measured_accuracy(reduced, server, repo):
+def test_a_deployment_must_reach_the_measured_accuracy(reduced, server, repo):
     assert replay(server.client("int8"), reduced["int8"], True, None).status == "passed"
-    # An endpoint that holds the INT8 model where the FP16 one was deployed.
+    # Simulate an endpoint that serves the INT8 model although the FP16 model was deployed.
     shutil.copytree(reduced["fp16"].path / "fp16", repo / "int8")
     with pytest.raises(tb.ParityError, match=naming("logits")):
         replay(server.client("int8"), tb.Repository(repo), True, None)
 
 
-def test_int8_for_a_gpu_is_static_and_what_tensorrt_takes(exported, built, repo):
+def test_int8_for_a_gpu_is_static_and_symmetric_as_tensorrt_requires(exported, built, repo):
     assert "MatMulInteger" in {node.op_type for node in onnx.load(model_file(built, "int8")).graph.node}
     for_a_gpu = build(exported, repo, examples=images(16), precision="int8", device="gpu")
     graph = onnx.load(model_file(for_a_gpu)).graph
@@ -131,3 +133,9 @@ def test_the_limits_can_be_set(exported, repo, limit, named):
     with pytest.raises(tb.ParityError, match=naming("INT8", "logits", "tolerance", *named)):
         build(exported, repo, examples=images(4), precision="int8", tolerance=tb.Tolerance(**limit))
     assert not repo.exists()
+
+
+def test_the_python_format_is_suggested_without_the_arguments_that_it_rejects(module, repo):
+    options = {"examples": images(1), "files": ["vocab.txt"], "precision": "fp16", "accelerator": "tensorrt"}
+    with pytest.raises(tb.BuildError, match=naming("files", "format", "python", "fp32", "accelerator")):
+        build(module, repo, **options)

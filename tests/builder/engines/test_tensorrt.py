@@ -1,4 +1,4 @@
-"""TensorRT, as far as it goes without a GPU: in a real container, with stand-ins. See test_gpu.py for the rest."""
+"""TensorRT tests that need no GPU. They use mocks in a real container. See test_gpu.py for tests on a real GPU."""
 
 import contextlib
 import json
@@ -9,11 +9,11 @@ import docker
 import numpy as np
 import onnx
 import pytest
-import tensorrt_stand_ins as stand_ins
+import tensorrt_mocks as mocks
 from naming import names, naming
 from onnx import TensorProto, helper
 from support import FLOAT, WEIGHTS, build, cli, eventually, linear, rows, save_graph, snapshot, start_python
-from tensorrt_stand_ins import derive_image, fake_driver, record_in
+from tensorrt_mocks import derive_image, fake_driver, record_in
 
 import tritonbuild as tb
 from tritonbuild.checks.images import sagemaker_image
@@ -44,8 +44,8 @@ def engine(image):
 @pytest.fixture(scope="module")
 def target(engine, image):
     files = {
-        "usr/src/tensorrt/bin/trtexec": stand_ins.TRTEXEC,
-        "stand-ins/tritonserver": stand_ins.TRITONSERVER,
+        "usr/src/tensorrt/bin/trtexec": mocks.TRTEXEC,
+        "mocks/tritonserver": mocks.TRITONSERVER,
     }
     yield derive_image(engine, image, "tritonbuild-test-tensorrt:25.09", files)
     engine.images.remove("tritonbuild-test-tensorrt:25.09")
@@ -53,8 +53,8 @@ def target(engine, image):
 
 @pytest.fixture
 def gpus(tmp_path, monkeypatch):
-    """Pretend to have these GPUs. Returns the ids that each container asked the engine for."""
-    monkeypatch.setenv("TRITONBUILD_CACHE", str(tmp_path / "cache"))  # For a timing cache that starts empty.
+    """A function that mocks the given GPUs. It returns the list of GPU ids that each container requests."""
+    monkeypatch.setenv("TRITONBUILD_CACHE", str(tmp_path / "cache"))  # Start with an empty timing cache.
     create, asked = docker.models.containers.ContainerCollection.create, []
 
     def without_gpus(self, *arguments, device_requests=None, **options):
@@ -71,11 +71,11 @@ def gpus(tmp_path, monkeypatch):
     return have
 
 
-def ours(engine):
+def tritonbuild_containers(engine):
     return engine.containers.list(all=True, filters={"label": "tritonbuild.run"}, ignore_removed=True)
 
 
-def test_a_plan_is_built_and_proven_in_the_targets_image(tmp_path, repo, engine, target, gpus):
+def test_a_plan_is_built_and_checked_in_the_target_image(tmp_path, repo, engine, target, gpus):
     asked = gpus(A10G, A10G)
     options = {"examples": EXAMPLES, "format": "tensorrt", "target": target, "max_batch_size": 16}
     repository = tb.build(sequences(tmp_path), repo, bounds={"x": {1: (2, 8, 64)}}, **options)
@@ -96,9 +96,9 @@ def test_a_plan_is_built_and_proven_in_the_targets_image(tmp_path, repo, engine,
     in_triton = checks_of(repository)["triton"]
     assert in_triton.status == "passed"
     assert in_triton.compared > sum((x @ WEIGHTS).size for x in EXAMPLES)  # The probes are sent too.
-    assert not ours(engine)
+    assert not tritonbuild_containers(engine)
 
-    # The default profile, a precision, and the timing cache of the build before.
+    # Build again with the default profile and INT8. This reuses the timing cache of the first build.
     repository = tb.build(sequences(tmp_path), repo, precision="int8", **options)
     record = record_in(repository)
     assert (record["flags"]["minShapes"], record["flags"]["maxShapes"], record["builds"]) == (
@@ -124,14 +124,14 @@ def test_a_bad_plan_leaves_the_earlier_model(tmp_path, repo, engine, target, gpu
     with pytest.raises(error, match=naming(*named)):
         tb.build(sequences(tmp_path, name), repo, examples=EXAMPLES, format="tensorrt", target=target)
     assert snapshot(repo) == before
-    assert not ours(engine)
+    assert not tritonbuild_containers(engine)
     assert not list(tmp_path.glob(".tritonbuild-*"))
 
 
 @pytest.mark.slow
 def test_trtexec_is_found_in_either_place(tmp_path, repo, engine, image, gpus):
     options = {"examples": EXAMPLES, "format": "tensorrt"}
-    for files in ({"empty": ""}, {"usr/bin/trtexec": stand_ins.TRTEXEC}):
+    for files in ({"empty": ""}, {"usr/bin/trtexec": mocks.TRTEXEC}):
         other = derive_image(engine, image, "tritonbuild-test-other:26.05", files)
         try:
             if "empty" in files:
@@ -154,14 +154,16 @@ def test_an_interrupted_build_leaves_no_container(tmp_path, repo, engine, target
     """
     with start_python(code, sequences(tmp_path, "hangs"), repo, target) as process:
         try:
-            eventually(lambda: any(container.status == "running" for container in ours(engine)))
+            eventually(
+                lambda: any(container.status == "running" for container in tritonbuild_containers(engine))
+            )
         finally:
             process.send_signal(number)
     eventually(lambda: not engine.api.containers(all=True, filters={"label": "tritonbuild.run"}))
     assert not repo.exists()
 
 
-def test_a_mismatch_is_refused_at_serve_and_deploy(tmp_path, repo, target, gpus):
+def test_serve_and_deploy_reject_another_tensorrt_version_or_gpu(tmp_path, repo, target, gpus):
     repository = build(sequences(tmp_path), repo, examples=EXAMPLES, format="tensorrt", target=target)
     with pytest.raises(tb.ServeError, match=naming("10.13.3", "25.04", "10.9")):
         tb.serve(repository, image="25.04")
@@ -191,14 +193,14 @@ def test_the_config_must_agree_with_the_profile(tmp_path, repo, target, gpus):
 @pytest.mark.parametrize(
     ("version", "major"), [("10.16.1.11", 10), pytest.param("11.4.0.106", 11, marks=pytest.mark.slow)]
 )
-def test_the_local_package_is_called_as_its_real_bindings_allow(
+def test_the_local_package_is_called_correctly_for_its_real_bindings(
     tmp_path, repo, image, gpus, monkeypatch, version, major
 ):
     site = tmp_path / "site"
     install_wheels([f"tensorrt-cu12-bindings=={version}"], site, sysconfig.get_python_version())
     (site / "tensorrt").mkdir()
-    (site / "tensorrt" / "__init__.py").write_text(stand_ins.PACKAGE)
-    stand_ins.empty_libraries(site, major)
+    (site / "tensorrt" / "__init__.py").write_text(mocks.PACKAGE)
+    mocks.empty_libraries(site, major)
     monkeypatch.syspath_prepend(site)
     monkeypatch.setenv("PYTHONPATH", str(site))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(site))
@@ -220,7 +222,7 @@ def test_the_local_package_is_called_as_its_real_bindings_allow(
         in_triton = checks_of(tb.build(sequences(tmp_path), repo, **options))["triton"]
         assert in_triton.status == "skipped"
         assert names(in_triton.detail, version)
-    # Another version, so the image must do it.
+    # This target has another TensorRT version, so the plan must be built in its image.
     with pytest.raises(tb.BuildError, match="tritonserver:25.09-py3"):
         build(sequences(tmp_path), repo, target="25.09", **options)
 
@@ -247,13 +249,13 @@ def test_without_a_gpu_it_fails_before_the_source_is_loaded(tmp_path, repo):
         ([A10G], {"accelerator": "tensorrt"}, ["accelerator", "format", "tensorrt"]),
     ],
 )
-def test_what_cannot_become_a_plan(tmp_path, repo, gpus, listed, options, named):
+def test_settings_that_cannot_produce_a_plan_are_rejected(tmp_path, repo, gpus, listed, options, named):
     gpus(*listed)
     with pytest.raises(tb.BuildError, match=naming(*named)):
         build(sequences(tmp_path), repo, examples=EXAMPLES, format="tensorrt", **options)
 
 
-def test_a_type_that_the_backend_lacks(tmp_path, repo, target, gpus):
+def test_a_type_that_the_backend_does_not_support_is_rejected(tmp_path, repo, target, gpus):
     doubles = (TensorProto.DOUBLE, ["n"])
     file = save_graph(
         tmp_path / "m.onnx", [helper.make_node("Neg", ["x"], ["y"])], {"x": doubles}, {"y": doubles}
@@ -271,9 +273,9 @@ def test_the_accelerator_needs_no_gpu_to_build(tmp_path, repo):
     command = ["build", sequences(tmp_path), "-o", repo, "--accelerator", "tensorrt", "--precision", "fp16"]
     result = cli(*command, "--dynamic", "x:1=seq", "--bounds", "seq=1,16,128", "--max-batch-size", "8")
     assert result.returncode == 0, result.stderr
-    unproven = checks_of(tb.Repository(repo))["tensorrt"]
-    assert unproven.status == "skipped"
-    assert str(unproven) in result.stdout
+    unchecked = checks_of(tb.Repository(repo))["tensorrt"]
+    assert unchecked.status == "skipped"
+    assert str(unchecked) in result.stdout
     assert accelerator_of(tb.Repository(repo)) == {
         "name": "tensorrt",
         "precision_mode": "FP16",
@@ -288,7 +290,7 @@ def test_the_accelerator_needs_no_gpu_to_build(tmp_path, repo):
 
 
 @pytest.mark.fast
-def test_other_weights_get_another_cached_engine(tmp_path, repo):
+def test_different_weights_get_a_different_cached_engine(tmp_path, repo):
     def graph_name(scale):
         build(linear(tmp_path / "m.onnx", scale), repo, accelerator="tensorrt")
         return onnx.load(repo / "model" / "1" / "model.onnx").graph.name
@@ -308,6 +310,6 @@ def test_other_weights_get_another_cached_engine(tmp_path, repo):
         ({"batch": (1, 8)}, [32, 8, "max_batch_size"]),
     ],
 )
-def test_bad_bounds(tmp_path, repo, bounds, named):
+def test_invalid_bounds_are_rejected(tmp_path, repo, bounds, named):
     with pytest.raises(tb.BuildError, match=naming(*named)):
         build(sequences(tmp_path), repo, examples=EXAMPLES, accelerator="tensorrt", bounds=bounds)

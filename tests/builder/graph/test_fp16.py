@@ -1,4 +1,7 @@
-"""What stays in FP32. ONNX's reference evaluator computes FP16 in FP16, where ONNX Runtime would hide an overflow."""
+"""Which operations stay in FP32 in an FP16 build.
+
+These tests use ONNX's reference evaluator, which really computes in FP16. ONNX Runtime would hide an overflow.
+"""
 
 import numpy as np
 import onnx
@@ -13,7 +16,7 @@ from torch import nn
 pytestmark = pytest.mark.usefixtures("quick_exports")
 
 
-def answer(module, x):
+def source_output(module, x):
     with torch.no_grad():
         return module(torch.tensor(x))
 
@@ -36,16 +39,16 @@ class RmsNorm(nn.Module):
         return self.layer(x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-9))
 
 
-def test_what_would_overflow_or_vanish_stays_in_fp32(repo):
+def test_operations_that_would_overflow_or_underflow_stay_in_fp32(repo):
     module, x = RmsNorm(), 400 + 20 * rows(3)
     repository = build(module, repo, examples=x, precision="fp16")
     assert any_names(repository.report().notes, "FP32", "Pow", "ReduceMean")
     assert TensorProto.FLOAT16 in {tensor.data_type for tensor in graph_of(repository).graph.initializer}
-    np.testing.assert_allclose(in_true_fp16(repository, x=x), answer(module, x), atol=5e-3)
+    np.testing.assert_allclose(in_true_fp16(repository, x=x), source_output(module, x), atol=5e-3)
     # An exporter that dropped the epsilon would fail here too.
     repository = build(module, repo, examples=rows(3), precision="fp16")
     zeros = np.zeros((1, 4), np.float32)
-    np.testing.assert_allclose(in_true_fp16(repository, x=zeros), answer(module, zeros), atol=5e-3)
+    np.testing.assert_allclose(in_true_fp16(repository, x=zeros), source_output(module, zeros), atol=5e-3)
 
 
 class Attention(nn.Module):
@@ -62,9 +65,13 @@ class Attention(nn.Module):
 def test_masks_and_positions_survive_fp16(repo):
     torch.manual_seed(0)
     module = Attention()
-    call = {"ids": np.int64([[1, 7, 19]]), "mask": np.int64([[1, 1, 1]]), "positions": np.int64([[0, 1, 2]])}
-    repository = build(module, repo, examples=call, precision="fp16")
-    far = {**call, "mask": np.int64([[1, 1, 0]]), "positions": np.int64([[5001, 5002, 5003]])}
+    inputs = {
+        "ids": np.int64([[1, 7, 19]]),
+        "mask": np.int64([[1, 1, 1]]),
+        "positions": np.int64([[0, 1, 2]]),
+    }
+    repository = build(module, repo, examples=inputs, precision="fp16")
+    far = {**inputs, "mask": np.int64([[1, 1, 0]]), "positions": np.int64([[5001, 5002, 5003]])}
     with torch.no_grad():
         expected = module(*map(torch.tensor, far.values()))
     np.testing.assert_allclose(in_true_fp16(repository, **far), expected, atol=0.02)

@@ -1,4 +1,4 @@
-"""Input that a torch module rejects gets an error from its export too, and input that it takes gets its answer."""
+"""An export rejects the inputs that its torch module rejects, and returns the same outputs for all others."""
 
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def first_line_of(function):
 
 
 IDS, TABLE = torch.tensor([[1, 4, 2]]), torch.arange(10.0)
-# A model, its examples, a call that the model rejects, and what the error names.
+# A model, its examples, an input that the model rejects, and the values that the error must name.
 REJECTING = {
     "embedding": (nn.Embedding(10, 2), IDS, [[-1, 4, 2]], ["negative"]),
     "bag": (nn.EmbeddingBag(10, 2), IDS, [[-1, 4, 2]], ["negative"]),
@@ -83,29 +83,31 @@ def built(tmp_path_factory):
     return repository
 
 
-def assert_like_torch(server, name, *call):
+def assert_like_torch(server, name, *inputs):
     with torch.no_grad():
-        expected = {**REJECTING, **OTHERS}[name][0](*call).numpy()
-    actual = server.client(name).predict(*call)
+        expected = {**REJECTING, **OTHERS}[name][0](*inputs).numpy()
+    actual = server.client(name).predict(*inputs)
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
     assert expected.dtype.kind == "f" or actual.tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("name", REJECTING)
-def test_what_the_source_rejects_gets_an_error(server, name):
-    model, examples, call, named = REJECTING[name]
+def test_inputs_that_the_source_model_rejects_get_an_error(server, name):
+    model, examples, inputs, named = REJECTING[name]
     with pytest.raises((IndexError, RuntimeError, ValueError, AssertionError)):
-        model(torch.tensor(call))
-    with pytest.raises(tb.InferenceError, match=naming(*named)):
-        server.client(name).predict(call)
+        model(torch.tensor(inputs))
+    with pytest.raises(tb.InferenceError, match=naming(*named)) as raised:
+        server.client(name).predict(inputs)
+    # ONNX Runtime's error for a guard is unrelated to the request.
+    assert "Input check" not in str(raised.value)
     assert_like_torch(server, name, examples[0] if isinstance(examples, list) else examples)
 
 
-def test_an_index_from_the_end_stays_valid_where_the_source_takes_it(server):
+def test_a_negative_index_stays_valid_if_the_source_model_accepts_it(server):
     assert_like_torch(server, "from_the_end", torch.tensor([[-1, -10, 3]]))
 
 
-def test_a_frozen_branch_that_no_probe_takes_gives_an_error_and_no_wrong_answer(server):
+def test_a_branch_that_was_not_traced_returns_an_error_instead_of_a_wrong_output(server):
     assert_like_torch(server, "rare_branch", torch.rand(2, 3))
     with pytest.raises(tb.InferenceError, match=naming(*first_line_of(rare_branch))):
         server.client("rare_branch").predict([[77.5, 0, 0]])

@@ -1,4 +1,4 @@
-"""The optimiser removes an operation that does nothing, and keeps one that does very little."""
+"""The optimizer removes an operation that has no effect, but keeps one that has a very small effect."""
 
 import onnx
 import onnx_ir as ir

@@ -35,7 +35,7 @@ def test_defaults(source, repo):
     assert (repo / "model" / "warmup" / file).read_bytes() == rows(2)[0].tobytes()
 
 
-def test_instance_groups_for_gpus_are_proven_on_the_cpu(source, repo):
+def test_instance_groups_for_gpus_are_checked_on_the_cpu(source, repo):
     groups = [tb.InstanceGroup(2, "cpu"), tb.InstanceGroup(3, [0, 2]), tb.InstanceGroup(1)]
     built = tb.build(source, repo, instances=groups, device="gpu")
     kinds = [
@@ -89,7 +89,7 @@ def test_batching_can_be_turned_off_through_config(source, repo):
         ({"config": {"output": [{"name": "y", "dims": [-1]}]}}, ["y", "[-1]", "[3]"]),
         ({"config": {"input": [{"name": "z", "dims": [4]}]}}, ["z", "x"]),
         ({"config": {"name": "other"}}, ["other", "model"]),
-        ({"config": {"backend": "tensorrt"}}, ["backend", "onnxruntime"]),
+        ({"config": {"backend": "tensorrt"}}, ["backend", "tensorrt", "onnxruntime"]),
         ({"config": {"max_batch_size": 4}, "max_batch_size": 8}, ["max_batch_size", 4, 8]),
         ({"config": {"dynamic_batching": {"preferred_batch_size": [64]}}}, ["preferred_batch_size", 64, 32]),
         (
@@ -107,13 +107,13 @@ def test_batching_can_be_turned_off_through_config(source, repo):
         ({"format": "pickle"}, ["format", "pickle"]),
     ],
 )
-def test_bad_settings_are_refused(source, repo, options, values):
+def test_bad_settings_are_rejected(source, repo, options, values):
     with pytest.raises(tb.BuildError, match=naming(*values)):
         build(source, repo, **options)
     assert list(repo.parent.iterdir()) == [source]
 
 
-def test_a_setting_that_only_triton_refuses(source, repo):
+def test_a_setting_that_only_triton_rejects(source, repo):
     with pytest.raises(tb.BuildError, match=naming("failed to load 'model'", "execution_mode")):
         tb.build(source, repo, config={"parameters": {"execution_mode": "7"}})
     assert list(repo.parent.iterdir()) == [source]

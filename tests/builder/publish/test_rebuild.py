@@ -1,4 +1,4 @@
-"""Building into a repository that already holds something."""
+"""Building into a repository that already contains models or other files."""
 
 import json
 import shutil
@@ -36,12 +36,12 @@ def edit(repo, old, new):
     return path
 
 
-def beside(repo):
+def siblings(repo):
     return sorted(entry.name for entry in repo.parent.iterdir())
 
 
 @pytest.mark.fast
-def test_the_manifest_holds_the_hash_of_every_file(first, repo):
+def test_the_manifest_contains_the_hash_of_every_file(first, repo):
     manifest = json.loads(first["model/tritonbuild.json"])
     listed = {**manifest["files"], **{f"1/{k}": v for k, v in manifest["versions"]["1"]["files"].items()}}
     files = {name.removeprefix("model/") for name in first} - {"tritonbuild.json"}
@@ -57,8 +57,8 @@ def test_versions_are_served_side_by_side(first, second, repo):
     with tb.serve(built) as server:
         for version, scale in ((1, 1), (3, 2), (None, 2)):
             for protocol in ("http", "grpc"):
-                answer = server.client(version=version, protocol=protocol).predict(rows(2))
-                np.testing.assert_allclose(answer, scale * rows(2) @ WEIGHTS, rtol=1e-5)
+                output = server.client(version=version, protocol=protocol).predict(rows(2))
+                np.testing.assert_allclose(output, scale * rows(2) @ WEIGHTS, rtol=1e-5)
     assert build(second, repo).versions() == [1, 3]
 
 
@@ -71,7 +71,7 @@ def test_a_new_version_must_keep_the_signature(first, tmp_path, repo):
 
 
 @pytest.mark.fast
-def test_stale_files_go_and_the_users_own_stay(first, second, repo):
+def test_stale_files_are_removed_and_the_users_files_are_kept(first, second, repo):
     (repo / "model" / "1" / "model.onnx.data").write_text("stale")
     (repo / "model" / "labels.txt").write_text("a\nb\nc\n")
     build(second, repo, warmup=False)
@@ -80,7 +80,7 @@ def test_stale_files_go_and_the_users_own_stay(first, second, repo):
 
 
 @pytest.mark.fast
-def test_a_foreign_folder_is_never_touched(second, repo):
+def test_a_model_that_tritonbuild_did_not_build_is_never_changed(second, repo):
     (repo / "model" / "1").mkdir(parents=True)
     (repo / "model" / "1" / "precious").write_text("mine")
     with pytest.raises(tb.BuildError, match=naming(repo / "model", "tritonbuild.json")):
@@ -89,7 +89,7 @@ def test_a_foreign_folder_is_never_touched(second, repo):
 
 
 @pytest.mark.fast
-def test_a_foreign_version_is_never_replaced(first, second, repo):
+def test_a_version_that_tritonbuild_did_not_build_is_never_replaced(first, second, repo):
     linear(repo / "model" / "2" / "model.onnx")
     before = snapshot(repo)
     with pytest.raises(tb.BuildError, match=naming("version 2", repo / "model")):
@@ -97,7 +97,7 @@ def test_a_foreign_version_is_never_replaced(first, second, repo):
     assert snapshot(repo) == before
 
 
-def test_an_edited_config_is_kept_to_the_byte(first, second, repo, caplog):
+def test_an_edited_config_is_kept_byte_for_byte(first, second, repo, caplog):
     text = edit(repo, "count: 1", "count: 3  # tuned on Tuesday").read_bytes()
     for _ in range(2):
         built = build(second, repo)
@@ -124,7 +124,7 @@ def test_conflicting_edits_stop_the_build_unless_overwritten(first, second, repo
 
 
 @pytest.mark.parametrize(("new", "value"), [("dims: [5]", "[5]"), ("dims: [", "Couldn't parse integer")])
-def test_a_broken_edit_is_neither_kept_nor_dropped(first, second, repo, new, value):
+def test_an_invalid_edit_stops_the_build(first, second, repo, new, value):
     edit(repo, "dims: [3]", new)
     with pytest.raises(tb.BuildError, match=naming("config.pbtxt", value, "overwrite=True")):
         build(second, repo)
@@ -134,7 +134,7 @@ def test_a_failure_in_triton_leaves_the_earlier_model(first, second, repo):
     with pytest.raises(tb.BuildError, match=naming("failed to load 'model'", "execution_mode")):
         tb.build(second, repo, config={"parameters": {"execution_mode": "7"}})
     assert snapshot(repo) == first
-    assert beside(repo) == ["models", "sources"]
+    assert siblings(repo) == ["models", "sources"]
 
 
 KILLED_BUILD = """
@@ -157,10 +157,10 @@ def test_a_killed_build_leaves_the_earlier_model(first, second, repo, moment):
         assert process.wait() == -signal.SIGKILL
     assert snapshot(repo) == first
     build(second, repo)
-    assert beside(repo) == ["models", "sources"]
+    assert siblings(repo) == ["models", "sources"]
 
 
-def test_a_kill_between_two_renames_is_mended_by_the_next_build(first, second, repo):
+def test_the_next_build_recovers_from_a_kill_between_two_renames(first, second, repo):
     without_exchange = (
         "staging.exchange = lambda *paths: False; rename = pathlib.Path.rename; "
         "pathlib.Path.rename = lambda a, b: die() if str(b).endswith('models/model') else rename(a, b)"
@@ -171,7 +171,7 @@ def test_a_kill_between_two_renames_is_mended_by_the_next_build(first, second, r
     assert {name: data for name, data in snapshot(repo).items() if name.startswith("model/")} == first
 
 
-def test_builds_at_the_same_time_all_land(second, repo):
+def test_concurrent_builds_are_all_published(second, repo):
     code = "import sys, support; support.build(sys.argv[1], sys.argv[2], version=int(sys.argv[3]))"
     processes = [start_python(code, second, repo, version) for version in (1, 2, 3, 4)]
     for process in processes:

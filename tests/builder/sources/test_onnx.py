@@ -1,11 +1,11 @@
-"""ONNX files as sources."""
+"""ONNX files as source models."""
 
 import numpy as np
 import onnx
 import pytest
 from naming import any_names, names, naming
 from onnx import TensorProto, helper
-from rounding import excused_labels
+from rounding import accepted_labels
 from support import FLOAT, WEIGHTS, build, linear, rows, save_graph
 
 import tritonbuild as tb
@@ -86,7 +86,7 @@ def test_a_graph_that_cannot_be_lowered_says_where_it_loads(tmp_path, repo):
         build(source, repo, target="24.01")
 
 
-def test_external_weights_travel_with_the_model(tmp_path, repo):
+def test_external_weights_are_copied_with_the_model(tmp_path, repo):
     build(linear(tmp_path / "source" / "m.onnx", **EXTERNAL), repo)
     remove_tree(tmp_path / "source")
     with tb.serve(repo) as server:
@@ -141,7 +141,7 @@ def test_a_model_over_2_gb(tmp_path, repo):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n", ["m.onnx", "git lfs pull"]),
     ],
 )
-def test_a_file_that_is_no_model(tmp_path, repo, content, named):
+def test_a_file_that_is_not_a_model(tmp_path, repo, content, named):
     (tmp_path / "m.onnx").write_bytes(content)
     with pytest.raises(tb.BuildError, match=naming(*named)):
         build(tmp_path / "m.onnx", repo)
@@ -171,8 +171,8 @@ def test_options_that_do_not_fit_the_graph(tmp_path, repo, options, named):
 
 
 @pytest.mark.fast
-def test_an_onnx_source_shows_its_rounding_from_integer_inputs(tmp_path):
-    """Two rows of the table differ in their last digit, so the best of them is a tie. A third is far behind."""
+def test_rounding_inside_an_onnx_model_is_simulated_for_integer_inputs(tmp_path):
+    """In row 0 the two best scores differ only in their last digit, which is a tie. Row 1 has a clear winner."""
     table = np.float32([[0.3, 0.30000004, 0.1], [0.1, 0.2, 0.3]])
     nodes = [
         helper.make_node("Gather", ["table", "id"], ["scores"]),
@@ -180,4 +180,4 @@ def test_an_onnx_source_shows_its_rounding_from_integer_inputs(tmp_path):
     ]
     ids = (TensorProto.INT64, ["n"])
     path = save_graph(tmp_path / "m.onnx", nodes, {"id": ids}, {"y": ids}, {"table": table})
-    assert excused_labels(path, np.int64([0, 1]), [[0, 2], [1, 1]]) == [True, False]
+    assert accepted_labels(path, np.int64([0, 1]), [[0, 2], [1, 1]]) == [True, False]

@@ -1,4 +1,4 @@
-"""Pipelines as ensembles in real Triton, against the same steps in plain Python."""
+"""Pipelines served as ensembles by a real Triton, compared with the same steps in plain Python."""
 
 import signal
 
@@ -72,9 +72,9 @@ def test_branches_and_a_model_that_is_already_there(onnx_file, repo):
     assert snapshot(repo / "shared") == before
     x, bias = rows(20), np.arange(20)
     with tb.serve(built) as server:
-        answer = server.client().predict({"x": x, "bias": bias})
-    np.testing.assert_allclose(answer["direct"], x @ WEIGHTS, atol=1e-5)
-    np.testing.assert_allclose(answer["total"], (x @ WEIGHTS).sum(1) + bias, atol=1e-4)
+        result = server.client().predict({"x": x, "bias": bias})
+    np.testing.assert_allclose(result["direct"], x @ WEIGHTS, atol=1e-5)
+    np.testing.assert_allclose(result["total"], (x @ WEIGHTS).sum(1) + bias, atol=1e-4)
 
     assert build(tb.Pipeline(specs.Double(), "shared"), repo, examples=rows(1)).models == [
         "model",
@@ -85,8 +85,8 @@ def test_branches_and_a_model_that_is_already_there(onnx_file, repo):
     assert all(any(folder.iterdir()) for folder in repo.rglob("*") if folder.is_dir())
 
 
-def test_the_whole_is_compared_with_the_steps_in_python(onnx_file, repo):
-    """Each step is within its tolerance, and the last magnifies what is left."""
+def test_the_ensemble_is_compared_with_the_steps_in_python(onnx_file, repo):
+    """Each step is within its own tolerance, but the last step magnifies the error of the first."""
     drifting = type("Drifting", (torch.nn.Module,), {})
     drifting.forward = lambda self, x: x + 0.003 if torch.onnx.is_in_onnx_export() else x
     pipeline = tb.Pipeline(tb.Step(drifting(), tolerance=tb.Tolerance(atol=0.01)), specs.Double())

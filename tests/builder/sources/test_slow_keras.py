@@ -1,4 +1,4 @@
-"""Keras sources that take long: larger models, and other processes that must import TensorFlow or torch."""
+"""Slow Keras tests: larger models, and subprocesses that have to import TensorFlow or torch."""
 
 import keras
 import numpy as np
@@ -50,7 +50,7 @@ def built(sources, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("name", "call"), [("gru", tokens(5, 9)), ("mobilenet", floats(5, 32, 32, 3))])
-def test_triton_gives_the_sources_answers_at_new_sizes(sources, server, name, call):
+def test_triton_matches_the_source_model_at_new_sizes(sources, server, name, call):
     assert_same(server.client(name).predict(call), sources[name](tf.constant(call), training=False))
 
 

@@ -1,4 +1,4 @@
-"""TensorFlow and Keras sources. Expected values come from the source, at sizes that no export saw."""
+"""TensorFlow and Keras source models. Expected values come from the source model, at sizes that no export saw."""
 
 import keras
 import numpy as np
@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 from keras import layers
 from naming import any_names, naming
-from rounding import excused_labels
+from rounding import accepted_labels
 from support import build, rows, snapshot
 from tiny_keras import Subclassed, assert_same, attention, dense, floats, recurrent, tokens, vectorizer
 from untraceable import Eager
@@ -63,7 +63,7 @@ class Table(tf.Module):
         return self._head(tf.gather(self.rows, ids))
 
 
-# A maker, the example, and an input of other sizes.
+# For each model: a function that creates it, the example, and an input with other sizes.
 MODELS = {
     "dense": (dense, floats(1, 4), floats(7, 4)),
     "convolution": (convolution, floats(1, 8, 8, 3), floats(5, 11, 13, 3)),
@@ -85,7 +85,7 @@ def sources():
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    """Files and folders in each form that the two Kerases write, with the model that each holds."""
+    """Each file format that Keras 3 and tf-keras write, with the model that was saved in it."""
     folder = tmp_path_factory.mktemp("saved")
     model, old = dense(), tf_keras.Sequential([tf_keras.layers.Dense(3, input_shape=(4,))])
     model.save(folder / "a.keras")
@@ -110,7 +110,7 @@ def built(sources, saved, tmp_path_factory):
     return tb.Repository(path)
 
 
-def own_answer(source, call):
+def expected_outputs(source, call):
     tensors = tf.nest.map_structure(tf.constant, call)
     if isinstance(source, Module):
         return source(*tensors)
@@ -120,10 +120,10 @@ def own_answer(source, call):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_triton_gives_the_sources_answers_at_new_sizes(sources, server, name):
+def test_triton_matches_the_source_model_at_new_sizes(sources, server, name):
     call = MODELS[name][2]
     actual = server.client(name).predict(*call if isinstance(call, tuple) else [call])
-    assert_same(actual, own_answer(sources[name], call))
+    assert_same(actual, expected_outputs(sources[name], call))
 
 
 @pytest.mark.parametrize(
@@ -171,26 +171,35 @@ def test_saved_models(saved, server):
         assert_same(server.client(file.name).predict(rows(5)), source(rows(5)))
 
 
-def test_magnified_rounding_is_excused_and_a_negative_id_refused(built, server):
+def test_magnified_rounding_is_allowed_and_a_negative_id_is_rejected(built, server):
     assert any_names(built.report("magnifying").notes, "waves")
     with pytest.raises(tb.InferenceError, match=naming("negative")):
         server.client("magnifying").predict([-1, 3])
 
 
-def test_a_label_is_excused_only_at_a_tie_inside_a_saved_model(tmp_path):
+def test_a_different_label_is_allowed_only_at_a_tie_inside_a_saved_model(tmp_path):
     model = Table([[0.3, 0.30000004, 0.1], [0.1, 0.2, 0.3]], lambda scores: tf.argmax(scores, 1))
     tf.saved_model.save(model, tmp_path, signatures=model.__call__)
-    assert excused_labels(tmp_path, np.int64([0, 1]), [[0, 2], [1, 1]]) == [True, False]
+    assert accepted_labels(tmp_path, np.int64([0, 1]), [[0, 2], [1, 1]]) == [True, False]
 
 
 def test_an_operator_that_cannot_be_converted_is_named(repo):
-    with pytest.raises(tb.BuildError, match=naming("StaticRegexReplace", "format", "python")):
+    with pytest.raises(tb.BuildError, match=naming("StaticRegexReplace", "Replace", "format", "python")):
         build(vectorizer(), repo, examples=["good day"])
     assert not repo.exists()
 
 
-def test_a_model_that_cannot_be_traced_points_to_the_way_out(repo):
-    with pytest.raises(tb.BuildError, match=naming("no attribute 'numpy'", "format", "python")):
+def test_a_bfloat16_model_is_told_to_use_float32(repo):
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(2, dtype="mixed_bfloat16")])
+    with pytest.raises(tb.BuildError, match=naming("bfloat16", "'float32'", "policy")) as raised:
+        build(model, repo, examples=rows(1))
+    assert 'format="python"' not in str(raised.value)
+
+
+def test_a_model_that_cannot_be_traced_is_told_to_use_the_python_format(repo):
+    with pytest.raises(
+        tb.BuildError, match=naming("no attribute 'numpy'", "tf.function", "format", "python")
+    ):
         build(Eager(), repo, examples=rows(1))
 
 

@@ -1,1 +1,1 @@
-"""What ships beside a Python model: our runtime, the user's code and files, and an environment."""
+"""Packaging what a Python model needs: tritonbuild's runtime, the user's code and files, and an environment."""

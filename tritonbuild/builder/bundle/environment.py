@@ -1,4 +1,4 @@
-"""From `env=` to a packed environment that is known to fit the target."""
+"""Turning the `env` argument into a packed environment that is compatible with the target."""
 
 import logging
 import os
@@ -22,8 +22,8 @@ from tritonbuild.repository.environments import (
     EnvFacts,
     host_platform,
     inspect_env,
-    misfits,
-    stub_misfits,
+    mismatches,
+    stub_mismatches,
     unpacked,
 )
 from tritonbuild.repository.targets import EMBEDDED, Target, resolve_target
@@ -31,14 +31,16 @@ from tritonbuild.server.interpreter import NUMPY, host_interpreter
 
 logger = logging.getLogger(__name__)
 
+_ARGUMENT = "the argument `env`"
 _FORMS = (
-    "a list of requirements, a requirements file, environment.yml, a conda prefix, a packed .tar.gz or 'auto'"
+    "'auto', a list of pip requirements, or the path of a requirements file, an environment.yml file, a conda "
+    "environment or a .tar.gz archive from conda-pack"
 )
 
 
 @dataclass(frozen=True)
 class Env:
-    """A packed environment. `prefix` is where it is unpacked, or None where this machine cannot run it."""
+    """A packed environment. `prefix` is the folder with its unpacked files, or None if this machine cannot run it."""
 
     archive: Path
     facts: EnvFacts
@@ -47,37 +49,47 @@ class Env:
 
 
 def wants_auto(env: Any, target: Target | None, tied: bool) -> bool:
-    """Whether to pin what the spec imports. `tied` says that its pickle needs this very Python."""
+    """Return whether to create an environment automatically from the packages that the spec imports.
+
+    `tied` means that the spec's pickle only loads under the current Python version.
+    """
     if env is not None:
         return isinstance(env, str) and env == "auto"
-    # A server that cannot embed this Python cannot use its packages either.
+    # If the embedded server cannot run this Python interpreter, it cannot use its installed packages either.
     return target is not None or (sys.platform == "linux" and host_interpreter() is None and not tied)
 
 
 def auto_env(distributions: Iterable[str], target: Target | None) -> Env:
-    """This machine's versions, or the nearest earlier ones where the server's Python or NumPy rules those out.
+    """Create an environment with the installed versions of `distributions`.
 
-    What they require in turn is left to the resolver.
+    If the server's Python or NumPy version rules those versions out, the closest earlier ones are used.
+    Indirect dependencies are not pinned, so the resolver chooses their versions.
     """
     pins = [crashes_under_numpy1(name) or f"{name}=={public_version(name)}" for name in sorted(distributions)]
     try:
         env = _from_recipe(Recipe(pip=tuple(pins)), target)
-        return replace(env, notes=(f"the environment pins {', '.join(pins) or 'only NumPy'}", *env.notes))
+        return replace(
+            env, notes=(f"the packed environment pins {', '.join(pins) or 'only NumPy'}", *env.notes)
+        )
     except InstallError as error:
         if not error.no_versions_fit:
             raise
     try:
         env = _from_recipe(Recipe(pip=tuple(pin.replace("==", "<=") for pin in pins)), target)
     except InstallError as error:
+        if not error.no_versions_fit:
+            raise
         raise BuildError(
-            f"{error}\nThese are this machine's versions of what the spec imports: {', '.join(pins)}. Choose a "
-            "target whose Python they support, or list other versions in `env`."
+            f"{error}\nThe spec imports these locally installed packages: {', '.join(pins)}. Neither these nor "
+            f"earlier versions can be installed for Python {_python(target)}. Choose a Triton release whose Python "
+            "version they support with `tb.build(target=...)`, or provide your own requirements with "
+            "`tb.build(env=...)`."
         ) from error
     note = (
-        f"{', '.join(pins)} do not all exist for Python {env.facts.python} with NumPy {env.facts.numpy}, so the "
-        "environment has the nearest earlier versions"
+        f"the locally installed versions ({', '.join(pins)}) are not all available for Python {env.facts.python} "
+        f"with NumPy {env.facts.numpy}, so the packed environment uses the closest earlier versions"
     )
-    logger.warning("%s.", note)
+    logger.warning("%s%s.", note[0].upper(), note[1:])
     return replace(env, notes=(note, *env.notes))
 
 
@@ -85,22 +97,28 @@ def explicit_env(env: Any, target: Target | None) -> Env | None:
     if env is None or env is False:
         return None
     if isinstance(env, list | tuple) and all(isinstance(line, str) for line in env):
-        return _from_recipe(from_requirements(env, Path.cwd(), "env"), target)
-    if not isinstance(env, str | os.PathLike) or not (path := Path(env).absolute()).exists():
-        raise BuildError(f"env must be {_FORMS}. {env!r} is none of these, or does not exist.")
+        return _from_recipe(from_requirements(env, Path.cwd(), _ARGUMENT), target)
+    if not isinstance(env, str | os.PathLike):
+        raise BuildError(f"The argument `env` must be {_FORMS}, but it is {env!r}.")
+    if not (path := Path(env).absolute()).exists():
+        raise BuildError(
+            f"The argument `env` is {os.fspath(env)!r}, but there is no such file or folder. It must be {_FORMS}."
+        )
     if path.is_dir():
         if not (path / "conda-meta").is_dir():
             raise BuildError(
-                f"{path} is not a conda environment, and no other kind can be packed. Use env='auto'."
+                f"The folder {path} is not a conda environment (it has no conda-meta folder), and only conda "
+                "environments can be packed. To create one from the packages that the model imports, use "
+                '`tb.build(env="auto")`.'
             )
         _check_host(target)
-        _check_fit(inspect_env(path), target)  # Before the slow part.
+        _check_fit(inspect_env(path), target)  # Fail early, because packing is slow.
         return _checked(pack_prefix(path), target)
     if path.name.endswith((".tar.gz", ".tgz")):
         return _checked(Packed(path, sha256_file(path)), target)
     if path.suffix.lower() in (".yml", ".yaml"):
         return _from_recipe(from_environment_file(path), target)
-    return _from_recipe(from_requirements([f"-r {path}"], path.parent, "env"), target)
+    return _from_recipe(from_requirements([f"-r {path}"], path.parent, _ARGUMENT), target)
 
 
 def _from_recipe(recipe: Recipe, target: Target | None) -> Env:
@@ -110,9 +128,9 @@ def _from_recipe(recipe: Recipe, target: Target | None) -> Env:
     in_conda = recipe.conda_entry("numpy")
     if (named and NUMPY not in named.specifier) or in_conda not in (None, "numpy"):
         if target and named and any(map(_needs_numpy2, named.specifier)):
-            _check_fit(EnvFacts(target.python, IMAGE_PLATFORM, "2", None), target)  # Before the slow part.
+            _check_fit(EnvFacts(target.python, IMAGE_PLATFORM, "2", None), target)  # Fail before installing.
         return _checked(pack_recipe(recipe), target)
-    # The embedded server and images before 24.11 need NumPy 1, and later images accept it.
+    # NumPy 1 works everywhere: the embedded server and images before 24.11 require it, and later images accept it.
     numpy1 = f"numpy=={NUMPY}" if _python(target) != "3.8" else "numpy<2"
     try:
         env = _checked(pack_recipe(_with_numpy(recipe, numpy1)), target)
@@ -120,12 +138,19 @@ def _from_recipe(recipe: Recipe, target: Target | None) -> Env:
         if target is None or not target.stub_accepts_numpy2 or not error.involves_numpy:
             raise
         logger.warning(
-            "The requirements do not allow NumPy %s, so the embedded server cannot load this.", NUMPY
+            "The requirements conflict with NumPy %s, so the packed environment uses another NumPy version. The "
+            "embedded server cannot load an environment with NumPy 2. To serve the model in the target's image, use "
+            '`tb.serve(runtime="container")`. To serve it without a container, list requirements that allow NumPy 1 '
+            "with `tb.build(env=...)`.",
+            NUMPY,
         )
         return _checked(pack_recipe(_with_numpy(recipe, "numpy")), target)
     if np.__version__.startswith("1.") or named:
         return env
-    note = f"NumPy is pinned to {env.facts.numpy}, since the embedded server and images before 24.11 need NumPy 1"
+    note = (
+        f"NumPy is pinned to {env.facts.numpy} because the embedded server and Triton images before 24.11 "
+        "require NumPy 1"
+    )
     return replace(env, notes=(*env.notes, note))
 
 
@@ -134,7 +159,11 @@ def _needs_numpy2(bound: Specifier) -> bool:
 
 
 def _with_numpy(recipe: Recipe, entry: str) -> Recipe:
-    """Where conda installs packages of its own, it must know too, or pip would replace its NumPy."""
+    """Add a NumPy requirement to the recipe.
+
+    If conda installs any of the user's packages, it gets the requirement too. Otherwise pip would replace the
+    NumPy that conda installed.
+    """
     essentials = {recipe.conda_entry(name) for name in ("python", "pip", "libstdcxx-ng")}
     if not essentials.issuperset(recipe.conda):
         recipe = replace(recipe, conda=(*recipe.conda, entry))
@@ -150,7 +179,8 @@ def _with_essentials(recipe: Recipe, target: Target | None) -> Recipe:
         added.append(f"python={_python(target)}")
     elif target is not None:
         _check_fit(EnvFacts(pinned[1], IMAGE_PLATFORM, NUMPY, None), target)
-    # An environment's libstdc++ hides the image's, so it must be at least as new as any stub's.
+    # The environment's libstdc++ is loaded instead of the image's, so it must be new enough for the Python backend
+    # stub of every Triton release.
     if not recipe.conda_entry("libstdcxx-ng"):
         added.append("libstdcxx-ng>=13")
     return replace(recipe, conda=(*recipe.conda, *added))
@@ -164,8 +194,10 @@ def _check_host(target: Target | None) -> None:
     here = host_platform()
     if here != IMAGE_PLATFORM and (target is not None or not here.startswith("linux")):
         raise BuildError(
-            f"Triton's images need an environment for {IMAGE_PLATFORM}, and one can only be made on such a machine; "
-            f"this is {here}. Make it in a container, and pass the archive as env='env.tar.gz':\n"
+            f"Cannot create a packed environment on this machine ({here}). Triton's images need an environment for "
+            f"{IMAGE_PLATFORM}, which can only be created on that platform. List the model's packages in "
+            "requirements.txt, create the archive in a container with the following command, and then build with "
+            '`tb.build(env="env.tar.gz")`.\n'
             '  docker run --rm --platform linux/amd64 -v "$PWD:/work" -w /work condaforge/miniforge3 sh -c \'\n'
             f"    conda create -y -p /env python={_python(target)} pip libstdcxx-ng &&\n"
             '    /env/bin/pip install -r requirements.txt "numpy<2" &&\n'
@@ -174,24 +206,28 @@ def _check_host(target: Target | None) -> None:
 
 
 def _check_fit(facts: EnvFacts, target: Target | None) -> None:
-    # Without a target, NumPy 2 is left to later images, and `serve` refuses it for the embedded server.
+    # Without a target, NumPy 2 is allowed because later images accept it. `serve` rejects it for the embedded server.
     lenient = replace(resolve_target(EMBEDDED), stub_accepts_numpy2=True)
-    found = misfits(facts, target) if target else stub_misfits(facts, lenient)
+    found = mismatches(facts, target) if target else stub_mismatches(facts, lenient)
     if found:
-        raise BuildError(f"The environment would not work in Triton: {'. Also, '.join(map(str, found))}.")
+        raise BuildError(
+            f"The packed environment would not work in Triton: {'. Also, '.join(map(str, found))}."
+        )
 
 
 def _checked(packed: Packed, target: Target | None) -> Env:
     prefix = unpacked(packed.archive, packed.digest)
     if not (prefix / "bin" / "activate").is_file():
         raise BuildError(
-            f"{packed.archive} has no bin/activate at its top, which Triton needs. Write it with conda-pack."
+            f"The archive {packed.archive} does not contain bin/activate at its top level, which Triton requires. "
+            "Create the archive with conda-pack."
         )
     facts = inspect_env(prefix)
     _check_fit(facts, target)
     if facts.platform == host_platform():
         return Env(packed.archive, facts, prefix, ())
     note = (
-        f"the environment is for {facts.platform}, so the spec was tried with this machine's packages instead"
+        f"the packed environment is for {facts.platform} and cannot run on the build machine, so the spec was "
+        "checked with the locally installed packages instead"
     )
     return Env(packed.archive, facts, None, (note,))

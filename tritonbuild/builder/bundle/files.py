@@ -1,4 +1,4 @@
-"""The files of a Python model's version: the user's files and modules."""
+"""Copying the user's files and modules into the version folder of a Python model."""
 
 import filecmp
 import os
@@ -9,16 +9,18 @@ from typing import Any
 
 from tritonbuild.errors import BuildError
 
-_LEFT_OUT = ("__pycache__", ".git", ".ipynb_checkpoints")
+_IGNORED = ("__pycache__", ".git", ".ipynb_checkpoints")
 
 
-def copy_user_files(files: Any, destination: Path, ours: set[Path]) -> None:
-    """Copy `files` with their structure. Links are followed, and the folders in `ours` are left out."""
+def copy_user_files(files: Any, destination: Path, excluded: set[Path]) -> None:
+    """Copy `files` and keep their folder structure. Follow symbolic links, and skip the folders in `excluded`."""
     destination.mkdir(parents=True)
-    for within, source in _placed(files).items():
+    for within, source in _by_destination(files).items():
         if not source.exists():
-            raise BuildError(f"files names {source}, which does not exist.")
-        _copy(source, destination / within, ours, ())
+            raise BuildError(
+                f"The argument `files` includes {source}, which does not exist. Correct the path or remove it."
+            )
+        _copy(source, destination / within, excluded, ())
 
 
 def copy_modules(modules: Mapping[str, Path], destination: Path) -> None:
@@ -26,48 +28,64 @@ def copy_modules(modules: Mapping[str, Path], destination: Path) -> None:
         _copy(source, destination / within, set(), ())
 
 
-def _placed(files: Any) -> dict[PurePosixPath, Path]:
-    """Each source by its place in `model_dir`.
+def _by_destination(files: Any) -> dict[PurePosixPath, Path]:
+    """Map each destination, relative to `model_dir`, to the file or folder to copy there.
 
-    A path under the current folder keeps its place there. The others keep theirs below the folder that
-    they have in common.
+    A relative path inside the current folder stays the same. For all other paths, the common parent folder is
+    removed: `/data/a/x.npy` and `/data/b/y.npy` become `a/x.npy` and `b/y.npy`.
     """
     if isinstance(files, Mapping):
         placed = {PurePosixPath(within): Path(source) for within, source in files.items()}
         for within in placed:
             if within.is_absolute() or ".." in within.parts:
                 raise BuildError(
-                    f"files would put '{within}' outside the model's folder. Use a plain relative path."
+                    f"The argument `files` has the destination '{within}', which is outside the model's folder. "
+                    "Use a relative path that does not contain '..'."
                 )
         return placed
     entries = [files] if isinstance(files, str | os.PathLike) else files or []
     if not isinstance(entries, list | tuple) or not all(isinstance(e, str | os.PathLike) for e in entries):
-        raise BuildError(f"files must be a list of paths, or a dict of them by their place. Got {files!r}.")
+        raise BuildError(
+            "The argument `files` must be a list of paths, or a dict that maps destinations to paths, but it is "
+            f"{files!r}."
+        )
     paths = [Path(os.path.normpath(entry)) for entry in entries]
     placed = {PurePosixPath(*p.parts): p for p in paths if not p.is_absolute() and ".." not in p.parts}
-    outside = [Path(os.path.abspath(p)) for p in paths if p not in placed.values()]  # noqa: PTH100 - keeps links.
+    outside = [Path(os.path.abspath(p)) for p in paths if p not in placed.values()]  # noqa: PTH100 - keeps symlinks.
     for path in outside:
         within = PurePosixPath(*path.relative_to(os.path.commonpath([p.parent for p in outside])).parts)
         if placed.setdefault(within, path).resolve() != path.resolve():
-            raise BuildError(f"files has two entries for '{within}'. Give each its place with a dict.")
+            raise BuildError(
+                f"The argument `files` includes both {placed[within]} and {path}, which would both be copied to "
+                f"'{within}'. Rename one of them. In Python, you can also pass a dict that maps destinations to paths."
+            )
     return placed
 
 
-def _copy(source: Path, target: Path, skipped: set[Path], above: tuple[Path, ...]) -> None:
+def _copy(source: Path, target: Path, skipped: set[Path], ancestors: tuple[Path, ...]) -> None:
     if source.is_dir():
         real = source.resolve()
-        if real in above:
-            raise BuildError(f"{source} links back to a folder that holds it.")
+        if real in ancestors:
+            raise BuildError(
+                f"Cannot copy {source} into the model, because it is a symbolic link to {real}, a folder that "
+                "contains it. Remove the link."
+            )
         if real not in skipped:
             for entry in sorted(source.iterdir()):
-                if entry.name not in _LEFT_OUT:
-                    _copy(entry, target / entry.name, skipped, (*above, real))
+                if entry.name not in _IGNORED:
+                    _copy(entry, target / entry.name, skipped, (*ancestors, real))
     elif not source.is_file():
-        raise BuildError(f"{source} is neither a file nor a folder, or is a link to nothing.")
+        raise BuildError(
+            f"Cannot copy {source} into the model, because it is a broken symbolic link or a special file such as "
+            "a socket. Remove it, or replace it with a regular file."
+        )
     elif not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
         if os.access(source, os.X_OK):
             target.chmod(0o755)
     elif not filecmp.cmp(source, target, shallow=False):
-        raise BuildError(f"Two different files would ship as '{target.name}'. One of them is {source}.")
+        raise BuildError(
+            f"Cannot copy {source} into the model, because the argument `files` already puts a different file named "
+            f"'{target.name}' in the same place. Rename one of the two files."
+        )

@@ -1,4 +1,4 @@
-"""Finding the user's own modules that a spec needs, as against installed packages."""
+"""Finding the modules that a spec needs, and separating the user's own modules from installed packages."""
 
 import ast
 import importlib.machinery
@@ -9,16 +9,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-_NEVER = ("", "__main__", "tritonbuild", "triton_python_backend_utils")
+_IGNORED = ("", "__main__", "tritonbuild", "triton_python_backend_utils")
 
 
 @dataclass(frozen=True)
 class Modules:
-    """What some modules import, however indirectly through local ones.
+    """The modules that are imported, either directly or through a chain of the user's own modules.
 
     Attributes:
-        local: The user's source files, by their path under an import root.
-        installed: The top-level names of the rest, without the standard library.
+        local: The user's source files, keyed by their path relative to the import root.
+        installed: The top-level names of all other modules, excluding the standard library.
     """
 
     local: dict[str, Path]
@@ -30,12 +30,12 @@ class Modules:
 
 
 def find_modules(names: Iterable[str]) -> Modules:
-    """Follow the import statements of local modules, also those inside functions. Imports nothing."""
+    """Follow the import statements in the user's modules, including those in functions, without importing them."""
     found = Modules({}, set())
     pending, seen = sorted(names), set()
     while pending:
         name = pending.pop()
-        if name in seen or name.split(".")[0] in _NEVER:
+        if name in seen or name.split(".")[0] in _IGNORED:
             continue
         seen.add(name)
         pending.append(name.rpartition(".")[0])
@@ -54,8 +54,11 @@ def find_modules(names: Iterable[str]) -> Modules:
 
 
 def is_local(name: str) -> bool:
-    """Whether a module is the user's own. An editable install is: no package index has it as it is."""
-    spec = _locate(name) if name.split(".")[0] not in _NEVER else None
+    """Return whether a module is the user's own code.
+
+    An editable install counts as the user's own, because no package index has its current contents.
+    """
+    spec = _locate(name) if name.split(".")[0] not in _IGNORED else None
     if spec is None:
         return False
     places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
@@ -90,7 +93,8 @@ def _locate(name: str) -> importlib.machinery.ModuleSpec | None:
 def _imports(file: Path, package: str) -> Iterator[str]:
     try:
         pending: list[ast.AST] = [ast.parse(file.read_bytes())]
-    except (OSError, SyntaxError, ValueError):  # The clean process says so, if the spec ever imports it.
+    except (OSError, SyntaxError, ValueError):
+        # If the spec really imports this file, the test run in a clean process reports the error.
         return
     while pending:
         node = pending.pop()

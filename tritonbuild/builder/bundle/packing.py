@@ -1,4 +1,4 @@
-"""Creating and packing conda environments, each once."""
+"""Creating and packing conda environments. The results are cached, so each one is built only once."""
 
 import hashlib
 import logging
@@ -22,7 +22,10 @@ _DIGEST_FILE = "sha256"
 
 
 class InstallError(ToolError):
-    """A recipe could not be installed. pip and conda give only text, which these two properties read."""
+    """A recipe could not be installed.
+
+    pip and conda report the cause only as text, so the properties detect it from their output.
+    """
 
     @property
     def no_versions_fit(self) -> bool:
@@ -53,11 +56,11 @@ def pack_recipe(recipe: Recipe) -> Packed:
 
 
 def pack_prefix(prefix: Path) -> Packed:
-    """Pack the user's own environment, again whenever any file in it has changed."""
+    """Pack an existing conda environment. The cached archive is reused until a file in the environment changes."""
     if editable := _editable_installs(prefix):
         raise BuildError(
-            f"{prefix} has editable installs, which point at this machine and cannot be packed: "
-            f"{', '.join(editable)}. Install them without -e, or uninstall them."
+            f"Cannot pack the conda environment {prefix}, because it has editable installs, which refer to files "
+            f"on this machine: {', '.join(editable)}. Reinstall those packages without -e, or uninstall them."
         )
     state = hashlib.sha256()
     for file in sorted(prefix.rglob("*")):
@@ -71,15 +74,15 @@ def _install(recipe: Recipe, prefix: Path) -> None:
     logger.info("Creating a conda environment with %s", ", ".join(recipe.conda))
     create_environment(prefix, recipe.conda, recipe.channels)
     if recipe.pip:
-        logger.info("Installing its packages with pip")
+        logger.info("Installing the requirements into the environment with pip")
         listing = prefix.with_name("requirements.txt")
         listing.write_text("\n".join(recipe.pip), encoding="utf-8")
-        # With -I, pip does not leave out what it would find in the user's site.
+        # Without -I, pip would skip packages that are already installed in the user's site-packages folder.
         pip = [str(prefix / "bin" / "python3"), "-I", "-m", "pip"]
         command = [*pip, "install", "--no-warn-script-location", "--quiet", "-r", listing.name]
         env = {**pip_environment(), "PYTHONNOUSERSITE": "True"}
         run_tool(command, "install the requirements", env, listing.parent)
-        listing.unlink()  # An index's URL may hold a password.
+        listing.unlink()  # The file may contain an index URL with a password.
 
 
 def _editable_installs(prefix: Path) -> list[str]:
@@ -100,7 +103,7 @@ def _pack(prefix: Path, folder: Path) -> None:
         [*command, "--prefix", str(prefix), "--output", str(archive)], "pack the environment with conda-pack"
     )
     (folder / _DIGEST_FILE).write_text(sha256_file(archive), encoding="ascii")
-    logger.info("Packed the environment into %s", human_size(archive.stat().st_size))
+    logger.info("Packed the environment into an archive of %s", human_size(archive.stat().st_size))
 
 
 def _read(folder: Path) -> Packed:

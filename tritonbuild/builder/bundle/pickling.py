@@ -1,4 +1,4 @@
-"""Pickling a spec, and noting which modules the pickle needs."""
+"""Pickling a spec, and recording which modules are needed to unpickle it."""
 
 import dis
 import sys
@@ -18,11 +18,11 @@ _PROTOCOL = 4  # Under protocol 5, NumPy 2 writes arrays in a way that NumPy 1 c
 
 @dataclass(frozen=True)
 class Pickle:
-    """A pickle on disk.
+    """A pickle file and its requirements.
 
     Attributes:
-        modules: The modules that it refers to, or that its code imports.
-        python: The Python version that it is tied to, where it holds code by value.
+        modules: The modules that the pickle refers to, or that the code in it imports.
+        python: The Python version required to load it, or None if it contains no code that was pickled by value.
     """
 
     path: Path
@@ -43,13 +43,21 @@ class _Recorder(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(value, types.CodeType):
             self.has_code = True
             self.modules.update(_imports(value))
-        elif isinstance(value, type | types.FunctionType) and reduced is NotImplemented:  # By reference.
+        elif (
+            isinstance(value, type | types.FunctionType) and reduced is NotImplemented
+        ):  # Pickled by reference.
             self.modules.add(value.__module__ or "builtins")
         return reduced
 
 
-def write_pickle(payload: dict[str, Any], path: Path, by_value: types.ModuleType | None = None) -> Pickle:
-    """Classes and functions of importable modules go by reference, except those of `by_value`."""
+def write_pickle(
+    payload: dict[str, Any], path: Path, by_value: types.ModuleType | None = None, is_network: bool = False
+) -> Pickle:
+    """Pickle `payload` to `path`.
+
+    Classes and functions from importable modules are pickled by reference, except those from the module
+    `by_value`.
+    """
     try:
         if by_value is not None:
             cloudpickle.register_pickle_by_value(by_value)
@@ -59,9 +67,15 @@ def write_pickle(payload: dict[str, Any], path: Path, by_value: types.ModuleType
     except OSError:
         raise
     except Exception as error:
+        if is_network:
+            raise BuildError(
+                f"The model cannot be pickled, which serving it as Python code requires: {describe(error)}. "
+                "Build an inference spec instead, and create or load the model in its `load` method."
+            ) from error
         raise BuildError(
-            f"The spec cannot be pickled: {describe(error)}. Create things such as open files, locks and "
-            "sessions in `load`, not in `__init__` or at the top of the script."
+            f"The spec cannot be pickled: {describe(error)}. Objects such as open files, locks and sessions "
+            "cannot be pickled. Create them in the `load` method of an inference spec, not in `__init__` or at the "
+            "top level of the script."
         ) from error
     finally:
         if by_value is not None:
@@ -76,5 +90,5 @@ def _imports(code: types.CodeType) -> Iterator[str]:
         if instruction.opname == "IMPORT_NAME":
             module = instruction.argval
             yield module
-        elif instruction.opname == "IMPORT_FROM":  # It may be a submodule.
+        elif instruction.opname == "IMPORT_FROM":  # The imported name may be a submodule.
             yield f"{module}.{instruction.argval}"

@@ -1,4 +1,4 @@
-"""Shipping our own code from backends/ with a model, and the few packages that this code needs."""
+"""Copying tritonbuild's runtime code from backends/ into a model, with the few packages that it depends on."""
 
 import importlib.metadata
 import json
@@ -25,12 +25,17 @@ from tritonbuild.repository.targets import Target
 logger = logging.getLogger(__name__)
 
 _IMAGE_MACHINE = "x86_64"
-_IMAGE_PYTHONS = ("3.10", "3.12")  # Those of the releases from 23.05 on.
+_IMAGE_PYTHONS = ("3.10", "3.12")  # The Python versions in Triton images from release 23.05 on.
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """The package of backends/ whose model.py is the entry point, and the folder from which that imports."""
+    """The layout of the runtime code in a model.
+
+    Attributes:
+        entry_point: The package in backends/ whose model.py is the entry point.
+        folder: The folder inside the model from which that model.py imports the rest of the code.
+    """
 
     entry_point: str
     folder: str
@@ -41,8 +46,8 @@ STEP = Runtime("common", steps.RUNTIME)
 DJL = Runtime("djl", steps.RUNTIME)
 
 
-def ship_runtime(folder: Path, runtime: Runtime, package: str) -> None:
-    """Write model.py, and beside it backends/common and one other package of backends/."""
+def copy_runtime(folder: Path, runtime: Runtime, package: str) -> None:
+    """Copy the entry point model.py into `folder`, along with backends/common and backends/`package`."""
     source = Path(_backends.__file__).parent
     for part in {".", "common", package}:
         (folder / runtime.folder / part).mkdir(parents=True, exist_ok=True)
@@ -51,40 +56,41 @@ def ship_runtime(folder: Path, runtime: Runtime, package: str) -> None:
     shutil.copyfile(source / runtime.entry_point / "model.py", folder / "model.py")
 
 
-def ship_step(folder: Path, settings: dict[str, Any]) -> None:
-    """Write a step's settings and its code. See backends/common/steps.py."""
-    ship_runtime(folder, STEP, settings["step"].partition(".")[0])
+def copy_step_runtime(folder: Path, settings: dict[str, Any]) -> None:
+    """Write a step's settings and runtime code into `folder`. See backends/common/steps.py."""
+    copy_runtime(folder, STEP, settings["step"].partition(".")[0])
     (folder / SETTINGS_FILE).write_bytes(json.dumps(settings, indent=2).encode() + b"\n")
 
 
-def ship_cloudpickle(folder: Path) -> None:
-    """A pickle with code in it needs the cloudpickle that wrote it."""
+def copy_cloudpickle(folder: Path) -> None:
+    """Copy cloudpickle into the model. A pickle that contains code needs the cloudpickle version that wrote it."""
     package = folder / VENDORED_FOLDER / "cloudpickle"
     package.mkdir(parents=True)
     listed = importlib.metadata.files("cloudpickle") or ()
-    licences = [Path(str(file.locate())) for file in listed if file.name.startswith("LICENSE")]
-    for file in (*Path(cloudpickle.__file__).parent.glob("*.py"), *licences):
+    licenses = [Path(str(file.locate())) for file in listed if file.name.startswith("LICENSE")]
+    for file in (*Path(cloudpickle.__file__).parent.glob("*.py"), *licenses):
         shutil.copyfile(file, package / file.name)
 
 
 def add_wheels(
     folder: Path, packages: Sequence[str], target: Target | None
 ) -> tuple[dict[str, str], dict[str, Any]]:
-    """Returns the packages' versions, and what a server must offer to use them."""
+    """Copy Linux builds of `packages` into the model. Return their versions and their requirements on the server."""
     wanted = [(_IMAGE_MACHINE, python) for python in ([target.python] if target else _IMAGE_PYTHONS)]
     if target is None and sys.platform == "linux":
         wanted.append((platform.machine(), "{}.{}".format(*sys.version_info)))
-    shipped = {package: public_version(package) for package in packages}
-    for package, version in shipped.items():
+    versions = {package: public_version(package) for package in packages}
+    for package, version in versions.items():
         for machine, python in dict.fromkeys(wanted):
-            # An older Python may need an older Pillow. CTranslate2's builds differ in one small file, whose name
-            # has the Python in it, so they share a folder. One build of tokenizers serves every Python.
+            # Pillow gets one folder per Python version, because an older Python may need an older Pillow. The builds
+            # of CTranslate2 share a folder, because they differ only in one small file with the Python version in its
+            # name. A single build of tokenizers works with every Python version.
             name, relation = (f"{machine}-py{python}", "<=") if package == "pillow" else (machine, "==")
             destination = folder / steps.WHEELS_FOLDER / name
             if package != "tokenizers" or not (destination / package).exists():
-                logger.info("Adding %s for Python %s", package, python)
+                logger.info("Adding the package %s for Python %s to the model", package, python)
                 files = unpacked_wheel(f"{package}{relation}{version}", python, machine)
-                # The scripts in bin/ start with the path of this machine's Python.
+                # Skip bin/, because the shebang lines of its scripts contain the path of the local Python.
                 shutil.copytree(files, destination, ignore=shutil.ignore_patterns("bin"), dirs_exist_ok=True)
-    is_tied = bool(shipped.keys() - {"tokenizers"})
-    return shipped, {"pythons": sorted({python for _, python in wanted})} if is_tied else {}
+    needs_same_python = bool(versions.keys() - {"tokenizers"})
+    return versions, {"pythons": sorted({python for _, python in wanted})} if needs_same_python else {}

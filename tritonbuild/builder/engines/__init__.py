@@ -1,1 +1,1 @@
-"""What runs a model in Triton. Each engine owns its precisions, its config and what it needs of a server."""
+"""The engines that run a model in Triton. Each defines its precisions, its config and its server requirements."""

@@ -1,4 +1,4 @@
-"""What every engine answers for, and the two kinds of engine."""
+"""The base classes for engines: one for networks and one for text generation models."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -17,19 +17,19 @@ from tritonbuild.parity.precision import Precision
 
 
 class Engine(ABC):
-    """What runs a model in Triton.
+    """A way to run a model in Triton, such as ONNX Runtime or the Python backend.
 
     Attributes:
-        name: As the user selects it.
-        precisions: Those that it runs. "int8" means the first kind of INT8 among them.
-        other_precision: The error for any other.
+        name: The name by which the user selects the engine.
+        precisions: The precisions that the engine supports. "int8" selects the first INT8 variant among them.
+        precision_error: The error message for an unsupported precision.
         threads_key: The config parameter that sets how many threads an instance uses.
-        takes_env: Whether its models can have an environment.
+        takes_env: Whether the engine's models can have a packed environment.
     """
 
     name: ClassVar[str]
     precisions: ClassVar[tuple[Precision, ...]]
-    other_precision: ClassVar[str]
+    precision_error: ClassVar[str]
     threads_key: ClassVar[str] = THREADS_KEY
     takes_env: ClassVar[bool] = False
 
@@ -37,7 +37,7 @@ class Engine(ABC):
         for own in self.precisions:
             if job.conversion.precision in (own, own.family):
                 return own
-        raise BuildError(self.other_precision)
+        raise BuildError(self.precision_error)
 
 
 class Picklable(Protocol):
@@ -45,7 +45,7 @@ class Picklable(Protocol):
 
 
 class Model(Picklable, Protocol):
-    """A network, in the form that an engine asks for."""
+    """A source model that an engine can open either as a network to export or as code to pickle."""
 
     def network(self, examples: Any, stack: ExitStack) -> Network: ...
 
@@ -54,26 +54,32 @@ class NetworkEngine(Engine):
     """An engine that `format` or `accelerator` selects.
 
     Attributes:
-        is_bounded: Whether its models take only the sizes within their `bounds`.
+        is_bounded: Whether the engine's models accept only the sizes within their `bounds`.
     """
 
     is_bounded: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, model: Model, job: Job) -> list[Artifact]:
-        """The proven model, after any that it calls."""
+        """Build and check the model. Return the models that it calls, followed by the model itself."""
 
     def check(self, job: Job) -> None:
-        """Refuse what cannot work, before the source is loaded."""
+        """Reject settings that cannot work. This runs before the source model is loaded."""
         if job.conversion.bounds:
-            raise BuildError("`bounds` are for TensorRT. An ONNX model takes any size along a dynamic axis.")
+            raise BuildError(
+                f"The argument `bounds` applies only to TensorRT, but model '{job.name}' does not use TensorRT. "
+                "Remove it: without TensorRT, a dynamic axis accepts any size."
+            )
 
     def placed(self, serving: Serving) -> Serving:
-        """The settings, with the device that "auto" means for this engine."""
+        """Return the settings with the device "auto" resolved, if this engine requires a specific device."""
         return serving
 
     def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
-        """A Hugging Face task's network as it runs best. Where that can run here, it is the new `source`."""
+        """Optimize the network of a Hugging Face task for its device.
+
+        If the result can run in this process, it replaces `expectation.source`.
+        """
         return replace(built, dynamic_batching=on_gpu)
 
 
@@ -82,10 +88,10 @@ class LanguageModel:
     """A Hugging Face model that generates text.
 
     Attributes:
-        on_hub: Its id and revision, unless it is a local folder.
-        config: Its transformers config.
-        size: Of its weights, in bytes.
-        gpus: How many GPUs share one copy of it.
+        on_hub: The model's Hub id and revision, or None for a local folder.
+        config: The model's transformers config.
+        size: The size of the weights in bytes.
+        gpus: The number of GPUs that one copy of the model is split across.
     """
 
     folder: Path
@@ -97,11 +103,13 @@ class LanguageModel:
 
 
 class GenerationEngine(Engine):
-    """An engine that `engine` selects. Its half inside the server is backends/generation/NAME_engine.py.
+    """A text generation engine, which the `engine` argument selects.
+
+    The code that runs inside the server is in backends/generation/NAME_engine.py.
 
     Attributes:
-        runs_here: Whether a build can convert a model for it, and compare its tokens.
-        notes: For the report, by precision.
+        runs_here: Whether the build can convert a model for the engine and compare the tokens that it generates.
+        notes: Notes to add to the report, by precision.
     """
 
     runs_here: ClassVar[bool] = True
@@ -109,17 +117,25 @@ class GenerationEngine(Engine):
 
     @abstractmethod
     def reason(self, model: LanguageModel) -> str | None:
-        """Why to take it where the user names none. None if there is no reason."""
+        """Return why this engine suits the model if the user chose no engine, or None if it does not."""
 
     @abstractmethod
     def complete(self, stream: Artifact, model: LanguageModel, job: Job) -> list[Artifact]:
-        """The model that streams, with what this engine needs there, after any models that it calls."""
+        """Add what this engine needs to the streaming model. Return the models that it calls, followed by it."""
 
     def check(self, model: LanguageModel, serving: Serving) -> None:
-        """Refuse a model that it cannot run."""
+        """Reject a model that this engine cannot run."""
         if model.gpus > 1:
-            raise BuildError(f"Tensor parallelism needs engine='vllm', not '{self.name}'.")
+            # vLLM would reject an encoder-decoder model.
+            other = "" if model.config.is_encoder_decoder else ', or use `tb.build(engine="vllm")`'
+            raise BuildError(
+                f"The argument `tensor_parallel` is {model.gpus}, but the engine '{self.name}' does not support "
+                f"tensor parallelism. Remove the argument `tensor_parallel`{other}."
+            )
 
-    def fronts(self, serving: Serving) -> int:
-        """How many instances of the plain front keep it busy. Each waits for one batch of requests."""
+    def wrapper_instances(self, serving: Serving) -> int:
+        """Return how many instances of the non-streaming wrapper model are needed to keep the engine busy.
+
+        Each instance waits for one batch of requests at a time.
+        """
         return serving.count

@@ -1,13 +1,14 @@
-"""What an adapter gives an engine: a network to export, or code to pickle, from whichever framework."""
+"""The framework-independent values that an adapter passes to an engine: a network to export, or code to pickle."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import onnx_ir as ir
 
 from tritonbuild.builder.graph.guards import Guard
+from tritonbuild.builder.job import Job
 from tritonbuild.parity.axes import Axes
 from tritonbuild.parity.cases import Run
 from tritonbuild.parity.rounding import Rounded
@@ -17,10 +18,10 @@ from tritonbuild.repository.signature import TensorSpec
 
 @dataclass(frozen=True)
 class ExportJob:
-    """What to export: a graph that takes inputs like `sample`, with these dynamic axes.
+    """A request to export a graph that accepts inputs like `sample`, with the dynamic axes in `axes`.
 
     Attributes:
-        guarded: Whether the export should come with guards.
+        guarded: Whether the exporter should create guards, which make the graph reject invalid inputs.
     """
 
     sample: Tensors
@@ -32,12 +33,12 @@ class ExportJob:
 
 @dataclass(frozen=True)
 class Export:
-    """A graph with its inputs and outputs named.
+    """An exported graph with named inputs and outputs.
 
     Attributes:
-        suspects: By axis label, sizes outside the range that the exporter assumed.
-        frozen_at: Lines of the source where the exporter took a tensor's value for a constant.
-        guards: The input that it must refuse. They are not yet a part of the graph's answer.
+        suspects: For each axis label, sizes to test because they are outside the range that the exporter assumed.
+        frozen_at: The lines of the source model at which the exporter treated a tensor's value as a constant.
+        guards: Checks for inputs that the graph must reject. They are not connected to the graph's outputs yet.
     """
 
     model: ir.Model
@@ -49,7 +50,7 @@ class Export:
 
 @dataclass(frozen=True)
 class Exporter:
-    """A way to get the graph. It `converts` unless the source is ONNX already."""
+    """One way to obtain the ONNX graph. `converts` is False if the source model is already ONNX."""
 
     name: str
     export: Callable[[ExportJob], Export]
@@ -57,18 +58,29 @@ class Exporter:
     converts: bool = True
 
 
+class Advice(Protocol):
+    """Advice for the user that depends on the kind of source model."""
+
+    def after(self, failures: Sequence[Exception], job: Job) -> str:
+        """Return the advice for the errors that the export attempts ended with."""
+
+    @property
+    def supports_python_format(self) -> bool:
+        """Whether `format="python"` would accept the source model."""
+
+
 @dataclass(frozen=True)
 class Network:
-    """A source that can become ONNX.
+    """A source model that can be exported to ONNX.
 
     Attributes:
-        run: The source itself, which gives the expected answers.
-        exporters: Given the highest opset allowed (None for any), the ways to export it, best first.
-        precision: The coarsest float type that it computes in.
-        declared: Its inputs, where it fixes their shapes itself.
-        free: Its inputs, where it says only which axes are sure to be dynamic.
-        advice: What a user can change in the source when no export is right.
-        rounded: Given its dynamic axes, the source with other rounding inside.
+        run: Runs the source model, which provides the expected outputs.
+        exporters: Given the highest allowed opset (None for no limit), returns the exporters to try, best first.
+        precision: The least precise float type that the source model computes in.
+        declared: The inputs, if the source model fully determines their shapes (ONNX and `ExportedProgram`).
+        free: The inputs, if the source model only declares some axes as dynamic, and others may be dynamic too.
+        advice: Tells the user what to change in the source model when no export is correct.
+        rounded: Given the dynamic axes, returns a version of the source model with different internal rounding.
     """
 
     description: str
@@ -77,7 +89,7 @@ class Network:
     exporters: Callable[[int | None], Sequence[Exporter]]
     precision: str
     tools: dict[str, str]
-    advice: str
+    advice: Advice
     declared: Sequence[TensorSpec] | None = None
     notes: Sequence[str] = ()
     free: Sequence[TensorSpec] = ()
@@ -89,9 +101,10 @@ class Code:
     """Python code to serve.
 
     Attributes:
-        payload: What is pickled: the user's "object", and the "form" that says how to call it.
-        is_network: A network takes any numbers, so it can be probed harder than arbitrary code.
-        rounded: Given a way to run it, the same with other rounding inside.
+        payload: The dict to pickle. It contains the user's "object", and a "form" that says how to call it.
+        is_network: Whether the code is a neural network. A network accepts any numbers, so it can be tested
+            with more extreme probes than arbitrary code.
+        rounded: Given a function that runs the code, returns a version with different internal rounding.
     """
 
     description: str

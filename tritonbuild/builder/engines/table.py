@@ -1,4 +1,4 @@
-"""The engines, and which of them a build takes."""
+"""Lists the engines and selects one for a build."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -16,7 +16,7 @@ from tritonbuild.errors import BuildError
 
 _Kind = TypeVar("_Kind", bound=Engine)
 
-# By the argument that selects them. Where it is not given, the first that suits is taken.
+# One list for each argument that selects an engine. By default, the first suitable format or generator is used.
 FORMATS: list[NetworkEngine] = [OnnxRuntime(), Plan(), Python()]
 ACCELERATORS: list[NetworkEngine] = [Accelerator()]
 GENERATORS: list[GenerationEngine] = [Vllm(), CTranslate2(), Transformers()]
@@ -27,14 +27,17 @@ def network_engine(conversion: Conversion) -> NetworkEngine:
     if conversion.accelerator is None:
         return engine
     if not isinstance(engine, OnnxRuntime):
-        raise BuildError(f"An accelerator is for the ONNX format, so leave it out with '{engine.name}'.")
+        raise BuildError(
+            "The argument `accelerator` works only with the ONNX format, but the argument `format` is "
+            f"'{engine.name}'. Remove one of the two."
+        )
     return _named(ACCELERATORS, "accelerator", conversion.accelerator)
 
 
 def generation_engines(model: LanguageModel, asked: str | None) -> Iterator[tuple[GenerationEngine, str]]:
-    """The engines to try, each with the reason for it."""
+    """Yield the engines to try in order, each with the reason for choosing it."""
     if asked is not None:
-        yield _named(GENERATORS, "engine", asked), "as asked"
+        yield _named(GENERATORS, "engine", asked), "as requested"
         return
     for engine in GENERATORS:
         if reason := engine.reason(model):
@@ -45,4 +48,5 @@ def _named(engines: list[_Kind], argument: str, name: str) -> _Kind:
     for engine in engines:
         if engine.name == name:
             return engine
-    raise BuildError(f"{argument} must be one of {', '.join(own.name for own in engines)}, not {name!r}.")
+    choices = ", ".join(repr(engine.name) for engine in engines)
+    raise BuildError(f"The argument `{argument}` is {name!r}, which is not supported. Use one of: {choices}.")

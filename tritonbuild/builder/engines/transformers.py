@@ -1,4 +1,4 @@
-"""Generating with transformers itself. torch is too large for the model's folder, and needs an environment."""
+"""Text generation with transformers. torch is too large to copy into the model's folder, so it needs an environment."""
 
 from dataclasses import replace
 
@@ -16,18 +16,24 @@ _PACKAGES = ["torch", "transformers"]
 class Transformers(GenerationEngine):
     name = "transformers"
     precisions = (Precision.FP32, Precision.FP16)
-    other_precision = "INT8 needs CTranslate2, and precision='int8'."
+    precision_error = (
+        "The transformers engine does not support INT8, which requires CTranslate2. Use "
+        '`tb.build(precision="fp16")`, or remove the argument `precision`.'
+    )
     takes_env = True
 
     def reason(self, model: LanguageModel) -> str:
         if has_architecture(model):
-            return "since CTranslate2 did not give the model's answers"
-        return f"since CTranslate2 does not have the architecture '{model.config.model_type}'"
+            return "because CTranslate2 could not reproduce the source model's outputs"
+        return f"because CTranslate2 does not support the architecture '{model.config.model_type}'"
 
     def complete(self, stream: Artifact, model: LanguageModel, job: Job) -> list[Artifact]:
         asked, target = job.packaging.env, job.serving.target
         is_auto = wants_auto(asked, target, tied=False)
         if env := auto_env(_PACKAGES, target) if is_auto else explicit_env(asked, target):
             return [with_environment(stream, env)]
-        note = "the server needs torch and transformers; with a `target`, an environment is packed"
+        note = (
+            "torch and transformers must be installed on the server. To pack them with the model instead, use "
+            '`tb.build(env="auto", target=...)`'
+        )
         return [replace(stream, requires={"packages": _PACKAGES}).with_notes(note)]

@@ -1,4 +1,4 @@
-"""Triton's vLLM backend, whose answers a build cannot prove."""
+"""Text generation with Triton's vLLM backend. The build cannot run vLLM, so it does not check the outputs."""
 
 import json
 from dataclasses import replace
@@ -14,8 +14,8 @@ from tritonbuild.parity.precision import Precision
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.signature import Signature, TensorSpec
 
-_LARGE = 6_000_000_000  # Bytes of weights: 3 billion parameters of 16 bits.
-_DTYPES = {Precision.FP32: "auto", Precision.FP16: "float16"}  # By default the weights keep their type.
+_LARGE = 6_000_000_000  # The size of the weights in bytes. This is 3 billion 16-bit parameters.
+_DTYPES = {Precision.FP32: "auto", Precision.FP16: "float16"}  # "auto" keeps the type of the weights.
 _SIGNATURE = Signature(
     (
         TensorSpec("text_input", "BYTES", (1,)),
@@ -30,42 +30,53 @@ _SIGNATURE = Signature(
 class Vllm(GenerationEngine):
     name = "vllm"
     precisions = tuple(_DTYPES)
-    other_precision = "For vLLM, take a model that is quantised already, and leave `precision` out."
+    precision_error = (
+        "tritonbuild cannot quantize a model to INT8 for vLLM. Use a model that is already quantized, and remove "
+        "the argument `precision`."
+    )
     runs_here = False
 
     def reason(self, model: LanguageModel) -> str | None:
         if model.gpus > 1:
-            return "for tensor parallelism"
+            return "because tensor parallelism requires it"
         if model.on_gpu and model.size > _LARGE and not model.config.is_encoder_decoder:
-            return f"for {human_size(model.size)} of weights on a GPU"
+            return f"because the model has {human_size(model.size)} of weights and runs on a GPU"
         return None
 
     def check(self, model: LanguageModel, serving: Serving) -> None:
-        if model.config.is_encoder_decoder or serving.insists_on_cpu:
-            raise BuildError(
-                "vLLM, which tensor parallelism needs too, takes a decoder-only model and a GPU."
-            )
+        if model.config.is_encoder_decoder:
+            cause = f"vLLM supports only decoder-only models, but '{model.config.model_type}' is an encoder-decoder"
+            if model.gpus > 1:
+                raise BuildError(
+                    f"Tensor parallelism requires vLLM. {cause} architecture. Remove the argument "
+                    "`tensor_parallel`, and let tritonbuild choose the engine."
+                )
+            raise BuildError(f"{cause} architecture. Remove the argument `engine`.")
+        serving.require_gpu("vLLM, which tensor parallelism requires," if model.gpus > 1 else "vLLM")
 
-    def fronts(self, serving: Serving) -> int:
-        return 16  # vLLM takes new requests while it works.
+    def wrapper_instances(self, serving: Serving) -> int:
+        return 16  # vLLM accepts new requests while it is still generating for others.
 
     def complete(self, stream: Artifact, model: LanguageModel, job: Job) -> list[Artifact]:
-        """The stream only passes requests on, and takes `tokenizers` from vLLM's image."""
-        # The backend takes a Hub id or an absolute path, and no path within the repository.
+        """Add a vLLM model. The streaming model only forwards requests to it, and uses the image's `tokenizers`."""
+        # The backend accepts a Hub id or an absolute path, but not a path relative to the repository.
         if model.on_hub:
             weights = {"model": model.on_hub[0], "revision": model.on_hub[1]}
-            note = f"vLLM downloads {model.on_hub[0]} as it starts"
+            note = f"vLLM downloads {model.on_hub[0]} from the Hugging Face Hub when the server starts"
         else:
             weights = {"model": str(model.folder.resolve())}
-            note = "the server needs the model's folder, at its path here"
+            note = (
+                "the weights are not copied into the repository, so the server needs the source model's folder at "
+                "the same absolute path as on the build machine"
+            )
         arguments = {**weights, "dtype": _DTYPES[self.precision(job)], "tensor_parallel_size": model.gpus}
         folder = job.workspace.folder / "vllm"
         folder.mkdir()
         (folder / "model.json").write_bytes(json.dumps(arguments, indent=2).encode() + b"\n")
         stream = stream.with_notes(note)
         called = replace(
-            stream.proving(replay=False).reporting(
-                artifact="arguments for Triton's vLLM backend", batching="by vLLM"
+            stream.expecting(replay=False).reporting(
+                artifact="arguments for Triton's vLLM backend", batching="handled by vLLM"
             ),
             name=f"{job.name}_vllm",
             # vLLM chooses its own devices.

@@ -1,22 +1,24 @@
-"""Giving a graph an order and names that follow from its structure alone."""
+"""Making an ONNX graph reproducible, by deriving its node order and names from its structure."""
 
 import itertools
 from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from tritonbuild.builder.graph.dataflow import in_order_of_need, subgraphs
+from tritonbuild.builder.graph.dataflow import in_dependency_order, subgraphs
 
 
 def put_in_canonical_form(model: ir.Model) -> None:
-    """Order and name all but the interface by the graph's structure alone.
+    """Reorder the nodes and rename everything except the model's inputs and outputs.
 
-    tf2onnx's order and names differ from run to run, and an unchanged model must give the same file.
+    tf2onnx produces a different order and different names on each run, but an unchanged model must always
+    produce the same file. The new order and names depend only on the structure of the graph.
     """
     interface = {*model.graph.inputs, *model.graph.outputs}
     taken = {value.name for value in interface}
     names = (name for number in itertools.count() if (name := f"t{number}") not in taken)
-    for graph in model.graphs():  # Renaming an initializer to a name that another still has would lose one.
+    # Use unique temporary names first. If two initializers had the same name for a moment, one would be lost.
+    for graph in model.graphs():
         for value in list(graph.initializers.values()):
             value.name = f"unnamed {id(value)}"
     for body in model.graph.subgraphs():
@@ -25,9 +27,9 @@ def put_in_canonical_form(model: ir.Model) -> None:
 
 
 def _canonical(graph: ir.Graph, interface: set[ir.Value], names: Iterator[str]) -> None:
-    nodes, weights = in_order_of_need(graph)
+    nodes, weights = in_dependency_order(graph)
     graph.name = "graph"
-    graph.extend(nodes)  # Each moves to the end.
+    graph.extend(nodes)  # Appending a node that is already in the graph moves it to the end.
     for value in (*graph.inputs, *weights, *(output for node in nodes for output in node.outputs)):
         if value not in interface and value.name:
             value.name = next(names)
@@ -45,7 +47,10 @@ def _canonical(graph: ir.Graph, interface: set[ir.Value], names: Iterator[str]) 
 
 
 def _put_copies_last(body: ir.Graph) -> None:
-    """Where a loop returns one value twice, tf2onnx copies it for either of the two outputs."""
+    """Make the copy the later output when a loop body returns the same value twice.
+
+    tf2onnx adds an Identity node for one of the two outputs, but which one it picks varies between runs.
+    """
     outputs = list(body.outputs)
     for index in range(len(outputs)):
         node = outputs[index].producer()

@@ -9,7 +9,10 @@ import onnx_ir as ir
 
 
 class GraphEditor:
-    """Adds nodes just before a node, or at the end of a graph. An input is a value, None, or a constant."""
+    """Inserts nodes directly before a given node, or at the end of a given graph.
+
+    Each input of a new node can be an `ir.Value`, None for an omitted input, or an array-like constant.
+    """
 
     def __init__(self, place: ir.Node | ir.Graph) -> None:
         if isinstance(place, ir.Graph):
@@ -42,17 +45,21 @@ class GraphEditor:
         return value
 
     def replace_with(self, value: ir.Value) -> None:
-        """Remove the node. `value` takes the place, the name and the type of its output."""
+        """Remove the node, and use `value` in place of its output, with the same name, type and shape."""
         assert self._node is not None
         _take_over(value, self._node.outputs[0])
         self._graph.remove(self._node, safe=True)
 
 
 def follow_with(
-    value: ir.Value, suffix: str, operator: str, *further: ir.Value, **attributes: Any
+    value: ir.Value, suffix: str, operator: str, *extra_inputs: ir.Value, **attributes: Any
 ) -> ir.Value:
-    """Pass a node's output through a new node, whose own output takes its place. `value` gets the suffix."""
-    node = ir.node(operator, [None, *further], attributes, name=f"{value.name}__{operator}_after")
+    """Insert a node after the one that produces `value`, and return the new node's output.
+
+    The new output takes over the name and all uses of `value`. `value` is renamed with `suffix`, and becomes
+    the first input of the new node.
+    """
+    node = ir.node(operator, [None, *extra_inputs], attributes, name=f"{value.name}__{operator}_after")
     producer = value.producer()
     assert producer is not None and producer.graph is not None
     producer.graph.insert_after(producer, node)

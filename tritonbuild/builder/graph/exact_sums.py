@@ -1,4 +1,7 @@
-"""Sums of integers that stay exact. ONNX Runtime adds integers up as FP64, and the frameworks do not."""
+"""Keeping integer sums exact.
+
+ONNX Runtime accumulates integers in FP64, which rounds large values. The source frameworks sum them exactly.
+"""
 
 from typing import Any
 
@@ -11,7 +14,10 @@ _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
 
 def make_sums_exact(model: ir.Model) -> None:
-    """Add the high and the low halves of the terms separately, wherever an integer input can make them large."""
+    """Rewrite each integer sum whose terms can become large because of an integer input.
+
+    The high and low 32 bits of the terms are summed separately, so that both partial sums are exact in FP64.
+    """
     graph = model.graph
     inputs = [
         value for value in graph.inputs if value.dtype in _INTEGERS and "mask" not in str(value.name).lower()
@@ -32,7 +38,7 @@ def make_sums_exact(model: ir.Model) -> None:
 
 
 def _type_of(value: ir.Value | None) -> ir.DataType | None:
-    """The tracer leaves the values inside a graph without types."""
+    """Return a value's dtype. The tracer leaves intermediate values untyped, so this follows their producers."""
     node = value.producer() if value is not None and value.dtype is None else None
     if node is None:
         return value.dtype if value is not None else None

@@ -1,4 +1,4 @@
-"""Casting a graph to FP16 wherever that is safe, with FP32 at its edges."""
+"""Converting a graph to FP16 wherever that is safe. Its inputs and outputs stay in FP32."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,9 +12,10 @@ from tritonbuild.builder.graph.dataflow import subgraphs
 from tritonbuild.builder.graph.editor import GraphEditor, follow_with
 from tritonbuild.builder.graph.ranges import Range
 
-_LARGEST = 65504 / 4  # Inputs that no example shows need room too.
-_SMALLEST = 6.1e-5  # Below this FP16 loses digits, and below 6e-8 all of them.
-# Their sums can overflow although their inputs and outputs do not, or grow with a dynamic length.
+_MAX_SAFE = 65504 / 4  # A quarter of the FP16 maximum, to leave room for inputs larger than the examples.
+_MIN_NORMAL = 6.1e-5  # FP16 loses precision below this value, and underflows to zero below 6e-8.
+# These operators stay in FP32. Their internal sums can overflow even when their inputs and outputs fit in FP16,
+# or can grow with the length of a dynamic axis.
 _ACCUMULATING = {
     "CumSum",
     "LpNormalization",
@@ -25,55 +26,63 @@ _ACCUMULATING = {
     "ReduceSum",
     "ReduceSumSquare",
 }
-# What an epsilon passes through before it is divided by.
-_KEEPING_SMALL = {"Add", "Clip", "Expand", "Max", "Pow", "Reciprocal", "Reshape", "Sqrt", "Unsqueeze"}
+# Operators that can appear between a small epsilon constant and the division that it protects.
+_EPSILON_PATH = {"Add", "Clip", "Expand", "Max", "Pow", "Reciprocal", "Reshape", "Sqrt", "Unsqueeze"}
 _FP32 = ir.TensorType(ir.DataType.FLOAT)
 _EXACT_IN_FP16 = (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8)
 
 
 def to_fp16(model: ir.Model, ranges: Mapping[str, Range]) -> tuple[int, list[str]]:
-    """Convert a model from `load_typed`. Returns how many nodes were converted, and notes."""
+    """Convert a model from `load_typed` in place. Return the number of converted nodes, and notes for the report."""
     graph = model.graph
     overflowing = [node for node in graph if _overflows(node, ranges)]
-    kept = {*overflowing, *_around_epsilons(graph), *_on_counts(graph)}
+    kept = {*overflowing, *_epsilon_nodes(graph), *_integer_valued_nodes(graph)}
     kept.update(node for node in graph if node.op_type in _ACCUMULATING)
-    halves: dict[ir.Value, ir.Value] = {}
+    fp16_values: dict[ir.Value, ir.Value] = {}
     converted = 0
     for node in list(graph):
-        if node.op_type in ("Shape", "Size") and node.inputs[0] in halves:
-            node.replace_input_with(0, halves[node.inputs[0]])
+        if node.op_type in ("Shape", "Size") and node.inputs[0] in fp16_values:
+            node.replace_input_with(0, fp16_values[node.inputs[0]])
         elif node not in kept and (
             slots := _convertible_inputs(node, model.opset_imports.get(node.domain, 1))
         ):
-            _convert(node, slots, halves)
+            _convert(node, slots, fp16_values)
             converted += 1
     passes.RemoveUnusedNodesPass()(model)
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(n.op_type for n in overflowing).items())
-    notes = [f"kept in FP32, since their values are too large for FP16: {kinds}"] if overflowing else []
+    note = f"these operations stay in FP32 because their values are too large for FP16: {kinds}"
+    notes = [note] if overflowing else []
     if any(next(subgraphs(node), None) is not None for node in graph):
-        notes.append("loops and branches are kept in FP32")
+        notes.append("operations inside loops and branches stay in FP32")
     return converted, notes
 
 
-def _convert(node: ir.Node, slots: list[int], halves: dict[ir.Value, ir.Value]) -> None:
-    """`halves` holds the FP16 twin of each FP32 value. Casts back that nothing reads are removed later."""
+def _convert(node: ir.Node, slots: list[int], fp16_values: dict[ir.Value, ir.Value]) -> None:
+    """Make one node compute in FP16, with casts before and after it.
+
+    `fp16_values` maps each FP32 value to its FP16 equivalent, so that consecutive FP16 nodes connect directly.
+    Casts back to FP32 that end up unused are removed later.
+    """
     edit = GraphEditor(node)
     for slot in slots:
         value = node.inputs[slot]
         assert value is not None
-        if value not in halves:
+        if value not in fp16_values:
             if value.const_value is None or value.is_graph_input():
-                halves[value] = edit.add("Cast", value, to=ir.DataType.FLOAT16.value)
+                fp16_values[value] = edit.add("Cast", value, to=ir.DataType.FLOAT16.value)
             else:
-                halves[value] = edit.constant(value.const_value.numpy().astype(np.float16))
-        node.replace_input_with(slot, halves[value])
+                fp16_values[value] = edit.constant(value.const_value.numpy().astype(np.float16))
+        node.replace_input_with(slot, fp16_values[value])
     for half in _floats(node.outputs):
-        halves[follow_with(half, "fp16", "Cast", to=ir.DataType.FLOAT.value)] = half
+        fp16_values[follow_with(half, "fp16", "Cast", to=ir.DataType.FLOAT.value)] = half
         half.type = ir.TensorType(ir.DataType.FLOAT16)
 
 
 def _convertible_inputs(node: ir.Node, opset: int) -> list[int]:
-    """The inputs to cast so that all of a node's FP32 outputs become FP16. Empty where there is no such way."""
+    """Return the positions of the inputs to cast so that all FP32 outputs of the node become FP16.
+
+    The list is empty if the node cannot be converted.
+    """
     known = all(value.dtype is not None for value in (*node.inputs, *node.outputs) if value and value.name)
     if not known or not _floats(node.outputs) or not onnx.defs.has(node.op_type, opset, node.domain):
         return []
@@ -93,32 +102,40 @@ def _convertible_inputs(node: ir.Node, opset: int) -> list[int]:
 
 
 def _overflows(node: ir.Node, ranges: Mapping[str, Range]) -> bool:
-    return any(not _size(value, ranges) <= _LARGEST for value in _floats([*node.inputs, *node.outputs]))
+    return any(not _magnitude(value, ranges) <= _MAX_SAFE for value in _floats([*node.inputs, *node.outputs]))
 
 
-def _size(value: ir.Value, ranges: Mapping[str, Range]) -> float:
+def _magnitude(value: ir.Value, ranges: Mapping[str, Range]) -> float:
     if value.const_value is None:
         return ranges.get(str(value.name), Range(0, 0)).largest
     return float(np.abs(value.const_value.numpy()).max(initial=0.0))
 
 
-def _around_epsilons(graph: ir.Graph) -> set[ir.Node]:
-    """The nodes from a tiny constant to the division that it guards. In FP16 it would be zero."""
+def _epsilon_nodes(graph: ir.Graph) -> set[ir.Node]:
+    """Return the nodes between a small epsilon constant and the division that it protects.
+
+    They must stay in FP32, because FP16 would round the epsilon to zero.
+    """
     small = {
         value
         for value in _floats(list(graph.initializers.values()))
-        if value.const_value is not None and value.const_value.size == 1 and 0 < _size(value, {}) < _SMALLEST
+        if value.const_value is not None
+        and value.const_value.size == 1
+        and 0 < _magnitude(value, {}) < _MIN_NORMAL
     }
     kept = set()
     for node in graph:
         if not small.isdisjoint(node.inputs):
             kept.add(node)
-            small.update(node.outputs if node.op_type in _KEEPING_SMALL else ())
+            small.update(node.outputs if node.op_type in _EPSILON_PATH else ())
     return kept
 
 
-def _on_counts(graph: ir.Graph) -> set[ir.Node]:
-    """The nodes that compute on positions, sizes and ids alone. FP16 cannot count past 2048."""
+def _integer_valued_nodes(graph: ir.Graph) -> set[ir.Node]:
+    """Return the nodes whose only variable inputs are derived from positions, sizes and IDs.
+
+    They must stay in FP32, because FP16 cannot represent every integer above 2048.
+    """
     counts: set[ir.Value] = set()
     kept = set()
     for node in graph:

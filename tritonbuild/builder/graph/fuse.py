@@ -1,7 +1,7 @@
-"""Rewriting a transformer's FP32 graph into the forms that ONNX Runtime's CPU kernels run fastest.
+"""Fusing parts of a transformer's FP32 graph into the operators that ONNX Runtime runs fastest on a CPU.
 
-Its own optimiser does not know the attention and GELU that torch's exporter writes. The operators used here are
-in every ONNX Runtime from 1.16 on. What does not match is left as it is.
+ONNX Runtime's own optimizer does not recognize the attention and GELU patterns that PyTorch's exporter writes.
+The fused operators used here exist in ONNX Runtime 1.16 and later. Nodes that match no pattern are not changed.
 """
 
 import math
@@ -22,12 +22,12 @@ class _NoMatch(Exception):
 
 
 def fuse(model: ir.Model) -> dict[str, int]:
-    """Returns how many of each kind were rewritten."""
+    """Rewrite the model in place, and return the number of rewrites of each kind."""
     counts = {}
     for kind, operator, rewrite in (
         ("attention", "MatMul", partial(_attention, {})),
         ("GELU", "Mul", _gelu),
-        ("normalisation", "LayerNormalization", _residual),
+        ("normalization", "LayerNormalization", _residual),
     ):
         counts[kind] = 0
         in_fp32 = [node for node in model.graph if node.outputs[0].dtype == ir.DataType.FLOAT]
@@ -44,12 +44,13 @@ def fuse(model: ir.Model) -> dict[str, int]:
 
 
 def _attention(biases: dict[tuple[ir.Value, int], ir.Value], product: ir.Node) -> None:
-    """softmax(qs @ (ks).T + bias) @ v, from the three projections to the merged heads.
+    """Replace softmax((q * scale) @ (k * scale).T + bias) @ v with one MultiHeadAttention node.
 
-    `biases` holds each mask that an earlier layer has expanded.
+    The pattern starts after the query, key and value projections, and ends where the heads are merged. `biases`
+    caches the attention masks that were already expanded for earlier layers.
     """
     weights = product.inputs[0]
-    if _is(weights, "Where"):  # The exporter guards against a row that is all masked.
+    if _is(weights, "Where"):  # The exporter adds this to handle rows that are fully masked.
         weights = _inputs(weights, "Where")[2]
     [scores], bias = _inputs(weights, "Softmax"), None
     if _is(scores, "Add"):
@@ -64,10 +65,10 @@ def _attention(biases: dict[tuple[ir.Value, int], ir.Value], product: ir.Node) -
     scale = _scalar(query_scale) * _scalar(key_scale)
     edit = GraphEditor(merged)
     extra: list[ir.Value | None] = []
-    if bias is not None:  # Older releases do not broadcast it.
+    if bias is not None:  # Older versions of ONNX Runtime do not broadcast the bias.
         if (bias, heads) not in biases:
             sizes = edit.add("Concat", edit.add("Shape", sources[0]), [heads], axis=0)
-            # Rows, heads, tokens twice.
+            # The full shape is [batch, heads, tokens, tokens].
             whole = edit.add("Gather", sizes, [0, 3, 1, 1])
             biases[bias, heads] = edit.add("Expand", bias, whole)
         extra = [None, None, biases[bias, heads]]
@@ -85,7 +86,7 @@ def _before_split(heads: ir.Value | None) -> ir.Value:
 
 
 def _gelu(node: ir.Node) -> None:
-    """x · (½ · (erf(x / √2) + 1)), where x has just had its bias added."""
+    """Replace x * (0.5 * (erf(x / sqrt(2)) + 1)), and the bias addition that produces x, with BiasGelu."""
     x = node.inputs[0]
     half, shifted = _inputs(node.inputs[1], "Mul")
     erf, one = _inputs(shifted, "Add")
@@ -98,9 +99,12 @@ def _gelu(node: ir.Node) -> None:
     edit.replace_with(edit.add("BiasGelu", unbiased, bias, domain=_DOMAIN))
 
 
-def _residual(normalisation: ir.Node) -> None:
-    """After an Add, ONNX Runtime would put in its SkipLayerNormalization, which on a CPU is not vectorised."""
-    total = normalisation.inputs[0]
+def _residual(layer_norm: ir.Node) -> None:
+    """Replace the Add before a layer normalization with an equivalent Sum.
+
+    ONNX Runtime would otherwise fuse the pair into SkipLayerNormalization, whose CPU kernel is not vectorized.
+    """
+    total = layer_norm.inputs[0]
     _inputs(total, "Add")
     node = total.producer() if total else None
     assert node is not None
@@ -112,7 +116,7 @@ def _is(value: ir.Value | None, operator: str) -> bool:
 
 
 def _inputs(value: ir.Value | None, operator: str) -> list[ir.Value]:
-    """The inputs of the node that makes a value, which must be of this kind."""
+    """Return the inputs of the node that produces `value`. Raise `_NoMatch` unless its type is `operator`."""
     node = value.producer() if value is not None else None
     if node is None or node.op_type != operator:
         raise _NoMatch

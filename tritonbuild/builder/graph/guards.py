@@ -1,7 +1,11 @@
-"""Making a graph fail on input that its source rejects, or that the export is not valid for.
+"""Adding input checks (guards) to a graph.
 
-ONNX has no assertions, and exporters drop the source's. It also counts a negative index from the end, where
-an embedding raises. A guard looks up element 1 or later of a list of one, which every runtime on a CPU refuses.
+A guard makes the graph fail on inputs that the source model rejects, or that the export is not valid for. ONNX
+has no assertions, so exporters drop those of the source model. ONNX also counts a negative index from the end,
+whereas an embedding layer raises an error.
+
+To fail, a guard uses the number of violations as an index into a one-element list. Any index above 0 is out of
+range, which is an error in every CPU runtime.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,24 +25,24 @@ _LOOKUPS = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterN
 
 @dataclass(frozen=True)
 class Guard:
-    """Input to refuse.
+    """A condition under which the graph must reject its inputs.
 
     Attributes:
-        about: What is the matter with such input. The caller's error has these words.
-        broken: A boolean tensor of the graph that holds a True for it.
-        refuses: Whether it would refuse a call. For a guard that may prove needless, as at a branch both of whose
-            paths give the same answer.
-        site: The line of the source whose branch it guards.
+        about: A description of what is wrong with such inputs. It appears in the error that the client receives.
+        broken: A boolean tensor in the graph that contains at least one True when the inputs must be rejected.
+        rejects: Returns whether the guard would reject the given inputs. It is used to drop a guard that turns
+            out to be unnecessary, such as one at a branch whose two paths produce the same output.
+        site: The line in the source model's code that contains the guarded branch.
     """
 
     about: str
     broken: ir.Value
-    refuses: Callable[[Tensors], bool] = lambda call: False
+    rejects: Callable[[Tensors], bool] = lambda inputs: False
     site: str | None = None
 
 
 def index_guards(model: ir.Model) -> list[Guard]:
-    """For a source none of whose lookups takes a negative index."""
+    """Return guards against negative indices. Only valid if no lookup in the source model accepts them."""
     graph, edit = model.graph, GraphEditor(model.graph)
     given = depending_on(graph, graph.inputs)
     indices = dict.fromkeys(node.inputs[1] for node in graph if node.op_type in _LOOKUPS)
@@ -46,26 +50,29 @@ def index_guards(model: ir.Model) -> list[Guard]:
     return [Guard(NEGATIVE_INDEX, edit.add("Less", own, 0)) for own in integers]
 
 
-def size_guard(model: ir.Model, name: str, axis: int, most: int) -> Guard:
+def size_guard(model: ir.Model, name: str, axis: int, max_size: int) -> Guard:
     edit = GraphEditor(model.graph)
     shape = edit.add("Shape", next(value for value in model.graph.inputs if value.name == name))
-    broken = edit.add("Greater", edit.add("Gather", shape, axis), most)
+    broken = edit.add("Greater", edit.add("Gather", shape, axis), max_size)
     return Guard(
-        f"axis {axis} of {name} is longer than {most}", broken, lambda call: call[name].shape[axis] > most
+        f"axis {axis} of input '{name}' is longer than {max_size}",
+        broken,
+        lambda inputs: inputs[name].shape[axis] > max_size,
     )
 
 
 def install(model: ir.Model, guards: Sequence[Guard]) -> None:
-    """Every output then waits for the guards, so that no runtime can leave them out."""
+    """Add the guards to the graph. Every output depends on them, so that no runtime can optimize them away."""
     graph, edit = model.graph, GraphEditor(model.graph)
     zero = None
     for number, guard in enumerate(guards, 1):
         count = edit.add("ReduceSum", edit.add("Cast", guard.broken, to=_INT64), keepdims=0)
         passed = edit.add("Gather", [0], count)
+        # The client finds this name in the server's error. See `server_error` in client/transport.py.
         graph[-1].name = f"Input check {number}: {guard.about}"
         zero = passed if zero is None else edit.add("Add", zero, passed)
     for index, output in enumerate(graph.outputs if zero is not None else ()):
-        if output.dtype in _SUBTRACTABLE:  # Through this, runtimes can still infer the shape.
+        if output.dtype in _SUBTRACTABLE:  # Unlike the Reshape below, Sub does not break shape inference.
             checked = edit.add("Sub", output, edit.add("Cast", zero, to=output.dtype.value))
         else:
             checked = edit.add("Reshape", output, edit.add("Add", edit.add("Shape", output), zero))

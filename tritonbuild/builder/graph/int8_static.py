@@ -1,4 +1,7 @@
-"""INT8 weights and activations, with scales calibrated beforehand, as the Q/DQ nodes that TensorRT takes too."""
+"""Static INT8 quantization: both weights and activations use INT8, with scales calibrated at build time.
+
+The result uses QuantizeLinear and DequantizeLinear (Q/DQ) nodes, which TensorRT also accepts.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -9,18 +12,20 @@ from onnx_ir.passes import common as passes
 
 from tritonbuild.builder.graph.onnx_graph import GraphError, save, strip_metadata
 from tritonbuild.builder.graph.ranges import load_typed, measure_ranges
-from tritonbuild.host.noise import quiet_logging
+from tritonbuild.host.quiet import quiet_logging
 from tritonbuild.repository.dtypes import Tensors
 
 logger = logging.getLogger(__name__)
 
-_OUTLIER = 32  # Times the typical value, which then has only four levels left.
+# A value is an outlier above this multiple of the typical value. Typical values would get only four INT8 levels.
+_OUTLIER = 32
 _LAYERS = ["Conv", "Gemm", "MatMul"]
-# A CPU's INT8 convolution pays only if its neighbours stay in INT8 too.
+# On a CPU, an INT8 convolution is only faster if the operators around it also run in INT8.
 _BETWEEN_CONVOLUTIONS = ["Add", "AveragePool", "Clip", "Concat", "GlobalAveragePool", "MaxPool", "Relu"]
-# Attention's own products, and what a linear layer returns, have outliers that one scale cannot hold.
+# The matrix products inside attention and the outputs of linear layers have outliers that a single scale cannot
+# cover, so they are not quantized.
 _FOR_THE_CPU = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
-# TensorRT takes no zero point but 0 and no bias in INT32, and it places the outputs' quantisation itself.
+# TensorRT requires a zero point of 0, does not accept INT32 biases, and decides itself where to quantize outputs.
 _FOR_TENSORRT = {
     "MatMulConstBOnly": True,
     "OpTypesToExcludeOutputQuantization": _LAYERS,
@@ -30,38 +35,43 @@ _FOR_TENSORRT = {
 
 
 def to_static_int8(
-    path: Path, calls: Sequence[Tensors], scratch: Path, for_gpu: bool, for_plan: bool
+    path: Path, requests: Sequence[Tensors], scratch: Path, for_gpu: bool, for_plan: bool
 ) -> tuple[ir.Model, int, list[str]]:
-    """The quantised model, whose weights stay in `scratch`, how many of its tensors are quantised, and notes."""
+    """Return the quantized model, the number of quantized tensors, and notes for the report.
+
+    The returned model reads its weights from `scratch`, so that folder must exist until the model is saved.
+    """
     from onnxruntime import quantization
 
-    class Calls(quantization.CalibrationDataReader):  # type: ignore[misc]
-        remaining = iter(calls)
+    class CalibrationData(quantization.CalibrationDataReader):  # type: ignore[misc]
+        remaining = iter(requests)
 
         def get_next(self) -> Tensors | None:
             return next(self.remaining, None)
 
     kinds = quantization.QuantType
-    ranges = measure_ranges(path, calls, scratch / "ranges")
+    ranges = measure_ranges(path, requests, scratch / "ranges")
     model = load_typed(path)
     used = {node.op_type for node in model.graph}
-    # A vision transformer has a convolution too, but does not count.
-    convolves = "Conv" in used and not used & {"LayerNormalization", "Erf", "Gelu"}
+    # A vision transformer also contains a convolution, but must not be treated as a convolutional network.
+    is_convnet = "Conv" in used and not used & {"LayerNormalization", "Erf", "Gelu"}
     linear = [n for n in model.graph if n.op_type in ("Gemm", "MatMul") and _name(n, 1) not in ranges]
-    spiky = [n.name for n in linear if (r := ranges.get(_name(n, 0))) and r.largest > _OUTLIER * r.typical]
+    with_outliers = [
+        n.name for n in linear if (r := ranges.get(_name(n, 0))) and r.largest > _OUTLIER * r.typical
+    ]
     (scratch / "typed").mkdir()
     path = save(model, scratch / "typed")
     try:
         with quiet_logging():
             quantization.quantize_static(
                 path,
-                scratch / "quantised.onnx",
-                Calls(),
+                scratch / "quantized.onnx",
+                CalibrationData(),
                 quant_format=quantization.QuantFormat.QDQ,
-                op_types_to_quantize=_LAYERS + (_BETWEEN_CONVOLUTIONS if convolves and not for_gpu else []),
-                nodes_to_exclude=spiky,
+                op_types_to_quantize=_LAYERS + (_BETWEEN_CONVOLUTIONS if is_convnet and not for_gpu else []),
+                nodes_to_exclude=with_outliers,
                 per_channel=True,
-                reduce_range=not for_plan,  # Without VNNI, x86 overflows on weights of 8 bits.
+                reduce_range=not for_plan,  # 8-bit weights overflow on x86 CPUs without VNNI.
                 activation_type=kinds.QInt8 if for_gpu else kinds.QUInt8,
                 weight_type=kinds.QInt8,
                 use_external_data_format=len(list(path.parent.iterdir())) > 1,
@@ -71,14 +81,16 @@ def to_static_int8(
     except OSError:
         raise
     except Exception as error:
-        logger.debug("Quantising failed", exc_info=True)
-        raise GraphError(f"ONNX Runtime cannot quantise it: {error}") from error
-    model = ir.load(scratch / "quantised.onnx")
+        logger.debug("Quantization failed", exc_info=True)
+        raise GraphError(f"ONNX Runtime failed to quantize the model: {error}") from error
+    model = ir.load(scratch / "quantized.onnx")
     passes.RemoveUnusedOpsetsPass()(model)
     strip_metadata(model)
-    note = f"{len(spiky)} of {len(linear)} linear layers are kept in FP32, since their inputs have outliers"
-    quantised = sum(node.op_type == "DequantizeLinear" for node in model.graph.all_nodes())
-    return model, quantised, [note] if spiky else []
+    note = (
+        f"{len(with_outliers)} of {len(linear)} linear layers stay in FP32 because their inputs have outliers"
+    )
+    quantized = sum(node.op_type == "DequantizeLinear" for node in model.graph.all_nodes())
+    return model, quantized, [note] if with_outliers else []
 
 
 def _name(node: ir.Node, slot: int) -> str:

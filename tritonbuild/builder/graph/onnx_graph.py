@@ -1,4 +1,4 @@
-"""Giving an ONNX graph the interface and the versions that Triton needs, and saving it."""
+"""Preparing an ONNX graph for Triton: setting its inputs, outputs and versions, and saving it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,31 +14,37 @@ from tritonbuild.repository.signature import BATCH
 
 MODEL_FILE = "model.onnx"
 WEIGHTS_FILE = "model.onnx.data"
-_MAX_INLINE_BYTES = 1 << 30  # A protobuf message ends at 2 GB.
+_MAX_INLINE_BYTES = 1 << 30  # A protobuf message cannot be larger than 2 GB.
 
 
 class GraphError(Exception):
-    """This export cannot be used. Another exporter may do better."""
+    """An exported graph cannot be used, although a different exporter may succeed.
+
+    The message is a clause without a final period, which the caller includes in a longer error or a note.
+    """
 
 
 class ValueBranchError(GraphError):
-    """The model's Python code takes a path that depends on the values in a tensor."""
+    """The model's Python code branches on the values in a tensor."""
 
 
 def opset_of(model: ir.Model) -> int:
-    """The opset that a runtime must know to load the model."""
+    """Return the opset version that a runtime must support to load the model."""
     imports = model.opset_imports
     return max(imports.get("", imports.get("ai.onnx", 1)), ML_OPSETS.get(imports.get("ai.onnx.ml", 0), 1))
 
 
 def lower_ir_version(model: ir.Model, limit: int) -> None:
-    """Exporters stamp their library's newest IR version. Stamp `limit`, or what the opset needs."""
+    """Lower the model's IR version to `limit`, or to the minimum that its opset requires if that is higher.
+
+    Exporters write the newest IR version that their ONNX library knows, which older runtimes reject.
+    """
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset_of(model))], True)
     model.ir_version = min(model.ir_version, max(limit, needed))
 
 
 def strip_metadata(model: ir.Model) -> None:
-    """Drop the exporter's notes, which hold stack traces with local paths."""
+    """Remove the exporter's metadata, which contains stack traces with local paths."""
     passes.ClearMetadataAndDocStringPass()(model)
     for graph in model.graphs():
         for value in (*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs)):
@@ -48,19 +54,25 @@ def strip_metadata(model: ir.Model) -> None:
 def name_interface(
     model: ir.Model, placeholders: Sequence[str], sample: Tensors, outputs: Sequence[str]
 ) -> None:
-    """Name the inputs, which the exporter knew as `placeholders`, after `sample`, and the outputs in order."""
+    """Rename the graph's inputs to the keys of `sample`, and its outputs to `outputs`, both by position.
+
+    `placeholders` are the names that the exporter used for the inputs.
+    """
     graph = model.graph
     if len(graph.outputs) != len(outputs):
-        raise GraphError(f"the graph has {len(graph.outputs)} outputs where the source has {len(outputs)}")
+        raise GraphError(
+            f"the exported graph has {len(graph.outputs)} outputs, but the source model returns {len(outputs)}"
+        )
     found = {value.name: value for value in graph.inputs}
     inputs = []
     for placeholder, array in zip(placeholders, sample.values(), strict=True):
-        # The tracer drops an input that nothing reads, but callers will still send it.
+        # The tracer drops unused inputs, but clients will still send them.
         unused = ir.Value(name=placeholder, type=ir.TensorType(ir.DataType.from_numpy(array.dtype)))
         inputs.append(found.get(placeholder, unused))
     graph.inputs[:] = inputs
     for index, value in enumerate(graph.outputs):
-        if value.producer() is None or value in graph.outputs[:index]:  # It cannot have two names.
+        # A value has only one name, so copy an output that is also an input, a constant or an earlier output.
+        if value.producer() is None or value in graph.outputs[:index]:
             copy = ir.node("Identity", [value])
             copy.outputs[0].type, copy.outputs[0].shape = value.type, value.shape
             graph.append(copy)
@@ -81,30 +93,35 @@ def declare_inputs(model: ir.Model, sample: Tensors, axes: Axes) -> None:
         array, dims = sample[value.name], list[int | str]()
         if value.dtype != ir.DataType.from_numpy(array.dtype):
             raise GraphError(
-                f"input '{value.name}' is {value.dtype} in the graph, not {dtype_name(array.dtype)}"
+                f"input '{value.name}' has type {value.dtype} in the exported graph, but "
+                f"{dtype_name(array.dtype)} in the examples"
             )
         for axis, label in enumerate(axes.labels[value.name]):
             if label is not None and value.shape is not None and value.shape.is_static(axis):
                 raise GraphError(
-                    f"the model fixes axis {axis} of input '{value.name}' at {array.shape[axis]}"
+                    f"axis {axis} of input '{value.name}' should be dynamic, but the exported graph only accepts "
+                    f"size {array.shape[axis]}"
                 )
             own = label if label in axes.stated else f"{value.name}_{axis}"
             dims.append(array.shape[axis] if label is None else own or "")
         value.shape = ir.Shape(dims)
 
 
-def declare_outputs(model: ir.Model, answers: Sequence[Tensors], batches: Sequence[int] | None) -> None:
-    """Correct the outputs' declared shapes by the source's answers, at these batch sizes if it has any."""
+def declare_outputs(model: ir.Model, results: Sequence[Tensors], batches: Sequence[int] | None) -> None:
+    """Correct the declared output shapes to match `results`, the outputs of the source model.
+
+    `batches` has the batch size of each result, or is None if the model has no batch axis.
+    """
     for value in model.graph.outputs:
         assert value.name is not None
-        seen = [answer[value.name].shape for answer in answers]
+        seen = [result[value.name].shape for result in results]
         if len({len(shape) for shape in seen}) > 1:
             shapes = " and ".join(
                 str(list(shape)) for shape in {len(shape): shape for shape in seen}.values()
             )
             raise GraphError(
-                f"output '{value.name}' has shapes {shapes}, and Triton needs one number of axes. "
-                "A `squeeze()` without an axis does this"
+                f"output '{value.name}' has the shapes {shapes} for different inputs, but Triton requires a fixed "
+                "number of axes. If the model calls `squeeze()` without an axis, specify the axis to remove"
             )
         declared = value.shape if value.shape is not None and len(value.shape) == len(seen[0]) else None
         dims: list[int | str] = []
@@ -117,11 +134,11 @@ def declare_outputs(model: ir.Model, answers: Sequence[Tensors], batches: Sequen
 
 
 def save(model: ir.Model, folder: Path) -> Path:
-    """Write the model into an empty folder: one file, or with its weights in a second where they are large."""
+    """Save the model into an empty folder. Large weights go into a separate file next to the graph."""
     weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
     path = folder / MODEL_FILE
     if sum(tensor.nbytes for tensor in weights if tensor is not None) > _MAX_INLINE_BYTES:
-        # Shape inference reads small constants, and cannot where they are in another file.
+        # Small constants stay in the main file, because shape inference cannot read external data.
         ir.save(model, path, external_data=WEIGHTS_FILE, size_threshold_bytes=4096)
     else:
         ir.save(ir.external_data.load_to_model(model), path)
@@ -129,10 +146,10 @@ def save(model: ir.Model, folder: Path) -> Path:
 
 
 def pin_output_shapes(path: Path, inferred: dict[str, tuple[int, ...]]) -> None:
-    """Write the sizes that ONNX Runtime infers into the saved graph.
+    """Write the output sizes that ONNX Runtime inferred into the saved graph.
 
-    A config must repeat the output dims that the server's ONNX Runtime reports, and an older one may
-    infer less than ours.
+    The output `dims` in the config must match those that the server's ONNX Runtime reports. The server may have
+    an older version, which infers fewer sizes than the one used for the build.
     """
     proto = onnx.load(path, load_external_data=False)
     for output in proto.graph.output:

@@ -1,18 +1,23 @@
-"""ONNX Script's optimiser, without its habit of dropping the `+ eps` before a division."""
+"""Running ONNX Script's optimizer without letting it remove the `+ eps` that protects a division."""
 
 import onnx_ir as ir
 
-# The operand with which each operator does nothing. The optimiser also accepts one that is only close to it.
+# The operand that makes each operator a no-op. The optimizer also removes the operator if the operand is merely close.
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _CLOSE = 2e-5
 
 
 def optimize(model: ir.Model) -> None:
-    """Constants that are nearly neutral become inputs while the optimiser runs, so that it cannot see them."""
+    """Optimize the model in place.
+
+    Constants that are close to a neutral element are temporarily turned into graph inputs, so that the
+    optimizer cannot see their values and keeps the operations that use them.
+    """
     from onnxscript import optimizer
 
     optimizer.inline(model)
-    optimizer.fold_constants(model, onnx_shape_inference=True)  # An epsilon may be cast or computed.
+    # Fold constants first, because an epsilon may be the result of a cast or a computation.
+    optimizer.fold_constants(model, onnx_shape_inference=True)
     hidden = _hide_constants(model.graph)
     optimizer.optimize(model)
     for value, tensor in hidden.items():

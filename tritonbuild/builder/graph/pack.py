@@ -1,7 +1,7 @@
-"""Running a transformer's linear layers on all rows' tokens at once, without their padding.
+"""Packing the tokens of all rows together, so that a transformer's linear layers skip the padding.
 
-A short text spends much of its time reading the weights, and rows that are packed share that. Only attention,
-and whatever else does not treat each token alone, sees the padded rows.
+For a short text, much of the inference time goes to reading the weights, and packed rows share that cost. The
+padded layout is restored only for attention and other operators that do not process each token independently.
 """
 
 import onnx_ir as ir
@@ -9,7 +9,7 @@ from onnx_ir.passes import common as passes
 
 from tritonbuild.builder.graph.editor import GraphEditor, follow_with
 
-# These treat each token alone, given constants that are the same for every token.
+# Operators that process each token independently, as long as their constants are the same for every token.
 _BY_TOKEN = {
     "Abs",
     "Add",
@@ -29,13 +29,17 @@ _PRODUCTS = {"MatMul", "MatMulInteger"}
 
 
 def pack_tokens(model: ir.Model) -> None:
-    """It takes a tensor of three axes that enters a layer for rows of tokens. The gate shows whether that is so."""
+    """Rewrite the model in place so that its per-token operators run on packed tokens.
+
+    This assumes that a 3-D input to a linear or normalization layer has the shape [batch, tokens, features].
+    The parity check detects models for which that is not true.
+    """
     graph = model.graph
     mask = next(value for value in graph.inputs if value.name == "attention_mask")
     edit = GraphEditor(graph[0])
     flat = edit.add("Reshape", edit.add("Min", mask, 1), [-1])
     real = edit.add("Gather", edit.add("NonZero", flat), 0)
-    # Padding gets a copy of the token before it, which nothing reads.
+    # When unpacking, each padding position gets a copy of the previous real token. That value is never used.
     places = edit.add("Max", edit.add("Sub", edit.add("CumSum", flat, 0), 1), 0)
     places = edit.add("Reshape", places, edit.add("Shape", mask))
     packed: dict[ir.Value, ir.Value] = {}
@@ -65,8 +69,8 @@ def _is_by_token(node: ir.Node) -> bool:
         return [tensor.numpy().tolist() for tensor in constants] == [[-1]] and node.attributes.get_int(
             "keepdims"
         ) != 0
-    normalises = node.op_type == "LayerNormalization" and node.attributes.get_int("axis") in (None, -1)
-    return (normalises or node.op_type in _BY_TOKEN) and all(len(tensor.shape) <= 1 for tensor in constants)
+    normalizes = node.op_type == "LayerNormalization" and node.attributes.get_int("axis") in (None, -1)
+    return (normalizes or node.op_type in _BY_TOKEN) and all(len(tensor.shape) <= 1 for tensor in constants)
 
 
 def _starts_tokens(node: ir.Node, value: ir.Value) -> bool:

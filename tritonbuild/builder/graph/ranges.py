@@ -1,4 +1,4 @@
-"""How large each FP32 tensor of a graph gets on real inputs."""
+"""Measuring the magnitude of each FP32 tensor in a graph on realistic inputs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,14 +15,14 @@ from tritonbuild.repository.dtypes import Tensors
 
 
 class Range(NamedTuple):
-    """The largest absolute value, and the root mean square in a usual call."""
+    """A tensor's maximum absolute value over all requests, and its root mean square in the median request."""
 
     largest: float
     typical: float
 
 
 def load_typed(path: Path) -> ir.Model:
-    """A graph with no functions, its constants as initializers, and a type on each value where ONNX knows it."""
+    """Load a model, inline its functions, turn its constants into initializers, and infer types where possible."""
     model = ir.load(path)
     passes.InlinePass()(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
@@ -30,8 +30,8 @@ def load_typed(path: Path) -> ir.Model:
     return passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model).model
 
 
-def measure_ranges(path: Path, calls: Sequence[Tensors], scratch: Path) -> dict[str, Range]:
-    """The range of each FP32 input and node output, by its name under `load_typed`."""
+def measure_ranges(path: Path, requests: Sequence[Tensors], scratch: Path) -> dict[str, Range]:
+    """Return the range of each FP32 input and node output, keyed by the name that `load_typed` gives it."""
     model = load_typed(path)
     graph = model.graph
     watched = [
@@ -40,7 +40,7 @@ def measure_ranges(path: Path, calls: Sequence[Tensors], scratch: Path) -> dict[
         if value.name and value.dtype == ir.DataType.FLOAT and not value.is_initializer()
     ]
     edit = GraphEditor(graph)
-    for value in watched:  # Reduced at once, so that the activations are not all held together.
+    for value in watched:  # Reduce inside the graph, so that the activations are not all in memory at once.
         largest = edit.add("ReduceMax", edit.add("Abs", value), keepdims=0)
         square = edit.add("ReduceMean", edit.add("Mul", value, value), keepdims=0)
         for output, measure in ((largest, "max"), (square, "square")):
@@ -48,11 +48,11 @@ def measure_ranges(path: Path, calls: Sequence[Tensors], scratch: Path) -> dict[
             graph.outputs.append(output)
     scratch.mkdir(parents=True)
     runner = OnnxRunner(onnx_graph.save(model, scratch))
-    answers = [runner(call) for call in calls]
+    results = [runner(request) for request in requests]
     return {
         str(value.name): Range(
-            float(np.max([answer[f"{value.name}__max"] for answer in answers])),
-            float(np.sqrt(np.median([answer[f"{value.name}__square"] for answer in answers]))),
+            float(np.max([result[f"{value.name}__max"] for result in results])),
+            float(np.sqrt(np.median([result[f"{value.name}__square"] for result in results]))),
         )
         for value in watched
     }

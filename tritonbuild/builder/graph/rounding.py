@@ -1,4 +1,4 @@
-"""Running an ONNX graph with other rounding inside. See `parity.rounding`."""
+"""Running an ONNX graph with simulated rounding noise in its operations. See `parity.rounding` for the purpose."""
 
 import functools
 import re
@@ -17,7 +17,7 @@ from tritonbuild.builder.graph.runner import OnnxRunner
 from tritonbuild.parity.rounding import TIE_BREAKER, Rounded, Rounding
 from tritonbuild.repository.dtypes import FLOATS, Tensors, dtype_name
 
-# As in `sources.pytorch.rounding`.
+# Operators whose results are sensitive to rounding. `sources.pytorch.rounding` has the equivalent list for PyTorch.
 _INEXACT = re.compile(
     r"MatMul|Gemm|Einsum|Conv|ConvTranspose|LSTM|GRU|RNN|.*Normalization|.*Softmax|CumSum|.*AveragePool|Resize|"
     r"Reduce(Sum.*|Mean|Prod|L.*)|Div|Reciprocal|Pow|Sqrt|Exp|Log|A?(Sin|Cos|Tan)h?|Erf|Sigmoid|Softplus|Gelu|"
@@ -26,7 +26,7 @@ _INEXACT = re.compile(
 _STEPS = "tritonbuild_steps"
 
 
-def with_other_rounding(load: Callable[[], ir.Model]) -> Rounded:
+def with_rounding_noise(load: Callable[[], ir.Model]) -> Rounded:
     @functools.cache
     def noisy() -> OnnxRunner:
         model = passes.ShapeInferencePass(check_type=False, strict_mode=False)(load()).model

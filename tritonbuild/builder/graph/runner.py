@@ -1,4 +1,4 @@
-"""Running an ONNX file in this process, through the same session code as the embedded backend."""
+"""Running an ONNX file in this process, with the same session code as the embedded runtime's ONNX backend."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,18 +15,18 @@ _BFLOAT16 = NUMPY_TYPES["BF16"]
 
 
 class OnnxRunner:
-    """Call it with tensors by name."""
+    """A callable that runs an ONNX file on a dict of input tensors, and returns a dict of output tensors."""
 
     def __init__(
         self, path: Path, parameters: Mapping[str, str] | None = None, gpu: int | None = None
     ) -> None:
-        """`parameters` are those of a model's config."""
+        """`parameters` has the same meaning as the field `parameters` in a Triton model config."""
         config = {"parameters": {key: {"string_value": value} for key, value in (parameters or {}).items()}}
         try:
             self._session = Session(path, config, gpu, quiet=True)
-        except Exception as error:  # ONNX Runtime's errors share no base class.
+        except Exception as error:  # ONNX Runtime's exceptions have no common base class.
             raise GraphError(
-                f"ONNX Runtime cannot load it: {error}".replace(f"{path.parent}/", "")
+                f"ONNX Runtime cannot load the graph: {error}".replace(f"{path.parent}/", "")
             ) from error
         self.graph = self._session.graph
         self.inputs = _specs(self.graph.inputs)
@@ -46,6 +46,9 @@ def _specs(tensors: dict[str, GraphTensor]) -> list[TensorSpec]:
     for name, tensor in tensors.items():
         dtype = from_config_name(tensor.data_type)
         if dtype not in NUMPY_TYPES:
-            raise GraphError(f"'{name}' is {dtype}, a type that Triton does not have")
+            raise GraphError(
+                f"tensor '{name}' has type {dtype}, which Triton does not support. Change the model so that all of "
+                "its inputs and outputs are numeric, boolean or string tensors"
+            )
         specs.append(TensorSpec(name, dtype, tensor.shape, "text" if dtype == "BYTES" else None))
     return specs

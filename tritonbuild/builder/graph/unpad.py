@@ -1,6 +1,7 @@
-"""Making a text network skip its padding, by running its rows in groups of like length, each cut to its longest.
+"""Making a text model skip its padding.
 
-On a CPU padding is pure loss. The graph keeps its usual inputs and outputs.
+The rows of a batch run in groups of similar length, and each group is trimmed to its longest row. On a CPU, any
+computation on padding is wasted time. The inputs and outputs of the graph do not change.
 """
 
 from collections.abc import Sequence
@@ -9,12 +10,15 @@ import onnx_ir as ir
 
 from tritonbuild.builder.graph.editor import GraphEditor
 
-_GROUP_LENGTH = 32  # Rows share a group if their lengths are within the same multiple of this,
-_GROUP_TOKENS = 256  # and up to about this many tokens, past which nothing more is gained.
+_GROUP_LENGTH = 32  # Rows can share a group if their lengths round up to the same multiple of this.
+_GROUP_TOKENS = 256  # The approximate maximum number of tokens in a group. Larger groups are no faster.
 
 
 def skip_padding(model: ir.Model, per_token: set[str], alone: bool) -> None:
-    """Wrap the graph in a loop over groups, or over rows if `alone`. Outputs in `per_token` are padded with zeros."""
+    """Wrap the graph in a loop over groups of rows, or over single rows if `alone` is true.
+
+    The outputs named in `per_token` are padded with zeros to the original sequence length.
+    """
     graph = model.graph
     nodes, results = list(graph), list(graph.outputs)
     uses = {value: list(value.uses()) for value in graph.inputs}
@@ -42,7 +46,7 @@ def skip_padding(model: ir.Model, per_token: set[str], alone: bool) -> None:
     body.outputs.append(go_on := inner.add("Identity", go))
     go_on.type, go_on.shape = go.type, go.shape
 
-    # Each output starts with no rows, and each turn of the loop appends those of its group.
+    # Each output starts with no rows, and each iteration appends the rows of its group.
     declared = [(str(result.name), result.type, result.shape) for result in results]
     empty = []
     for result in results:
@@ -68,7 +72,10 @@ def skip_padding(model: ir.Model, per_token: set[str], alone: bool) -> None:
 
 
 def _sorted_lengths(edit: GraphEditor, mask: ir.Value, rows: ir.Value, width: ir.Value) -> Sequence[ir.Value]:
-    """The rows' lengths from the shortest up, and their order. A row ends at its last token that is not masked."""
+    """Return the row lengths in ascending order, and the row indices in that order.
+
+    A row ends at its last unmasked token.
+    """
     places = edit.add("CumSum", edit.add("Expand", 1, width), 0)
     ends, _ = edit.add_with_outputs(2, "TopK", edit.add("Mul", edit.add("Min", mask, 1), places), [1])
     return edit.add_with_outputs(
@@ -77,7 +84,7 @@ def _sorted_lengths(edit: GraphEditor, mask: ir.Value, rows: ir.Value, width: ir
 
 
 def _groups(edit: GraphEditor, lengths: ir.Value, alone: bool) -> tuple[ir.Value, ir.Value]:
-    """Where each group starts and stops among the sorted rows."""
+    """Return the start and stop index of each group within the sorted rows."""
     keys = edit.add("CumSum", lengths, 0)
     if not alone:
         by_length = edit.add("Div", edit.add("Sub", lengths, 1), _GROUP_LENGTH)
@@ -87,7 +94,7 @@ def _groups(edit: GraphEditor, lengths: ir.Value, alone: bool) -> tuple[ir.Value
 
 
 def _rename_sizes(body: ir.Graph) -> None:
-    """Within the loop, the batch and the length are others than outside it."""
+    """Rename the symbolic sizes in the loop body, where batch size and length differ from the outer graph's."""
     for value in (output for node in body for output in node.outputs):
         if value.shape is not None:
             value.shape = ir.Shape(

@@ -1,1 +1,1 @@
-"""From proven models to a repository: their folders and configs, the load check, and the swap."""
+"""Publishing checked models: writing their folders and configs, loading them in Triton, and moving them into place."""

@@ -1,4 +1,4 @@
-"""Where a build goes, and what is there already."""
+"""The location that a build writes to, and the models that already exist there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,10 @@ from tritonbuild.repository.reader import Repository, dependencies, with_depende
 
 @dataclass(frozen=True)
 class Destination:
-    """Making one refuses a place that a build must not write to, before any slow work starts."""
+    """The repository, model name and version that a build writes to.
+
+    The constructor rejects a location that the build must not write to, so that it fails before any slow work.
+    """
 
     repository: Path
     name: str
@@ -23,14 +26,17 @@ class Destination:
 
     def __post_init__(self) -> None:
         if (self.repository / configs.CONFIG_FILE).exists():
-            raise BuildError(f"{self.repository} is one model's folder. Build into the repository above it.")
+            raise BuildError(
+                f"{self.repository} is the folder of a single model (it contains {configs.CONFIG_FILE}), not a model "
+                f"repository. Build into its parent folder, {self.repository.parent}."
+            )
         if self.version is not None:
-            check_whole("version", self.version, 1)
-        present_manifest(self.repository / check_name(self.name), None)
+            check_whole("The argument `version`", self.version, 1)
+        existing_manifest(self.repository / check_name(self.name), None)
 
     def stale_parts(self, staged: Sequence[Path]) -> list[str]:
-        """The parts that an earlier build of this model wrote, and that nothing calls once `staged` are in."""
-        earlier = present_manifest(self.repository / self.name, None)
+        """Return the supporting models from an earlier build that are unused once `staged` is published."""
+        earlier = existing_manifest(self.repository / self.name, None)
         if earlier is None:
             return []
         repository, written = Repository(self.repository), {folder.name for folder in staged}
@@ -44,25 +50,31 @@ class Destination:
         return sorted(stale - set(with_dependencies(repository, sorted(others)))) if stale else []
 
 
-def present_manifest(destination: Path, owner: str | None) -> Manifest | None:
-    """The manifest of the model that a build would replace. Refuses a folder that is not its to replace.
+def existing_manifest(destination: Path, owner: str | None) -> Manifest | None:
+    """Return the manifest of the model that the build would replace, or None if there is no such model.
 
-    `owner` is the model being built, where `destination` is to hold one of its parts.
+    Raises `BuildError` if the build is not allowed to replace the folder. If `destination` is for a supporting
+    model, such as a pipeline step, `owner` is the name of the main model that is being built.
     """
     if destination.is_symlink():
-        raise BuildError(f"{destination} is a link. Build into the repository that it points into.")
+        raise BuildError(
+            f"{destination} is a symbolic link to {destination.readlink()}, so the build will not replace it. Build "
+            "into the repository that the link points into, or choose another model name with `tb.build(name=...)`."
+        )
     if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
         return None
     manifest = read_manifest(destination)
+    fix = "Choose another model name with `tb.build(name=...)`, or move that folder out of the repository."
     if manifest is None:
         raise BuildError(
-            f"{destination} exists and was not built by tritonbuild (it has no {MANIFEST_FILE}), so it is left "
-            "alone. Choose another name, or move it away."
+            f"{destination} already exists and was not built by tritonbuild (it has no {MANIFEST_FILE}), so the "
+            f"build will not replace it. {fix}"
         )
     if manifest.owner != owner:
-        whose = f"a part of model '{manifest.owner}'" if manifest.owner else "a model of its own"
+        kind = f"a part of model '{manifest.owner}'" if manifest.owner else "a separate model"
+        purpose = f"a part of model '{owner}'" if owner else "the new model"
         raise BuildError(
-            f"{destination} is {whose}, so it is left alone. Choose another name, or move it away."
+            f"The build needs the folder {destination} for {purpose}, but it already contains {kind}. {fix}"
         )
     return manifest
 

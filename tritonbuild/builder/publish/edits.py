@@ -1,4 +1,4 @@
-"""Carrying a user's edits of config.pbtxt over a rebuild."""
+"""Preserving the user's manual edits to config.pbtxt when a model is rebuilt."""
 
 import re
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 
-DISCARD = "or build with overwrite=True (--overwrite) to discard the edits"
+DISCARD_ADVICE = "To discard all edits to config.pbtxt instead, use `tb.build(overwrite=True)`."
 
 
 @dataclass(frozen=True)
 class Merged:
-    """The config to publish, and what to tell the user about it. No note means that there were no edits."""
+    """The config to publish, its text, and a note for the user. The note is None if there were no edits."""
 
     config: ModelConfig
     text: bytes
@@ -22,7 +22,7 @@ class Merged:
 
 
 def keep_edits(path: Path, previous: str | None, generated: ModelConfig) -> Merged:
-    """Merge three ways: what the last build generated, what `path` holds now, and what this one generated."""
+    """Do a three-way merge of the last build's config (`previous`), the file at `path`, and the new config."""
     text = configs.render(generated)
     found = path.read_bytes() if previous is not None and path.is_file() else None
     if previous is None or found is None or found.replace(b"\r\n", b"\n") == previous.encode():
@@ -30,25 +30,28 @@ def keep_edits(path: Path, previous: str | None, generated: ModelConfig) -> Merg
     try:
         edited = configs.read(path)
     except TritonBuildError as error:
-        raise BuildError(f"{error} Mend it, {DISCARD}.") from error
+        raise BuildError(f"{error}\nFix the file and build again. {DISCARD_ADVICE}") from error
     before, after = configs.to_dict(configs.parse(previous)), configs.to_dict(edited)
     conflicts: list[str] = []
     fields = _merge(before, after, configs.to_dict(generated), "", conflicts)
     if conflicts:
         raise BuildError(
-            f"{path} has been edited, and this build changes the same fields: {', '.join(conflicts)}. "
-            f"Undo those edits or make the arguments agree with them, {DISCARD}."
+            f"{path} was edited after the last build, and this build sets different values for the same fields: "
+            f"{', '.join(conflicts)}. Undo those edits, or change the build settings to match them. {DISCARD_ADVICE}"
         )
     merged = configs.from_dict(fields, str(path))
     changed = ", ".join(key for key in {**before, **after} if before.get(key) != after.get(key))
-    note = f"kept the edits to config.pbtxt: {changed or 'comments and layout'}"
+    note = f"the manual edits to config.pbtxt were kept ({changed or 'comments and layout'})"
     if merged == edited:
         return Merged(merged, found, note)
     return Merged(merged, with_comments(found, merged), note)
 
 
 def with_comments(earlier: bytes, config: ModelConfig) -> bytes:
-    """A config's text, below the comments of its earlier file. The parser keeps none of them."""
+    """Render `config`, with the comments from the `earlier` file at the top.
+
+    The parser discards comments, so they cannot be kept in their original positions.
+    """
     lines = earlier.decode("utf-8-sig", errors="replace").splitlines()
     comments = [comment for line in lines if (comment := _comment(line))]
     return "".join([*(f"{comment}\n" for comment in comments), configs.render(config)]).encode()

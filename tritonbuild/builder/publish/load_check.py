@@ -1,4 +1,4 @@
-"""The last proof: real Triton loads the staged models and repeats the source's answers."""
+"""The load check: a real Triton server must load the staged models and return the source model's outputs."""
 
 import contextlib
 import logging
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild.builder.publish.folder import StagedModel
-from tritonbuild.checks.api import require_sound
+from tritonbuild.checks.api import require_valid
 from tritonbuild.checks.images import confirmed_targets
 from tritonbuild.checks.plans import plans_in, same_version
 from tritonbuild.client.sync import Client, exchange
@@ -30,10 +30,13 @@ _NAME = "triton"
 def check_in_triton(
     models: Sequence[StagedModel], repository: Path, target: Target | None, load: bool
 ) -> None:
-    """Record in each model's report that it passed, or why it was not checked. A failure is raised."""
+    """Run the load check, and record in each model's report that it passed or why it was skipped.
+
+    A failed check raises an error.
+    """
     staged = _with_called_models(models, repository)
-    require_sound(staged, staged.models, BuildError, target=target)
-    started = _start(staged, models, target) if load else "load_check is off"
+    require_valid(staged, staged.models, BuildError, target=target)
+    started = _start(staged, models, target) if load else "the load check was turned off"
     if isinstance(started, str):
         for model in models:
             model.record(Check(_NAME, "skipped", started, 0))
@@ -47,7 +50,7 @@ def check_in_triton(
 
 
 def _with_called_models(models: Sequence[StagedModel], repository: Path) -> Repository:
-    """The staged models, with links to those in the repository that they call."""
+    """Return the staged models as a repository, adding symbolic links to the existing models that they call."""
     staged = Repository(models[0].folder.parent)
     names = staged.models
     called = [name for model in names for name in dependencies(staged.config(model)) if name not in names]
@@ -58,30 +61,36 @@ def _with_called_models(models: Sequence[StagedModel], repository: Path) -> Repo
 
 
 def _start(staged: Repository, models: Sequence[StagedModel], target: Target | None) -> Server | str:
-    """A server on the staged models, or why there can be none."""
+    """Start a server for the staged models. If the check must be skipped, return the reason instead."""
     logger.info("Loading the model in Triton")
     if plans := [plan for _, plan in plans_in(staged, staged.models)]:
         return _start_with_plans(staged, plans[0], target)
     try:
         return serve(staged, runtime="embedded", device="cpu")
     except RuntimeUnavailable as error:
-        logger.warning("The model was not loaded in Triton. %s", error)
+        logger.warning("The load check was skipped, so the model has not been tested in Triton. %s", error)
         return str(error).splitlines()[0]
     except LoadFailure as error:
         if error.unknown_field and target is not None and target.release > EMBEDDED:
-            return f"the embedded release, {EMBEDDED}, lacks the field {error.unknown_field}"
+            return f"the embedded Triton (release {EMBEDDED}) does not support the config field `{error.unknown_field}`"
         if error.needs_nvidia_backend:
-            return "the config uses a feature that only NVIDIA's ONNX backend has"
-        hint = "\nIf a later release has that field, name it as the target." if error.unknown_field else ""
+            return "the config uses a feature of NVIDIA's ONNX Runtime backend that the embedded runtime does not have"
+        hint = ""
+        if error.unknown_field:
+            hint = (
+                f"\nThe embedded Triton (release {EMBEDDED}) does not support the field `{error.unknown_field}`. "
+                "Remove the field, or build for a later release that supports it with `tb.build(target=...)`."
+            )
         if error.spec_failed and not any(model.artifact.shared_files for model in models):
             hint = (
-                "\nThe embedded server runs NumPy 1.26. If your packages need NumPy 2, build with env='auto'."
+                "\nThe embedded server uses NumPy 1.26. If the error is caused by packages that require NumPy 2, pack "
+                'an environment with compatible versions by using `tb.build(env="auto")`.'
             )
         raise BuildError(f"{error}{hint}") from error
 
 
 def _start_with_plans(staged: Repository, plan: dict[str, Any], target: Target | None) -> Server | str:
-    """Only a Triton with the plan's own TensorRT can run it, and only on a GPU."""
+    """Like `_start`, for TensorRT plans. A plan needs a GPU and a Triton with the TensorRT version that built it."""
     if plan["release"] is not None:
         return serve(staged, runtime="container")
     if target or find_installed({"tensorrt"}):
@@ -90,36 +99,42 @@ def _start_with_plans(staged: Repository, plan: dict[str, Any], target: Target |
     elif fitting := [t for t in confirmed_targets() if same_version(plan["version"], t.tensorrt)]:
         with contextlib.suppress(RuntimeUnavailable):
             return serve(staged, image=fitting[-1].release)
-    reason = f"no Triton with TensorRT {plan['version']} could be run here, so the plan was not compared"
-    logger.warning(
-        "The plan is unproven: %s. Name a target, and it is built and proven in that image.", reason
+    reason = (
+        f"no Triton server with TensorRT {plan['version']} could be started on the build machine, so the plan's "
+        "outputs were not compared with the source model's"
     )
+    fix = "To build and check the plan for a specific Triton image, use `tb.build(target=...)`."
+    if target:
+        fix = f"To find out why the image for release {target.release} cannot run here, run `tritonbuild doctor`."
+    logger.warning("The TensorRT plan has not been checked: %s. %s", reason, fix)
     return reason
 
 
 def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
-    proof, name = model.artifact.proof, model.folder.name
+    expectation, name = model.artifact.expectation, model.folder.name
     config = Repository(model.folder.parent).config(name)
-    where = ", on the CPU" if needs_gpu(config) and on_cpu else ""
+    where = " on the CPU" if needs_gpu(config) and on_cpu else ""
     with server.client(name, version=model.version) as client:
-        # A version policy may keep the new version from loading, and a sequence needs its controls.
+        # The examples cannot be sent if a version policy stops the new version from loading, or if the model uses
+        # sequence batching, which needs control inputs.
         is_sequence = config.HasField("sequence_batching")
-        if is_sequence or not (proof.replay and proof.examples and _is_loaded(client)):
-            model.record(Check(_NAME, "skipped", f"Triton loads it{where}, but no example was sent to it", 0))
+        if is_sequence or not (expectation.replay and expectation.examples and _is_loaded(client)):
+            detail = f"Triton loaded the model{where}, but no example was sent to it"
+            model.record(Check(_NAME, "skipped", detail, 0))
             return
         offered = [spec.name for spec in client.signature.outputs if not spec.optional]
-        probes = proof.probes if proof.needs_triton else []
-        cases = [_with_outputs(case, offered) for case in (*proof.examples, *probes)]
-        outcome = proof.judge.compare(partial(exchange, client), cases)
+        probes = expectation.probes if expectation.needs_triton else []
+        cases = [_with_outputs(case, offered) for case in (*expectation.examples, *probes)]
+        outcome = expectation.comparator.compare(partial(exchange, client), cases)
     if outcome.failure:
         raise ParityError(
-            f"Served by Triton, model '{name}' is not like its source: {outcome.failure}"
+            f"When served by Triton, model '{name}' does not match the source model: {outcome.failure}"
         ) from outcome.cause
-    sent = f"the examples and {len(probes)} probes" if probes else "the examples"
+    sent = f"the examples and {len(probes)} generated test inputs" if probes else "the examples"
     check = outcome.check(
         _NAME,
-        f"Triton loads it and gives the source's answers to {sent}{where}",
-        f"Triton loads it and answers {sent}{where}, but none of its values could be compared",
+        f"Triton loaded the model{where}, and its outputs match the source model's on {sent}",
+        f"Triton loaded the model{where} and ran {sent}, but none of the output values could be compared",
     )
     model.record(check, outcome.outputs)
 

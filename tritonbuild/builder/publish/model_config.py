@@ -1,4 +1,4 @@
-"""Writing a model's config from its artifact and the user's settings."""
+"""Generating a model's config from its artifact and the user's settings."""
 
 from pathlib import Path
 from typing import Any
@@ -23,15 +23,15 @@ _KINDS = {
 
 
 def generate_config(artifact: Artifact, folder: Path, versions: int) -> ModelConfig:
-    """The config for a model with this many versions. Warm-up files go into `folder`."""
+    """Return the config for a model that has `versions` versions, and write its warmup files into `folder`."""
     serving = artifact.serving
     config = configs.parse("")
     config.MergeFrom(artifact.config)
     config.name = artifact.name
     configs.declare(artifact.signature, config)
-    if versions > 1:  # By default Triton would load only the latest.
+    if versions > 1:  # By default Triton would load only the latest version.
         config.version_policy.all.SetInParent()
-    scheduled = configs.backend_of(config) != "ensemble"  # An ensemble leaves that to its steps.
+    scheduled = configs.backend_of(config) != "ensemble"  # An ensemble's steps do their own scheduling.
     if scheduled and artifact.signature.max_batch_size and artifact.dynamic_batching:
         config.dynamic_batching.SetInParent()
     for group in serving.groups if scheduled else ():
@@ -45,25 +45,43 @@ def generate_config(artifact: Artifact, folder: Path, versions: int) -> ModelCon
     return config
 
 
-def check_config(config: ModelConfig, artifact: Artifact, origin: str) -> None:
-    """Refuse a config that contradicts what the build proved. `origin` says where the change came from."""
+def check_config(config: ModelConfig, artifact: Artifact, origin: str, fix: str) -> None:
+    """Raise an error if the config contradicts what the build has verified about the model.
+
+    The error message starts with `origin`, which names the source of the config, and ends with `fix`.
+    """
     signature = artifact.signature
-    faults = []
-    if configs.backend_of(config) != configs.backend_of(artifact.config):
-        faults.append(f"the model needs the backend '{configs.backend_of(artifact.config)}'")
+    backend, required = configs.backend_of(config), configs.backend_of(artifact.config)
+    batching = f"(batching: {artifact.report.batching})"
+    problems = []
+    if backend != required:
+        problems.append(f"it selects the backend '{backend}', but the model requires '{required}'")
     if not signature.max_batch_size and config.max_batch_size > signature.config_batch_size:
-        faults.append(f"it turns batching on, which is {artifact.report.batching}")
+        problems.append(
+            f"it turns batching on with `max_batch_size: {config.max_batch_size}`, but the model was built "
+            f"without batching {batching}"
+        )
     elif not signature.max_batch_size and config.max_batch_size != signature.config_batch_size:
-        faults.append(f"it changes max_batch_size, and batching is {artifact.report.batching}")
+        problems.append(
+            f"it sets `max_batch_size: {config.max_batch_size}`, but the model requires "
+            f"`max_batch_size: {signature.config_batch_size}` {batching}"
+        )
     if config.HasField("dynamic_batching") and not (config.max_batch_size and signature.max_batch_size):
-        faults.append(f"dynamic_batching needs batching, which is {artifact.report.batching}")
-    faults += artifact.config_faults(config)
-    if not faults:
-        # The signature stands for the graph, so the ONNX backend's rules hold a spec to its tensors too.
+        reason = (
+            "it sets `max_batch_size: 0`"
+            if signature.max_batch_size
+            else f"it is off for this model {batching}"
+        )
+        problems.append(f"the field `dynamic_batching` requires batching, but {reason}")
+    problems += artifact.config_errors(config)
+    if not problems:
+        # Treat the signature as a graph, so that the ONNX backend's rules for tensors also check a Python model.
         rules = onnx_rules.faults(configs.to_dict(config), _as_graph(signature))
-        faults += rules if configs.backend_of(config) != "ensemble" else ()
-    if faults:
-        raise BuildError(f"{origin} does not fit the model: {'; '.join(faults)}.")
+        problems += rules if backend != "ensemble" else ()
+    if problems:
+        raise BuildError(
+            f"{origin} is not compatible with model '{artifact.name}': {'; '.join(problems)}. {fix}"
+        )
 
 
 def _as_graph(signature: Signature) -> onnx_rules.Graph:
@@ -76,9 +94,11 @@ def _as_graph(signature: Signature) -> onnx_rules.Graph:
 
 
 def _add_warmup(config: ModelConfig, artifact: Artifact, folder: Path) -> None:
-    """Warm up on a real row. Triton's own zeros and random values are often not valid input."""
+    """Add a warmup request from a real example. The zeros or random values that Triton can send are often invalid."""
     limit = artifact.signature.config_batch_size
-    example = min(artifact.proof.examples, key=lambda case: sum(array.size for array in case.inputs.values()))
+    example = min(
+        artifact.expectation.examples, key=lambda case: sum(array.size for array in case.inputs.values())
+    )
     warmup = config.model_warmup.add(name="example", batch_size=1)
     (folder / WARMUP_FOLDER).mkdir(exist_ok=True)
     for index, spec in enumerate(artifact.signature.inputs):
@@ -92,7 +112,11 @@ def _add_warmup(config: ModelConfig, artifact: Artifact, folder: Path) -> None:
 
 
 def _merge(config: ModelConfig, extra: ModelConfig) -> None:
-    """Lay the user's fields over ours. A list replaces ours, but a tensor merges into the one of its name."""
+    """Override the generated fields with the user's fields.
+
+    A list replaces the generated list, except that each input and output is merged into the tensor with the
+    same name.
+    """
     for field, value in extra.ListFields():
         if field.name in ("input", "output"):
             for tensor in value:

@@ -1,4 +1,4 @@
-"""The staging area beside a repository, and the swap that publishes a model from it."""
+"""The staging area where a model is built, and the atomic swap that publishes it to the repository."""
 
 import contextlib
 import hashlib
@@ -17,7 +17,7 @@ from tritonbuild.host.files import exchange, is_writable, locked_folder, remove_
 
 logger = logging.getLogger(__name__)
 
-MODELS_FOLDER = "models"  # In a staging area, the repository of what is to be published.
+MODELS_FOLDER = "models"  # The subfolder of a staging area that contains the models to publish.
 _JOURNAL = "publishing.json"
 _IN_USE = "in-use.lock"
 _SET_ASIDE = "set-aside"
@@ -25,9 +25,14 @@ _SET_ASIDE = "set-aside"
 
 @contextlib.contextmanager
 def staging_area(repository: Path) -> Iterator[Path]:
-    """An empty folder on the repository's file system, removed afterwards. Clears those of killed builds."""
+    """Yield a temporary folder on the same file system as the repository.
+
+    This also cleans up any staging areas that killed builds left behind.
+    """
     if repository.exists() and not repository.is_dir():
-        raise BuildError(f"The repository {repository} must be a folder, and it is a file.")
+        raise BuildError(
+            f"The repository path {repository} is a file. Use the path of a new or existing folder."
+        )
     home = _staging_home(repository)
     prefix = f".tritonbuild-{hashlib.sha256(os.fsencode(repository)).hexdigest()[:8]}-"
     with contextlib.ExitStack() as stack:
@@ -43,7 +48,7 @@ def staging_area(repository: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def locked_repository(repository: Path) -> Iterator[None]:
-    """Make the repository if need be, and keep other builds from changing it. An unused new one is removed."""
+    """Create the repository if needed and lock it against other builds. Remove a new one if it stays empty."""
     made = [folder for folder in (repository, *repository.parents) if not folder.exists()]
     repository.mkdir(parents=True, exist_ok=True)
     with locked_folder(repository):
@@ -56,9 +61,10 @@ def locked_repository(repository: Path) -> Iterator[None]:
 
 
 def publish(staged: Sequence[Path], stale: Sequence[str], repository: Path, stage: Path) -> None:
-    """Put staged models in place, in order, and then remove `stale` ones.
+    """Move the staged models into the repository in order, and then remove the `stale` models.
 
-    Each model is swapped in one step. Should we die between two, the journal lets the next build undo all.
+    Each model is swapped atomically. If the process dies between two models, the next build uses the journal
+    file to roll back all of them.
     """
     for folder in staged:
         sync_tree(folder)
@@ -74,12 +80,14 @@ def publish(staged: Sequence[Path], stale: Sequence[str], repository: Path, stag
         folder.rename(destination)
     (stage / _JOURNAL).unlink()
     for name in stale:
-        logger.warning("Removing model '%s', a part that the rebuilt model no longer uses.", name)
+        logger.warning(
+            "Removing the supporting model '%s', because the rebuilt model no longer uses it.", name
+        )
         (repository / name).rename(stage / _SET_ASIDE / name)
 
 
 def _clear(stage: Path, repository: Path) -> None:
-    """Remove a staging area, after undoing what it had published if that was not all."""
+    """Remove a staging area. If it was only partly published, roll those changes back first."""
     try:
         journal = json.loads((stage / _JOURNAL).read_text())
     except (OSError, ValueError):
@@ -95,28 +103,39 @@ def _clear(stage: Path, repository: Path) -> None:
 
 
 def _staging_home(repository: Path) -> Path:
-    """Outside the repository, since Triton loads even hidden folders, but where a rename can reach it."""
+    """Return the folder in which to create the staging area.
+
+    It should be outside the repository, because Triton tries to load even hidden folders. It must be on the
+    same mount, so that models can be moved into the repository with a rename.
+    """
     existing = next(folder for folder in (repository, *repository.parents) if folder.exists())
     if not is_writable(repository):
-        raise BuildError(f"Cannot write to {existing}. Choose another place for the repository.")
+        raise BuildError(
+            f"Cannot write the repository {repository}, because {existing} is not a writable folder. Change its "
+            "permissions, or choose another path for the repository."
+        )
     if existing != repository:
         return existing
     for home in (repository.parent, Path(tempfile.gettempdir()), cache_root()):
         if home != repository and os.access(home, os.W_OK) and _same_mount(home, repository):
             return home
     logger.warning(
-        "%s is the only writable place on its file system, so the build is staged in a hidden folder there. "
-        "A Triton started on it during the build would take that for a model.",
+        "The build uses a hidden temporary folder inside the repository %s, because it found no other writable "
+        "folder on the same file system. Do not start Triton on this repository until the build finishes, because "
+        "it would try to load that folder as a model.",
         repository,
     )
     return repository
 
 
 def _same_mount(first: Path, second: Path) -> bool:
-    """Whether a rename can cross between two folders. Bind mounts share a device number, yet it cannot."""
+    """Return whether a file can be renamed from one folder into the other.
+
+    Comparing device numbers is not enough: bind mounts share a device number, but a rename between them fails.
+    """
     try:
         (first / ".tritonbuild-absent").rename(second / ".tritonbuild-absent")
-    except FileNotFoundError:  # Linux refuses to cross mounts before it looks for the file.
+    except FileNotFoundError:  # Linux reports a cross-mount rename before it checks that the file exists.
         return first.stat().st_dev == second.stat().st_dev
     except OSError:
         return False

@@ -1,4 +1,4 @@
-"""Adding a version to a model that has others, with which it must share a config and an environment."""
+"""Adding a version to a model that already has other versions. All versions share one config and environment."""
 
 import filecmp
 from dataclasses import replace
@@ -13,52 +13,77 @@ from tritonbuild.repository.manifest import Manifest
 from tritonbuild.repository.signature import Signature, TensorSpec
 
 
-def beside(old: Signature, artifact: Artifact) -> Artifact:
-    """A new version, fitted to the signature that the model's other versions have."""
+def match_existing_signature(old: Signature, artifact: Artifact) -> Artifact:
+    """Return the new version's artifact, adapted to the signature `old` of the model's other versions."""
     new = artifact.signature
-    signature = replace(new, inputs=_like(old.inputs, new.inputs), outputs=_like(old.outputs, new.outputs))
+    signature = replace(
+        new,
+        inputs=_keep_old_schemas(old.inputs, new.inputs),
+        outputs=_keep_old_schemas(old.outputs, new.outputs),
+    )
     warnings = artifact.report.warnings
     if old.max_batch_size and signature.keeps_batch_axis:
         warnings += (
-            "versions share one config, so the earlier ones no longer merge requests either. If none of them mixes "
-            f"rows, build again with max_batch_size={old.max_batch_size}",
+            "the new version does not batch requests, and all versions share one config, so the earlier versions no "
+            "longer batch requests either. If no version's output for one row depends on other rows in the batch, "
+            f"turn batching back on with `tb.build(max_batch_size={old.max_batch_size})`",
         )
     return replace(artifact.reporting(warnings=warnings), signature=signature)
 
 
-def check_shared(present: Manifest, artifact: Artifact, destination: Path, others: list[int]) -> None:
-    old, new = present.signature, artifact.signature
-    before = configs.parse(present.generated_config)
-    fix = "Build it under another name, or remove the other versions."
-    which = f"version {', '.join(map(str, others))}"
+def check_shared(existing: Manifest, artifact: Artifact, destination: Path, others: list[int]) -> None:
+    """Raise an error if the new version cannot share a config and an environment with the versions in `others`."""
+    old, new = existing.signature, artifact.signature
+    before = configs.parse(existing.generated_config)
+    fix = (
+        "Build the model under another name with `tb.build(name=...)`, or remove the other version folders from "
+        f"{destination}."
+    )
+    model = f"model '{artifact.name}'"
+    which = f"the existing version{'s' if len(others) > 1 else ''} {', '.join(map(str, others))}"
     only_stops_batching = old.max_batch_size and new == replace(old, max_batch_size=0, keeps_batch_axis=True)
     if old != new and not only_stops_batching:
         raise BuildError(
-            f"The versions of a model share one config, and {which} has\n{old}\nwith max_batch_size "
-            f"{old.max_batch_size}, while the new one has\n{new}\nwith max_batch_size {new.max_batch_size}. {fix}"
+            f"All versions of {model} share one config, but the new version has a different signature.\n"
+            f"Signature of {which}, with `max_batch_size: {old.max_batch_size}`:\n{old}\n"
+            f"Signature of the new version, with `max_batch_size: {new.max_batch_size}`:\n{new}\n{fix}"
         )
     backend = configs.backend_of(artifact.config)
     if backend == "ensemble":
         raise BuildError(
-            f"A pipeline's steps are in its config, so it has one version, and there is {which}. {fix}"
+            f"Cannot add a version to {model} next to {which}. A pipeline can have only one version, because its "
+            f"steps are defined in the config that all versions share. {fix}"
         )
     streams = [configs.STREAM_KEY in config.parameters for config in (before, artifact.config)]
-    if configs.backend_of(before) != backend or streams[0] != streams[1]:
+    if configs.backend_of(before) != backend:
         raise BuildError(
-            f"The versions of a model share one config, and {which} is another kind of model. {fix}"
+            f"All versions of {model} share one config, but the backend is '{backend}' for the new version and "
+            f"'{configs.backend_of(before)}' for {which}. {fix}"
+        )
+    if streams[0] != streams[1]:
+        raise BuildError(
+            f"All versions of {model} share one config, but the new version "
+            f"{'streams' if streams[1] else 'does not stream'} its output, unlike {which}. {fix}"
         )
     for number in others:
-        theirs = present.versions[number].requires.get("tensorrt") if number in present.versions else None
-        if theirs and theirs["version"] != artifact.requires["tensorrt"]["version"]:
+        tensorrt = existing.versions[number].requires.get("tensorrt") if number in existing.versions else None
+        if tensorrt and tensorrt["version"] != artifact.requires["tensorrt"]["version"]:
             raise BuildError(
-                f"One server loads all versions, and version {number} is for another TensorRT. {fix}"
+                f"One server loads all versions of {model}, but version {number} requires TensorRT "
+                f"{tensorrt['version']} and the new version requires {artifact.requires['tensorrt']['version']}. {fix}"
             )
     env, had = artifact.shared_files.get(ENV_FILE), ENV_KEY in before.parameters
     if (env is not None) != had or (env and not filecmp.cmp(env, destination / ENV_FILE, shallow=False)):
-        raise BuildError(f"The versions of a model share one environment, and {which} has another. {fix}")
+        raise BuildError(
+            f"All versions of {model} share one packed environment, but the new version's environment differs from "
+            f"that of {which}. {fix}"
+        )
 
 
-def _like(old: tuple[TensorSpec, ...], new: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
-    """An earlier release's code reads a frame only by the schema that it wrote."""
+def _keep_old_schemas(old: tuple[TensorSpec, ...], new: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
+    """Return `old` if `new` differs only by the notes in its DataFrame schemas, and otherwise return `new`.
+
+    A version built by an earlier tritonbuild release can only read a DataFrame with the schema that it wrote.
+    """
     plain = tuple(replace(spec, schema=spec.schema and without_notes(spec.schema)) for spec in new)
     return old if plain == old else new

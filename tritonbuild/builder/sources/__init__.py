@@ -1,1 +1,1 @@
-"""One adapter for each kind of source. Each imports its framework only when it is used."""
+"""One adapter for each kind of source model. An adapter imports its framework only when it is used."""

@@ -1,4 +1,4 @@
-"""What the builder needs from each kind of source."""
+"""The interface that the builder needs from each kind of source model."""
 
 import os
 from abc import ABC, abstractmethod
@@ -7,26 +7,26 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.calls import split_calls
 from tritonbuild.builder.engines.network import Code, Network
 from tritonbuild.builder.engines.table import network_engine
+from tritonbuild.builder.examples import split_examples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.binding import InputNames
 from tritonbuild.errors import BuildError
 
 
 class Adapter(ABC):
-    """One source of the user's.
+    """Wraps one source model that the user passed to `build`.
 
     Attributes:
-        is_from_hub: Whether it takes the arguments for Hugging Face models.
-        has_own_axes: Whether it says which of its axes are dynamic, as a saved model does.
+        is_from_hub: Whether it accepts the arguments that are specific to Hugging Face models.
+        has_own_axes: Whether the source model declares which of its axes are dynamic, as a saved model does.
     """
 
     is_from_hub: ClassVar[bool] = False
 
     def __init__(self, source: Any, loaded: Any = None) -> None:
-        """`loaded` is the model in the file `source`, which then takes its place."""
+        """If `source` is a file, `loaded` is the model read from it, and is stored in place of the path."""
         self.source = source if loaded is None else loaded
         self.has_own_axes = isinstance(source, str | os.PathLike)
         name = getattr(source, "__name__", type(source).__name__)
@@ -34,32 +34,37 @@ class Adapter(ABC):
 
     @abstractmethod
     def build(self, job: Job) -> list[Artifact]:
-        """The proven model, after any that it calls."""
+        """Build and check the model. The result lists the models that it calls first, and the model itself last."""
 
     def input_names(self) -> InputNames | None:
-        """For a step of a pipeline. None if it takes whatever the step before it gives."""
+        """The input names to connect in a pipeline, or None if the step accepts whatever the previous step returns."""
         return None
 
     def example_calls(self, job: Job) -> list[Any]:
-        if calls := split_calls(job.checking.examples):
+        if calls := split_examples(job.checking.examples):
             return calls
-        raise BuildError(f"The outputs of {self.description} are learnt by running it, so give it examples.")
+        raise BuildError(
+            f"tritonbuild has to run {self.description} to find its inputs and outputs, but no examples were "
+            "given. Provide at least one with `tb.build(examples=...)`."
+        )
 
 
 class NetworkAdapter(Adapter):
-    """A source that runs in the engine that `format` selects."""
+    """An adapter for a neural network, which runs in the engine that `format` selects."""
 
     def build(self, job: Job) -> list[Artifact]:
         return network_engine(job.conversion).build(self, job)
 
     @abstractmethod
     def network(self, examples: Any, stack: ExitStack) -> Network:
-        """The source as something to export. It can be run until `stack` closes."""
+        """Return the source model as a network to export. It can be run until `stack` closes."""
 
     def code(self, job: Job) -> Code:
-        """The source as something to pickle."""
+        """Return the source model as code to pickle."""
         raise BuildError(
-            f"format='python' takes Python code, or a torch, TensorFlow or Keras model. Got {self.description}."
+            f"{self.description} cannot be served in the 'python' format, which is for Python code, torch "
+            'modules, and TensorFlow or Keras models. Use `tb.build(format="onnx")`, or build the model that it '
+            "was exported from."
         )
 
     def input_names(self) -> InputNames | None:
@@ -68,6 +73,6 @@ class NetworkAdapter(Adapter):
 
 
 def has_suffix(source: Any, *suffixes: str) -> bool:
-    """Whether a source is a path that exists, with one of these endings in any letter case."""
+    """Whether `source` is an existing path with one of these suffixes, in any letter case."""
     is_path = isinstance(source, str | os.PathLike)
     return is_path and Path(source).suffix.lower() in suffixes and Path(source).exists()

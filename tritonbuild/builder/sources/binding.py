@@ -1,4 +1,4 @@
-"""From example calls of a Python function to named inputs, and from such inputs back to its arguments."""
+"""Converts the examples for a Python function to named inputs, and named inputs back to its arguments."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tritonbuild._backends.python import nesting
-from tritonbuild.builder.calls import check_names
+from tritonbuild.builder.examples import check_names
 from tritonbuild.errors import BuildError
+from tritonbuild.repository.signature import dict_with_keys
 
-# From tensors by name to a function's args and kwargs.
+# Converts a dict of tensors to a function's args and kwargs.
 Arrange = Callable[[Mapping[str, Any]], tuple[Any, Any]]
 
 
@@ -20,7 +21,7 @@ class InputNames(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A function's args and kwargs without their tensors, and where in them each input goes."""
+    """A function's args and kwargs with the tensors removed, and the position of each input within them."""
 
     arguments: tuple[Any, Any]
     paths: dict[str, Any]
@@ -32,7 +33,7 @@ class Layout:
 def bind_calls(
     function: str, signature: inspect.Signature, calls: list[Any], is_input: Callable[[Any], bool]
 ) -> tuple[list[dict[str, Any]], Layout, list[str]]:
-    """Each call's inputs by name, still as the user gave them; their layout; and notes for the report."""
+    """Return each example's unconverted inputs by name, their layout, and notes for the report."""
     bound = [_bind(function, signature, call, number) for number, call in enumerate(calls, 1)]
     examples = []
     paths: dict[str, Any] = {}
@@ -47,11 +48,11 @@ def bind_calls(
         examples.append({name: example[name] for name in paths} if set(example) == set(paths) else example)
     template = bound[0]
     notes = [
-        f"argument '{_input_name(path, template)}' is fixed at {leaf!r}"
+        f"the model's argument '{_input_name(path, template)}' is not a tensor, so it is fixed at {leaf!r}"
         for path, leaf in nesting.leaves(dict(template.arguments), is_input)
         if isinstance(leaf, str) and not is_input(leaf)
     ]
-    # Mark each tensor's place by its name, and find the marks again among the args and kwargs.
+    # Replace each tensor with a marker that contains its name, then find the markers in the args and kwargs.
     marked = nesting.substitute(dict(template.arguments), {path: {name} for name, path in paths.items()})
     call = inspect.BoundArguments(template.signature, marked)
     marks = nesting.leaves((call.args, call.kwargs), lambda value: isinstance(value, set))
@@ -66,15 +67,24 @@ def parameter_names(signature: inspect.Signature) -> InputNames:
     return InputNames(required, [p.name for p in named if p.name not in required])
 
 
+def example_advice(signature: inspect.Signature) -> str:
+    """Say how to write an example for a function, in a form that is valid in both Python and JSON."""
+    names = parameter_names(signature)
+    wanted = names.required or names.optional[:1]
+    form = f", as in {dict_with_keys(wanted)}" if wanted else ""
+    return f"An example has one array for each input, with the batch as its first axis{form}."
+
+
 def _bind(function: str, signature: inspect.Signature, call: Any, number: int) -> inspect.BoundArguments:
     attempts: list[tuple[tuple[Any, ...], dict[str, Any]]]
     if isinstance(call, Mapping):
-        attempts = [((), dict(call)), ((dict(call),), {})]  # By name, or as the one dict that it takes.
+        # Try the dict as keyword arguments first, and then as a single argument.
+        attempts = [((), dict(call)), ((dict(call),), {})]
         if set(call) & set(signature.parameters):
             attempts.pop()
     elif isinstance(call, tuple):
         attempts = [(call, {})]
-        if function == "call":  # Keras's custom for several tensors.
+        if function == "call":  # By convention, Keras passes several tensors as one argument.
             attempts.append(((call,), {}))
     else:
         attempts = [((call,), {})]
@@ -85,7 +95,11 @@ def _bind(function: str, signature: inspect.Signature, call: Any, number: int) -
         except TypeError as error:
             failures.append(error)
     names = ", ".join(signature.parameters)
-    raise BuildError(f"Example {number} does not fit {function}({names}): {failures[0]}.")
+    keys = f" It has the keys {list(call)}." if isinstance(call, Mapping) else ""
+    raise BuildError(
+        f"Example {number} does not match the model's {function}({names}): {failures[0]}.{keys} "
+        f"{example_advice(signature)}"
+    )
 
 
 def _input_name(path: "nesting.Path", arguments: inspect.BoundArguments) -> str:

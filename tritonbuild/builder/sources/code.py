@@ -1,4 +1,4 @@
-"""An `InferenceSpec` or a function as a source."""
+"""The adapter for an `InferenceSpec` or a plain function."""
 
 import functools
 import inspect
@@ -21,12 +21,18 @@ def is_code(source: Any) -> bool:
 class CodeAdapter(Adapter):
     def build(self, job: Job) -> list[Artifact]:
         if (asked := job.conversion.format) not in (None, Python.name):
-            raise BuildError(f"Python code is served as it is, so its format is 'python', not '{asked}'.")
+            raise BuildError(
+                f"The argument `format` is '{asked}', but {self.description} is Python code, which cannot be "
+                'exported. Leave the format out, or use `tb.build(format="python")`.'
+            )
         return Python().build(self, job)
 
     def code(self, job: Job) -> Code:
         calls = self.example_calls(job)
         if getattr(type(self.source), "invoke", None) is InferenceSpec.invoke:
-            raise BuildError(f"{self.description} must define invoke(self, input, model).")
+            raise BuildError(
+                f"The spec {self.description} has no `invoke` method of its own. Define "
+                "`invoke(self, input, model)` in its class."
+            )
         form = "spec" if hasattr(self.source, "invoke") else "function"
         return Code(self.description, {"form": form, "object": self.source}, calls)

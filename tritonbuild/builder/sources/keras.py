@@ -1,12 +1,14 @@
-"""A Keras file, or a Keras model on another backend than TensorFlow, as a source."""
+"""The adapter for a Keras file, or for a Keras model on a backend other than TensorFlow."""
 
 import importlib.util
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from tritonbuild._backends.python.arrays import Unfit, checked_array
+from tritonbuild._backends.python.arrays import ConversionError, checked_array
+from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.network import Code, Network
+from tritonbuild.builder.engines.python.engine import Python
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.base import NetworkAdapter, has_suffix
 from tritonbuild.builder.sources.keras_inputs import is_keras, keras_backend
@@ -26,12 +28,17 @@ def keras_adapter(source: Any) -> NetworkAdapter:
 
 
 class _OtherBackend(NetworkAdapter):
-    def network(self, examples: Any, stack: ExitStack) -> Network:
-        if (backend := keras_backend(self.source)) != "torch":
+    def build(self, job: Job) -> list[Artifact]:
+        backend = keras_backend(self.source)
+        if backend != "torch" and job.conversion.format != Python.name:
             raise BuildError(
-                f"A Keras model on the {backend} backend cannot be exported to ONNX. Save it, and "
-                'build the .keras file with KERAS_BACKEND=tensorflow; or pass format="python".'
+                f"The Keras model {self.description} uses the {backend} backend, which cannot be exported to ONNX. "
+                "Save it as a .keras file, and build that with the environment variable KERAS_BACKEND=tensorflow. "
+                f"To serve the model without exporting it, use {job.python_format_advice()}."
             )
+        return super().build(job)
+
+    def network(self, examples: Any, stack: ExitStack) -> Network:
         from tritonbuild.builder.sources.pytorch.module import open_keras_on_torch
 
         return stack.enter_context(open_keras_on_torch(self.source, examples, self.description))
@@ -41,8 +48,8 @@ class _OtherBackend(NetworkAdapter):
             calls = [
                 checked_array(call) if isinstance(call, list) else call for call in self.example_calls(job)
             ]
-        except Unfit as error:
-            raise BuildError(f"An example {error}.") from error
+        except ConversionError as error:
+            raise BuildError(f"An example for {self.description} {error}.") from error
         payload = {"form": "keras", "object": self.source}
         return Code(self.description, payload, calls, True, keras_backend(self.source))
 
@@ -51,7 +58,7 @@ class _OtherBackend(NetworkAdapter):
 
 
 def _load(path: Path) -> Any:
-    """A .keras or .h5 file's model. Keras 3 cannot read all that Keras 2 wrote, so tf-keras gets a turn."""
+    """Load a .keras or .h5 file. Keras 3 cannot read every Keras 2 file, so tf-keras is tried as a fallback."""
     require("keras", "tensorflow")
     failures = []
     for package in filter(importlib.util.find_spec, ("keras", "tf_keras")):
@@ -59,8 +66,8 @@ def _load(path: Path) -> Any:
             return importlib.import_module(package).models.load_model(str(path), compile=False)
         except Exception as error:
             failures.append(error)
-    older = "" if len(failures) > 1 else " If Keras 2 saved it, install tf-keras."
+    older = "" if len(failures) > 1 else " If the file was saved with Keras 2, install tf-keras."
     raise BuildError(
-        f"Keras cannot load {path}: {describe(failures[0])[:500]}\nA model with layers or functions of your "
-        f"own needs their code: load it in a Python file, and build that as 'file.py:model'.{older}"
+        f"Keras cannot load {path}: {describe(failures[0])[:500]}\nIf the model has custom layers or functions, "
+        f"Keras needs their code. Load the model in a Python file, and build it as 'file.py:model'.{older}"
     ) from failures[0]

@@ -1,4 +1,4 @@
-"""What a Keras model says about itself. This holds for Keras 3 on any backend, and for tf-keras."""
+"""Reads a Keras model's inputs, outputs and precision. Works for Keras 3 on any backend, and for tf-keras."""
 
 import re
 import sys
@@ -7,18 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from tritonbuild._backends.python import nesting
-from tritonbuild.builder.calls import check_names
+from tritonbuild.builder.examples import check_names
 from tritonbuild.builder.sources.binding import Layout
 from tritonbuild.builder.sources.callee import Callee, bind_undeclared, declared_spec, match_declared
 from tritonbuild.parity.policy import coarsest
 
-# Keras numbers these by how many the process has made, so they would change from build to build.
-_MADE_UP_INPUT = re.compile(r"(input_layer|input|keras_tensor)(_\d+)*")
+# Keras numbers its default names with a process-wide counter, so they would change from build to build.
+_DEFAULT_INPUT_NAME = re.compile(r"(input_layer|input|keras_tensor)(_\d+)*")
+CONVERT_KERAS = (
+    "Create the model with the 'float32' dtype policy, load its weights into it, and use float32 examples."
+)
 _FLOATS = {"float16": "FP16", "bfloat16": "BF16", "float32": "FP32", "float64": "FP64"}
 
 
 def keras_backend(source: Any) -> str | None:
-    """What a Keras model computes with. None for anything else."""
+    """The name of a Keras model's backend, or None if `source` is not a Keras model."""
     for package in ("keras", "tf_keras"):
         if (keras := sys.modules.get(package)) is not None and isinstance(source, keras.layers.Layer):
             return keras.backend.backend()
@@ -40,7 +43,7 @@ def keras_callee(model: Any, examples: Any) -> Callee:
         declared_spec(name, tensor.dtype, [None, *tensor.shape[1:]][: len(tensor.shape)])
         for name, (_, tensor) in zip(names, found, strict=True)
     ]
-    # A Sequential model remembers the shape that it first saw, and takes others all the same.
+    # A Sequential model records the first input shape that it sees, but still accepts other shapes.
     taken = [replace(s, shape=(-1,) * len(s.shape)) for s in declared] if _is_sequential(model) else declared
     aliases = {_own_name(tensor): name for name, (_, tensor) in zip(names, found, strict=True)}
     layout = Layout(
@@ -52,12 +55,12 @@ def keras_callee(model: Any, examples: Any) -> Callee:
 
 
 def keras_precision(model: Any) -> str:
-    """The coarsest float type that a layer computes in. Under mixed precision the weights do not tell."""
+    """The least precise float type that any layer computes in. With mixed precision, the weights do not show it."""
     return coarsest(_FLOATS.get(str(layer.compute_dtype)) for layer in model._flatten_layers())
 
 
 def _symbolic_inputs(model: Any) -> Any:
-    """The `Input`s of a functional or Sequential model, nested as it takes them. None for any other."""
+    """The `Input`s of a functional or Sequential model, nested as the model expects. None for other models."""
     try:
         inputs = model.inputs
     except (AttributeError, ValueError):
@@ -69,7 +72,7 @@ def _symbolic_inputs(model: Any) -> Any:
 
 
 def _plain(nested: Any) -> Any:
-    """Without the wrappers in which Keras tracks its lists and dicts."""
+    """Remove the wrappers that Keras uses to track lists and dicts."""
     if isinstance(nested, Mapping):
         return {key: _plain(value) for key, value in nested.items()}
     if isinstance(nested, list | tuple):
@@ -90,20 +93,20 @@ def _input_name(model: Any, path: "nesting.Path", tensor: Any, count: int) -> st
         return "_".join(map(str, path))
     own = _own_name(tensor)
     implied = _is_sequential(model) and own == f"{model.layers[0].name}_input"
-    if implied or _MADE_UP_INPUT.fullmatch(own):
+    if implied or _DEFAULT_INPUT_NAME.fullmatch(own):
         return "_".join(map(str, ("input", *path))) if count > 1 else "input"
     return own
 
 
 def _output_names(model: Any) -> Sequence[str]:
-    """The names of the layers behind a list of outputs, if the user has named them all."""
+    """For a list of outputs, the names of the layers that produce them, if the user named all of those layers."""
     if _is_sequential(model) or not isinstance(model.output, list | tuple) or len(model.outputs) < 2:
         return ()
     layers = [tensor._keras_history[0] for tensor in model.outputs]
     names = [layer.name for layer in layers]
-    made_up = any(
+    has_default_names = any(
         re.sub(r"(_\d+)+$", "", layer.name).replace("_", "") == type(layer).__name__.lower()
         or layer.name.startswith("tf.")
         for layer in layers
     )
-    return () if made_up or len(set(names)) < len(names) else names
+    return () if has_default_names or len(set(names)) < len(names) else names

@@ -1,4 +1,4 @@
-"""Sources that are named as "file.py:object"."""
+"""Loads source models that are given as "file.py:object"."""
 
 import inspect
 import os
@@ -10,7 +10,7 @@ from tritonbuild.host.imports import attribute, describe, import_file, split_ref
 
 
 def load_reference(source: Any, examples: Any) -> tuple[Any, Any]:
-    """For "file.py:object", the object and the examples, which default to the file's `examples`."""
+    """Resolve "file.py:object" to the object and its examples, which default to the file's `examples` variable."""
     reference = split_reference(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     if reference is None:
         return source, examples
@@ -21,12 +21,16 @@ def load_reference(source: Any, examples: Any) -> tuple[Any, Any]:
         try:
             found = found()
         except Exception as error:
-            raise BuildError(f"Calling {source} with no arguments failed: {describe(error)}") from error
+            raise BuildError(
+                f"tritonbuild called {source} with no arguments to create the model, and the call failed: "
+                f"{describe(error)}. Fix that error, or create the model in the file and name that variable "
+                "instead."
+            ) from error
     return found, getattr(module, "examples", None) if examples is None else examples
 
 
 def _takes_nothing(function: Any) -> bool:
-    """Whether a function makes the source. One that takes an input is the source."""
+    """Whether a function is a factory for the source model. A function that requires an input is the model itself."""
     try:
         inspect.signature(function).bind()
     except TypeError:

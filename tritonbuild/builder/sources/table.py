@@ -1,8 +1,8 @@
-"""The kinds of source, and which of them the user gave."""
+"""The supported kinds of source model, and detecting which kind the user passed."""
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,17 +22,18 @@ from tritonbuild.errors import BuildError
 
 
 class Kind(NamedTuple):
-    """`accepts` tells a source of this kind without importing a framework, and `about` describes it to users."""
+    """One kind of source model. `accepts` detects it without importing a framework, and `about` names it in errors."""
 
     accepts: Callable[[Any], bool]
     adapter: Callable[[Any], Adapter]
     about: str
 
 
-# The first that accepts a source gets it. A `tf.function` is a function too, and a Keras model may be a torch module.
+# The first match wins, so the order matters: a `tf.function` is also a function, and a Keras model may also be a
+# torch module.
 SOURCES = [
     Kind(is_hugging_face, HuggingFaceAdapter, "a Hugging Face folder or 'hf:org/name'"),
-    Kind(is_pipeline, lambda pipeline: PipelineAdapter(pipeline, adapter_for), "a Pipeline"),
+    Kind(is_pipeline, lambda pipeline: PipelineAdapter(pipeline, adapter_for), "a tb.Pipeline"),
     Kind(is_tensorflow_source, TensorFlowAdapter, "a tf.Module, a tf.function or a SavedModel"),
     Kind(is_code, CodeAdapter, "an InferenceSpec or a function"),
     Kind(is_keras_source, keras_adapter, "a Keras model, or a .keras or .h5 file"),
@@ -43,32 +44,66 @@ SOURCES = [
 
 
 def build_source(source: Any, job: Job) -> list[Artifact]:
-    """The proven model, after any that it calls."""
+    """Build and check the model. The result lists the models that it calls first, and the model itself last."""
     network_engine(job.conversion).check(job)
     source, examples = load_reference(source, job.checking.examples)
     adapter = adapter_for(source)
     if not adapter.is_from_hub:
-        job.hub.refuse_all()
+        job.hub.reject_all()
     return adapter.build(job.changed(examples=examples))
 
 
 def adapter_for(source: Any) -> Adapter:
     if inspect.isclass(source):
-        raise BuildError(f"Pass an instance, as in {source.__name__}(), not the class.")
+        raise BuildError(
+            f"The source model is the class {source.__name__}, but an instance is required. Pass "
+            f"{source.__name__}() instead."
+        )
     for kind in SOURCES:
         if kind.accepts(source):
             return kind.adapter(source)
-    kinds = f"A source is {'; '.join(kind.about for kind in SOURCES)}; or 'file.py:object'."
-    if not isinstance(source, str | os.PathLike):
-        raise BuildError(f"{kinds} Got {type(source).__name__}.")
-    path = Path(source)
-    if not path.exists():
-        raise BuildError(f"There is no file {path}. {kinds}")
-    if path.suffix.lower() == ".py":
-        raise BuildError(f"Name the object in the file, as in {path}:model.")
-    if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
-        raise BuildError(
-            f"{path} is a checkpoint, which needs the model's code. Load it in a Python file, and build "
-            "that as 'file.py:model'."
+    is_path = isinstance(source, str | os.PathLike)
+    raise BuildError(_unsupported_path(Path(source)) if is_path else _unsupported_object(source))
+
+
+def _unsupported_object(source: Any) -> str:
+    problem = f"tritonbuild cannot build an object of type {type(source).__name__}."
+    if isinstance(source, Mapping):
+        return (
+            f"{problem} If it is a state dict, it has only the weights. Create the model, load the weights with "
+            "`model.load_state_dict(...)`, and build that model."
         )
-    raise BuildError(f"Cannot tell what {path} holds. {kinds}")
+    if callable(getattr(source, "predict", None)):
+        return (
+            f"{problem} To serve it as Python code, build its method `model.predict`, or an InferenceSpec that "
+            "calls it."
+        )
+    return f"{problem} {_supported_kinds()}"
+
+
+def _unsupported_path(path: Path) -> str:
+    suffix = path.suffix.lower()
+    if not path.exists():
+        may_be_on_hub = not path.is_absolute() and len(path.parts) == 2
+        hub = f" If it is a model on the Hugging Face Hub, write it as 'hf:{path}'." if may_be_on_hub else ""
+        return f"There is no file or folder named {path}. Check the path.{hub}"
+    if suffix == ".py":
+        return (
+            f"{path} is a Python file, so the object to build must be named too. Add its name after a colon, as "
+            f"in '{path}:model'."
+        )
+    if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
+        return (
+            f"{path} is a checkpoint, which cannot be loaded without the model's code. In a Python file, create the "
+            "model and load the checkpoint, for example with `load_state_dict`. Then build it as 'file.py:model'."
+        )
+    if suffix in (".joblib", ".pkl", ".pickle"):
+        return (
+            f"{path} is a pickled object, and tritonbuild does not know how to call it. Write an InferenceSpec that "
+            "loads the file, build it as 'file.py:Spec', and include the file with `tb.build(files=...)`."
+        )
+    return f"{path} is not in a model format that tritonbuild recognizes. {_supported_kinds()}"
+
+
+def _supported_kinds() -> str:
+    return f"The source model must be one of these: {'; '.join(kind.about for kind in SOURCES)}; or 'file.py:object'."

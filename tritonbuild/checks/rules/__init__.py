@@ -1,1 +1,1 @@
-"""The rules. Each takes a model and its context, and yields faults. `table.py` lists them."""
+"""The rules of `check`. Each accepts a model and its context, and yields a `Fault` per problem. See `table.py`."""

@@ -1,4 +1,4 @@
-"""A Python model's file and environment. The code is parsed, and never run."""
+"""Rules for a Python model's code and packed environment. The code is parsed, but never run."""
 
 import ast
 import sys
@@ -21,8 +21,9 @@ def settings(model: Model, context: Context) -> Iterator[Fault]:
     yield from _environment(model)
     cpu_only = configs.parameter(model.config, key := "FORCE_CPU_ONLY_INPUT_TENSORS")
     if cpu_only not in (None, "yes", "no"):
-        message = f"{key} is '{cpu_only}'."
-        yield Fault("invalid-parameter", ("parameters", f"[{key}]"), message, 'Write "yes" or "no".')
+        message = f"The parameter '{key}' must be 'yes' or 'no', but it is '{cpu_only}'."
+        fix = 'Change it to `string_value: "yes"` or `string_value: "no"`.'
+        yield Fault("invalid-parameter", ("parameters", f"[{key}]"), message, fix)
 
 
 def code(model: Model, context: Context) -> Iterator[Fault]:
@@ -35,20 +36,27 @@ def code(model: Model, context: Context) -> Iterator[Fault]:
             yield from _definitions(parse_code(path), name)
         except SyntaxError as error:
             is_later = python is not None and tuple(map(int, python.split("."))) > sys.version_info[:2]
-            fix = f"Mend it, unless it is syntax that only Python {python} has." if is_later else "Mend it."
             position = (error.lineno or 1, error.offset or 1)
-            # Quotes inside f-strings, and `type` statements, came with 3.12.
+            fix = f"Correct the syntax error on line {position[0]}."
+            if is_later:
+                fix += (
+                    f" If the line uses syntax that needs Python {python}, run the check with that version."
+                )
+            # Python 3.12 added nested quotes in f-strings and `type` statements, so the target may accept these.
             unsure = is_later and ("f-string" in error.msg or (error.text or "").lstrip().startswith("type "))
             severity: Severity = "warning" if unsure else "error"
             message = f"Python cannot parse the file: {error.msg}."
             yield Fault("python-syntax", name, message, fix, severity, position)
         except OSError as error:
-            message = f"The file was not checked: {error}."
-            yield Fault("code-not-checked", name, message, "Move its data to other files.", "warning")
+            message = f"The file was not checked: {error.strerror or error}."
+            fix = "Move large or deeply nested data out of the code, and load it from a separate file."
+            if error.errno is not None:  # `parse_code` reports its own limits without an errno.
+                fix = "Make the file readable for your user and for the user that runs the server."
+            yield Fault("code-not-checked", name, message, fix, "warning")
 
 
 def required_imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
-    """The top-level modules that importing the file always imports, with their lines."""
+    """Yield each top-level package that the file imports unconditionally, with its line number."""
     for node in tree.body:
         if isinstance(node, ast.Import):
             yield from ((alias.name.split(".")[0], node.lineno) for alias in node.names)
@@ -61,15 +69,21 @@ def _environment(model: Model) -> Iterator[Fault]:
     at = ("parameters", f"[{ENV_KEY}]")
     if path is not None and not value.startswith(MODEL_DIRECTORY):
         if "TRITON_MODEL_DIRECTORY" in value:
-            fix = f"Start it with {MODEL_DIRECTORY}/, unescaped."
-            yield Fault("misspelled-env-path", at, f"{ENV_KEY} misspells its variable.", fix)
+            message = f"The parameter '{ENV_KEY}' is '{value}', but Triton only expands {MODEL_DIRECTORY}."
+            rest = value.partition("TRITON_MODEL_DIRECTORY")[2].lstrip("})")
+            fix = f'Change it to `string_value: "{MODEL_DIRECTORY}{rest}"`.'
+            yield Fault("misspelled-env-path", at, message, fix)
         else:
-            message = f"{ENV_KEY} names {value}, which a server elsewhere will not have."
-            fix = f"Put it in the model's folder, and start the path with {MODEL_DIRECTORY}/."
+            message = f"The parameter '{ENV_KEY}' points to '{value}', which may not exist on another server."
+            fix = (
+                f'Copy it into the model\'s folder, and set `string_value: "{MODEL_DIRECTORY}/{path.name}"`.'
+            )
             yield Fault("env-outside-model", at, message, fix, "warning")
     elif path is not None and not is_file(path) and not is_folder(path):
-        message = f"{ENV_KEY} names {value}, which does not exist."
-        yield Fault("missing-env", at, message, "Put the packed environment there.")
+        message = f"The parameter '{ENV_KEY}' points to '{value}', which does not exist."
+        place = value.removeprefix(MODEL_DIRECTORY).lstrip("/")
+        fix = f"Copy the packed environment to {model.name}/{place}, or remove the parameter if the model needs none."
+        yield Fault("missing-env", at, message, fix)
 
 
 def _definitions(tree: ast.Module, name: str) -> Iterator[Fault]:
@@ -77,23 +91,26 @@ def _definitions(tree: ast.Module, name: str) -> Iterator[Fault]:
     bound = {node.asname or node.name for node in ast.walk(tree) if isinstance(node, ast.alias)}
     bound |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     if not classes and not bound & {_CLASS, "*", "globals", "exec"}:
-        message = f"The file defines no class {_CLASS}."
-        yield Fault("missing-class", name, message, "Give the model's class that name.")
+        message = f"The file does not define the class `{_CLASS}`, which Triton loads."
+        yield Fault("missing-class", name, message, f"Name the model's class `{_CLASS}`.")
     if len(classes) != 1:
         return
     [found] = classes
-    methods = {own.name: own for own in found.body if isinstance(own, ast.FunctionDef | ast.AsyncFunctionDef)}
+    methods = {
+        item.name: item for item in found.body if isinstance(item, ast.FunctionDef | ast.AsyncFunctionDef)
+    }
     is_plain = not found.decorator_list and all(getattr(base, "id", "") == "object" for base in found.bases)
     mentioned = {getattr(node, key, "") for node in ast.walk(tree) for key in ("id", "attr")}
     if "execute" not in {*methods, *mentioned} and is_plain:
         position = (found.lineno, found.col_offset + 1)
-        message = f"{_CLASS} has no `execute`, so every request would fail."
-        yield Fault("missing-execute", name, message, "Define execute(self, requests).", "error", position)
+        message = f"The class `{_CLASS}` has no `execute` method, so every request would fail."
+        fix = "Add the method `def execute(self, requests)`, which returns one response for each request."
+        yield Fault("missing-execute", name, message, fix, "error", position)
     for method, argument in _METHODS.items():
         if (node := methods.get(method)) is not None and not node.decorator_list:
             count = len(node.args.posonlyargs) + len(node.args.args)
             if count - len(node.args.defaults) > 2 or (count < 2 and not node.args.vararg):
                 position = (node.lineno, node.col_offset + 1)
-                message = f"Triton calls `{method}` with one argument."
-                fix = f"Define {method}(self, {argument})."
+                message = f"Triton calls `{method}` with exactly one argument, but its signature does not allow that."
+                fix = f"Change it to `def {method}(self, {argument})`."
                 yield Fault("method-signature", name, message, fix, "error", position)

@@ -19,9 +19,11 @@ from tritonbuild.checks.rules import (
 
 
 class About(Enum):
+    """What a rule examines, which determines when it runs."""
+
     FILES = "files"  # The rule runs even if the config has a syntax error.
-    CONFIG = "config"
-    IMAGE = "image"  # The rule's errors also rule out an image when one is chosen for the model.
+    CONFIG = "config"  # The rule only runs if the config could be parsed.
+    IMAGE = "image"  # Like CONFIG, and the rule's errors also exclude an image when tritonbuild chooses one.
 
 
 RULES: dict[Callable[[Model, Context], Iterable[Fault]], About] = {

@@ -1,4 +1,4 @@
-"""A model against a release's image: its config fields, its backend, and what its files need."""
+"""Rules that compare a model with the target release: its config fields, its backend and its requirements."""
 
 import contextlib
 import difflib
@@ -10,20 +10,29 @@ from typing import Any
 from tritonbuild.checks.findings import Fault, Field, Severity
 from tritonbuild.checks.model import Context, Model, is_file, is_folder, parse_code
 from tritonbuild.checks.onnx_header import Header
-from tritonbuild.checks.plans import version_fault
+from tritonbuild.checks.plans import version_mismatch
 from tritonbuild.checks.rules.python_model import required_imports
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.repository.config import type_name
-from tritonbuild.repository.environments import ENV_KEY, EnvFacts, NoPython, env_path, misfits, survey_env
-from tritonbuild.repository.targets import FIRST_WITH_BF16, Target, load_facts
+from tritonbuild.repository.environments import (
+    ENV_KEY,
+    MODEL_DIRECTORY,
+    EnvFacts,
+    NoPython,
+    env_path,
+    mismatches,
+    survey_env,
+)
+from tritonbuild.repository.targets import FIRST_WITH_BF16, Target, load_facts, oldest_release_for
 
 _STOCK_IMAGES = ("nvidia/tritonserver:", "/sagemaker-tritonserver:")
-_ALWAYS_THERE = {"numpy", "triton_python_backend_utils", "c_python_backend_utils"}
+_ALWAYS_INSTALLED = {"numpy", "triton_python_backend_utils", "c_python_backend_utils"}
+# Standard library modules that only some Python versions have, so the Python that runs the check may not list them.
 _IN_SOME_PYTHONS = {"distutils", "imp", "tomllib"}
 
 
 def is_stock(target: Target) -> bool:
-    """Whether it is a plain image of NVIDIA's or AWS's, whose content is known."""
+    """Whether the target is a standard image from NVIDIA or AWS, so that its backends and packages are known."""
     image = target.image
     return image is None or (
         any(name in image for name in _STOCK_IMAGES)
@@ -39,8 +48,9 @@ def fields(model: Model, context: Context) -> Iterator[Fault]:
     for path in model.parsed.positions:
         name = ".".join(part for part in path if isinstance(part, str))
         if isinstance(path[-1], str) and since.get(name, "") > target.release:
-            fix = f"Remove it, or use release {since[name]} or later."
-            yield Fault("field-too-new", path, f"Release {target.release} has no field {path[-1]}.", fix)
+            message = f"The field `{path[-1]}` does not exist in release {target.release}."
+            fix = f"Remove the field, or use release {since[name]} or later."
+            yield Fault("field-too-new", path, message, fix)
 
 
 def backend(model: Model, context: Context) -> Iterator[Fault]:
@@ -52,24 +62,31 @@ def backend(model: Model, context: Context) -> Iterator[Fault]:
     facts, at, stock = known.get(name), ("backend",), target is not None and is_stock(target)
     if facts is None:
         close = difflib.get_close_matches(name.lower(), list(known), 1)
-        fix = f"Did you mean '{close[0]}'?" if close else "Serve it in an image that has it."
-        message = f"Triton's images have no backend '{name}'."
+        custom = f"Serve the model in an image that has this backend, or put {library} in the model's folder."
+        fix = f'Change it to `backend: "{close[0]}"`.' if close else custom
+        if name == "ensemble":
+            fix = 'Change it to `platform: "ensemble"`.'
+        message = f"Triton's standard images have no backend '{name}'."
         yield Fault("unknown-backend", at, message, fix, "error" if stock else "warning")
     elif target is not None and stock and "image" in facts:
-        message = f"The plain image has no backend '{name}'."
-        fix = f"Use the image {target.release}-{facts['image']}."
+        message = f"The standard image of release {target.release} does not contain the backend '{name}'."
+        fix = f"Use the image nvcr.io/nvidia/tritonserver:{target.release}-{facts['image']}."
         yield Fault("backend-in-other-image", at, message, fix, "error" if target.image else "warning")
     elif target is not None and stock and target.release > facts.get("until", "99"):
-        message = f"Release {target.release} no longer has the backend '{name}'."
+        message = (
+            f"The backend '{name}' was removed from Triton, so release {target.release} does not have it."
+        )
         fix = f"Use release {facts['until']} or earlier, or export the model to ONNX."
         yield Fault("backend-removed", at, message, fix)
     elif stock and name in ("python", "onnxruntime") and library != f"libtriton_{name}.so":
         message = f"The backend '{name}' has no runtime '{library}'."
-        yield Fault("unknown-runtime", ("runtime",), message, "Remove `runtime`.")
+        yield Fault(
+            "unknown-runtime", ("runtime",), message, "Remove the field `runtime` to use the default."
+        )
 
 
 def needs(model: Model, context: Context) -> Iterator[Fault]:
-    """From the files where they tell, and else from what their build recorded."""
+    """Check each version's requirements. They are read from its files if possible, and otherwise from its manifest."""
     if (target := context.target) is None:
         return
     for version in model.versions or sorted(model.manifest.versions if model.manifest else ()):
@@ -80,16 +97,23 @@ def needs(model: Model, context: Context) -> Iterator[Fault]:
             if "TYPE_BF16" in (type_name(t.data_type) for t in (*model.config.input, *model.config.output)):
                 requires["release"] = FIRST_WITH_BF16
         file = f"{version}/{model.config.default_model_filename}"
-        yield from _unmet(requires, target, file)
+        yield from _unmet_requirements(requires, target, file)
         if model.config.backend == "tensorrt" and "tensorrt" not in requires:
-            message = f"The plan loads only if TensorRT {target.tensorrt or 'of this release'} built it."
-            yield Fault("unknown-plan", file, message, "Build it inside the serving image.", "warning")
+            message = (
+                f"The plan only loads if it was built with the TensorRT version of release {target.release} "
+                f"({target.tensorrt or 'not known'}), and tritonbuild cannot tell which version built it."
+            )
+            fix = (
+                "Make sure that the plan was built inside the serving image, or build it from the source model with "
+                f'`tb.build(format="tensorrt", target="{target.release}")`.'
+            )
+            yield Fault("unknown-plan", file, message, fix, "warning")
         if model.config.backend == "python" and record is None:
-            yield from _foreign_code(model, version, target)
+            yield from _unrecorded_code(model, version, target)
 
 
 def cuda(model: Model, context: Context) -> Iterator[Fault]:
-    """Only a warning where the model may end up on a CPU."""
+    """A different CUDA version is an error if the model requires a GPU, and a warning if it can also run on a CPU."""
     target, groups = context.target, model.config.instance_group
     on_cpu = context.gpus == 0 or (groups and all(group.kind == group.KIND_CPU for group in groups))
     if target is None or model.manifest is None or on_cpu:
@@ -97,44 +121,65 @@ def cuda(model: Model, context: Context) -> Iterator[Fault]:
     severity: Severity = "error" if any(group.kind == group.KIND_GPU for group in groups) else "warning"
     versions = {record.requires.get("cuda", target.cuda) for record in model.manifest.versions.values()}
     for needed in versions - {target.cuda}:
-        message = f"On a GPU it needs CUDA {needed}, and release {target.release} has {target.cuda}."
-        fix = "Use release 25.07 or earlier, or build it for the CPU or with another engine."
+        message = (
+            f"On a GPU, the model needs CUDA {needed}, but release {target.release} has CUDA {target.cuda}."
+        )
+        fix = (
+            'Use release 25.07 or earlier, build the model for the CPU with `tb.build(device="cpu")`, '
+            "or choose another engine with `tb.build(engine=...)`."
+        )
         yield Fault("cuda-version", ("instance_group",), message, fix, severity)
 
 
-def _unmet(requires: dict[str, Any], target: Target, file: str) -> Iterator[Fault]:
-    release, for_target = f"release {target.release}", f"with target='{target.release}'"
-    rebuild = f"Build it {for_target}."
-    if requires.get("onnx_ir", 0) > target.max_ir or requires.get("onnx_opset", 0) > target.max_opset:
-        has = f"ONNX IR {requires['onnx_ir']} and opset {requires['onnx_opset']}"
-        message = f"It has {has}, and {release} reads up to IR {target.max_ir} and opset {target.max_opset}."
-        yield Fault("onnx-too-new", file, message, rebuild)
-    if "tensorrt" in requires and (fault := version_fault(requires["tensorrt"], target)):
-        yield Fault("tensorrt-version", file, fault, rebuild)
+def _unmet_requirements(requires: dict[str, Any], target: Target, file: str) -> Iterator[Fault]:
+    release, build = f"release {target.release}", f'`tb.build(target="{target.release}")`'
+    rebuild = f"Build the model for this release with {build}"
+    ir, opset = requires.get("onnx_ir", 0), requires.get("onnx_opset", 0)
+    if ir > target.max_ir or opset > target.max_opset:
+        message = (
+            f"The model uses ONNX IR version {ir} and opset {opset}, "
+            f"but {release} only supports up to IR version {target.max_ir} and opset {target.max_opset}."
+        )
+        oldest = oldest_release_for(ir, opset)
+        fix = f"{rebuild}, or use release {oldest} or later." if oldest else f"{rebuild}."
+        yield Fault("onnx-too-new", file, message, fix)
+    if "tensorrt" in requires and (mismatch := version_mismatch(requires["tensorrt"], target)):
+        yield Fault("tensorrt-version", file, mismatch, f"{rebuild}.")
     if requires.get("release", "") > target.release:
-        message = f"It needs release {requires['release']} or later, not {target.release}."
-        yield Fault("release-too-old", file, message, "Use a later image.")
+        message = (
+            f"The model needs release {requires['release']} or later, but the target is {target.release}."
+        )
+        yield Fault(
+            "release-too-old", file, message, f"Use an image of release {requires['release']} or later."
+        )
     if target.python not in requires.get("pythons", [target.python]):
-        message = f"It brings packages for Python {', '.join(requires['pythons'])}, not {target.python}."
-        yield Fault("python-version", file, message, rebuild)
+        message = (
+            f"The model includes packages for Python {', '.join(requires['pythons'])}, "
+            f"but {release} has Python {target.python}."
+        )
+        yield Fault("python-version", file, message, f"{rebuild}.")
     if (python := requires.get("python")) not in (None, target.python):
-        message = f"Its code is pickled by value under Python {python}, and {release} has {target.python}."
-        fix = f"Put the class in a file, and build it as 'file.py:Class' {for_target}."
+        message = (
+            f"The model's code is pickled by value, so it only loads in Python {python}, "
+            f"but {release} has Python {target.python}."
+        )
+        fix = f"Move the class to its own file, and build it as 'file.py:Class' with {build}."
         yield Fault("python-version", file, message, fix)
     elif requires.get("env"):
-        yield from _env_misfits(EnvFacts(**requires["env"]), target, file)
+        yield from _env_mismatches(EnvFacts(**requires["env"]), target, file)
     if requires.get("packages") and is_stock(target):
-        message = f"It imports {', '.join(requires['packages'])}, which the image lacks."
-        yield Fault("missing-package", file, message, f"Build it {for_target} to pack an environment.")
+        message = f"The model imports {', '.join(requires['packages'])}, which the image does not contain."
+        yield Fault("missing-package", file, message, f"{rebuild}, which packs an environment for it.")
 
 
-def _env_misfits(facts: EnvFacts, target: Target, at: Field | str) -> Iterator[Fault]:
-    for cause, fix in misfits(facts, target):
-        message = f"Its environment does not fit, since {cause}."
+def _env_mismatches(facts: EnvFacts, target: Target, at: Field | str) -> Iterator[Fault]:
+    for cause, fix in mismatches(facts, target):
+        message = f"The packed environment does not work with the target: {cause}."
         yield Fault("env-mismatch", at, message, f"{fix[0].upper()}{fix[1:]}.")
 
 
-def _foreign_code(model: Model, version: int, target: Target) -> Iterator[Fault]:
+def _unrecorded_code(model: Model, version: int, target: Target) -> Iterator[Fault]:
+    """Check the environment and the imports of a Python model that tritonbuild did not build."""
     path, at, installed = env_path(model.folder, model.config), ("parameters", f"[{ENV_KEY}]"), None
     if path is not None:
         if not is_file(path) and not is_folder(path):
@@ -142,13 +187,18 @@ def _foreign_code(model: Model, version: int, target: Target) -> Iterator[Fault]
         try:
             facts, installed = survey_env(path)
         except TritonBuildError as error:
-            # An environment may hold only packages, and use the image's Python.
+            # An environment without Python can still work, if it only adds packages to the image's Python.
             severity: Severity = "warning" if isinstance(error, NoPython) else "error"
-            yield Fault("invalid-env", at, str(error), "Pack it with conda-pack.", severity)
+            fix = (
+                f"Create a conda environment with Python {target.python} and NumPy, "
+                "and pack it with `conda pack -n ENV_NAME -o env.tar.gz`."
+            )
+            yield Fault("invalid-env", at, str(error), fix, severity)
             return
-        if is_file(model.folder / "triton_python_backend_stub"):  # Its own stub lets it have any Python.
+        # A model that includes its own Python backend stub can use any Python version.
+        if is_file(model.folder / "triton_python_backend_stub"):
             facts = replace(facts, python=target.python)
-        yield from _env_misfits(facts, target, at)
+        yield from _env_mismatches(facts, target, at)
     if installed is not None or is_stock(target):
         with contextlib.suppress(SyntaxError, OSError):
             yield from _imports(model, version, installed)
@@ -158,14 +208,20 @@ def _imports(model: Model, version: int, installed: frozenset[str] | None) -> It
     file = model.file(version)
     if not is_file(file) or b"sys.path" in file.read_bytes():
         return
-    own = {entry.name.split(".")[0] for home in (model.folder, file.parent) for entry in home.iterdir()}
-    there = {*sys.stdlib_module_names, *_IN_SOME_PYTHONS, *_ALWAYS_THERE, *own, *(installed or ())}
-    pack = f"Pack an environment that has it, and name that in {ENV_KEY}."
-    fix = "Add it to the environment." if installed else pack
-    owner = "the image" if installed is None else "its environment"
+    local = {entry.name.split(".")[0] for home in (model.folder, file.parent) for entry in home.iterdir()}
+    available = {*sys.stdlib_module_names, *_IN_SOME_PYTHONS, *_ALWAYS_INSTALLED, *local, *(installed or ())}
+    owner = "the image" if installed is None else "its packed environment"
     for module, line in required_imports(parse_code(file)):
-        if module not in there:
-            sure = installed is not None or module in load_facts()["not_in_images"]
-            message = f"It imports {module}, which {owner} {'lacks' if sure else 'may lack'}."
-            severity: Severity = "error" if sure else "warning"
+        if module not in available:
+            is_certain = installed is not None or module in load_facts()["not_in_images"]
+            message = (
+                f"The model imports '{module}', which {owner} {'does' if is_certain else 'may'} not contain."
+            )
+            fix = f"Install the package that provides '{module}' in the environment, and pack it again."
+            if not installed:
+                fix = (
+                    f"Pack a conda environment that has '{module}' as env.tar.gz in the model's folder, "
+                    f"and set the parameter '{ENV_KEY}' to '{MODEL_DIRECTORY}/env.tar.gz'."
+                )
+            severity: Severity = "error" if is_certain else "warning"
             yield Fault("missing-package", f"{version}/{file.name}", message, fix, severity, (line, 1))

@@ -1,1 +1,1 @@
-"""The container runtime: Triton in an image, through a Docker engine."""
+"""The container runtime, which runs a Triton image with Docker."""

@@ -1,4 +1,4 @@
-"""The Docker engine: reaching it, its images and its GPUs."""
+"""Connects to the Docker engine, pulls images, and finds the GPUs that containers can use."""
 
 import base64
 import logging
@@ -21,28 +21,29 @@ _ECR = re.compile(r"(\d{12})\.dkr\.ecr\.([\w-]+)\.")
 
 
 def connect() -> Any:
-    """A client for the engine that the `docker` command would use."""
+    """Return a client for the engine that the `docker` command would use."""
     try:
         return docker.from_env(timeout=120)
     except docker.errors.DockerException as error:
-        where = os.environ.get("DOCKER_HOST", "its usual socket")
+        where = os.environ.get("DOCKER_HOST", "the default socket")
         if "Permission denied" in str(error):
             raise RuntimeUnavailable(
-                f"You have no permission to use the Docker engine at {where}. Add your user to the 'docker' "
-                "group and log in again, or use rootless Docker."
+                f"You do not have permission to use the Docker engine at {where}. Add your user to the "
+                "'docker' group and log in again, or use rootless Docker."
             ) from error
         raise RuntimeUnavailable(
-            f"No Docker engine answers at {where}. Install and start Docker, or set DOCKER_HOST."
+            f"Cannot connect to Docker at {where}. Install and start Docker, or set DOCKER_HOST to the address "
+            "of a running Docker engine."
         ) from error
 
 
 def engine_gpus(engine: Any) -> list[Gpu]:
-    """The GPUs that containers can have: the machine's, if the engine has NVIDIA's toolkit."""
+    """Return the GPUs that containers can use, which requires the NVIDIA Container Toolkit."""
     gpus = find_gpus()
     has_hook = shutil.which("nvidia-container-runtime-hook")
     if gpus and not has_hook and "nvidia" not in engine.info().get("Runtimes", {}):
         logger.warning(
-            "This machine has a GPU, but Docker cannot use it without the NVIDIA Container Toolkit."
+            "This machine has a GPU, but Docker cannot use it. To use it, install the NVIDIA Container Toolkit."
         )
         return []
     return gpus
@@ -54,13 +55,16 @@ def ensure_image(engine: Any, image: str) -> None:
     except docker.errors.ImageNotFound:
         if os.environ.get("TRITONBUILD_PULL") == "never":
             raise ServeError(
-                f"The image {image} is not on this machine, and TRITONBUILD_PULL is 'never'. Pull it, or name another."
+                f"The image {image} is not on this machine, and it was not pulled because TRITONBUILD_PULL is "
+                f"'never'. Unset that variable, or run `docker pull {image}`."
             ) from None
         _pull(engine, image)
 
 
 def _pull(engine: Any, image: str) -> None:
-    logger.warning("Pulling %s. Triton's images take 10 GB or more.", image)
+    logger.warning(
+        "Pulling the image %s. This can take a while, because Triton images are 10 GB or larger.", image
+    )
     layers: dict[str, tuple[int, int]] = {}
     shown = None
     try:
@@ -76,13 +80,13 @@ def _pull(engine: Any, image: str) -> None:
     except docker.errors.DockerException as error:
         reason = getattr(error, "explanation", None) or error
         raise ServeError(
-            f"The image {image} is not on this machine and could not be pulled: {reason}. Check its name, and "
-            "that you are logged in to its registry."
+            f"The image {image} is not on this machine and could not be pulled: {reason}. Check that the "
+            "name is correct and that you are logged in to its registry."
         ) from error
 
 
 def _ecr_login(image: str) -> dict[str, str] | None:
-    """Credentials for one pull from ECR. They are not stored."""
+    """Get credentials for a single pull from Amazon ECR, without storing them. Return None for other registries."""
     if (match := _ECR.match(image)) is None:
         return None
     boto3 = require("boto3", "sagemaker")
@@ -91,6 +95,9 @@ def _ecr_login(image: str) -> dict[str, str] | None:
     try:
         granted = boto3.Session().client("ecr", match[2]).get_authorization_token()["authorizationData"][0]
     except (BotoCoreError, ClientError) as error:
-        raise ServeError(f"Pulling {image} needs AWS credentials that may log in to ECR: {error}") from error
+        raise ServeError(
+            f"Could not log in to Amazon ECR to pull {image}. Configure AWS credentials that have the "
+            f"ecr:GetAuthorizationToken permission. AWS reported: {error}"
+        ) from error
     user, _, password = base64.b64decode(granted["authorizationToken"]).decode().partition(":")
     return {"username": user, "password": password}

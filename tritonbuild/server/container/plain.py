@@ -1,4 +1,4 @@
-"""Plain `tritonserver` in a container."""
+"""Runs `tritonserver` directly in a container, as opposed to a SageMaker rehearsal."""
 
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -15,11 +15,11 @@ from tritonbuild.repository.signing import digest_variables
 from tritonbuild.server.container.engine import connect, engine_gpus
 from tritonbuild.server.container.running import Blueprint, Container
 from tritonbuild.server.runtime import Launch, Ports
-from tritonbuild.server.view import choose_gpus, moved_to_cpu, update_views, write_view
+from tritonbuild.server.view import choose_gpus, cpu_advice, moved_to_cpu, update_views, write_view
 
 _MODELS = PurePosixPath("/tritonbuild/models")
 _ORIGINALS = PurePosixPath("/tritonbuild/originals")
-# A limit, not an allocation. A Python instance's tensors all pass through it.
+# This is a limit, not an allocation. All tensors of a Python model instance pass through shared memory.
 _SHARED_MEMORY_EACH = 256 << 20
 
 
@@ -41,7 +41,7 @@ def start_container(launch: Launch) -> Container:
         return Blueprint(
             image.uri,
             ["tritonserver", f"--model-repository={_MODELS}", *launch.args],
-            # Digests, which `serve` has just verified, so that the image's code never sees the key.
+            # Pass the digests that `serve` has just verified, so that code in the image never sees the signing key.
             {**digest_variables(launch.digests.values()), **launch.env},
             _mounts(launch, folder),
             Ports(8000, 8001, 8002),
@@ -61,9 +61,10 @@ def check_driver(image: Image, gpus: Sequence[Gpu], launch: Launch) -> None:
     is_enforced = "NVIDIA_DISABLE_REQUIRE" not in launch.env
     if is_enforced and image.target and driver and driver < needed_driver(image.target):
         raise ServeError(
-            f"{image.uri} needs NVIDIA driver {needed_driver(image.target)} or later, and this machine has "
-            f'{gpus[0].driver}. Upgrade it, name an older image, or serve with device="cpu". For a data-centre GPU '
-            "with forward compatibility, set NVIDIA_DISABLE_REQUIRE=1 in `env`."
+            f"The image {image.uri} requires NVIDIA driver {needed_driver(image.target)} or later, but this machine "
+            f"has {gpus[0].driver}. Upgrade the driver, or choose an older release with `tb.serve(image=...)`. "
+            f"{cpu_advice(launch)} On a data center GPU with CUDA forward compatibility, you can skip this check "
+            'with `tb.serve(env={"NVIDIA_DISABLE_REQUIRE": "1"})`.'
         )
 
 
@@ -72,7 +73,8 @@ def _driver(gpus: Sequence[Gpu]) -> int | None:
 
 
 def _mounts(launch: Launch, folder: Path) -> dict[str, Path]:
-    if launch.watch:  # A mount of a model's own folder would stay with the folder that a build replaces.
+    if launch.watch:
+        # Mount the whole repository. A build replaces a model's folder, and a mount would keep the old one.
         _write_watched(launch, list(launch.configs), folder)
         return {str(_MODELS): folder / "view", str(_ORIGINALS): launch.repository.path}
     mounts = {}
@@ -83,7 +85,7 @@ def _mounts(launch: Launch, folder: Path) -> dict[str, Path]:
             write_view(folder / "view" / name, model, changed, _ORIGINALS / name)
             mounts[str(_ORIGINALS / name)] = model
         mounts[str(_MODELS / name)] = model if changed is None else folder / "view" / name
-        # No signature covers cached bytecode, and Triton would run model.py's.
+        # Hide cached bytecode. The signature does not cover it, and Triton would run it in place of model.py.
         for cache in model.glob("*/__pycache__") if name in launch.digests else ():
             (folder / "empty").mkdir(exist_ok=True)
             home = _MODELS if changed is None else _ORIGINALS
@@ -94,8 +96,9 @@ def _mounts(launch: Launch, folder: Path) -> dict[str, Path]:
 def _write_watched(launch: Launch, names: Sequence[str], folder: Path) -> None:
     for name in launch.digests:
         raise ServeError(
-            f"Model '{name}' is signed, and a container trusts only the version that it started with. "
-            "Watch it in the embedded runtime."
+            f"Model '{name}' is signed, so it cannot be watched in a container, which trusts only the version that "
+            "it was started with. Remove the argument `watch`, or serve the model in the embedded runtime with "
+            '`tb.serve(runtime="embedded")` and no image.'
         )
     remove_tree(folder / "drafts")
     for name in names:

@@ -1,4 +1,4 @@
-"""Our containers, found by their labels: listing them, and removing them with their files."""
+"""Finds tritonbuild's containers by their labels, in order to list them or remove them and their files."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ from tritonbuild.server.container.engine import connect
 
 RUN_LABEL = "tritonbuild.run"
 ABOUT_LABEL = "tritonbuild.about"
-IN_USE = "in-use.lock"  # In a run's folder. Its owner holds it for as long as it lives.
+IN_USE = "in-use.lock"  # A lock file in the run's folder, held for as long as the owning process is alive.
 RUN_PREFIX = "tritonbuild-"
 
 
@@ -34,7 +34,7 @@ def list_servers() -> list[Entry]:
     entries = []
     with contextlib.closing(connect()) as engine:
         sweep(engine)
-        for found in _ours(engine):
+        for found in _labeled_containers(engine):
             about = json.loads(found["Labels"][ABOUT_LABEL])
             ports = [p for p in found["Ports"] if p["PrivatePort"] == about["port"] and "PublicPort" in p]
             url = f"http://127.0.0.1:{ports[0]['PublicPort']}" if ports else None
@@ -56,16 +56,16 @@ def stop_server(run: str) -> None:
 
 
 def remove_run(engine: Any, folder: Path) -> None:
-    """Remove the container and the folder of a run, which is named after the folder."""
+    """Remove a run's folder and its container, which has the same name as the folder."""
     if folder.name.startswith(RUN_PREFIX):
-        with contextlib.suppress(docker.errors.APIError):  # Gone already, or going.
+        with contextlib.suppress(docker.errors.APIError):  # It is already removed or being removed.
             engine.api.remove_container(folder.name, force=True, v=True)
         remove_tree(folder)
 
 
 def sweep(engine: Any) -> None:
-    """Remove the containers whose owner on this machine has died together with its reaper."""
-    for found in _ours(engine):
+    """Remove containers whose owning process on this machine has died, along with its reaper process."""
+    for found in _labeled_containers(engine):
         about = json.loads(found["Labels"][ABOUT_LABEL])
         folder = Path(about["folder"])
         with contextlib.suppress(Timeout, OSError):
@@ -74,14 +74,20 @@ def sweep(engine: Any) -> None:
                     remove_run(engine, folder)
 
 
-def _ours(engine: Any) -> list[dict[str, Any]]:
+def _labeled_containers(engine: Any) -> list[dict[str, Any]]:
     return engine.api.containers(all=True, filters={"label": RUN_LABEL})
 
 
 def _find(engine: Any, run: str) -> dict[str, Any]:
-    matches = [found for found in _ours(engine) if run and found["Labels"][RUN_LABEL].startswith(run)]
-    if len(matches) != 1:
+    matches = [
+        found for found in _labeled_containers(engine) if run and found["Labels"][RUN_LABEL].startswith(run)
+    ]
+    if not matches:
         raise ServeError(
-            f"{'More than one' if matches else 'No'} server has the id '{run}'. See `tritonbuild ps`."
+            f"No server has the ID '{run}'. Run `tritonbuild ps` to list the servers and their IDs."
+        )
+    if len(matches) > 1:
+        raise ServeError(
+            f"More than one server has an ID that starts with '{run}'. Use the full ID from `tritonbuild ps`."
         )
     return matches[0]

@@ -1,4 +1,8 @@
-"""SageMaker's part, played locally: unpack the very archive, start the image with `serve`, and call it."""
+"""Rehearses a SageMaker deployment on this machine.
+
+It does what SageMaker does: it unpacks the same archive that a deployment uploads, starts the image with the
+command `serve`, and sends requests to SageMaker's routes.
+"""
 
 import hashlib
 import json
@@ -13,7 +17,7 @@ from tritonbuild.client.body import error_text
 from tritonbuild.client.connections import ConnectionPool
 from tritonbuild.client.invocations import REAL_TIME_LIMIT, invocations_client
 from tritonbuild.client.sync import Client
-from tritonbuild.client.transport import Deadline, parse_address, refused
+from tritonbuild.client.transport import Deadline, parse_address, server_error
 from tritonbuild.errors import ServeError, TritonBuildError
 from tritonbuild.host.imports import versions
 from tritonbuild.repository import archive
@@ -22,21 +26,27 @@ from tritonbuild.server.container.engine import connect
 from tritonbuild.server.container.plain import check_driver, container_gpus
 from tritonbuild.server.container.running import Blueprint, Container
 from tritonbuild.server.runtime import Launch, Ports
-from tritonbuild.server.view import moved_to_cpu, needs_gpu
+from tritonbuild.server.view import cpu_advice, models_with_gpu_instances
 
-_SHARED_MEMORY = 64 << 20  # Docker's default, as on an endpoint.
+_SHARED_MEMORY = 64 << 20  # Docker's default, which a SageMaker endpoint also has.
 
 
-def start_rehearsal(launch: Launch, mains: Sequence[str], multi_model: bool, given: Path | None) -> Container:
-    """Serve `mains`: one model, or several as a multi-model endpoint does. `given` is an archive to use."""
+def start_rehearsal(
+    launch: Launch, main_models: Sequence[str], multi_model: bool, given: Path | None
+) -> Container:
+    """Start a container for `main_models`, which is one model, or several for a multi-model endpoint.
+
+    `given` is an existing archive to serve. If it is None, the models are packaged from the repository.
+    """
     engine = connect()
     repository, names = launch.repository, list(launch.configs)
 
     def plan(folder: Path) -> Blueprint:
         gpus = container_gpus(engine, launch)
-        if launch.device == "cpu" and any(needs_gpu(c) and moved_to_cpu(c) for c in launch.configs.values()):
+        if launch.device == "cpu" and (on_gpu := models_with_gpu_instances(launch)):
             raise ServeError(
-                'A rehearsal runs the archive as it is, so device="cpu" cannot move its GPU instances.'
+                f"Model '{on_gpu[0]}' is configured for a GPU. A SageMaker rehearsal serves the archive without "
+                f"changes, so the argument `device` cannot move the model to the CPU. {cpu_advice(launch)}"
             )
         try:
             image = sagemaker_image(repository, names, launch.image, _region(), None)
@@ -44,7 +54,7 @@ def start_rehearsal(launch: Launch, mains: Sequence[str], multi_model: bool, giv
             raise ServeError(str(error)) from error
         check_driver(image, gpus, launch)
         mounts = {}
-        for name in mains:
+        for name in main_models:
             packed = given or folder / "model.tar.gz"
             if given is None:
                 members = archive.members_of(repository, name, multi_model, () if multi_model else names)
@@ -52,7 +62,9 @@ def start_rehearsal(launch: Launch, mains: Sequence[str], multi_model: bool, giv
             at = f"/opt/ml/models/{_model_id(name)}/model" if multi_model else "/opt/ml/model"
             mounts[at] = folder / _model_id(name)
             archive.unpack(packed, mounts[at])
-        served = None if multi_model else [mains[0], *(name for name in names if name != mains[0])]
+        served = (
+            None if multi_model else [main_models[0], *(name for name in names if name != main_models[0])]
+        )
         environment = archive.container_environment(repository, served, launch.digests.values())
         if flags := " ".join([*environment.get(archive.EXTRA_FLAGS, "").split(), *launch.args]):
             environment[archive.EXTRA_FLAGS] = flags
@@ -68,7 +80,7 @@ def start_rehearsal(launch: Launch, mains: Sequence[str], multi_model: bool, giv
 
 
 def load_models(url: str, names: Sequence[str], timeout: float) -> None:
-    """Load each model through /models, as a multi-model endpoint does at its first request."""
+    """Load each model through /models, as a multi-model endpoint does on the first request for it."""
     deadline = Deadline(timeout)
     for name in names:
         request = {"model_name": _model_id(name), "url": f"/opt/ml/models/{_model_id(name)}/model"}
@@ -76,7 +88,9 @@ def load_models(url: str, names: Sequence[str], timeout: float) -> None:
         try:
             route.invoke(json.dumps(request).encode(), "application/json", deadline)
         except TritonBuildError as error:
-            raise ServeError(f"Loading through /models failed. {error}") from error
+            raise ServeError(
+                f"The multi-model rehearsal could not load model '{name}' through the /models route. {error}"
+            ) from error
         finally:
             route.close()
 
@@ -100,17 +114,17 @@ class _Route:
 
     def invoke(self, body: bytes, content_type: str, deadline: Deadline) -> tuple[bytes, str]:
         with self._pool.request(self._path, body, f"Content-Type: {content_type}\r\n", deadline) as response:
-            answer = response.read()
+            content = response.read()
         if response.status_code != 200:
-            raise refused(self._name, error_text(response.status_code, answer))
-        return answer, response.get("Content-Type", "")
+            raise server_error(self._name, error_text(response.status_code, content))
+        return content, response.get("Content-Type", "")
 
     def close(self) -> None:
         self._pool.close()
 
 
 def _model_id(name: str) -> str:
-    """SageMaker knows a model by a hash, and gives its name only in a header."""
+    """SageMaker identifies a model by a hash, and sends the model's name only in a header."""
     return hashlib.sha256(name.encode()).hexdigest()[:32]
 
 

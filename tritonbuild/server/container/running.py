@@ -1,4 +1,4 @@
-"""One Triton container, from its creation to its removal."""
+"""Manages one Triton container, from its creation to its removal."""
 
 import contextlib
 import json
@@ -32,25 +32,29 @@ from tritonbuild.server.container.registry import (
     sweep,
 )
 from tritonbuild.server.runtime import Launch, Ports
+from tritonbuild.server.view import cpu_advice
 
-_GONE = 137  # What a killed container reports. One that someone removed has no code.
+# The exit code of a killed container. It is also used for a removed container, which has no exit code.
+_KILLED = 137
+_NO_GPU_DRIVER = "could not select device driver"
+_OTHER_PORT = "Choose another port, or leave the port unset to use a free one."
 _FIXES = {
-    "could not select device driver": 'Install the NVIDIA Container Toolkit, or serve with device="cpu".',
-    "address already in use": "Choose another port, or leave it out.",
-    "port is already allocated": "Choose another port, or leave it out.",
-    "bind source path does not exist": "The engine must run on this machine, and be allowed to share that path.",
-    "executable file not found": "It does not look like a Triton image.",
+    _NO_GPU_DRIVER: "Install the NVIDIA Container Toolkit, so that Docker can use the GPU.",
+    "address already in use": _OTHER_PORT,
+    "port is already allocated": _OTHER_PORT,
+    "bind source path does not exist": "Use a Docker engine on this machine, and allow it to share that path.",
+    "executable file not found": "Check that the image is a Triton image.",
 }
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """What to run.
+    """The settings to create a container with.
 
     Attributes:
-        mounts: Paths on this machine, by where they appear. All are read-only.
-        ports: The container's own HTTP, gRPC and metrics ports. 0 for one that it lacks.
-        gpus: The ids of the GPUs to give it.
+        mounts: Maps each path in the container to a path on this machine. All mounts are read-only.
+        ports: The HTTP, gRPC and metrics ports inside the container, with 0 for a port that it does not have.
+        gpus: The IDs of the GPUs that the container can use.
     """
 
     image: str
@@ -63,19 +67,22 @@ class Blueprint:
 
 
 class Container:
-    """Owns `engine`. Until `release`, a reaper process removes the container if this process dies."""
+    """A running container. It owns the Docker client `engine` and closes it.
+
+    Until `release` is called, a reaper process removes the container if this process dies.
+    """
 
     def __init__(self, engine: Any, launch: Launch | None, plan: Callable[[Path], Blueprint]) -> None:
-        """`plan` gets a private folder for whatever it must mount, which lasts as long as the container.
+        """`plan` receives a private folder for the files that it mounts. The folder is removed with the container.
 
-        `launch` is None for a container that runs a job, and no server.
+        `launch` is None for a container that runs a one-off job instead of a server.
         """
         self._engine = engine
         self._lock = threading.Lock()
         self._owner = os.getpid()
         self._last: tuple[int, bytes] | None = None
         sweep(engine)
-        # In the user's home, which Docker Desktop shares with its virtual machine.
+        # The cache is in the user's home folder, which Docker Desktop shares with its virtual machine.
         self._folder = Path(tempfile.mkdtemp(prefix=RUN_PREFIX, dir=cached("runs", lambda folder: None)))
         self.id: str | None = self._folder.name.removeprefix(RUN_PREFIX)
         self._in_use = FileLock(self._folder / IN_USE, thread_local=False)
@@ -100,7 +107,7 @@ class Container:
         try:
             state = self._engine.api.inspect_container(self._folder.name)["State"]
         except (docker.errors.NotFound, OSError):
-            return _GONE
+            return _KILLED
         return None if state["Running"] else state["ExitCode"]
 
     def logs(self, start: int = 0) -> bytes:
@@ -112,7 +119,7 @@ class Container:
             return b""
 
     def fetch(self, path: str, destination: Path) -> bool:
-        """Copy a file out of the container, which may have exited. False where there is no such file."""
+        """Copy a file out of the container, which may have exited. Return False if there is no such file."""
         try:
             chunks, _ = self._engine.api.get_archive(self._folder.name, path)
         except docker.errors.NotFound:
@@ -138,7 +145,7 @@ class Container:
                 self._remove()
 
     def refresh(self, launch: Launch, changed: Sequence[str]) -> None:
-        raise NotImplementedError("only a plain Triton container can be watched")
+        raise NotImplementedError("Only a container that runs tritonserver directly can be watched.")
 
     def release(self) -> None:
         """Let the container outlive this process."""
@@ -147,7 +154,7 @@ class Container:
         self._in_use.release()
 
     def _remove(self) -> None:
-        with contextlib.suppress(OSError):  # The engine has gone, and the container with it.
+        with contextlib.suppress(OSError):  # The Docker engine has stopped, and so has the container.
             remove_run(self._engine, self._folder)
         self.release()
         self._engine.close()
@@ -170,7 +177,7 @@ class Container:
                 list(blueprint.command),
                 name=self._folder.name,
                 labels={RUN_LABEL: self.id, ABOUT_LABEL: json.dumps(about)},
-                # NVIDIA's images ask for every GPU wherever its runtime is the engine's default.
+                # NVIDIA's images get every GPU if NVIDIA's container runtime is Docker's default.
                 environment={
                     **({} if blueprint.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}),
                     **blueprint.environment,
@@ -188,13 +195,16 @@ class Container:
             container.reload()
         except docker.errors.APIError as error:
             raise ServeError(
-                f"Docker could not start {blueprint.image}: {_explained(str(error.explanation))}"
+                f"Docker could not start the image {blueprint.image}: {_with_advice(str(error.explanation), launch)}"
             ) from error
-        # A container that has already exited has no ports. Waiting for it reports why.
+        # A container that has already exited has no ports. `wait_until_ready` reports why it exited.
         bound = [container.ports.get(f"{own}/tcp") or [{"HostPort": 0}] for own in blueprint.ports]
         return Ports(*(int(bindings[0]["HostPort"]) for bindings in bound))
 
 
-def _explained(message: str) -> str:
-    """Docker gives only text."""
-    return next((f"{message}. {fix}" for sign, fix in _FIXES.items() if sign in message), message)
+def _with_advice(message: str, launch: Launch | None) -> str:
+    """Add advice to a Docker error. Docker has no error codes, so the cause is detected from the text."""
+    advice = next((fix for text, fix in _FIXES.items() if text in message), None)
+    if launch is not None and _NO_GPU_DRIVER in message:
+        advice = f"{advice} {cpu_advice(launch)}"
+    return f"{message}. {advice}" if advice else message

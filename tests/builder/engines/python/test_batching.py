@@ -1,4 +1,4 @@
-"""Python code is merged across callers and split into pieces only when the user asks, in real Triton."""
+"""Requests to Python code are merged or split only if the user turns batching on. These tests use real Triton."""
 
 import json
 import urllib.request
@@ -29,9 +29,9 @@ def built(tmp_path_factory):
     sources = {
         "impute": (specs.impute, AGES),
         "count": (specs.count_rows, ["a b"]),
-        "own": (tb.Pipeline(specs.centre_on_request, tb.Step(network, config=WAIT_FOR_FOUR)), rows(1)),
-        "centred": (tb.Pipeline(specs.centred, network), rows(2)),
-        "limited": (tb.Pipeline(specs.centre_on_request, "shared"), rows(1)),
+        "own": (tb.Pipeline(specs.center_on_request, tb.Step(network, config=WAIT_FOR_FOUR)), rows(1)),
+        "centered": (tb.Pipeline(specs.centered, network), rows(2)),
+        "limited": (tb.Pipeline(specs.center_on_request, "shared"), rows(1)),
         "texts": (tb.Pipeline(specs.count_rows, "loud"), ["a b"]),
     }
     for name, (source, examples) in sources.items():
@@ -39,16 +39,16 @@ def built(tmp_path_factory):
     return repository
 
 
-def test_callers_are_not_merged_and_a_long_call_is_not_split(server):
+def test_requests_are_not_merged_and_a_large_request_is_not_split(server):
     client = server.client("impute")
     with ThreadPoolExecutor(8) as pool:
         calls = [pd.DataFrame({"age": [float(n), np.nan]}) for n in range(64)]
-        assert [answer["age"][1] for answer in pool.map(client.predict, calls)] == list(range(64))
+        assert [result["age"][1] for result in pool.map(client.predict, calls)] == list(range(64))
     long = pd.DataFrame({"age": [np.nan, *range(99)]})
     pd.testing.assert_frame_equal(client.predict(long), specs.impute(long))
 
 
-def test_the_report_says_what_the_probes_saw_and_how_to_turn_it_on(built):
+def test_the_report_says_what_the_probes_found_and_how_to_turn_batching_on(built):
     assert names(built.report("impute").batching, "age")
     assert not names(built.report("impute").batching, "max_batch_size")
     assert names(built.report("count").batching, "max_batch_size", 32)
@@ -57,56 +57,56 @@ def test_the_report_says_what_the_probes_saw_and_how_to_turn_it_on(built):
 
 @pytest.mark.fast
 @pytest.mark.parametrize("options", [{"max_batch_size": 8}, {"config": {"max_batch_size": 8}}])
-def test_asking_does_not_overrule_a_probe(repo, options):
+def test_batching_is_rejected_if_a_probe_finds_dependent_rows(repo, options):
     with pytest.raises(tb.BuildError, match=naming("max_batch_size", 8, "age")):
         build(specs.impute, repo, examples=AGES, **options)
 
 
-def test_a_gap_in_a_column_of_integers_is_no_interaction(repo):
+def test_a_missing_value_in_an_integer_column_does_not_make_rows_dependent(repo):
     example = pd.DataFrame({"width": [1, 2], "height": [3, 4]})
     assert build(specs.with_area, repo, examples=example, max_batch_size=8).signature().max_batch_size == 8
 
 
 @pytest.mark.parametrize(("name", "row"), [("count", "a"), ("impute", '{"age": 1.0}'), ("texts", "a")])
-def test_the_tensors_travel_as_they_do_with_batching(server, name, row):
+def test_tensors_have_the_same_shape_as_with_batching(server, name, row):
     body = {"inputs": [{"name": "input", "datatype": "BYTES", "shape": [2, 1], "data": [row, row]}]}
-    with urllib.request.urlopen(f"{server.url}/v2/models/{name}/infer", json.dumps(body).encode()) as answer:
-        assert json.load(answer)["outputs"][0]["shape"] == [2, 1]
+    with urllib.request.urlopen(f"{server.url}/v2/models/{name}/infer", json.dumps(body).encode()) as result:
+        assert json.load(result)["outputs"][0]["shape"] == [2, 1]
 
 
-def test_a_pipelines_network_still_merges_callers(built, server):
-    assert not built.config("own_centre_on_request").HasField("dynamic_batching")
+def test_a_network_in_a_pipeline_still_merges_requests(built, server):
+    assert not built.config("own_center_on_request").HasField("dynamic_batching")
     before = statistics(server, "own_net")
     with ThreadPoolExecutor(4) as pool:
-        answers = list(pool.map(server.client("own").predict, rows(4)))
-    np.testing.assert_allclose(answers, rows(4) @ WEIGHTS, atol=1e-5)
+        results = list(pool.map(server.client("own").predict, rows(4)))
+    np.testing.assert_allclose(results, rows(4) @ WEIGHTS, atol=1e-5)
     assert np.subtract(statistics(server, "own_net"), before).tolist() == [4, 1]
-    assert built.config("centred_net").HasField("dynamic_batching")
+    assert built.config("centered_net").HasField("dynamic_batching")
 
 
-@pytest.mark.parametrize("name", ["own", "centred", "limited"])
-def test_a_pipelines_code_sees_a_long_call_whole(server, name):
-    answer = server.client(name).predict(rows(100), parameters={"centre": True})
-    np.testing.assert_allclose(answer, specs.centred(rows(100)) @ WEIGHTS, atol=1e-5)
+@pytest.mark.parametrize("name", ["own", "centered", "limited"])
+def test_code_in_a_pipeline_receives_a_large_request_whole(server, name):
+    result = server.client(name).predict(rows(100), parameters={"centre": True})
+    np.testing.assert_allclose(result, specs.centered(rows(100)) @ WEIGHTS, atol=1e-5)
 
 
-def test_a_step_with_a_limit_gets_pieces_with_their_parameters_and_errors(server):
+def test_a_request_is_split_for_a_step_with_a_limit_and_keeps_its_parameters_and_errors(server):
     texts = [f"t{number}" for number in range(10)]
-    answer = server.client("texts").predict(texts, parameters={"count": True, "end": "!"})
-    assert answer.tolist() == [f"T{number} OF 10!" for number in range(10)]
+    result = server.client("texts").predict(texts, parameters={"count": True, "end": "!"})
+    assert result.tolist() == [f"T{number} OF 10!" for number in range(10)]
     with pytest.raises(tb.InferenceError, match="TypeError"):
         server.client("texts").predict(texts, parameters={"end": 1})
 
 
 @pytest.mark.fast
-def test_a_new_version_beside_one_that_batches(repo):
+def test_a_new_version_next_to_a_version_that_batches(repo):
     build(specs.count_rows, repo, examples=["a b"], max_batch_size=32)
     built = build(specs.count_rows, repo, examples=["a b"], version=2)
     assert names(built.report().warnings[0], "max_batch_size", 32)
     assert not built.config().HasField("dynamic_batching")
 
 
-def test_a_new_version_beside_one_whose_frames_have_no_notes(repo, monkeypatch):
+def test_a_new_version_next_to_a_version_whose_dataframe_schema_has_no_notes(repo, monkeypatch):
     with monkeypatch.context() as earlier_release:
         schema_of = frames.schema_of
         earlier_release.setattr(frames, "schema_of", lambda frame: frames.without_notes(schema_of(frame)))

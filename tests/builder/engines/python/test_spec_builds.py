@@ -1,4 +1,4 @@
-"""What travels with a spec, and the specs that a build refuses."""
+"""What is packaged with a spec, and which specs a build rejects."""
 
 import os
 import subprocess
@@ -49,11 +49,11 @@ PROJECT = {
     "tools__unused_py": "",
     "unrelated_py": "",
 }
-SHIPPED = ["helpers.py", "tools/__init__.py", "tools/constants.py", "tools/scaling.py"]
+PACKAGED = ["helpers.py", "tools/__init__.py", "tools/constants.py", "tools/scaling.py"]
 
 
 @pytest.mark.parametrize("form", ["script", "notebook", "file"])
-def test_local_modules_travel_and_tritonbuild_does_not(tmp_path, repo, form):
+def test_local_modules_are_packaged_and_tritonbuild_is_not(tmp_path, repo, form):
     project = tmp_path / "project"
     write(project, **PROJECT)
     if form == "file":
@@ -64,14 +64,14 @@ def test_local_modules_travel_and_tritonbuild_does_not(tmp_path, repo, form):
     assert result.returncode == 0, result.stderr
     project.rename(tmp_path / "gone")
 
-    assert sorted(snapshot(repo / "model" / "1" / "files")) == SHIPPED + ["train.py"] * (form == "file")
+    assert sorted(snapshot(repo / "model" / "1" / "files")) == PACKAGED + ["train.py"] * (form == "file")
     assert names(tb.Repository(repo).report().exporter, PYTHON) == (form != "file")
     assert names(result.stderr, PYTHON) == (form != "file" and PYTHON == "3.11")  # No Triton image has 3.11.
     with tb.serve(repo) as server:
         assert server.client().predict([1, 2]).tolist() == [6, 9]
 
 
-def test_a_module_that_only_a_data_file_names(tmp_path, repo, monkeypatch):
+def test_a_module_that_only_a_data_file_refers_to_is_packaged(tmp_path, repo, monkeypatch):
     write(
         tmp_path,
         scaler_py="class Scaler:\n    factor = 5",
@@ -107,14 +107,14 @@ def test_files_keep_their_structure(tmp_path, monkeypatch):
 
 
 @pytest.mark.fast
-def test_code_by_value_is_refused_for_another_python(repo):
-    other, theirs = ("24.09", "3.10") if PYTHON == "3.12" else ("25.09", "3.12")
-    with pytest.raises(tb.BuildError, match=naming(PYTHON, theirs)):
+def test_code_pickled_by_value_is_rejected_for_another_python_version(repo):
+    other, other_python = ("24.09", "3.10") if PYTHON == "3.12" else ("25.09", "3.12")
+    with pytest.raises(tb.BuildError, match=naming(PYTHON, other_python)):
         build(lambda x: x, repo, examples=ONE, target=other)
 
 
 @pytest.mark.fast
-def test_state_that_does_not_travel_fails_the_build(tmp_path, repo, monkeypatch):
+def test_state_that_is_not_pickled_fails_the_build(tmp_path, repo, monkeypatch):
     write(tmp_path, stateful_py="FACTOR = 1\ndef scale(x): return {'scaled': x * FACTOR}")
     monkeypatch.syspath_prepend(tmp_path)
     import stateful
@@ -122,6 +122,13 @@ def test_state_that_does_not_travel_fails_the_build(tmp_path, repo, monkeypatch)
     stateful.FACTOR = 2
     with pytest.raises(tb.ParityError, match=naming("scaled")):
         build(stateful.scale, repo, examples=ONE)
+
+
+def test_a_file_in_the_working_folder_gets_the_advice_to_include_it(repo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("means.npy", ONE)
+    with pytest.raises(tb.BuildError, match=naming("means.npy", "files", "model_dir")):
+        build(lambda x: x - np.load("means.npy"), repo, examples=ONE)
 
 
 class Locked:
@@ -132,7 +139,7 @@ class Locked:
         return x
 
 
-class Scribbler(specs.Double):
+class WritesToModelDir(specs.Double):
     def load(self, model_dir):
         (model_dir / "cache.txt").touch()
 
@@ -145,24 +152,24 @@ class Scribbler(specs.Double):
         (specs.Double, {}, ["Double()"]),
         (tb.InferenceSpec(), {}, ["InferenceSpec", "invoke"]),
         (Locked(), {}, ["_thread.lock", "load"]),
-        (Scribbler(), {}, ["Scribbler", "cache.txt"]),
+        (WritesToModelDir(), {}, ["WritesToModelDir", "cache.txt"]),
         (
             specs.Hooked(),
             {},
             ["FileNotFoundError", "specs.py", specs.Hooked.load.__code__.co_firstlineno + 1],
         ),
-        (specs.Recorded(), {"examples": ONE * 13}, ["ValueError", "thirteen is unlucky"]),
+        (specs.Recorded(), {"examples": ONE * 13}, ["ValueError", "thirteen is unlucky", "FP32"]),
         (specs.Double(), {"files": ["absent"]}, ["files", "absent"]),
         (specs.Double(), {"files": {"../out": os.devnull}}, ["files", "../out"]),
         (specs.Double(), {"format": "onnx"}, ["format"]),
-        (specs.centred, {"max_batch_size": 4}, ["max_batch_size", 4, "output"]),
+        (specs.centered, {"max_batch_size": 4}, ["max_batch_size", 4, "output"]),
         (specs.count_up, {"max_batch_size": 4}, ["max_batch_size"]),
         (lambda x: None, {}, ["None", "invoke"]),
         (lambda x: {"odd": object()}, {}, ["odd", "object"]),
         (lambda x: x * 1j, {}, ["complex64"]),
     ],
 )
-def test_mistakes_are_refused(repo, source, options, named):
+def test_invalid_specs_and_arguments_are_rejected(repo, source, options, named):
     with pytest.raises(tb.BuildError, match=naming(*named)):
         build(source, repo, **{"examples": ONE, **options})
     assert list(repo.parent.iterdir()) == []

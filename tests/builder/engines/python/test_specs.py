@@ -57,7 +57,7 @@ def built(tmp_path_factory):
         "sized": (lambda order: np.arange(order["count"]), {"examples": {"count": 2}}),
         "frame": (specs.with_area, {"examples": frame(1)}),
         "image": (specs.mirrored, {"examples": picture(0)}),
-        "centred": (specs.centred, {"examples": ONE}),
+        "centered": (specs.centered, {"examples": ONE}),
         "noisy": (specs.noisy, {"examples": ONE}),
         "sliced": (specs.positives, {"examples": ONE, "dynamic": {"output": [1]}}),
         "where": (specs.where_am_i, {"examples": {"any": 1}}),
@@ -76,14 +76,14 @@ def test_arrays(connect):
 
 
 def test_hooks_files_parameters_and_device(connect):
-    answer = connect("hooked").predict([1, 2, 3], parameters={"factors": [4, 6]})
-    assert (answer["values"].tolist(), answer["device"]) == ([120, 130, 140], "cpu")
+    result = connect("hooked").predict([1, 2, 3], parameters={"factors": [4, 6]})
+    assert (result["values"].tolist(), result["device"]) == ([120, 130, 140], "cpu")
 
 
 def test_text_and_bytes(connect):
-    answer = connect("strings").predict(["straße", ""], [b"\x00\x01\x00", b""])
-    assert answer["shout"].tolist() == ["STRASSE", ""]
-    assert answer["reversed"].tolist() == [b"\x00\x01\x00", b""]
+    result = connect("strings").predict(["straße", ""], [b"\x00\x01\x00", b""])
+    assert result["shout"].tolist() == ["STRASSE", ""]
+    assert result["reversed"].tolist() == [b"\x00\x01\x00", b""]
 
 
 def test_json(connect):
@@ -100,7 +100,7 @@ def test_shapes_that_the_examples_do_not_show(server):
     assert server.client("sized").predict({"count": 3}).tolist() == [0, 1, 2]
 
 
-def test_frames_keep_their_types_and_index(connect):
+def test_dataframes_keep_their_types_and_index(connect):
     given = frame(3, index=[7, 7, 2])
     pd.testing.assert_frame_equal(connect("frame").predict(given), specs.with_area(given))
 
@@ -114,15 +114,15 @@ def test_frames_keep_their_types_and_index(connect):
         (lambda f: f.assign(kind=7), ["kind", "x", "y", 7]),
     ],
 )
-def test_a_frame_that_does_not_fit(server, change, named):
+def test_a_dataframe_that_does_not_match_the_schema_is_rejected(server, change, named):
     with pytest.raises(tb.RequestError, match=naming(*named)):
         server.client("frame").predict(change(frame(2)))
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 def test_images(server, mode):
-    answer = server.client("image").predict(picture(3, mode))
-    assert (answer.mode, answer.tobytes()) == (mode, specs.mirrored(picture(3, mode)).tobytes())
+    result = server.client("image").predict(picture(3, mode))
+    assert (result.mode, result.tobytes()) == (mode, specs.mirrored(picture(3, mode)).tobytes())
 
 
 def test_an_image_as_the_bytes_of_its_file(server):
@@ -144,7 +144,7 @@ def test_concurrent_requests_share_one_invoke(server, tmp_path):
     assert (tmp_path / "log").read_text() == "4 3\n"
 
 
-def test_only_equal_parameters_share_one(server, tmp_path):
+def test_only_requests_with_equal_parameters_share_one_invoke(server, tmp_path):
     calls = together(server.client("recorded"), [(ONE, {"log": str(tmp_path / name)}) for name in "aaab"])
     assert [call.result() for call in calls] == [6] * 4
     assert [(tmp_path / name).read_text() for name in "ab"] == ["3 3\n", "1 3\n"]
@@ -174,15 +174,15 @@ def test_outputs_are_checked(connect, how, named):
     client = connect("misbehaving")
     with pytest.raises(tb.InferenceError, match=naming(*named)):
         client.predict(ONE, parameters={"how": how})
-    answer = client.predict(ONE, parameters={"how": "wide"})
-    assert (answer.dtype, answer.tolist()) == (np.uint8, [[255, 255]])
+    result = client.predict(ONE, parameters={"how": "wide"})
+    assert (result.dtype, result.tolist()) == (np.uint8, [[255, 255]])
 
 
-def test_what_cannot_be_proven_is_reported(built, server):
-    assert names(built.report("double").batching, "max_batch_size")  # Only what could batch is told how to.
-    assert not names(built.report("centred").batching, "max_batch_size")
-    assert names(built.report("centred").batching, "output")
-    np.testing.assert_allclose(server.client("centred").predict(rows(50, 3)), specs.centred(rows(50, 3)))
+def test_what_cannot_be_checked_is_reported(built, server):
+    assert names(built.report("double").batching, "max_batch_size")  # Shown only if batching would work.
+    assert not names(built.report("centered").batching, "max_batch_size")
+    assert names(built.report("centered").batching, "output")
+    np.testing.assert_allclose(server.client("centered").predict(rows(50, 3)), specs.centered(rows(50, 3)))
     report = built.report("noisy")
     assert [output.name for output in report.outputs] == ["exact"]
     assert names(report.batching, "noise")
@@ -194,7 +194,7 @@ def test_a_check_that_compares_nothing_has_not_passed(repo):
     assert not names(str(report), "passed")
 
 
-def test_the_spec_is_asked_with_the_example_as_it_was_given(repo):
+def test_the_reference_output_uses_the_original_example(repo):
     with pytest.raises(tb.ParityError, match=naming("output", 7, 0)):
         build(lambda f: f.index.to_numpy(), repo, examples=frame(2, index=[7, 3]))
     with pytest.raises(tb.ParityError, match=naming("output", "True", "False")):
@@ -211,7 +211,7 @@ def test_the_server_runs_without_tritonbuild(server):
     assert server.client("where").predict({}, parameters={"ask": question}) == {"answer": []}
 
 
-def test_rebuilding_an_unchanged_spec_gives_no_diff(repo):
+def test_rebuilding_an_unchanged_spec_writes_identical_files(repo):
     tb.build(specs.Double(), repo, examples=ONE)
     first = snapshot(repo)
     assert tb.build(specs.Double(), repo, examples=ONE).report().checks[1].status == "passed"

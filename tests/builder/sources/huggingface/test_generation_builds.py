@@ -1,4 +1,4 @@
-"""Choosing and proving the engine of a generating model."""
+"""Choosing the engine for a text generation model, and checking its tokens."""
 
 import json
 
@@ -19,20 +19,20 @@ def tiny(tmp_path_factory):
 
 
 @pytest.mark.parametrize("is_trained", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_int8_is_judged_against_fp32(tiny, repo, is_trained):
+def test_int8_is_compared_with_fp32(tiny, repo, is_trained):
     report = build(f"hf:{GPT2}" if is_trained else tiny, repo, precision="int8").report()
     assert (report.checks[0].name, report.checks[0].status) == ("precision", "passed")
     assert names(report.artifact, "INT8")
 
 
-def test_a_model_that_int8_ruins_is_refused(tmp_path, repo):
+def test_a_model_that_int8_ruins_is_rejected(tmp_path, repo):
     folder = tiny_hub.generator(tmp_path / "sensitive")
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     model.transformer.wte.weight.data[:, 0] += 300  # Each row's other weights then round to 0.
     model.transformer.wpe.weight.data[:, 0] -= 300
     model.transformer.ln_f.weight.data *= 20
     model.save_pretrained(folder)
-    with pytest.raises(tb.ParityError, match=naming("top1", 1)):
+    with pytest.raises(tb.ParityError, match=naming("top1", 1, 'precision="fp32"')):
         build(folder, repo, precision="int8", tolerance=tb.Tolerance(top1=1))
 
 
@@ -42,12 +42,12 @@ def test_int8_needs_an_architecture_that_ctranslate2_has(tmp_path, repo):
         build(source, repo, precision="int8")
 
 
-def test_an_engine_that_makes_other_tokens_fails_the_gate(tmp_path, repo):
+def test_an_engine_that_generates_other_tokens_fails_the_parity_check(tmp_path, repo):
     """CTranslate2 ignores this setting of GPT-2's."""
     source = tiny_hub.generator(
         tmp_path / "odd", scale_attn_by_inverse_layer_idx=True, scale_attn_weights=False
     )
-    with pytest.raises(tb.ParityError, match=naming("ctranslate2", "transformers", "odd")):
+    with pytest.raises(tb.ParityError, match=naming("ctranslate2", 'engine="transformers"', "odd")):
         build(source, repo, engine="ctranslate2")
     exporter = build(source, repo).report().exporter
     assert exporter.startswith("transformers")
@@ -56,9 +56,9 @@ def test_an_engine_that_makes_other_tokens_fails_the_gate(tmp_path, repo):
 
 @pytest.mark.slow
 def test_the_command_line_takes_tensor_parallel(tiny, repo):
-    refused = cli("build", tiny, "-o", repo, "--tensor-parallel", 3)
-    assert refused.returncode == 1
-    assert names(refused.stderr, 3, "1, 2, 4")
+    result = cli("build", tiny, "-o", repo, "--tensor-parallel", 3)
+    assert result.returncode == 1
+    assert names(result.stderr, 3, "1, 2, 4")
 
 
 def test_gpus_must_share_the_attention_heads_equally(tiny, repo):
@@ -85,7 +85,7 @@ def execute(self, requests):
 
 
 def test_a_repository_for_vllm(tiny, repo):
-    """The backend is played by a Python model that answers with what it was asked."""
+    """The vLLM backend is mocked by a Python model that returns its inputs."""
     built = tb.build(tiny, repo, tensor_parallel=2, precision="fp16")
     assert [check.status for check in built.report().checks] == ["skipped", "skipped"]
     arguments = json.loads((repo / "model_vllm/1/model.json").read_text())
@@ -96,7 +96,7 @@ def test_a_repository_for_vllm(tiny, repo):
 
     config = repo / "model_vllm/config.pbtxt"
     config.write_text(config.read_text().replace('"vllm"', '"python"'))
-    (python_model(repo.parent, "played", "", VLLM) / "1/model.py").rename(repo / "model_vllm/1/model.py")
+    (python_model(repo.parent, "mock", "", VLLM) / "1/model.py").rename(repo / "model_vllm/1/model.py")
     with tb.serve(repo) as server:
         text, sampling = server.client().predict("Hi", parameters={"max_length": 9, "stop": "x"}).split("|")
         assert text == "Hi"

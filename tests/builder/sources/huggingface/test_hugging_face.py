@@ -53,7 +53,7 @@ def test_embeddings(folders, server, options):
     assert np.ptp(expected, axis=0).min() > 1e-3
 
 
-def test_callers_who_share_a_batch_get_their_own_answers(folders, server):
+def test_callers_who_share_a_batch_get_their_own_outputs(folders, server):
     texts = [f"{word} " * count for count, word in enumerate(["the", "key", "Maria", "x7"] * 16, 1)]
     expected = sentence_transformers.SentenceTransformer(str(folders["embed"])).encode(texts)
     client, before = server.client("embed"), statistics(server, "embed_network")
@@ -171,15 +171,17 @@ def test_it_serves_in_an_image_without_the_libraries(built, server, image):
             container.client("ner").predict(TEXTS[0])[0]["word"]
             == server.client("ner").predict(TEXTS[0])[0]["word"]
         )
-        ours, theirs = (own.client("image").predict(photographs())["logits"] for own in (server, container))
-        np.testing.assert_allclose(theirs, ours, atol=1e-4)
+        embedded, in_image = (
+            own.client("image").predict(photographs())["logits"] for own in (server, container)
+        )
+        np.testing.assert_allclose(in_image, embedded, atol=1e-4)
     with tb.serve(built, image=image, models=["embed"], sagemaker=True) as rehearsal:
         np.testing.assert_allclose(
             rehearsal.client().predict(TEXTS), server.client("embed").predict(TEXTS), atol=1e-5
         )
 
 
-def test_what_ships(built, folders):
+def test_the_packaged_files(built, folders):
     pythons = {"3.10", "3.12", "{}.{}".format(*sys.version_info)}
     assert {path.name for path in built.path.glob("image_preprocess/1/wheels/*")} == {
         f"x86_64-py{v}" for v in pythons
@@ -187,9 +189,8 @@ def test_what_ships(built, folders):
     assert [path.name for path in built.path.glob("embed_preprocess/1/wheels/*")] == ["x86_64"]
     assert not list(built.path.glob("classify_postprocess/1/wheels"))
     assert any_names(built.report("embed_network").notes, 2, "attention", "GELU")
-    assert built.config("embed_network").HasField(
-        "dynamic_batching"
-    )  # On a CPU, only a packed graph batches.
+    # On a CPU, dynamic batching is enabled only for a graph that skips padding.
+    assert built.config("embed_network").HasField("dynamic_batching")
     home = str(folders["embed"].parent.parent).encode()
     assert not [name for name, data in snapshot(built.path).items() if home in data or b"/.cache/" in data]
 

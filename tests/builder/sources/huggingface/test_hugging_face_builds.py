@@ -1,4 +1,4 @@
-"""Hugging Face tasks built for other machines and from other architectures, and the sources that are refused."""
+"""Hugging Face tasks built for other machines and architectures, and the source models that are rejected."""
 
 import json
 import shutil
@@ -32,7 +32,8 @@ def test_int8_for_another_machine_and_a_target(tmp_path, repo):
     assert config.instance_group[0].count == 8
     assert config.parameters["intra_op_thread_count"].string_value == "2"
     assert 0.98 < repository.report().outputs[0].cosine < 1
-    assert config.HasField("dynamic_batching")  # On a CPU, only a packed graph batches.
+    # On a CPU, this is enabled only for a graph that skips padding.
+    assert config.HasField("dynamic_batching")
 
 
 def test_for_a_gpu_requests_are_batched_in_buckets(tmp_path, repo):
@@ -82,7 +83,7 @@ def test_a_classifier_that_needs_its_end_token(tmp_path, repo):
     assert build(folder, repo).signature().max_batch_size == 64
 
 
-def test_the_gate_catches_preprocessing_that_differs(tmp_path, repo, monkeypatch):
+def test_the_parity_check_catches_preprocessing_that_differs(tmp_path, repo, monkeypatch):
     monkeypatch.setattr(
         "tritonbuild._backends.tasks.images.ImageOps", type("NoTurning", (), {"exif_transpose": lambda i: i})
     )

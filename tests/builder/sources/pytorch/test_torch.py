@@ -1,4 +1,4 @@
-"""PyTorch sources: each is built, served by real Triton, and compared with torch on unseen input."""
+"""PyTorch source models. Each is built, served by a real Triton, and compared with torch on unseen inputs."""
 
 import dataclasses
 from pathlib import Path
@@ -54,7 +54,7 @@ def nested(x):
 
 
 def guarded(x):
-    if torch.isnan(x).any():  # The dynamo exporter refuses this, and the tracer rightly drops it.
+    if torch.isnan(x).any():  # The dynamo exporter fails on this branch, and the tracer correctly drops it.
         raise ValueError("NaN")
     return x.tanh()
 
@@ -66,7 +66,7 @@ def tokens(batch, length):
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    """By name, a source and the options to build it with."""
+    """Each source model and its build options, by name."""
     torch.manual_seed(0)
     folder = tmp_path_factory.mktemp("torch")
     one = torch.randn(1, 4)
@@ -89,7 +89,7 @@ def sources(tmp_path_factory):
         "fft": (Function(lambda x: torch.fft.rfft(x).abs()), {"examples": torch.randn(1, 16)}),
         "guarded": (Function(guarded), {"examples": one}),
         "mean": (Function(lambda x: x.mean(0, keepdim=True)), {"examples": one}),
-        "centred": (Function(lambda x: x - x.mean(0)), {"examples": one}),
+        "centered": (Function(lambda x: x - x.mean(0)), {"examples": one}),
         "row_loop": (RowLoop(), {"examples": torch.randn(2, 4)}),
         "one_row": (Function(lambda x: x.view(1, 2, 2).sum(1)), {"examples": one}),
         "bf16": (Function(lambda x: (x.float() * 2).bfloat16()), {"examples": one.bfloat16()}),
@@ -97,7 +97,7 @@ def sources(tmp_path_factory):
         "program": (program, {}),
         "saved": (folder / "linear.pt2", {}),
         "script": (torch.jit.script(linear), {"examples": one}),
-        "as_it_is": (nn.Sequential(linear, nn.Dropout()), {"examples": one, "format": "python"}),
+        "python_format": (nn.Sequential(linear, nn.Dropout()), {"examples": one, "format": "python"}),
     }
 
 
@@ -111,16 +111,15 @@ def built(sources, tmp_path_factory):
 
 @pytest.fixture
 def both(sources, server):
-    """Triton's answer and torch's."""
+    """Returns a function that gives Triton's outputs and torch's outputs for a model."""
 
-    def answers(name, *inputs):
-        module, _ = sources[
-            "float64" if name in ("program", "saved") else name
-        ]  # One linear layer is in all three.
+    def outputs(name, *inputs):
+        # These three source models share one linear layer.
+        module, _ = sources["float64" if name in ("program", "saved") else name]
         with torch.no_grad():
             return server.client(name).predict(*inputs), module.eval()(*inputs)
 
-    return answers
+    return outputs
 
 
 def assert_close(actual, expected):
@@ -135,7 +134,7 @@ def assert_close(actual, expected):
         ("fft", (5, 16)),
         ("guarded", (5, 4)),
         ("mean", (40, 4)),
-        ("centred", (40, 4)),
+        ("centered", (40, 4)),
         ("row_loop", (2, 4)),
         ("one_row", (1, 4)),
         ("float64", (70, 4)),
@@ -144,7 +143,7 @@ def assert_close(actual, expected):
         ("script", (5, 4)),
     ],
 )
-def test_served_answers_equal_torch(both, name, shape):
+def test_served_outputs_equal_torch(both, name, shape):
     assert_close(*both(name, torch.randn(shape)))
 
 
@@ -204,10 +203,10 @@ def test_bfloat16(built, both):
     assert names(built.report("bf16").artifact, "26.03")
 
 
-def test_a_module_as_it_is_answers_in_evaluation_mode(sources, server):
-    (module, _), x = sources["as_it_is"], torch.randn(5, 4)
+def test_the_python_format_runs_a_module_in_evaluation_mode(sources, server):
+    (module, _), x = sources["python_format"], torch.randn(5, 4)
     assert module.training
-    assert_close(server.client("as_it_is").predict(x), module[0](x).detach())
+    assert_close(server.client("python_format").predict(x), module[0](x).detach())
 
 
 def test_the_report_names_the_exporter(built):
@@ -220,9 +219,9 @@ def test_the_report_names_the_exporter(built):
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("mean", ["output", [1, 4], 2]), ("centred", ["x", "output"]), ("scalars", ["factor"])],
+    [("mean", ["output", [1, 4], 2]), ("centered", ["x", "output"]), ("scalars", ["factor"])],
 )
-def test_no_batching_across_callers_without_proof(built, name, reason):
+def test_no_batching_across_requests_unless_rows_are_independent(built, name, reason):
     config = built.config(name)
     assert config.max_batch_size == 0
     assert not config.HasField("dynamic_batching")
@@ -247,7 +246,7 @@ def test_a_float64_example_for_float32_weights_is_reported(built):
 
 
 def test_the_default_export_suits_release_23_12_and_names_no_local_path(built):
-    for name in set(built.models) - {"as_it_is"}:
+    for name in set(built.models) - {"python_format"}:
         model = onnx.load(built.path / name / "1" / "model.onnx")
         assert model.ir_version <= 9
         assert max(entry.version for entry in model.opset_import) <= 19

@@ -1,7 +1,8 @@
-"""What building a torch module does besides exporting it, and what it refuses."""
+"""The side effects of building a torch module, and the mistakes that a build rejects."""
 
 import logging
 from fractions import Fraction
+from types import SimpleNamespace
 
 import onnx
 import pytest
@@ -54,6 +55,27 @@ def test_fixed_axes_are_a_warning_with_the_fix(repo, caplog):
     assert all(warning in str(report) and warning in caplog.text for warning in report.warnings)
 
 
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(10, 2)
+
+    def forward(self, ids, mask):
+        return self.embed(ids) * mask[..., None]
+
+
+def test_an_axis_that_must_grow_with_a_dynamic_one_is_a_warning_with_the_fix(repo):
+    example = (torch.tensor([[1, 4, 2]]), torch.tensor([[1, 1, 0]]))
+    report = build(Masked(), repo, examples=example, dynamic={"ids": {1: "seq"}}).report()
+    both = {"mask": {1: "seq"}, "ids": {1: "seq"}}
+    assert any_names(report.warnings, "dynamic", both)
+    assert not build(Masked(), repo, examples=example, dynamic=both).report().warnings
+
+
+def test_an_example_without_a_batch_axis_is_told_to_add_one(repo):
+    assert any_names(build(nn.Linear(4, 2), repo, examples=torch.ones(4)).report().warnings, [1, 4])
+
+
 @pytest.mark.parametrize(
     ("model", "options", "named"),
     [
@@ -72,11 +94,17 @@ def test_fixed_axes_are_a_warning_with_the_fix(repo, caplog):
             {"examples": ONES, "max_batch_size": 8},
             ["max_batch_size", 8, "scaled"],
         ),
+        (Difference(), {}, ['{"a": ..., "b": ...}']),
+        (Difference(), {"examples": {"x": ONES, "y": ONES}}, [["x", "y"], '{"a": ..., "b": ...}']),
+        (nn.Linear(4, 2), {"examples": [[[1, 2, 3, 4]]]}, ["INT64", "1.0"]),
         (Fraction(1), {}, ["Fraction"]),
+        (nn.Linear(4, 2).state_dict(), {}, ["load_state_dict"]),
+        (SimpleNamespace(predict=abs), {}, ["model.predict"]),
+        ("org/name", {}, ["hf:org/name"]),
         ("missing.onnx", {}, ["missing.onnx"]),
     ],
 )
-def test_mistakes_are_refused(repo, model, options, named):
+def test_mistakes_are_rejected(repo, model, options, named):
     with pytest.raises(tb.BuildError, match=naming(*named)) as raised:
         build(model, repo, **options)
     assert not isinstance(raised.value, tb.ParityError)

@@ -71,8 +71,8 @@ def test_ties_in_a_ranking_are_not_a_mismatch(repo):
         build(wrong, repo, examples=torch.randn(1, 9))
 
 
-def test_an_export_that_pads_to_the_full_length_is_refused(repo):
-    """torch pads to the longest of the lengths, so its last step is not the export's."""
+def test_an_export_that_pads_to_the_full_length_is_rejected(repo):
+    """torch pads only to the longest sequence in the batch, so its last step differs from the export's."""
     with pytest.raises(tb.ParityError, match=naming("lengths")):
         build(Packed(lambda steps: steps[:, -1]), repo, examples=(torch.rand(1, 5, 2), torch.tensor([5])))
 
@@ -100,12 +100,12 @@ def test_nan_in_the_examples_makes_it_valid_input(repo):
     ],
     ids=["small column", "through FP32", "through FP64", "ids beside a constant"],
 )
-def test_a_wrong_export_is_refused(repo, function, example, named):
+def test_a_wrong_export_is_rejected(repo, function, example, named):
     with pytest.raises(tb.ParityError, match=naming(named)):
         build(Function(function), repo, examples=example)
 
 
-def test_an_export_that_is_right_only_on_noise_is_refused(repo):
+def test_an_export_that_is_correct_only_on_random_inputs_is_rejected(repo):
     def count_ramps(x):
         found = torch.zeros_like(x[:, :1])
         for row in range(x.shape[0]):

@@ -1,1 +1,1 @@
-"""ONNX Runtime: exporting a network, and reducing its precision."""
+"""The ONNX Runtime engine, which exports a network to ONNX and can reduce its precision."""

@@ -1,4 +1,4 @@
-"""What a report says about calls that an export treats otherwise than its source does."""
+"""The report's notes and warnings about requests that an export handles differently from its source model."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,71 +6,107 @@ import numpy as np
 
 from tritonbuild.builder.engines.network import Export, Network
 from tritonbuild.builder.graph.guards import Guard
+from tritonbuild.builder.job import Job
 from tritonbuild.parity.axes import Axes
-from tritonbuild.parity.cases import Case
-from tritonbuild.parity.gate import Gate
+from tritonbuild.parity.cases import Case, counted
+from tritonbuild.parity.parity_check import ParityCheck
 from tritonbuild.repository.signature import BATCH
+
+
+def or_use_python(network: Network, job: Job) -> str:
+    """Return a clause that suggests the Python format, or an empty string if that cannot serve the network."""
+    if not network.advice.supports_python_format:
+        return ""
+    return f", or serve the model as Python code with {job.python_format_advice()}"
 
 
 def guard_notes(kept: Sequence[Guard]) -> Iterator[str]:
     for site in dict.fromkeys(guard.site for guard in kept if guard.site):
-        yield f"the tracer froze a Python value at {site}, so a call that takes the other branch gets an error"
+        yield (
+            f"the export contains only one path of the Python branch at {site}, so a request that needs the other "
+            "path fails with an error"
+        )
     for about in dict.fromkeys(guard.about for guard in kept if not guard.site):
-        yield f"as in the source, a call gets an error if {about}"
+        yield f"like the source model, the export rejects a request if {about}"
 
 
-def guard_warnings(export: Export, kept: Sequence[Guard], accepted: Sequence[Case]) -> Iterator[str]:
-    """`accepted` are the probes that the source rejects and the export answers."""
+def guard_warnings(
+    network: Network, export: Export, kept: Sequence[Guard], accepted: Sequence[Case], job: Job
+) -> Iterator[str]:
+    """Warn about inputs that no guard catches.
+
+    `accepted` are the probes that the source model rejects but the export accepts.
+    """
     if unguarded := [site for site in export.frozen_at if all(guard.site != site for guard in kept)]:
         yield (
-            f"the tracer froze a Python value at {'; '.join(unguarded[:3])}. No probe got a different answer, but an "
-            'input that gives another value there may. Use tensor operations, or pass format="python"'
+            f"the tracer recorded a tensor's value as a constant at {'; '.join(unguarded[:3])}. All test inputs "
+            "matched the source model, but an input that produces a different value there may get a wrong output. "
+            f"Rewrite that code with tensor operations{or_use_python(network, job)}"
         )
     if accepted:
-        more = f", and to {len(accepted) - 1} more like it" if len(accepted) > 1 else ""
+        more = f" and {counted(len(accepted) - 1, 'other test input')}" if len(accepted) > 1 else ""
         yield (
-            f"the source rejects {accepted[0]}, and the export gives an answer to it{more}. Check such input before "
-            'you call the model, or pass format="python"'
+            f"the export returns an output for inputs that the source model rejects: {accepted[0]}{more}. Validate "
+            f"such inputs before you send them{or_use_python(network, job)}"
         )
 
 
-def fixed_axes(network: Network, gate: Gate, axes: Axes) -> Iterator[str]:
-    """The axes that are served at one size, though a user would expect them to vary. `axes` are the export's."""
-    example = gate.examples[0].inputs
-    if axes != gate.axes:
+def fixed_axes(network: Network, parity_check: ParityCheck, axes: Axes, job: Job) -> Iterator[str]:
+    """Warn about axes that have a fixed size although a user would expect them to be dynamic.
+
+    `axes` are the dynamic axes of the export, which can be fewer than those of the source model.
+    """
+    example = parity_check.examples[0].inputs
+    if axes != parity_check.axes:
         shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in example.items())
         yield (
-            f"the batch size is fixed, so the model takes only calls like {shapes}: no export was right at other "
-            "sizes. Replace Python loops over rows with tensor operations, give examples of several sizes if "
-            'the inputs vary separately, or pass format="python"'
+            "the batch size is fixed, because no export was correct at other batch sizes. The model accepts only "
+            f"requests with the shapes {shapes}. Replace Python loops over rows with tensor operations, provide "
+            f"examples of several sizes if the sizes of the inputs vary independently{or_use_python(network, job)}"
         )
     elif BATCH not in axes.names and any(array.ndim for array in example.values()):
         fix = (
-            "Export it again with that axis dynamic" if network.declared else "Give examples of several sizes"
+            "export the source model again with a dynamic first axis"
+            if network.declared
+            else "add a batch axis to the examples if they have none (the shape [4] becomes [1, 4]), or provide "
+            "examples with several batch sizes"
         )
-        yield f"the batch size is fixed, since the source took no other. {fix}"
+        yield f"the batch size is fixed, because the source model accepted no other size. To make it dynamic, {fix}"
     if network.declared is not None:
         return
-    for places in _sequences(gate):
-        longer = dict(example)
-        for name, axis in places:
-            longer[name] = np.take(example[name], range(example[name].shape[axis] + 1), axis, mode="wrap")
-        if gate.prober.accepts(longer):
-            name, axis = places[0]
-            dynamic = {name: {axis: "length"} for name, axis in places}
+    for fixed in _sequence_axes(parity_check):
+        if dynamic := _dynamic_argument(parity_check, fixed):
+            name, axis = fixed[0]
             yield (
-                f"axis {axis} of input '{name}' is fixed at {example[name].shape[axis]}, as in the examples, though "
-                f"the source takes other sizes. If it should vary, give examples of several sizes or pass "
-                f"dynamic={dynamic}"
+                f"axis {axis} of input '{name}' is fixed at size {example[name].shape[axis]}, as in the examples, "
+                "although the source model accepts other sizes. To make it dynamic, provide examples of several "
+                f"sizes or use {job.advice('dynamic', dynamic)}"
             )
 
 
-def _sequences(gate: Gate) -> list[list[tuple[str, int]]]:
-    """The fixed axes that usually count steps, tokens or items, in groups of equal size."""
+def _dynamic_argument(parity_check: ParityCheck, fixed: list[tuple[str, int]]) -> dict[str, dict[int, str]]:
+    """Return the `dynamic` that lets these fixed axes of one size vary, or {} if the source model needs that size."""
+    example, axes = parity_check.examples[0].inputs, parity_check.axes
+    longer = dict(example)
+    for name, axis in fixed:
+        size = example[name].shape[axis]
+        longer[name] = np.take(example[name], range(size + 1), axis, mode="wrap")
+    if parity_check.prober.accepts(longer):
+        return {name: {axis: "length"} for name, axis in fixed}
+    # They may only be able to grow together with a dynamic axis, such as a mask with its token ids.
+    tied = [label for label in axes.names if label != BATCH and axes.size(example, label) == size]
+    if tied and parity_check.prober.accepts(axes.resize(longer, dict.fromkeys(tied, size + 1))):
+        places = [*fixed, *(place for label in tied for place in axes.places(label))]
+        return {name: {axis: tied[-1]} for name, axis in places}
+    return {}
+
+
+def _sequence_axes(parity_check: ParityCheck) -> list[list[tuple[str, int]]]:
+    """Return the fixed axes that are likely to be sequence lengths (steps, tokens or items), grouped by size."""
     groups: dict[int, list[tuple[str, int]]] = {}
-    for name, array in gate.examples[0].inputs.items():
+    for name, array in parity_check.examples[0].inputs.items():
         is_sequence = array.ndim == 3 or (array.ndim == 2 and array.dtype.kind != "f")
-        for axis, label in enumerate(gate.axes.labels[name][: 1 + is_sequence]):
-            if label is None and (axis or BATCH in gate.axes.names):
+        for axis, label in enumerate(parity_check.axes.labels[name][: 1 + is_sequence]):
+            if label is None and (axis or BATCH in parity_check.axes.names):
                 groups.setdefault(array.shape[axis], []).append((name, axis))
     return list(groups.values())

@@ -17,15 +17,17 @@ class OnnxRuntime(NetworkEngine):
     threads_key = "intra_op_thread_count"
 
     def precision(self, job: Job) -> Precision:
-        if job.conversion.precision is Precision.INT8 and job.serving.insists_on_gpu:
-            return Precision.INT8_STATIC  # A GPU has no kernels for dynamic quantisation.
+        if job.conversion.precision is Precision.INT8 and job.serving.requires_gpu:
+            return Precision.INT8_STATIC  # ONNX Runtime has no GPU kernels for dynamic quantization.
         return super().precision(job)
 
     def build(self, model: Model, job: Job) -> list[Artifact]:
-        network, gate = open_network(model, job)
-        return [reduce_precision(export_network(network, gate, job, self.is_bounded), self.precision(job))]
+        network, parity_check = open_network(model, job)
+        return [
+            reduce_precision(export_network(network, parity_check, job, self.is_bounded), self.precision(job))
+        ]
 
     def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
         if on_gpu:
-            return built.proving(source=OnnxRunner(built.folder / MODEL_FILE))
+            return built.expecting(source=OnnxRunner(built.folder / MODEL_FILE))
         return fit_to_cpu(built, is_text)

@@ -1,4 +1,4 @@
-"""Rewriting a proven transformer for the CPU, as far as its answers stay the same."""
+"""Optimizes an exported transformer for the CPU, keeping only the rewrites that preserve its outputs."""
 
 import logging
 from dataclasses import replace
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def fit_to_cpu(network: Artifact, is_text: bool) -> Artifact:
-    logger.info("Fitting the network to the CPU")
+    logger.info("Optimizing the network for the CPU")
     can_pack = is_text and network.precision in (Precision.FP32, Precision.INT8_DYNAMIC)
     ways = [(True, True)] if can_pack else []
     for number, (fused, packed) in enumerate([*ways, (True, False), (False, False)]):
@@ -29,7 +29,8 @@ def fit_to_cpu(network: Artifact, is_text: bool) -> Artifact:
             logger.debug("The graph is not usable with fused=%s and packed=%s: %s", fused, packed, error)
             failure = error
     raise BuildError(
-        f"The network's answers depend on its padding: {failure}. Serve it in a spec."
+        f"Model '{network.name}' cannot be optimized for the CPU, because its outputs depend on how its inputs are "
+        f"padded: {failure}. Serve the source model with your own `InferenceSpec` instead."
     ) from failure
 
 
@@ -37,24 +38,30 @@ def _rewritten(network: Artifact, folder: Path, is_text: bool, fused: bool, pack
     model = ir.load(network.folder / MODEL_FILE)
     counts = fuse(model) if fused else {}
     if packed and "attention" not in counts:
-        raise GraphError("its attention would run padded, in many small steps")
+        raise GraphError(
+            "the attention layers could not be fused, so they would still run on padded inputs in many small steps"
+        )
     if packed:
         pack_tokens(model)
-    batching = "requests are not merged, which on a CPU would only delay them"
+    batching = "requests are not merged, because on a CPU that would only delay them"
     if is_text:
         per_token = {spec.name for spec in network.signature.outputs if spec.shape[1:2] == (-1,)}
         skip_padding(model, per_token, alone=not packed)
         rows = network.signature.max_batch_size
-        how = "each runs alone, at its own size"
+        how = "each text runs separately, without padding"
         if packed:
-            how = "texts of like length are packed, without padding"
-        batching = f"up to {rows} rows; {how}" if rows else f"off; of a request's rows, {how}"
+            how = "texts of similar length are packed together, without padding"
+        batching = f"up to {rows} rows; {how}" if rows else f"off; within one request, {how}"
     folder.mkdir()
     runner = OnnxRunner(save(model, folder))
-    proof = network.proof
-    outputs = proof.judge.compare(runner, [*proof.examples, *proof.probes]).require().outputs
+    expectation = network.expectation
+    outputs = (
+        expectation.comparator.compare(runner, [*expectation.examples, *expectation.probes]).require().outputs
+    )
     if counts:
         kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
-        network = network.with_notes(f"rewritten for ONNX Runtime's CPU kernels: {kinds}")
-    network = replace(network.proving(source=runner), folder=folder, dynamic_batching=packed)
+        network = network.with_notes(
+            f"these operations were rewritten to use ONNX Runtime's optimized CPU kernels: {kinds}"
+        )
+    network = replace(network.expecting(source=runner), folder=folder, dynamic_batching=packed)
     return network.reporting(outputs=outputs, batching=batching)

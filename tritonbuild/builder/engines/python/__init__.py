@@ -1,1 +1,1 @@
-"""Building Python code as a signed model for Triton's Python backend."""
+"""Builds Python code into a signed model for Triton's Python backend."""

@@ -1,4 +1,4 @@
-"""Learning a spec's tensors from the values that it takes and returns."""
+"""Infers a spec's input and output tensors from the values that it accepts and returns."""
 
 import dataclasses
 import numbers
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tritonbuild._backends.python import frames, kinds
-from tritonbuild._backends.python.arrays import Unfit, as_array, show
+from tritonbuild._backends.python.arrays import ConversionError, as_array, show
 from tritonbuild._backends.python.interface import split
-from tritonbuild.builder.calls import check_names
+from tritonbuild.builder.examples import check_names
 from tritonbuild.client.casting import cast
 from tritonbuild.errors import BuildError, RequestError
 from tritonbuild.repository.dtypes import Tensors, dtype_name
@@ -20,9 +20,9 @@ from tritonbuild.repository.signature import TensorSpec
 
 @dataclasses.dataclass(frozen=True)
 class Side:
-    """A spec's inputs or outputs. `form` says how it holds them: "single", "dict" or "tuple".
+    """A spec's inputs or its outputs. `form` is how the spec groups them: "single", "dict" or "tuple".
 
-    Shapes have only their number of axes right until the calls have been observed.
+    At this stage, each shape has only the correct number of axes. The sizes are filled in after the spec has run.
     """
 
     form: str
@@ -31,14 +31,14 @@ class Side:
 
 @dataclasses.dataclass(frozen=True)
 class GivenInputs:
-    """A spec's inputs, and each example as their tensors."""
+    """A spec's inputs, and the examples converted to those input tensors."""
 
     side: Side
     examples: list[Tensors]
 
 
 def describe_inputs(calls: Sequence[Any]) -> GivenInputs:
-    if isinstance(calls[0], GivenInputs):  # From the earlier steps of a pipeline.
+    if isinstance(calls[0], GivenInputs):  # The inputs come from earlier steps of a pipeline.
         return calls[0]
     first = calls[0]
     if isinstance(first, tuple):
@@ -57,23 +57,30 @@ def describe_inputs(calls: Sequence[Any]) -> GivenInputs:
     for number, call in enumerate(named, 1):
         if set(call) != set(named[0]):
             raise BuildError(
-                f"Example {number} has the inputs {', '.join(call)}, and example 1 has {', '.join(named[0])}."
+                f"Example {number} has the inputs {list(call)}, but example 1 has {list(named[0])}. "
+                "Use the same inputs in all examples."
             )
         try:
             tensors = {spec.name: cast(_without_index(call[spec.name]), spec) for spec in specs}
         except RequestError as error:
-            fault = "cannot be sent to a model" if number == 1 else "is not like example 1"
-            raise BuildError(f"Example {number} {fault}. {error}") from error
+            problem = "cannot be sent to a model" if number == 1 else "does not match the types of example 1"
+            raise BuildError(f"Example {number} {problem}. {error}") from error
         rows = {spec.name for spec in specs if spec.kind in ("text", "bytes")}
         examples.append({n: a.reshape(1) if n in rows and a.ndim == 0 else a for n, a in tensors.items()})
     return GivenInputs(Side(form, tuple(specs)), examples)
 
 
 def describe_outputs(results: Sequence[Any], rows: int | None) -> Side:
-    """The outputs, from answers to calls of which the first had `rows` rows, or None for no batch axis."""
+    """Infer the outputs from the spec's results.
+
+    `rows` is the number of rows in the first example, or None if that example has no batch axis.
+    """
     first = results[0]
     if first is None:
-        raise BuildError("The spec returned None. `invoke` must return its answer, or yield it in pieces.")
+        raise BuildError(
+            "The spec returned None for example 1. Change its `invoke` method or function to return the output, "
+            "or to yield it in chunks."
+        )
     if isinstance(first, Mapping):
         columns = rows is not None and all(isinstance(v, list) and len(v) == rows for v in first.values())
         form = "dict" if first and (columns or not _is_json(first)) else "single"
@@ -83,13 +90,13 @@ def describe_outputs(results: Sequence[Any], rows: int | None) -> Side:
         )
     try:
         named = [{"output": result} if form == "single" else split(result, form) for result in results]
-    except Unfit as error:
+    except ConversionError as error:
         raise BuildError(f"{error}.") from error
     check_names(list(named[0]), "output")
     specs = [
         _describe("Output", name, [r[name] for r in named if name in r], one_row=False) for name in named[0]
     ]
-    if rows is None:  # Without rows, a list is one JSON value.
+    if rows is None:  # Without a batch axis, a list is a single JSON value.
         specs = [replace(s, shape=(), labels=()) if s.kind == "json" else s for s in specs]
     return Side(form, tuple(specs))
 
@@ -98,22 +105,24 @@ def _named_inputs(call: Any, form: str, number: int) -> dict[str, Any]:
     if form == "single":
         return {"input": call}
     if not isinstance(call, tuple if form == "tuple" else Mapping):
-        raise BuildError(f"Example 1 is a {form}, and example {number} is {show(call)}.")
+        raise BuildError(
+            f"Example 1 is a {form}, but example {number} is {show(call)}. Use a {form} for every example."
+        )
     return {f"input_{index}": value for index, value in enumerate(call)} if form == "tuple" else dict(call)
 
 
 def _describe(side: str, name: str, values: Sequence[Any], one_row: bool) -> TensorSpec:
-    """One tensor that holds all of `values`. With `one_row`, a lone string is a batch of one."""
+    """Return a tensor spec that fits all of `values`. With `one_row`, a single string is a batch of one row."""
     try:
         found = [_describe_one(name, value, one_row) for value in values if not _is_empty_list(value)]
-    except Unfit as error:
+    except ConversionError as error:
         raise BuildError(f"{side} '{name}' {error}.") from error
     if not found:
         return TensorSpec(name, "BYTES", (), "json")
     spec = found[0]
-    if any(other.kind == "json" for other in found):  # Such as lists that are ragged in only some examples.
+    if any(other.kind == "json" for other in found):  # For example, only some of the lists are ragged.
         return next(other for other in found if other.kind == "json")
-    # A list of whole numbers in one example and of fractions in the next is a list of floats.
+    # If a list contains integers in one example and floats in another, treat it as a list of floats.
     has_fractions = any(other.dtype == "FP64" for other in found)
     return replace(spec, dtype="FP64") if spec.dtype == "INT64" and has_fractions else spec
 
@@ -129,21 +138,25 @@ def _describe_one(name: str, value: Any, one_row: bool) -> TensorSpec:
         return TensorSpec(name, "BYTES", (), "json")
     try:
         array = as_array(value)
-    except Unfit:
+    except ConversionError:
         raise
     except (ValueError, TypeError):  # Lists of unequal length.
         return TensorSpec(name, "BYTES", (-1,), "json")
     dtype, shape = dtype_name(array.dtype), (-1,) * array.ndim
     if dtype is None or dtype == "BF16":
-        raise Unfit(f"is {array.dtype}, which a spec cannot carry. Convert it, such as to float32 or to text")
+        raise ConversionError(
+            f"has the type {array.dtype}, which specs do not support. Convert it to another type, such as float32 "
+            "or text"
+        )
     if dtype != "BYTES":
         return TensorSpec(name, dtype, shape)
     for kind, types in (("text", str), ("bytes", bytes | bytearray)):
         if all(isinstance(item, types) for item in array.flat):
             return TensorSpec(name, "BYTES", shape or ((-1,) if one_row else ()), kind)
     if array.ndim == 0:
-        raise Unfit(
-            f"is {show(value)}. It must be an array, text, bytes, JSON, a pandas frame or a PIL image"
+        raise ConversionError(
+            f"is {show(value)}, which specs do not support. Convert it to an array, text, bytes, a JSON value, a "
+            "pandas DataFrame or a PIL image"
         )
     return TensorSpec(name, "BYTES", (-1,), "json")
 
@@ -157,12 +170,12 @@ def _is_json(value: Any) -> bool:
 
 
 def _is_columns(call: Mapping[str, Any]) -> bool:
-    """Whether a dict of JSON values is tensors written as lists, with the same number of rows in each."""
+    """Return whether a dict of JSON values represents tensors as lists that all have the same number of rows."""
     are_lists = all(isinstance(value, list) and value for value in call.values())
     if not are_lists or len(set(map(len, call.values()))) != 1:
         return False
     specs = [_describe("Input", name, [value], one_row=True) for name, value in call.items()]
-    # One flat list of numbers is as likely a field of a record.
+    # A flat list of numbers is not enough evidence, because it could just as well be a field of a JSON record.
     return all(spec.kind != "json" for spec in specs) and any(
         spec.kind or len(spec.shape) > 1 for spec in specs
     )

@@ -1,4 +1,4 @@
-"""The engine for Python code: run it, pickle it, give it an environment, and prove the result."""
+"""The engine for Python code. It runs the code, pickles it, packs an environment and checks the result."""
 
 import contextlib
 import json
@@ -8,24 +8,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tritonbuild._backends.python.arrays import Unfit
+from tritonbuild._backends.python.arrays import ConversionError
 from tritonbuild._backends.python.interface import collect
 from tritonbuild._backends.python.loading import FILES_FOLDER
 from tritonbuild._backends.python.model import DESCRIPTION_FILE
-from tritonbuild.builder.artifact import Artifact, Proof
+from tritonbuild.builder.artifact import Artifact, Expectation
 from tritonbuild.builder.bundle.environment import Env, auto_env, explicit_env, wants_auto
 from tritonbuild.builder.bundle.files import copy_user_files
 from tritonbuild.builder.bundle.modules import is_local
 from tritonbuild.builder.bundle.pickling import Pickle, write_pickle
-from tritonbuild.builder.bundle.runtime import SPEC, ship_runtime
-from tritonbuild.builder.calls import check_examples
+from tritonbuild.builder.bundle.runtime import SPEC, copy_runtime
 from tritonbuild.builder.engines.base import NetworkEngine, Picklable
 from tritonbuild.builder.engines.network import Code
 from tritonbuild.builder.engines.python.needs import named_distributions, needed_distributions
-from tritonbuild.builder.engines.python.observed import Observed
+from tritonbuild.builder.engines.python.observed import DATA_FILE_ADVICE, Observed
 from tritonbuild.builder.engines.python.signatures import collected_signature, observed_signature
 from tritonbuild.builder.engines.python.trial import Passed, Trial
-from tritonbuild.builder.ensemble import behind_a_front, python_config
+from tritonbuild.builder.ensemble import python_config, with_wrapper
+from tritonbuild.builder.examples import check_examples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.settings import Checking, Serving
 from tritonbuild.client.local import SpecFailure
@@ -34,7 +34,7 @@ from tritonbuild.host.files import folder_size, human_size
 from tritonbuild.host.imports import versions
 from tritonbuild.parity.axes import find_axes
 from tritonbuild.parity.cases import Case
-from tritonbuild.parity.gate import Gate, Source
+from tritonbuild.parity.parity_check import ParityCheck, Source
 from tritonbuild.parity.policy import Policy, coarsest
 from tritonbuild.parity.precision import Precision
 from tritonbuild.parity.rows import Batching
@@ -42,28 +42,36 @@ from tritonbuild.repository.environments import ENV_FILE, ENV_KEY, MODEL_DIRECTO
 from tritonbuild.repository.manifest import hash_version
 from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import BATCH, signature_to_json
-from tritonbuild.repository.targets import WIDEST, Target, releases
+from tritonbuild.repository.targets import DEFAULT_RELEASE, Target, releases
 
 logger = logging.getLogger(__name__)
 
-_UNTIE = (
-    "Put the class in a file and build it as 'file.py:Class', with no lambdas or local functions in its state"
+_PICKLE_BY_REFERENCE = (
+    "To make the model independent of the Python version, move the code to a file and build it as 'file.py:Class' "
+    "or 'file.py:function', with no lambdas or local functions in its state"
+)
+_MATCH_IMAGE = (
+    "To run it in a container, use an environment with the image's Python version. An environment that is created "
+    "from requirements gets that version if you name the image with `tb.build(target=...)`"
 )
 
 
 class Python(NetworkEngine):
     name = "python"
     precisions = (Precision.FP32,)
-    other_precision = (
-        "`precision` and `accelerator` are for networks that are exported. Python code and "
-        "format='python' run as they are, so set the types in the model itself."
+    precision_error = (
+        "The argument `precision` applies only to exported networks, but this model is served as Python code. "
+        "Remove it, and set the data types in the model itself."
     )
     takes_env = True
 
     def build(self, model: Picklable, job: Job) -> list[Artifact]:
-        """For a spec that yields: its streaming model, and then the plain front of that."""
+        """Return one model or, for a spec that yields, the streaming model and its non-streaming wrapper model."""
         if job.conversion.accelerator:
-            raise BuildError(self.other_precision)
+            raise BuildError(
+                f"The argument `accelerator` applies only to exported networks, but model '{job.name}' is served as "
+                "Python code. Remove it."
+            )
         self.precision(job)
         return _build(model.code(job), job)
 
@@ -84,34 +92,38 @@ def _build(code: Code, job: Job) -> list[Artifact]:
     _check_python(pickles[0], serving.target.python if serving.target else None, "the target's image")
 
     logger.info("Running %s on the examples", code.description)
-    shipped = hash_version(folder)
+    hashes_before = hash_version(folder)
     observed = Observed(code, folder / FILES_FOLDER)
-    gate, probes, batching = _examine(code, observed, job.checking, serving)
-    if written := {name for name, _ in hash_version(folder).items() ^ shipped.items()}:
+    parity_check, probes, batching = _examine(code, observed, job.checking, serving)
+    if written := {name for name, _ in hash_version(folder).items() ^ hashes_before.items()}:
         raise BuildError(
-            f"{code.description} writes to {min(written)}, and a signed model's files must not change. "
-            "Write to a temporary folder instead."
+            f"{code.description} writes to {min(written)} in the model's folder. The model is signed, so its files "
+            "must not change. Write to a temporary folder instead."
         )
-    signature = observed_signature(observed, gate.axes, batching, job.checking.dynamic)
+    signature = observed_signature(observed, parity_check.axes, batching, job.checking.dynamic)
     description = {
         "input_form": observed.inputs.form,
         "output_form": observed.outputs.form,
         "keras_backend": code.keras_backend,
     }
-    trial = Trial(folder, description, signature, observed, gate, probes)
+    trial = Trial(folder, description, signature, observed, parity_check, probes)
     passed, pickle, env = _package(trial, pickles, job.packaging.env, serving.target)
 
     packages = [] if env else sorted(named_distributions(passed, signature))
     notes = [*observed.notes, *passed.verdict.notes, *(env.notes if env else ())]
     python = env.facts.python if env else pickle.python
-    in_images = {own.python for own in releases() if own.release >= WIDEST}
+    in_images = {own.python for own in releases() if own.release >= DEFAULT_RELEASE}
     if python and python not in in_images and not serving.target:
-        notes.append(f"no Triton image has Python {python}, so only the embedded server can load this")
-        fix = _UNTIE if pickle.python else "Name a target, and the environment gets its Python"
+        notes.append(
+            f"the model requires Python {python}, which no Triton image has, so only the embedded runtime can load it"
+        )
+        fix = _PICKLE_BY_REFERENCE if pickle.python else _MATCH_IMAGE
         logger.warning("Model '%s': %s. %s.", job.name, notes[-1], fix)
     report = Report(
         code.description,
-        f"pickle, with code by value, tied to Python {pickle.python}" if pickle.python else "pickle",
+        f"pickle; the code is pickled by value, so it loads only in Python {pickle.python}"
+        if pickle.python
+        else "pickle",
         _summary(folder, passed, env, packages),
         batching.reason,
         (passed.verdict.parity,),
@@ -120,22 +132,26 @@ def _build(code: Code, job: Job) -> list[Artifact]:
         warnings=tuple(passed.verdict.warnings),
     )
     serving = replace(serving, warmup=code.is_network if serving.warmup is None else serving.warmup)
-    proof = Proof(observed, gate.judge, gate.examples)
+    expectation = Expectation(observed, parity_check.comparator, parity_check.examples)
     artifact = replace(
-        Artifact(job.name, serving, folder, signature, python_config(), report, proof),
+        Artifact(job.name, serving, folder, signature, python_config(), report, expectation),
         tools=versions("cloudpickle", "numpy"),
         requires={"python": pickle.python, "env": None, "packages": packages},
         signed=True,
     )
     artifact = with_environment(artifact, env) if env else artifact
-    return _with_front(artifact, observed, workspace / "front") if observed.streams else [artifact]
+    return _with_wrapper(artifact, observed, workspace / "wrapper") if observed.streams else [artifact]
 
 
 def _pickles(code: Code, env: Any, workspace: Path) -> list[Pickle]:
-    """The ways to pickle the spec, best first. Made before `load` runs, which may fill it with weights."""
-    pickles = [write_pickle(code.payload, workspace / "by-reference.pkl")]
+    """Return the candidate pickles of the spec, best first.
+
+    They are written before `load` runs, because `load` may store large weights in the spec.
+    """
+    pickles = [write_pickle(code.payload, workspace / "by-reference.pkl", is_network=code.is_network)]
     home = getattr(code.payload["object"], "__module__", None) or ""
-    # Its module may import what only training needs, and what a hand-listed environment therefore lacks.
+    # The spec's module may import packages that only training needs, which a user-defined environment may not
+    # contain. As a fallback, pickle the module's code by value, so that the module is not imported.
     if env not in (None, False, "auto") and not code.is_network and is_local(home) and home in sys.modules:
         with contextlib.suppress(BuildError):
             pickles.append(write_pickle(code.payload, workspace / "by-value.pkl", sys.modules[home]))
@@ -144,11 +160,12 @@ def _pickles(code: Code, env: Any, workspace: Path) -> list[Pickle]:
 
 def _examine(
     code: Code, observed: Observed, checking: Checking, serving: Serving
-) -> tuple[Gate, list[Case], Batching]:
+) -> tuple[ParityCheck, list[Case], Batching]:
+    """Set up the parity check, generate the probes and decide whether requests can be batched."""
     outputs = {spec.name for spec in observed.outputs.specs} - {spec.name for spec in observed.inputs.specs}
     dynamic = {name: axes for name, axes in checking.dynamic.items() if name not in outputs}
     check_examples(observed.examples)
-    inputs, answers = (
+    inputs, output_kinds = (
         {spec.name: spec.kind for spec in side.specs} for side in (observed.inputs, observed.outputs)
     )
     source = Source(
@@ -160,46 +177,58 @@ def _examine(
         is_arbitrary=not code.is_network,
         may_be_random=True,
     )
-    policy = Policy(checking.tolerance, coarsest(spec.dtype for spec in observed.inputs.specs), answers)
-    gate = Gate(source, policy, checking.ranges, serving.max_batch_size)
-    _check_travel(code, observed, gate)
+    policy = Policy(checking.tolerance, coarsest(spec.dtype for spec in observed.inputs.specs), output_kinds)
+    parity_check = ParityCheck(source, policy, checking.ranges, serving.max_batch_size)
+    _check_encoding(code, observed, parity_check)
     if observed.streams:
         if serving.max_batch_size:
-            raise BuildError("A spec that yields takes one request at a time. Leave max_batch_size out.")
-        pair = gate.prober.batch(2) if BATCH in gate.axes.names else None
-        return gate, [pair] if pair else [], Batching(0, "off, because the spec yields")
-    probes = gate.probes(gate.axes)
+            raise BuildError(
+                f"{code.description} yields its output, so it handles one request at a time, but the maximum batch "
+                f"size is {serving.max_batch_size}. Remove the argument `max_batch_size`, or that field of the config."
+            )
+        pair = parity_check.prober.batch(2) if BATCH in parity_check.axes.names else None
+        return parity_check, [pair] if pair else [], Batching(0, "off, because the spec streams its output")
+    probes = parity_check.probes(parity_check.axes)
     logger.info("Checking that rows are independent")
-    # A scheduler in `config` asks for batching as plainly as max_batch_size does.
+    # A scheduler in `config` is an explicit request for batching, just like `max_batch_size`.
     is_asked = serving.extra_config.WhichOneof("scheduling_choice") is not None
-    return gate, probes, gate.batching(observed, gate.axes, probes, by_default=is_asked)
+    return (
+        parity_check,
+        probes,
+        parity_check.batching(observed, parity_check.axes, probes, by_default=is_asked),
+    )
 
 
-def _check_travel(code: Code, observed: Observed, gate: Gate) -> None:
-    """The examples were answered as the user gave them. A caller's values are encoded and decoded on their way."""
+def _check_encoding(code: Code, observed: Observed, parity_check: ParityCheck) -> None:
+    """Check that encoding and decoding the examples does not change the spec's outputs.
+
+    The reference outputs come from the user's original values, but a client's values are encoded as tensors.
+    """
     if not observed.has_given_values:
         return
-    outcome = gate.judge.compare(lambda inputs: observed(dict(inputs)), gate.examples)
+    outcome = parity_check.comparator.compare(lambda inputs: observed(dict(inputs)), parity_check.examples)
     if outcome.failure:
         raise ParityError(
-            f"{code.description} answers differently once an example has been sent to it: {outcome.failure}. On the "
-            "way, a frame loses its index, and tuples and arrays inside JSON become lists. Make the index a "
-            "column, or convert those values in your code."
+            f"{code.description} returns a different output when an example is sent as a request than when it is "
+            f"passed directly: {outcome.failure}. In a request, a DataFrame loses its index, and tuples and arrays "
+            "inside JSON values become lists. Move the index into a column, or convert those values in your code."
         ) from outcome.cause
 
 
 def _package(
     trial: Trial, pickles: list[Pickle], asked: Any, target: Target | None
 ) -> tuple[Passed, Pickle, Env | None]:
+    """Pack the environment, and find a pickle that loads in it and passes the parity check."""
     pickle, env = pickles[0], None
+    is_auto = wants_auto(asked, target, tied=pickle.python is not None)
     try:
-        if wants_auto(asked, target, tied=pickle.python is not None):
+        if is_auto:
             passed = trial.run(pickle, None)
             named = named_distributions(passed, trial.signature)
             env = auto_env(needed_distributions(named, passed.loaded, trial.works_without), target)
         else:
             env = explicit_env(asked, target)
-        _check_python(pickle, env.facts.python if env else None, "the environment")
+        _check_python(pickle, env.facts.python if env else None, "the packed environment")
         prefix = env.prefix if env else None
         try:
             return trial.run(pickle, prefix), pickle, env
@@ -208,50 +237,63 @@ def _package(
                 raise
         return trial.run(pickles[-1], prefix), pickles[-1], env
     except SpecFailure as failure:
-        where = "in its environment" if env else "in a clean process"
-        fix = f"Add the package that has '{failure.module}' to `env`. " if failure.module and env else ""
-        raise BuildError(f"The pickled spec fails {where}. {fix}{failure}") from failure
+        where = "in its packed environment" if env else "in a new Python process"
+        fix = _missing_package_advice(failure.module, is_auto) if failure.module and env else ""
+        if FileNotFoundError.__name__ in failure.cause:
+            fix = f"{DATA_FILE_ADVICE} "
+        raise BuildError(f"The pickled spec fails when it is run {where}. {fix}{failure}") from failure
     except ParityError as error:
         raise ParityError(
-            f"Loaded in a clean process, the spec answers differently: {error}. It may rely on state that is not "
-            "pickled with it, such as a global that is set at run time, or on other versions of its packages."
+            f"The spec returns different outputs after it is unpickled in a new Python process: {error}. If it uses "
+            "state that is not pickled with it, such as a global variable that is set at run time, store that state "
+            "in the spec or set it in `load`. If it has a packed environment, pin the package versions that you use."
         ) from error
+
+
+def _missing_package_advice(module: str, is_auto: bool) -> str:
+    if is_auto:
+        return (
+            f"The module '{module}' was not detected as a dependency. List all required packages with "
+            "`tb.build(env=...)`. "
+        )
+    return f"Add the package that provides the module '{module}' to the environment in the argument `env`. "
 
 
 def _check_python(pickle: Pickle, python: str | None, owner: str) -> None:
     if None not in (pickle.python, python) and pickle.python != python:
         raise BuildError(
-            f"The spec's code is pickled by value, which ties it to Python {pickle.python}, and {owner} has "
-            f"Python {python}. {_UNTIE}, or build under Python {python}."
+            f"The spec's code is pickled by value, so it loads only in Python {pickle.python}, but {owner} has "
+            f"Python {python}. {_PICKLE_BY_REFERENCE}. Alternatively, run the build in Python {python}."
         )
 
 
 def _summary(folder: Path, passed: Passed, env: Env | None, packages: list[str]) -> str:
-    parts = [f"signed, {human_size(folder_size(folder))}"]
+    parts = [f"signed Python model, {human_size(folder_size(folder))}"]
     if names := passed.modules.local_names:
-        parts.append(f"with the modules {', '.join(names)}")
+        parts.append(f"includes your modules: {', '.join(names)}")
     if env is None:
-        return "; ".join([*parts, f"needs {', '.join(['numpy', *packages])} in the server"])
+        return "; ".join([*parts, f"needs {', '.join(['numpy', *packages])} on the server"])
     size = human_size(env.archive.stat().st_size)
     return "; ".join(
-        [*parts, f"environment of {size} with Python {env.facts.python} and NumPy {env.facts.numpy}"]
+        [*parts, f"packed environment of {size} with Python {env.facts.python} and NumPy {env.facts.numpy}"]
     )
 
 
-def _with_front(streaming: Artifact, observed: Observed, folder: Path) -> list[Artifact]:
+def _with_wrapper(streaming: Artifact, observed: Observed, folder: Path) -> list[Artifact]:
+    """Return the streaming model, and a non-streaming wrapper model that is written to `folder`."""
     signature = collected_signature(streaming.signature)
-    ship_runtime(folder, SPEC, "python")
+    copy_runtime(folder, SPEC, "python")
     scalars = [spec.name for spec in streaming.signature.outputs if not spec.shape]
     (folder / DESCRIPTION_FILE).write_bytes(json.dumps({"scalar_pieces": scalars}).encode() + b"\n")
     examples = []
-    if not observed.is_cut_short:
-        for case, (inputs, pieces) in zip(streaming.proof.examples, observed.seen, strict=False):
-            with contextlib.suppress(Unfit):  # Pieces of different shapes can only be streamed.
+    if not observed.is_truncated:
+        for case, (inputs, chunks) in zip(streaming.expectation.examples, observed.seen, strict=False):
+            with contextlib.suppress(ConversionError):  # Chunks of different shapes cannot be collected.
                 rows = max(next(iter(inputs.values())).shape[:1], default=1)
-                outputs = collect(pieces, signature_to_json(signature)["outputs"], rows)
+                outputs = collect(chunks, signature_to_json(signature)["outputs"], rows)
                 examples.append(replace(case, outputs=outputs))
-    # Each instance of the front waits on one stream, and on GPUs a group's count is for each of them.
+    # Each instance of the wrapper waits for one stream. On GPUs, a group's count applies to each GPU.
     groups = streaming.serving.groups
     count = sum(group.count * (1 if isinstance(group.device, str) else len(group.device)) for group in groups)
-    stream, front = behind_a_front(streaming, folder, count)
-    return [stream, replace(front.proving(examples=examples), signature=signature)]
+    stream, wrapper = with_wrapper(streaming, folder, count)
+    return [stream, replace(wrapper.expecting(examples=examples), signature=signature)]

@@ -1,4 +1,4 @@
-"""Which installed distributions a spec needs."""
+"""Finds the installed distributions (pip packages) that a spec needs."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,13 +7,13 @@ from tritonbuild.builder.engines.python.trial import Passed
 from tritonbuild.host.distributions import owners, with_requirements
 from tritonbuild.repository.signature import Signature
 
-# By the model's folder, or by every environment.
+# These are provided by the model's folder or by every environment.
 _PROVIDED = {"tritonbuild", "cloudpickle", "numpy", "pip", "setuptools", "triton_python_backend_utils"}
 _KIND_MODULES = {"frame": "pandas", "image": "PIL"}
 
 
 def named_distributions(passed: Passed, signature: Signature) -> set[str]:
-    """Those that its code imports, that its pickles refer to, or that its tensors take."""
+    """Return the distributions that the spec imports, that its pickles refer to, or that its tensor types need."""
     kinds = {spec.kind for spec in (*signature.inputs, *signature.outputs)}
     for_tensors = {module for kind, module in _KIND_MODULES.items() if kind in kinds}
     modules = passed.modules.installed | passed.unpickled | for_tensors
@@ -23,10 +23,11 @@ def named_distributions(passed: Passed, signature: Signature) -> set[str]:
 def needed_distributions(
     named: set[str], loaded: Iterable[str], works_without: Callable[[set[str]], bool]
 ) -> set[str]:
-    """`named`, and those that the spec cannot do without although nothing requires them.
+    """Return `named`, plus the distributions that the spec needs although no package declares them as required.
 
-    Libraries import whatever happens to be installed: scikit-learn loads pandas and does not need it,
-    while transformers loads torch and does. Only a trial with such modules hidden tells the two apart.
+    Libraries import optional packages if they are installed. For example, scikit-learn imports pandas but works
+    without it, while transformers imports torch and needs it. The only way to distinguish these cases is to run
+    the spec with the module hidden.
     """
     modules = _installed(loaded)
 

@@ -1,4 +1,4 @@
-"""Running the user's code in this process, through the backend's own conversions, to learn what it does."""
+"""Runs the user's code in this process and records its outputs, using the same conversions as the backend."""
 
 import contextlib
 import copy
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tritonbuild._backends.python import frames, hooks, kinds, nesting
-from tritonbuild._backends.python.arrays import Unfit, object_array
+from tritonbuild._backends.python.arrays import ConversionError, object_array
 from tritonbuild._backends.python.interface import Interface
 from tritonbuild.builder.engines.network import Code
 from tritonbuild.builder.engines.python.describe import Side, describe_inputs, describe_outputs
@@ -21,20 +21,27 @@ from tritonbuild.parity.variants import variants
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import Signature, signature_to_json
 
-# A stream may be endless, so each is followed only this far.
-_MAX_PIECES = 1000
+DATA_FILE_ADVICE = (
+    "Add data files to the model with `tb.build(files=...)`, and open them inside the folder `model_dir` that "
+    "`load` receives."
+)
+
+# A stream may be endless, so reading stops at these limits.
+_MAX_CHUNKS = 1000
 _MAX_SECONDS = 3
 
 
 class Observed:
-    """The loaded spec. Call it with tensors by name. For one of `examples`, it gets the user's own values.
+    """A loaded spec, which is called with a dict of named tensors.
 
-    For a spec that yields, a call returns each output's pieces laid end to end, which is enough to compare.
+    When it is called with one of `examples`, the spec receives the user's original values instead of decoded ones.
+    For a spec that yields, a call returns the chunks of each output flattened and concatenated, which is enough
+    for comparing them.
 
     Attributes:
-        examples: The example calls, as tensors.
-        streams: Whether it yields.
-        seen: Every call that it has answered: the inputs, and the pieces of the answer.
+        examples: The examples as tensors.
+        streams: Whether the spec yields its output in chunks.
+        seen: The inputs and the output chunks of every successful call.
     """
 
     def __init__(self, code: Code, model_dir: Path) -> None:
@@ -43,86 +50,96 @@ class Observed:
         self.notes = list(code.notes)
         self.seen: list[tuple[Tensors, list[Tensors]]] = []
         self._limit: int | None = None
-        # Rows of text and tensors arrive as arrays by design. Other values should arrive as they are.
+        # Text and tensors reach the spec as arrays by design. Other values should reach it unchanged.
         self._given = {
             id(example): own
             for call, example in zip(code.calls, self.examples, strict=False)
             if call is not given and (own := _given_values(call, self.inputs))
         }
         if any(_has_own_index(v) for c in code.calls for v in _values(c)):
-            self.notes.append("a frame's index stays with the client, so the spec sees rows numbered from 0")
-        with _blaming(f"{code.description} fails to load"):
+            self.notes.append(
+                "a DataFrame's index is not sent to the server, so the spec sees rows numbered from 0"
+            )
+        with _as_build_error(f"{code.description} fails to load"):
             self._hooks = hooks.Hooks(code.payload, model_dir, "cpu")
-        self._interface = self._connect(Side("single", ()))
+        self._interface = self._create_interface(Side("single", ()))
         results, yields = [], set()
+        read_as = ", ".join(map(str, self.inputs.specs))
         for number, example in enumerate(self.examples, 1):
-            with _blaming(f"{code.description} fails on example {number}"):
+            with _as_build_error(f"{code.description} fails on example {number} (read as {read_as})"):
                 result = self._invoke(example)
                 yields.add(isinstance(result, Iterator))
-                results += self._first_pieces(result) if isinstance(result, Iterator) else [result]
-        if len(yields) > 1 or not results:
+                results += self._first_chunks(result) if isinstance(result, Iterator) else [result]
+        if len(yields) > 1:
             raise BuildError(
-                f"{code.description} must either return its answer, or yield at least one piece of it."
+                f"{code.description} returns its output for some examples and yields it for others. Change it to "
+                "always return or to always yield."
+            )
+        if not results:
+            raise BuildError(
+                f"{code.description} does not yield anything for the examples. Provide an example for which it "
+                "yields at least one chunk."
             )
         self.streams = yields == {True}
         first = next(iter(self.examples[0].values()))
         if not self.streams:
-            with contextlib.suppress(Exception):  # Only different rows show that a list of lists is ragged.
+            # A list of lists can only be recognized as ragged if the input has rows that differ.
+            with contextlib.suppress(Exception):
                 results.append(self._invoke(self._different_rows()))
         self.outputs = describe_outputs(results, len(first) if first.ndim else None)
-        self._interface = self._connect(self.outputs)
+        self._interface = self._create_interface(self.outputs)
 
     def __call__(self, inputs: Tensors) -> Tensors:
         result = self._invoke(inputs)
         try:
-            pieces = self.limited(map(self._tensors, result)) if self.streams else [self._tensors(result)]
-        except Unfit as error:
+            chunks = self.limited(map(self._tensors, result)) if self.streams else [self._tensors(result)]
+        except ConversionError as error:
             raise BuildError(f"{error}.") from error
         finally:
             if self.streams:
                 hooks.close(result)
-        self.seen.append((inputs, pieces))
-        return self.comparable(pieces)
+        self.seen.append((inputs, chunks))
+        return self.comparable(chunks)
 
     @property
     def has_given_values(self) -> bool:
         return bool(self._given)
 
     @property
-    def is_cut_short(self) -> bool:
-        """Whether some example's stream was longer than it was followed."""
+    def is_truncated(self) -> bool:
+        """Whether the stream for any example reached a limit, and so was not read to its end."""
         return self._limit is not None
 
-    def limited(self, pieces: Iterable[Tensors]) -> list[Tensors]:
-        return list(itertools.islice(pieces, self._limit or _MAX_PIECES))
+    def limited(self, chunks: Iterable[Tensors]) -> list[Tensors]:
+        return list(itertools.islice(chunks, self._limit or _MAX_CHUNKS))
 
-    def comparable(self, pieces: Sequence[Tensors]) -> Tensors:
+    def comparable(self, chunks: Sequence[Tensors]) -> Tensors:
         if not self.streams:
-            return pieces[0]
+            return chunks[0]
         names = [spec.name for spec in self.outputs.specs]
         return {
-            name: np.concatenate([piece[name].ravel() for piece in pieces] or [np.empty(0)]) for name in names
+            name: np.concatenate([chunk[name].ravel() for chunk in chunks] or [np.empty(0)]) for name in names
         }
 
     def _invoke(self, inputs: Tensors) -> Any:
-        # Copies, since the spec may write into its input.
+        # Pass copies, because the spec may modify its input.
         argument = self._interface.arguments({name: a.copy() for name, a in inputs.items()})
         given = self._given.get(id(inputs), {})
         renumbered = {p: v.reset_index(drop=True) for p, v in given.items() if _has_own_index(v)}
 
-        def ask(values: dict["nesting.Path", Any]) -> Any:
+        def run(values: dict["nesting.Path", Any]) -> Any:
             return self._hooks(
                 nesting.substitute(argument, copy.deepcopy(values)) if values else argument, {}
             )
 
-        result = ask({**given, **renumbered})
-        # The answer's own index is the client's business. Its values must not depend on the frame's.
+        result = run({**given, **renumbered})
+        # The client restores the index of the result, so ignore it. The values must not depend on the input's index.
         return (
-            _with_indices(ask(given), result) if renumbered and not isinstance(result, Iterator) else result
+            _with_indices(run(given), result) if renumbered and not isinstance(result, Iterator) else result
         )
 
     def _different_rows(self) -> Tensors:
-        """The first example's first row, and a variant of it."""
+        """Return a batch of two rows: the first row of the first example, and a variant of that row."""
         call = {}
         for spec in self.inputs.specs:
             row = self.examples[0][spec.name][:1]
@@ -135,36 +152,37 @@ class Observed:
     def _tensors(self, result: Any) -> Tensors:
         return {name: array.copy() for name, array in self._interface.tensors(result).items()}
 
-    def _first_pieces(self, result: Iterator[Any]) -> list[Any]:
-        pieces: list[Any] = []
+    def _first_chunks(self, result: Iterator[Any]) -> list[Any]:
+        chunks: list[Any] = []
         start = 0.0
-        for piece in result:
-            start = time.monotonic() if not pieces else start
-            pieces.append(piece)
-            if len(pieces) >= _MAX_PIECES or time.monotonic() > start + _MAX_SECONDS:
-                self._limit = min(len(pieces), self._limit or len(pieces))
+        for chunk in result:
+            start = time.monotonic() if not chunks else start
+            chunks.append(chunk)
+            if len(chunks) >= _MAX_CHUNKS or time.monotonic() > start + _MAX_SECONDS:
+                self._limit = min(len(chunks), self._limit or len(chunks))
                 break
         hooks.close(result)
-        return pieces
+        return chunks
 
-    def _connect(self, outputs: Side) -> Interface:
+    def _create_interface(self, outputs: Side) -> Interface:
         signature = Signature(self.inputs.specs, outputs.specs)
         return Interface(signature_to_json(signature), self.inputs.form, outputs.form)
 
 
 @contextlib.contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def _as_build_error(what: str) -> Iterator[None]:
+    """Turn an exception from the user's code into a `BuildError` whose message starts with `what`."""
     try:
         yield
     except TritonBuildError:
         raise
     except Exception as error:
-        hint = " Only what `files` names is in model_dir." if isinstance(error, FileNotFoundError) else ""
+        hint = f" {DATA_FILE_ADVICE}" if isinstance(error, FileNotFoundError) else ""
         raise BuildError(f"{what}: {describe(error)}.{hint}") from error
 
 
 def _given_values(call: Any, inputs: Side) -> dict["nesting.Path", Any]:
-    """An example's frames, JSON values and images, by their places in the spec's argument."""
+    """Return the DataFrames, JSON values and images in an example, by their path in the spec's argument."""
     found: dict[nesting.Path, Any] = {}
     for index, spec in enumerate(inputs.specs):
         paths: dict[str, nesting.Path] = {"single": (), "tuple": (index,), "dict": (spec.name,)}
@@ -183,7 +201,7 @@ def _has_own_index(value: Any) -> bool:
 
 
 def _with_indices(result: Any, like: Any) -> Any:
-    """A result whose frames have the indices of those in `like`."""
+    """Return `result` with the index of each DataFrame replaced by that of the matching DataFrame in `like`."""
     own, others = (
         {path: leaf for path, leaf in nesting.leaves(value, frames.is_frame) if frames.is_frame(leaf)}
         for value in (result, like)

@@ -1,4 +1,4 @@
-"""A spec's signature, from the shapes that it was seen to take and return."""
+"""Derives a spec's signature from the shapes of the inputs and outputs that were observed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,23 +8,23 @@ from tritonbuild.builder.engines.python.observed import Observed
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.axes import Axes
 from tritonbuild.parity.rows import Batching
-from tritonbuild.repository.signature import BATCH, PIECES, Signature, TensorSpec
+from tritonbuild.repository.signature import BATCH, CHUNKS, Signature, TensorSpec
 
 
 def observed_signature(
     observed: Observed, axes: Axes, batching: Batching, dynamic: Mapping[str, Any]
 ) -> Signature:
-    """The signature of one answer, or of one piece of a stream. `dynamic` names further output axes."""
+    """Return the signature of one response or one chunk of a stream. `dynamic` can add dynamic output axes."""
     inputs = [axes.spec(spec, observed.examples[0]) for spec in observed.inputs.specs]
-    answers = [(call, piece) for call, pieces in observed.seen for piece in pieces]
-    batches = [axes.size(call, BATCH) for call, _ in answers] if BATCH in axes.names else None
-    # One JSON value or image cannot be probed for other sizes, so any size in the answer may follow from it.
+    results = [(call, chunk) for call, chunks in observed.seen for chunk in chunks]
+    batches = [axes.size(call, BATCH) for call, _ in results] if BATCH in axes.names else None
+    # Probes cannot vary the size of a single JSON value or image, so any output axis might depend on that input.
     opaque = any(spec.kind in ("json", "image") and not spec.shape for spec in inputs)
     outputs = []
     for spec in observed.outputs.specs:
         free = dynamic.get(spec.name, list(range(len(spec.shape))) if opaque else ())
-        output = _narrowed(spec, [piece[spec.name].shape for _, piece in answers], batches, free)
-        # Code that drops rows with missing values still gives one row for each of the others.
+        output = _narrowed(spec, [chunk[spec.name].shape for _, chunk in results], batches, free)
+        # Code that drops rows with missing values still has a batch axis, with one output row for each remaining row.
         outputs.append(
             replace(output, labels=(BATCH, *output.labels[1:])) if batching.keeps_batch_axis else output
         )
@@ -32,18 +32,21 @@ def observed_signature(
 
 
 def collected_signature(streamed: Signature) -> Signature:
-    """The signature of a whole stream as one answer. Text and bytes are joined, and other pieces are stacked."""
+    """Return the signature of a whole stream collected into one response.
+
+    Chunks of text and bytes are joined, and other chunks are stacked.
+    """
     outputs = []
     for spec in streamed.outputs:
         axis = 1 if spec.labels[:1] == (BATCH,) else 0
         if spec.kind in ("text", "bytes"):
             outputs.append(spec)
-        elif spec.kind == "frame" or (spec.kind and spec.shape):  # Lists of values become one list.
-            outputs.append(replace(spec, shape=(-1,), labels=(PIECES,)))
+        elif spec.kind == "frame" or (spec.kind and spec.shape):  # Lists of values are concatenated.
+            outputs.append(replace(spec, shape=(-1,), labels=(CHUNKS,)))
         else:
             shape, labels = list(spec.shape), list(spec.labels)
             shape.insert(axis, -1)
-            labels.insert(axis, PIECES)
+            labels.insert(axis, CHUNKS)
             outputs.append(replace(spec, shape=tuple(shape), labels=tuple(labels)))
     return replace(streamed, outputs=tuple(outputs))
 
@@ -51,14 +54,18 @@ def collected_signature(streamed: Signature) -> Signature:
 def _narrowed(
     spec: TensorSpec, seen: Sequence[tuple[int, ...]], batches: list[int] | None, free: Any
 ) -> TensorSpec:
+    """Fix each output axis that had the same size in all `seen` shapes, unless it is listed in `free`."""
     rank = len(spec.shape)
     is_collection = isinstance(free, Mapping | list | tuple)
     if not is_collection or not all(isinstance(axis, int) and -rank <= axis < rank for axis in free):
-        raise BuildError(f"dynamic names the axes {free!r} of output '{spec.name}', which has {rank} axes.")
+        fix = f"Use a list of axis numbers from 0 to {rank - 1}" if rank else "Remove this output from it"
+        raise BuildError(
+            f"The argument `dynamic` has {free!r} for output '{spec.name}', whose number of axes is {rank}. {fix}."
+        )
     shape, labels = [], []
     for axis, sizes in enumerate(zip(*seen, strict=True)):
         is_batch = axis == 0 and list(sizes) == batches
-        # The length of a list of objects says nothing about the next one's.
+        # A list of objects can have any length, even if all observed lists had the same length.
         varies = (
             len(set(sizes)) > 1 or axis in {a % rank for a in free} or spec.kind in ("json", "image", "frame")
         )

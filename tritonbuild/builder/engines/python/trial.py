@@ -1,4 +1,4 @@
-"""Packaging a spec, and trying the package in a clean process."""
+"""Packages a spec, and tests the package in a new Python process."""
 
 import contextlib
 import json
@@ -13,14 +13,14 @@ from tritonbuild._backends.python.loading import FILES_FOLDER, VENDORED_FOLDER
 from tritonbuild.builder.bundle.files import copy_modules
 from tritonbuild.builder.bundle.modules import Modules, find_modules, is_local
 from tritonbuild.builder.bundle.pickling import Pickle
-from tritonbuild.builder.bundle.runtime import SPEC, ship_cloudpickle, ship_runtime
+from tritonbuild.builder.bundle.runtime import SPEC, copy_cloudpickle, copy_runtime
 from tritonbuild.builder.engines.python.observed import Observed
 from tritonbuild.client.local import SpecFailure, SpecProcess
 from tritonbuild.client.transport import Deadline
 from tritonbuild.errors import ParityError
 from tritonbuild.host.files import link_or_copy, remove_tree
 from tritonbuild.parity.cases import Case
-from tritonbuild.parity.gate import Gate, Verdict
+from tritonbuild.parity.parity_check import ParityCheck, Verdict
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.manifest import MANIFEST_FILE, hash_version
 from tritonbuild.repository.signature import Signature, signature_to_json
@@ -30,7 +30,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Passed:
-    """`loaded` are the top-level modules that the spec loaded, and `unpickled` those that its pickles named."""
+    """The result of a successful trial.
+
+    Attributes:
+        loaded: The top-level modules that were imported while the spec ran.
+        unpickled: The top-level modules that the spec's pickles refer to.
+    """
 
     verdict: Verdict
     modules: Modules
@@ -40,17 +45,17 @@ class Passed:
 
 @dataclass(frozen=True)
 class Trial:
-    """Writes a version's folder, whose `files` are already there, and compares it with the spec."""
+    """Writes the package into a version's folder, which already has the user's files, and checks its outputs."""
 
     folder: Path
     description: dict[str, Any]
     signature: Signature
     observed: Observed
-    gate: Gate
+    parity_check: ParityCheck
     probes: list[Case]
 
     def run(self, pickle: Pickle, prefix: Path | None) -> Passed:
-        """Raises `SpecFailure` where the package fails, and `ParityError` where it answers differently."""
+        """Raise `SpecFailure` if the packaged spec fails, and `ParityError` if its outputs differ."""
         wanted = set(pickle.modules)
         while True:
             modules = find_modules(wanted)
@@ -58,13 +63,13 @@ class Trial:
             try:
                 return self._compare(modules, prefix)
             except SpecFailure as failure:
-                # A module can be named where no import statement shows it, as in a joblib file.
+                # A module can be needed without an import statement, for example by a joblib file. Add it and retry.
                 if failure.module is None or failure.module in wanted or not is_local(failure.module):
                     raise
                 wanted.add(failure.module)
 
     def works_without(self, hidden: Iterable[str]) -> bool:
-        """Whether what the last `run` wrote still gives the spec's answers with these modules hidden."""
+        """Return whether the package from the last `run` still passes when these modules cannot be imported."""
         try:
             self._compare(Modules({}, set()), None, hidden)
         except (SpecFailure, ParityError):
@@ -74,9 +79,9 @@ class Trial:
     def _write(self, pickle: Pickle, modules: Modules) -> None:
         for name in (loader.RUNTIME, VENDORED_FOLDER):
             remove_tree(self.folder / name)
-        ship_runtime(self.folder, SPEC, "python")
+        copy_runtime(self.folder, SPEC, "python")
         if any(module.startswith("cloudpickle") for module in pickle.modules):
-            ship_cloudpickle(self.folder)
+            copy_cloudpickle(self.folder)
         copy_modules(modules.local, self.folder / FILES_FOLDER)
         (self.folder / loader.PICKLE_FILE).unlink(missing_ok=True)
         link_or_copy(pickle.path, self.folder / loader.PICKLE_FILE)
@@ -92,17 +97,17 @@ class Trial:
             "versions": {self.folder.name: {"files": hash_version(self.folder)}},
         }
         (self.folder.parent / MANIFEST_FILE).write_text(json.dumps(manifest), encoding="utf-8")
-        logger.info("Loading the spec in a clean process")
+        logger.info("Testing the packaged spec in a new Python process")
         with contextlib.closing(
             SpecProcess(self.folder, {loader.DIGESTS_VARIABLE: loader.digest(manifest)}, prefix, hidden)
         ) as process:
 
             def built(inputs: Tensors) -> Tensors:
-                with contextlib.closing(process.pieces(inputs, {}, None, Deadline(None))) as pieces:
-                    return self.observed.comparable(self.observed.limited(pieces))
+                with contextlib.closing(process.pieces(inputs, {}, None, Deadline(None))) as chunks:
+                    return self.observed.comparable(self.observed.limited(chunks))
 
             try:
-                verdict = self.gate.prove(built, self.gate.axes, self.probes)
+                verdict = self.parity_check.verify(built, self.parity_check.axes, self.probes)
             except ParityError as error:
                 if isinstance(error.__cause__, SpecFailure):
                     raise error.__cause__ from None

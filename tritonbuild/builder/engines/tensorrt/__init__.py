@@ -1,1 +1,1 @@
-"""TensorRT: a plan built ahead of time, or the accelerator that ONNX Runtime offers."""
+"""The two TensorRT engines: a plan that is built ahead of time, and ONNX Runtime's TensorRT accelerator."""

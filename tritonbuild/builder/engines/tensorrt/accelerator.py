@@ -16,7 +16,7 @@ from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.manifest import hash_version
 from tritonbuild.repository.report import Check
 
-_FIRST_WITH_PROFILES = "24.01"
+FIRST_WITH_PROFILES = "24.01"
 _ENGINE_CACHE = "/tmp/tritonbuild-tensorrt"  # The repository may be read-only, as it is on SageMaker.
 _MODES = {Precision.FP32: "FP32", Precision.FP16: "FP16", Precision.INT8_STATIC: "INT8"}
 
@@ -24,9 +24,11 @@ _MODES = {Precision.FP32: "FP32", Precision.FP16: "FP16", Precision.INT8_STATIC:
 class Accelerator(TensorRT):
     def check(self, job: Job) -> None:
         super().check(job)
-        if job.serving.target is not None and job.serving.target.release < _FIRST_WITH_PROFILES:
+        if job.serving.target is not None and job.serving.target.release < FIRST_WITH_PROFILES:
             raise BuildError(
-                f"The accelerator takes its shapes from release {_FIRST_WITH_PROFILES} on. Raise the target."
+                f"The TensorRT accelerator requires Triton {FIRST_WITH_PROFILES} or later, which can set its shape "
+                f"profile, but the target is {job.serving.target.release}. Use "
+                f'`tb.build(target="{FIRST_WITH_PROFILES}")` or a later release.'
             )
 
     def build(self, model: Model, job: Job) -> list[Artifact]:
@@ -42,16 +44,19 @@ class Accelerator(TensorRT):
         )
         for end in ("min", "opt", "max") if profile.ranges else ():
             options.parameters[f"trt_profile_{end}_shapes"] = profile.as_flag(end)
-        graph.requires["release"] = max(_FIRST_WITH_PROFILES, graph.requires.get("release", ""))
-        why = "the engine is built as the server loads it, so it was not compared"
+        graph.requires["release"] = max(FIRST_WITH_PROFILES, graph.requires.get("release", ""))
+        why = "the TensorRT engine is only built when the server loads the model, so its outputs were not compared"
         return [graph.reporting(checks=(*graph.report.checks, Check("tensorrt", "skipped", why, 0)))]
 
     def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
-        return built.proving(source=OnnxRunner(built.folder / MODEL_FILE))
+        return built.expecting(source=OnnxRunner(built.folder / MODEL_FILE))
 
 
 def _name_by_content(artifact: Artifact) -> None:
-    """The engine cache knows a graph by its names alone, and after retraining would serve the old weights."""
+    """Put a hash of the model's files in the graph's name.
+
+    The engine cache identifies a graph only by the names in it, so after retraining it would serve the old weights.
+    """
     digest = hashlib.sha256("".join(hash_version(artifact.folder).values()).encode()).hexdigest()[:16]
     path = artifact.folder / MODEL_FILE
     proto = onnx.load(path, load_external_data=False)

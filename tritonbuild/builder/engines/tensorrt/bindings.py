@@ -1,6 +1,6 @@
 """A program that builds a plan with the `tensorrt` package. Without arguments it prints that package's version.
 
-It runs in a process of its own, so that TensorRT's CUDA libraries never meet a framework's.
+It runs in a separate process, so that TensorRT's CUDA libraries cannot conflict with those of a framework.
 """
 
 import json
@@ -12,7 +12,11 @@ import tensorrt as trt
 
 
 def build(onnx: str, plan: str, timings: str, shapes: dict[str, list[list[int]]]) -> None:
-    """`shapes` has each dynamic input's min, opt and max. The file `timings` is read if it is there, and written."""
+    """Build the file `plan` from the file `onnx`.
+
+    `shapes` contains the min, opt and max shape of each dynamic input. The timing cache in the file `timings` is
+    read if it exists, and written afterwards.
+    """
     log = trt.Logger(trt.Logger.Severity.WARNING)
     trt.init_libnvinfer_plugins(log, "")
     builder = trt.Builder(log)
@@ -28,12 +32,12 @@ def build(onnx: str, plan: str, timings: str, shapes: dict[str, list[list[int]]]
             profile.set_shape(name, trt.Dims(low), trt.Dims(usual), trt.Dims(high))
         config.add_optimization_profile(profile)
     cache = config.create_timing_cache(Path(timings).read_bytes() if Path(timings).exists() else b"")
-    if cache is None or not config.set_timing_cache(cache, False):  # Damaged, or from another CUDA.
+    if cache is None or not config.set_timing_cache(cache, False):  # Corrupt, or from another CUDA version.
         cache = config.create_timing_cache(b"")
         config.set_timing_cache(cache, False)
     engine: Any = builder.build_serialized_network(network, config)
     if engine is None:
-        sys.exit("TensorRT built no engine.")
+        sys.exit("TensorRT could not build an engine from the ONNX graph.")
     Path(plan).write_bytes(engine)
     serialized: Any = cache.serialize()
     Path(timings).write_bytes(serialized)

@@ -1,4 +1,4 @@
-"""What the two ways of running TensorRT share: an export whose sizes have bounds."""
+"""The base class of both TensorRT engines. It exports a graph whose dynamic axes have bounds."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ from tritonbuild.builder.engines.tensorrt.shapes import Profile, make_profile, r
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.settings import Serving
 from tritonbuild.errors import BuildError
-from tritonbuild.parity.gate import Gate
+from tritonbuild.parity.parity_check import ParityCheck
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.signature import BATCH
 
@@ -23,35 +23,48 @@ logger = logging.getLogger(__name__)
 class TensorRT(NetworkEngine):
     name = "tensorrt"
     precisions = (Precision.FP32, Precision.FP16, Precision.INT8_STATIC)
-    other_precision = "TensorRT takes no dynamic quantisation. Pass precision='int8'."
+    precision_error = (
+        "TensorRT does not support the precision 'int8-dynamic'. For static INT8 quantization, use "
+        '`tb.build(precision="int8")`.'
+    )
     is_bounded = True
 
     def check(self, job: Job) -> None:
-        if job.serving.insists_on_cpu:
-            raise BuildError("TensorRT runs only on GPUs, and this build asks for the CPU.")
+        job.serving.require_gpu("TensorRT")
         self.precision(job)
 
     def placed(self, serving: Serving) -> Serving:
         return replace(serving, device="gpu") if serving.device == "auto" else serving
 
-    def export(self, network: Network, gate: Gate, job: Job, for_plan: bool) -> tuple[Artifact, Profile]:
-        """Whatever can be refused is refused before the export starts."""
-        examples = [case.inputs for case in gate.examples]
-        bounds = read_bounds(job.conversion.bounds, gate.axes, examples, lenient=job.is_step)
+    def export(
+        self, network: Network, parity_check: ParityCheck, job: Job, for_plan: bool
+    ) -> tuple[Artifact, Profile]:
+        """Export the graph and create its profile. The bounds and names are validated before the slow export."""
+        examples = [case.inputs for case in parity_check.examples]
+        bounds = read_bounds(job.conversion.bounds, parity_check.axes, examples, lenient=job.is_step)
         for name in examples[0]:
             if re.search(r"[,:'\s]", name):
                 raise BuildError(
-                    f"TensorRT's shapes cannot be written for an input called '{name}'. Rename it."
+                    f"The input name {name!r} cannot be used in a TensorRT shape profile. Rename the input so that it "
+                    "contains no commas, colons, single quotes or whitespace."
                 )
         exported = export_network(
-            network, gate, replace(job, serving=self.placed(job.serving)), self.is_bounded
+            network, parity_check, replace(job, serving=self.placed(job.serving)), self.is_bounded
         )
         artifact = reduce_precision(exported, self.precision(job), for_plan)
-        valid = [case.inputs for case in gate.probes(exported.axes)]
+        valid = [case.inputs for case in parity_check.probes(exported.axes)]
         profile = make_profile(exported.axes, examples, valid, bounds, artifact.signature.max_batch_size)
         for label in profile.ranges.keys() - bounds.keys() - {BATCH}:
-            limit = f"at most {profile.ranges[label].max} along {label}"
+            (name, axis), sizes = exported.axes.places(label)[0], profile.ranges[label]
             logger.warning(
-                "Model '%s' takes %s, as its examples do. `bounds` can raise that.", job.name, limit
+                "Model '%s' accepts sizes only up to %d along axis %d of input '%s', which is the largest size in "
+                "the examples. To accept larger sizes, set the minimum and maximum, for example with %s.",
+                job.name,
+                sizes.max,
+                axis,
+                name,
+                job.advice("bounds", {name: {axis: (sizes.min, 2 * sizes.max)}}),
             )
-        return artifact.with_notes(f"TensorRT's profile: {profile}") if profile.ranges else artifact, profile
+        if profile.ranges:
+            artifact = artifact.with_notes(f"TensorRT accepts these sizes: {profile}")
+        return artifact, profile

@@ -1,4 +1,4 @@
-"""What a builder of plans is given, and what it gives back."""
+"""The job description, timing cache and constants that both plan builders use."""
 
 import hashlib
 from dataclasses import dataclass
@@ -9,11 +9,12 @@ from tritonbuild.host.cache import cached
 from tritonbuild.host.gpus import Gpu
 
 PLAN_FILE = "model.plan"
+USE_ACCELERATOR = 'replace the argument `format` with `tb.build(accelerator="tensorrt")`'
 
 
 @dataclass(frozen=True)
 class PlanJob:
-    """Build the graph in the file `onnx`, whose weights may lie beside it, into the file `plan`."""
+    """A request to build the file `plan` from the file `onnx`, which may have external weights in its folder."""
 
     onnx: Path
     plan: Path
@@ -23,6 +24,9 @@ class PlanJob:
 
 
 def timing_cache(builder: str, gpu: Gpu) -> Path:
-    """Where kernel timings are kept between builds. They hold for one TensorRT and one kind of GPU."""
+    """Return the file that caches kernel timings between builds.
+
+    Timings are valid for only one TensorRT version and one kind of GPU.
+    """
     key = hashlib.sha256(f"{builder}\n{gpu.name}".encode()).hexdigest()[:16]
     return cached("tensorrt", lambda folder: None) / f"{key}.timings"

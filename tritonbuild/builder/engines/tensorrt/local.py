@@ -1,4 +1,4 @@
-"""Building a plan with this machine's `tensorrt` package."""
+"""Builds a plan with the locally installed `tensorrt` package."""
 
 import contextlib
 import importlib.util
@@ -27,7 +27,7 @@ class LocalTensorRT:
         return "the tensorrt package"
 
     def build(self, job: PlanJob) -> str:
-        """Returns TensorRT's version."""
+        """Build the plan and return the TensorRT version."""
         cache, timings = timing_cache(self.version, job.gpu), job.scratch / "timings"
         with contextlib.suppress(FileNotFoundError):
             shutil.copyfile(cache, timings)
@@ -46,13 +46,16 @@ class LocalTensorRT:
 
 
 def find_local() -> LocalTensorRT | None:
-    """The installed package, if it loads and can build strongly typed."""
+    """Return the installed package, if it can be imported and supports strongly typed networks (version 10+)."""
     found = importlib.util.find_spec("tensorrt")
-    if found is None or found.origin is None:  # Its stubs alone make an empty package.
+    if found is None or found.origin is None:  # Type stubs alone appear as an empty package.
         return None
     try:
         version = run_tool(_PROGRAM, "import tensorrt").split()[-1]
     except ToolError as error:
-        logger.warning("The tensorrt package is not used. %s", error)
+        logger.warning(
+            "The installed tensorrt package cannot be imported, so the plan is built in a container. %s",
+            error,
+        )
         return None
     return LocalTensorRT(version) if int(version.split(".")[0]) >= 10 else None

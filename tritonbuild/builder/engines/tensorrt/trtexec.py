@@ -1,4 +1,4 @@
-"""Building a plan with `trtexec`, inside the image that will serve it."""
+"""Builds a plan with `trtexec`, inside the image that will serve it."""
 
 import contextlib
 import logging
@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritonbuild.builder.engines.tensorrt.job import PLAN_FILE, PlanJob, timing_cache
+from tritonbuild.builder.engines.tensorrt.job import PLAN_FILE, USE_ACCELERATOR, PlanJob, timing_cache
 from tritonbuild.errors import BuildError
 from tritonbuild.host.files import replacing
 from tritonbuild.host.tools import tail
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 _NOT_FOUND = 127
 _INPUTS, _OUTPUTS = "/tritonbuild", "/tmp"
-# Mounts are read-only, so that no file of root's is left in the user's folders.
+# The mounts are read-only, so that the container leaves no files owned by root in the user's folders.
 _SCRIPT = f"""
 cp {_INPUTS}/cache/timings {_OUTPUTS}/timings 2>/dev/null
 for program in /usr/src/tensorrt/bin/trtexec /usr/bin/trtexec; do
@@ -38,7 +38,7 @@ class Trtexec:
         return f"trtexec in {self.image}"
 
     def build(self, job: PlanJob) -> str:
-        """Returns TensorRT's version."""
+        """Build the plan and return the TensorRT version."""
         cache = timing_cache(self.image, job.gpu)
 
         def plan(folder: Path) -> Blueprint:
@@ -63,25 +63,32 @@ class Trtexec:
         finally:
             container.stop(0)
         if (version := re.search(r"TensorRT version: (\d+(?:\.\d+)+)", log)) is None:
-            raise BuildError(f"{self} did not say which TensorRT it is, and a plan is tied to that.")
+            raise BuildError(
+                f"{self} did not print its TensorRT version, which is needed because a plan loads only in that "
+                f"version. Choose another image with `tb.build(target=...)`, or {USE_ACCELERATOR}."
+            )
         return version[1]
 
     def _failure(self, code: int, log: str) -> BuildError:
         if code == _NOT_FOUND:
             return BuildError(
-                f"{self.image} has no trtexec. Name NVIDIA's image of the same release as the target, or install "
-                "the `tensorrt` package in the image's version."
+                f"The image {self.image} does not contain trtexec, which builds the TensorRT plan. Select NVIDIA's "
+                "image for the same release with `tb.build(target=...)`, or install the image's version of the "
+                "`tensorrt` package on this machine."
             )
         errors = "\n".join(line for line in log.splitlines() if "[E]" in line)
-        ending = f"exited with code {code}" if code else "wrote no plan"
+        ending = f"exited with code {code}" if code else "did not write a plan"
         return BuildError(
-            f"{self} {ending}:\n{tail(errors or log, 12)}\nWith accelerator='tensorrt' in place of the format, "
-            "ONNX Runtime runs the parts that TensorRT cannot."
+            f"{self} {ending}:\n{tail(errors or log, 12)}\nIf TensorRT does not support an operator, "
+            f"{USE_ACCELERATOR}. ONNX Runtime then runs the parts of the model that TensorRT cannot."
         )
 
 
 def _arguments(job: PlanJob) -> list[str]:
-    """Only flags that TensorRT 10 and 11 share. The types are the graph's, and FP32 is not rounded to TF32."""
+    """Return the trtexec flags, using only flags that both TensorRT 10 and 11 support.
+
+    The plan keeps the graph's data types, and FP32 is not rounded to TF32.
+    """
     shapes = [f"--{end}Shapes={job.profile.as_flag(end)}" for end in ("min", "opt", "max")]
     return [
         f"--onnx={_INPUTS}/model/{job.onnx.name}",

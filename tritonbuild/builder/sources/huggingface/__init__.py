@@ -1,1 +1,1 @@
-"""Hugging Face models as ensembles that take what the task takes: text or images."""
+"""Builds Hugging Face models as ensembles that accept the task's raw input: text or images."""

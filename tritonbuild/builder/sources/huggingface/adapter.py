@@ -1,4 +1,4 @@
-"""A Hugging Face folder or Hub model as a source. The libraries are imported only once the task is known."""
+"""The adapter for a Hugging Face folder or Hub model. It imports the libraries only once the task is known."""
 
 import os
 from pathlib import Path
@@ -27,9 +27,15 @@ class HuggingFaceAdapter(Adapter):
 
     def build(self, job: Job) -> list[Artifact]:
         asked = None if job.hub.task is None else task_named(job.hub.task)
-        if job.checking.dynamic or job.checking.ranges or job.packaging.files:
+        unused = {
+            "dynamic": job.checking.dynamic,
+            "ranges": job.checking.ranges,
+            "files": job.packaging.files,
+        }
+        for argument in filter(unused.get, unused):
             raise BuildError(
-                "`dynamic`, `ranges` and `files` do not apply to a Hugging Face model. Leave them out."
+                f"The argument `{argument}` does not apply to a Hugging Face model such as {self.source}. Leave "
+                "it out."
             )
         snapshot = fetch(self.source)
         kind = asked or detect_task(snapshot)
@@ -39,9 +45,12 @@ class HuggingFaceAdapter(Adapter):
             from tritonbuild.builder.sources.huggingface.generation import build_generation
 
             return build_generation(snapshot, job)
-        job.hub.refuse_engine()
+        job.hub.reject_generation_arguments()
         if job.packaging.env and not network_engine(job.conversion).takes_env:
-            raise BuildError("The ensemble brings the packages that it needs, so leave `env` out.")
+            raise BuildError(
+                f"The argument `env` does not apply to {snapshot.description}, because its ensemble already "
+                "includes the packages that it needs. Leave it out."
+            )
         for module in ("torch", "transformers", "sentence_transformers", "PIL"):
             require(module, "huggingface")
         from tritonbuild.builder.sources.huggingface.build import build_task

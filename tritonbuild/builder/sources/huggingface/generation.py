@@ -1,4 +1,4 @@
-"""Building a generating model: the engine's decoupled model, and a plain front under the user's name."""
+"""Builds a text generation model: the engine's streaming model, and a non-streaming wrapper with the user's name."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -10,14 +10,20 @@ import transformers
 from tritonbuild._backends.common import BadRequest
 from tritonbuild._backends.generation import preparing
 from tritonbuild._backends.generation.generator import Generator
-from tritonbuild.builder.artifact import Artifact, Proof
-from tritonbuild.builder.bundle.runtime import ship_step
-from tritonbuild.builder.calls import match_calls
+from tritonbuild.builder.artifact import Artifact, Expectation
+from tritonbuild.builder.bundle.runtime import copy_step_runtime
 from tritonbuild.builder.engines.base import GenerationEngine, LanguageModel
 from tritonbuild.builder.engines.table import generation_engines
-from tritonbuild.builder.ensemble import behind_a_front, python_config
+from tritonbuild.builder.engines.transformers import Transformers
+from tritonbuild.builder.ensemble import python_config, with_wrapper
+from tritonbuild.builder.examples import match_examples
 from tritonbuild.builder.job import Job
-from tritonbuild.builder.sources.huggingface.generation_proof import PROMPTS, Reference, load_reference, prove
+from tritonbuild.builder.sources.huggingface.generation_parity import (
+    PROMPTS,
+    Reference,
+    check_tokens,
+    load_reference,
+)
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.layout import choose_layout
 from tritonbuild.builder.sources.huggingface.loading import loading
@@ -26,9 +32,9 @@ from tritonbuild.checks.parallelism import attention_heads, check_heads
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size, remove_tree
 from tritonbuild.host.imports import describe, versions
-from tritonbuild.host.noise import quiet_logging
+from tritonbuild.host.quiet import quiet_logging
 from tritonbuild.parity.cases import Case
-from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.comparator import Comparator
 from tritonbuild.parity.policy import Policy, Tolerance
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.dtypes import Tensors
@@ -38,8 +44,9 @@ from tritonbuild.repository.signature import Signature
 logger = logging.getLogger(__name__)
 
 _ROWS = 32
-# Callers who ask at nearly the same time then share a batch, which costs little more than one.
-_GATHERING_US = 3000
+# This delay lets requests that arrive at nearly the same time share a batch, which costs little more than one
+# request.
+_QUEUE_DELAY_US = 3000
 _OUTPUT = "generated_text"
 _INPUTS = (tensor("text", "text"),)
 _OUTPUTS = (tensor(_OUTPUT, "text"), replace(tensor("logprobs", "json"), optional=True))
@@ -47,7 +54,7 @@ _OUTPUTS = (tensor(_OUTPUT, "text"), replace(tensor("logprobs", "json"), optiona
 
 @dataclass(frozen=True)
 class _Prepared:
-    """A model in an engine. It has no `reference` if that engine cannot run here."""
+    """A model converted for an engine. `reference` is None if that engine cannot run during the build."""
 
     engine: GenerationEngine
     reason: str
@@ -57,10 +64,12 @@ class _Prepared:
 
 
 def build_generation(snapshot: Snapshot, job: Job) -> list[Artifact]:
-    """The models that the front calls, and last the front."""
+    """Return the models that the non-streaming wrapper model calls, followed by the wrapper."""
     if job.conversion.format not in (None, "python") or job.conversion.accelerator:
+        argument = "accelerator" if job.conversion.accelerator else "format"
         raise BuildError(
-            "A generating model runs in an engine of its own, so choose `engine` in place of a format."
+            f"The argument `{argument}` does not apply to {snapshot.description}, because a text generation model "
+            "runs in a generation engine. Leave it out. To choose the engine, use `tb.build(engine=...)`."
         )
     with loading(snapshot):
         config = transformers.AutoConfig.from_pretrained(snapshot.folder, trust_remote_code=False)
@@ -71,14 +80,15 @@ def build_generation(snapshot: Snapshot, job: Job) -> list[Artifact]:
         snapshot.folder, snapshot.on_hub, config, size, layout.on_gpu, job.hub.tensor_parallel or 1
     )
     check_heads(attention_heads(config.to_dict()), model.gpus, BuildError)
-    calls = match_calls(job.checking.examples, _INPUTS)
+    calls = match_examples(job.checking.examples, _INPUTS)
     prompts = [text for call in calls for text in decoded(call["text"])] or PROMPTS
-    folder, front_folder = job.workspace.folder / "stream", job.workspace.folder / "front"
+    folder, wrapper_folder = job.workspace.folder / "stream", job.workspace.folder / "wrapper"
     prepared = _prepare(snapshot, model, prompts, job, folder)
     engine = prepared.engine
     if job.packaging.env and not engine.takes_env:
         raise BuildError(
-            f"With {engine.name}, the model brings the packages that it needs, so leave `env` out."
+            f"The argument `env` does not apply to the {engine.name} engine, because tritonbuild or the Triton "
+            "image provides its packages. Leave it out."
         )
 
     stream = _artifact(snapshot, model, prepared, prompts, job, folder)
@@ -86,17 +96,17 @@ def build_generation(snapshot: Snapshot, job: Job) -> list[Artifact]:
         stream.config.parameters[engine.threads_key].string_value = str(
             max(1, layout.cores // job.serving.count)
         )
-    ship_step(folder, {**prepared.settings, "step": "generation.triton.Stream"})
-    ship_step(front_folder, {"step": "common.streams.Collector"})
+    copy_step_runtime(folder, {**prepared.settings, "step": "generation.triton.Stream"})
+    copy_step_runtime(wrapper_folder, {"step": "common.streams.Collector"})
     *called, stream = engine.complete(stream, model, job)
-    stream, front = behind_a_front(stream, front_folder, engine.fronts(job.serving))
-    return [*called, stream, replace(front, tools=versions("transformers", "ctranslate2"))]
+    stream, wrapper = with_wrapper(stream, wrapper_folder, engine.wrapper_instances(job.serving))
+    return [*called, stream, replace(wrapper, tools=versions("transformers", "ctranslate2"))]
 
 
 def _prepare(
     snapshot: Snapshot, model: LanguageModel, prompts: list[str], job: Job, folder: Path
 ) -> _Prepared:
-    """The first engine that passes the gate."""
+    """Convert the model for the first engine that passes the parity check."""
     source, reference = str(snapshot.folder), None
     failure: BuildError | None = None
     top1 = job.checking.tolerance.top1 if isinstance(job.checking.tolerance, Tolerance) else None
@@ -105,32 +115,57 @@ def _prepare(
         try:
             precision = engine.precision(job)
         except BuildError as error:
-            raise failure or BuildError(f"{error} The engine is {engine.name}, {reason}.") from None
+            raise failure or BuildError(f"{error} The selected engine is {engine.name} ({reason}).") from None
         if failure:
             logger.warning("%s", failure)
         remove_tree(folder)
         with loading(snapshot):
             settings = preparing.describe(source, engine.name, precision.family.value, folder)
             if not engine.runs_here:
-                check = Check("parity", "skipped", f"{engine.name} runs only on the server's GPUs", 0)
+                check = Check(
+                    "parity",
+                    "skipped",
+                    f"{engine.name} needs the server's GPUs, so it cannot run during the build",
+                    0,
+                )
                 return _Prepared(engine, reason, settings, check, None)
             reference = reference or load_reference(snapshot, settings["encoder_decoder"])
-        logger.info("Converting it for %s, and comparing its tokens with those of transformers", engine.name)
+        logger.info(
+            "Converting the model for %s, and comparing its tokens with those from transformers", engine.name
+        )
         try:
-            with loading(snapshot, as_ours=False):
+            with loading(snapshot, wrap_errors=False):
                 preparing.convert(source, settings, folder)
-                check = prove(Generator(settings, folder, "cpu"), reference, prompts, precision, top1)
+                check = check_tokens(Generator(settings, folder, "cpu"), reference, prompts, precision, top1)
             return _Prepared(engine, reason, settings, check, reference)
         except BadRequest as error:
-            raise BuildError(f"An example is refused: {error}.") from error
+            raise BuildError(
+                f"{snapshot.description} rejects one of the example prompts: {error}. Provide other prompts with "
+                "`tb.build(examples=...)`."
+            ) from error
         except ParityError as error:
             failure = ParityError(
-                f"In {engine.name}, {snapshot.description} is not like its source: {error}."
+                f"In the {engine.name} engine, {snapshot.description} does not match the source model: {error}. "
+                f"{_advice(engine, precision, has_run=True)}"
             )
         except (ValueError, RuntimeError, NotImplementedError, AttributeError, KeyError, TypeError) as error:
-            failure = BuildError(f"{engine.name} cannot run {snapshot.description}: {describe(error)}")
+            failure = BuildError(
+                f"The {engine.name} engine cannot run {snapshot.description}: {describe(error)}. "
+                f"{_advice(engine, precision, has_run=False)}"
+            )
     assert failure is not None
     raise failure
+
+
+def _advice(engine: GenerationEngine, precision: Precision, has_run: bool) -> str:
+    """What to change when an engine generates the wrong tokens (`has_run`) or cannot run the model at all."""
+    if has_run and precision is not Precision.FP32:
+        return 'To keep the full precision, use `tb.build(precision="fp32")`.'
+    if isinstance(engine, Transformers):
+        return "To run the model with your own generation code, load it in an `InferenceSpec` and build that."
+    if precision not in Transformers.precisions:
+        return 'To run it without conversion, use `tb.build(engine="transformers", precision="fp32")`.'
+    return 'To run it without conversion, use `tb.build(engine="transformers")`.'
 
 
 def _artifact(
@@ -143,8 +178,8 @@ def _artifact(
     report = Report(
         snapshot.description,
         f"{engine.name}, {prepared.reason}",
-        f"text generation in {'its own type' if keeps_type else precision.family.name}, {size}; "
-        f"a context of {prepared.settings['context']} tokens",
+        f"text generation in {'the stored precision' if keeps_type else precision.family.name}, {size}; "
+        f"context length of {prepared.settings['context']} tokens",
         f"up to {rows} prompts; requests that arrive together are generated together" if rows else "off",
         (prepared.check,),
         (),
@@ -152,16 +187,16 @@ def _artifact(
     )
     config = python_config()
     if rows:
-        config.dynamic_batching.max_queue_delay_microseconds = _GATHERING_US
+        config.dynamic_batching.max_queue_delay_microseconds = _QUEUE_DELAY_US
     serving, signature = replace(job.serving, warmup=False), Signature(_INPUTS, _OUTPUTS, rows)
-    proof = _proof(prepared.reference, prompts, prepared.settings, precision)
-    return Artifact(job.name, serving, folder, signature, config, report, proof)
+    expectation = _expectation(prepared.reference, prompts, prepared.settings, precision)
+    return Artifact(job.name, serving, folder, signature, config, report, expectation)
 
 
-def _proof(
+def _expectation(
     reference: Reference | None, prompts: list[str], settings: dict[str, Any], precision: Precision
-) -> Proof:
-    """With the model's own defaults. Only greedy FP32 text can be compared with what a server answers."""
+) -> Expectation:
+    """The cases for the load check, which use the model's default settings. Only greedy FP32 text is compared."""
 
     def source(call: Tensors) -> Tensors:
         with quiet_logging():
@@ -170,9 +205,9 @@ def _proof(
 
     calls = [{"text": encoded([prompt])} for prompt in prompts[:8]]
     examples = [Case(f"example {number}", call, source(call)) for number, call in enumerate(calls, 1)]
-    judge = Judge(Policy(), source)
+    comparator = Comparator(Policy(), source)
     defaults = settings["defaults"]
     is_greedy = not defaults.get("do_sample") and defaults.get("num_beams", 1) == 1
     if reference is None or precision is not Precision.FP32 or not is_greedy:
-        judge.unstable.add(_OUTPUT)
-    return Proof(source, judge, examples)
+        comparator.unstable.add(_OUTPUT)
+    return Expectation(source, comparator, examples)

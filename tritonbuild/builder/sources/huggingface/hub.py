@@ -1,4 +1,4 @@
-"""Finding a Hugging Face model's files: in a folder, or on the Hub at one pinned revision."""
+"""Finds a Hugging Face model's files, either in a local folder or on the Hub at one pinned revision."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "checkpoint
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A model's files, and if they are from the Hub its id and commit there."""
+    """A model's folder. For a Hub model, `on_hub` is its id and commit."""
 
     folder: Path
     on_hub: tuple[str, str] | None = None
@@ -30,11 +30,14 @@ class Snapshot:
         return "hf:{}@{}".format(*self.on_hub) if self.on_hub else self.folder.resolve().name
 
     def read(self, name: str) -> Any:
-        """A JSON file's content, or an empty dict where there is no such file."""
+        """Return a JSON file's content, or an empty dict if the file does not exist."""
         try:
             return json.loads((self.folder / name).read_bytes()) if (self.folder / name).is_file() else {}
         except ValueError as error:
-            raise BuildError(f"{name} of {self.description} is not JSON: {error}.") from error
+            raise BuildError(
+                f"The file {name} of {self.description} is not valid JSON: {error}. Fix the file, or download or "
+                "save the model again."
+            ) from error
 
 
 def parse_reference(text: str) -> tuple[str, str | None] | None:
@@ -44,11 +47,14 @@ def parse_reference(text: str) -> tuple[str, str | None] | None:
 
 
 def fetch(source: str | os.PathLike[str]) -> Snapshot:
-    """The Hub's client finds the user's token by itself, so it never passes through here."""
+    """Download a Hub model, or use a local folder. The Hub client reads the user's token, so this code never does."""
     if not str(source).startswith("hf:"):
         return Snapshot(Path(source))
     if (reference := parse_reference(str(source))) is None:
-        raise BuildError(f"A Hub model is written as hf:org/name or hf:org/name@revision. Got '{source}'.")
+        raise BuildError(
+            f"'{source}' is not a valid Hugging Face Hub reference. Write it as 'hf:org/name' or "
+            "'hf:org/name@revision'."
+        )
     hub, (name, asked) = require("huggingface_hub", "huggingface"), reference
     logger.info("Fetching %s", name)
 
@@ -60,13 +66,13 @@ def fetch(source: str | os.PathLike[str]) -> Snapshot:
         folder = download(asked, _WANTED)
         if not any(folder.glob("*.safetensors")):
             download(folder.name, ["pytorch_model*.bin"])
-    except Exception as error:  # Its errors share no base class with those of its HTTP library.
+    except Exception as error:  # The Hub client's errors share no base class with those of its HTTP library.
         raise BuildError(f"Cannot fetch {name} from the Hugging Face Hub. {_cause(error)}") from error
     return Snapshot(folder, (name, folder.name))
 
 
 def fetch_file(name: str, revision: str | None, file: str) -> bytes | None:
-    """None where the model has no such file."""
+    """Return the content of one file of a Hub model, or None if the model has no such file."""
     hub = require("huggingface_hub", "sagemaker")
     try:
         return Path(hub.hf_hub_download(name, file, revision=revision)).read_bytes()
@@ -80,9 +86,12 @@ def _cause(error: Exception) -> str:
     kind = type(error).__name__
     status = getattr(getattr(error, "response", None), "status_code", None)
     if kind == "RevisionNotFoundError":
-        return "It has no such revision."
+        return "The model has no such revision. Use one of its branches, tags or commit hashes."
     if kind == "GatedRepoError":
-        return "It is gated: accept its terms on the Hub, and log in with `hf auth login` or set HF_TOKEN."
+        return (
+            "The model is gated. Accept its terms on the Hub, and then log in with `hf auth login` or set "
+            "HF_TOKEN."
+        )
     if kind == "RepositoryNotFoundError" or status in (401, 403, 404):
-        return "Check its name and revision. If it is private, log in with `hf auth login` or set HF_TOKEN."
+        return "Check the model's name and revision. If it is private, log in with `hf auth login` or set HF_TOKEN."
     return f"{kind}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"

@@ -1,11 +1,11 @@
-"""The Python steps around the network."""
+"""Builds the Python preprocessing and postprocessing steps that surround the network."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from tritonbuild._backends.common.steps import TOKENIZER_FILE, open_step
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.bundle.runtime import add_wheels, ship_step
+from tritonbuild.builder.bundle.runtime import add_wheels, copy_step_runtime
 from tritonbuild.builder.ensemble import part_artifact
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface.tasks.base import Step
@@ -15,8 +15,8 @@ from tritonbuild.repository.signature import Signature
 
 
 def write_step(folder: Path, step: Step, least_padded: int) -> Run:
-    """Write a step's code and settings, and return it as it will run."""
-    ship_step(folder, {**step.settings, "least_padded": least_padded})
+    """Write a step's code and settings, and return a function that runs the written step."""
+    copy_step_runtime(folder, {**step.settings, "least_padded": least_padded})
     if step.tokenizer is not None:
         (folder / TOKENIZER_FILE).write_bytes(step.tokenizer.encode())
     opened = open_step(folder)
@@ -29,6 +29,6 @@ def build_step(step: Step, job: Job, signature: Signature, least_padded: int, in
     shipped, requires = add_wheels(folder, step.packages, job.serving.target)
     batching = f"up to {rows} rows" if rows else "off"
     part = part_artifact(job, signature, run, step.settings["step"], batching, instances)
-    brings = ", ".join(f"{name} {version}" for name, version in shipped.items()) or "no package"
-    summary = f"Python, {human_size(folder_size(folder))}; brings {brings}"
+    included = ", ".join(f"{name} {version}" for name, version in shipped.items()) or "no packages"
+    summary = f"Python, {human_size(folder_size(folder))}; includes {included}"
     return replace(part.reporting(artifact=summary), tools=shipped, requires=requires)

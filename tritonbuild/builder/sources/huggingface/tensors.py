@@ -1,4 +1,4 @@
-"""A task's tensors, and its values as those tensors."""
+"""Helpers that declare a task's tensors and convert values to and from them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from tritonbuild.repository.signature import BATCH, TensorSpec
 
 
 def tensor(name: str, dtype: str, *row: int) -> TensorSpec:
-    """One with a batch axis. `dtype` may be a kind of BYTES."""
+    """Declare a tensor with a batch axis. `dtype` is a Triton type, or a kind of BYTES such as "text"."""
     kind = dtype if dtype.islower() else None
     return TensorSpec(name, "BYTES" if kind else dtype, (-1, *row), kind, (BATCH, *[None] * len(row)))
 

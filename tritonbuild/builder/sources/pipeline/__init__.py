@@ -1,1 +1,1 @@
-"""Building several steps as one Triton ensemble."""
+"""Builds several steps as one Triton ensemble."""

@@ -1,15 +1,15 @@
-"""Building a pipeline: each step as a model of its own, and an ensemble that wires them."""
+"""Builds a pipeline: each step as a separate model, and an ensemble that connects them."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tritonbuild.builder.artifact import Artifact, Proof
-from tritonbuild.builder.calls import check_examples, split_calls
+from tritonbuild.builder.artifact import Artifact, Expectation
 from tritonbuild.builder.engines.python.describe import describe_inputs
 from tritonbuild.builder.engines.table import network_engine
 from tritonbuild.builder.ensemble import Link, ensemble_artifact
+from tritonbuild.builder.examples import check_examples, split_examples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.settings import Checking, Conversion
 from tritonbuild.builder.sources.base import Adapter
@@ -20,7 +20,7 @@ from tritonbuild.builder.sources.pipeline.wiring import Wire, Wiring, distinctly
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.axes import find_axes
 from tritonbuild.parity.cases import Run
-from tritonbuild.parity.gate import Gate, Source
+from tritonbuild.parity.parity_check import ParityCheck, Source
 from tritonbuild.parity.policy import Policy, coarsest
 from tritonbuild.parity.precision import Precision
 from tritonbuild.parity.rounding import Rounding
@@ -41,7 +41,7 @@ class PipelineAdapter(Adapter):
         self._adapter_for = adapter_for
 
     def build(self, job: Job) -> list[Artifact]:
-        """The steps that had to be built, and last the ensemble."""
+        """Return the steps that had to be built, followed by the ensemble."""
         return _join(self.source, *self._build_steps(job), job)
 
     def _build_steps(self, job: Job) -> tuple[list[Member], Wiring]:
@@ -63,7 +63,10 @@ class PipelineAdapter(Adapter):
             for wire in member.links.values():
                 wire.taken = True
             wiring.add(
-                [Wire(name, s, [own[s.name] for own in member.answers]) for s in member.signature.outputs]
+                [
+                    Wire(name, s, [own[s.name] for own in member.example_outputs])
+                    for s in member.signature.outputs
+                ]
             )
             members.append(member)
         return members, wiring
@@ -84,11 +87,11 @@ def _join(pipeline: Pipeline, members: list[Member], wiring: Wiring, job: Job) -
         values = {wire.path: call[name] for name, wire in inputs.items()}
         for member in members:
             own = {name: values[wire.path] for name, wire in member.links.items()}
-            rounded = member.artifact.proof.judge.rounded if member.artifact else None
+            rounded = member.artifact.expectation.comparator.rounded if member.artifact else None
             if rounding:
                 own = rounding.nudged(own)
-            answer = rounded(own, rounding) if rounded and rounding else member.run(own)
-            values.update((f"{member.step}.{name}", array) for name, array in answer.items())
+            results = rounded(own, rounding) if rounded and rounding else member.run(own)
+            values.update((f"{member.step}.{name}", array) for name, array in results.items())
         return {name: values[wire.path] for name, wire in outputs.items()}
 
     logger.info("Running the whole pipeline in Python")
@@ -100,30 +103,44 @@ def _join(pipeline: Pipeline, members: list[Member], wiring: Wiring, job: Job) -
     source = Source(run, examples, axes, kinds, run, is_arbitrary=True, may_be_random=True)
     floats = coarsest(wire.spec.dtype for wire in wiring.wires)
     policy = Policy(job.checking.tolerance, floats, {spec.name: spec.kind for spec in signature.outputs})
-    gate = Gate(source, policy, job.checking.ranges, 0)
-    proof = _proof(run, gate, members, job.conversion, limit)
+    parity_check = ParityCheck(source, policy, job.checking.ranges, 0)
+    expectation = _expectation(run, parity_check, members, job.conversion, limit)
     steps = ", ".join(member.model for member in members)
     report = Report("Pipeline", "none", f"an ensemble of {steps}", batching.reason, (), ())
     links = _links(members, {wire.path: name for name, wire in outputs.items()})
     takes_parameters = any(member.takes_parameters for member in members)
-    ensemble = ensemble_artifact(job, links, takes_parameters, signature, report, proof)
-    return [*(own for member in members for own in (member.artifact, member.front) if own), ensemble]
+    ensemble = ensemble_artifact(job, links, takes_parameters, signature, report, expectation)
+    return [*(own for member in members for own in (member.artifact, member.splitter) if own), ensemble]
 
 
-def _proof(run: Run, gate: Gate, members: Sequence[Member], asked: Conversion, limit: int) -> Proof:
-    """Triton's answers are judged by the coarsest precision among the steps."""
+def _expectation(
+    run: Run, parity_check: ParityCheck, members: Sequence[Member], asked: Conversion, limit: int
+) -> Expectation:
+    """The cases for the load check. Triton's outputs are compared at the lowest precision among the steps."""
     built = [member.artifact for member in members if member.artifact]
     precision = max((artifact.precision for artifact in built), default=Precision.FP32)
     if asked.precision is not Precision.FP32 and precision is Precision.FP32:
-        raise BuildError("`precision` is for networks, and this pipeline exports none with it.")
+        raise BuildError(
+            f"The argument `precision` is '{asked.precision.value}', but it applies only to exported networks, "
+            "and no step of this pipeline is exported with it. Leave it out."
+        )
     if network_engine(asked).is_bounded and not any(artifact.is_bounded for artifact in built):
-        raise BuildError("TensorRT is for networks, and this pipeline exports none with it.")
-    if any(artifact.is_bounded and artifact.proof.needs_triton for artifact in built):
-        probes = []  # They could lead a step outside its bounds.
+        raise BuildError(
+            "TensorRT applies only to exported networks, and no step of this pipeline is built with it. Leave "
+            f"out the argument `{'accelerator' if asked.accelerator else 'format'}`."
+        )
+    if any(artifact.is_bounded and artifact.expectation.needs_triton for artifact in built):
+        probes = []  # Probes could give a step an input that is outside its TensorRT bounds.
     else:
-        probes = gate.probes(gate.axes) if precision is Precision.FP32 else gate.prober.near(gate.axes, limit)
-    gate.judge.learn(probes)
-    return Proof(run, gate.judge.reduced(precision.reduction), gate.examples, probes)
+        probes = (
+            parity_check.probes(parity_check.axes)
+            if precision is Precision.FP32
+            else parity_check.prober.near(parity_check.axes, limit)
+        )
+    parity_check.comparator.learn(probes)
+    return Expectation(
+        run, parity_check.comparator.reduced(precision.reduction), parity_check.examples, probes
+    )
 
 
 def _specs(wires: Mapping[str, Wire], has_rows: bool) -> tuple[TensorSpec, ...]:
@@ -138,14 +155,20 @@ def _step_names(pipeline: Pipeline) -> list[str]:
     names = [step.name or default_name(step) for step in pipeline.steps]
     for step in pipeline.steps:
         if step.name and names.count(step.name) > 1:
-            raise BuildError(f"Two steps are called '{step.name}'.")
+            raise BuildError(
+                f"Two steps of the pipeline are named '{step.name}'. Give each a different name with "
+                "`tb.Step(name=...)`."
+            )
     return [name if names.count(name) == 1 else f"{name}_{number}" for number, name in enumerate(names, 1)]
 
 
 def _described_inputs(checking: Checking) -> list[Wire]:
-    """The pipeline's inputs from the examples alone, where the first step takes only some of them."""
-    if not (calls := split_calls(checking.examples)):
-        raise BuildError("The pipeline is proven by running it, so give it examples.")
+    """Infer the pipeline's inputs from the examples alone, for a first step that may use only some of them."""
+    if not (calls := split_examples(checking.examples)):
+        raise BuildError(
+            "tritonbuild has to run the pipeline to check it, but no examples were given. Provide at least one "
+            "with `tb.build(examples=...)`."
+        )
     given = describe_inputs(calls)
     check_examples(given.examples)
     axes = find_axes(given.examples, checking.dynamic)
@@ -161,29 +184,35 @@ def _outputs(
     if pipeline.outputs is None:
         outputs = distinctly_named([w for w in wiring.wires if w.step and not w.taken], list(inputs))
     else:
-        outputs = wiring.named(pipeline.outputs, "The pipeline's `outputs`")
+        outputs = wiring.named(pipeline.outputs, "`tb.Pipeline(outputs=...)`")
     for name, wire in outputs.items():
         if wire.step is None or name in inputs or list(outputs.values()).count(wire) > 1:
             raise BuildError(
-                f"Output '{name}' must be a step's output, returned once, under a name that no input has."
+                f"The pipeline cannot return '{wire.path}' as output '{name}'. Each output must come from a step, "
+                "be listed only once, and have a name that no pipeline input has. Change it in "
+                "`tb.Pipeline(outputs=...)`."
             )
         wire.taken = True
     for name, wire in inputs.items():
         if not wire.taken:
-            raise BuildError(f"No step takes the pipeline's input '{name}'.")
+            raise BuildError(
+                f"No step uses the pipeline's input '{name}'. Remove it from the examples, or connect it to a "
+                "step with `tb.Step(inputs=...)`."
+            )
     for member in members:
         if not any(wire.taken for wire in wiring.wires if wire.step == member.step):
             raise BuildError(
-                f"Nothing takes an output of step '{member.step}'. Return one, or drop the step."
+                f"The outputs of step '{member.step}' are not used. Return one with `tb.Pipeline(outputs=...)`, "
+                "or remove the step."
             )
     return outputs
 
 
 def _links(members: Sequence[Member], returned: Mapping[str, str]) -> Iterator[Link]:
-    """`returned` is each output's name by its tensor's path."""
+    """Yield the ensemble's steps. `returned` maps the path of each returned tensor to its output name."""
     used = {wire.path for member in members for wire in member.links.values()} | set(returned)
     for member in members:
         inputs = {name: returned.get(wire.path, wire.path) for name, wire in member.links.items()}
         paths = {spec.name: f"{member.step}.{spec.name}" for spec in member.signature.outputs}
         outputs = {name: returned.get(path, path) for name, path in paths.items() if path in used}
-        yield Link(member.front.name if member.front else member.model, inputs, outputs)
+        yield Link(member.splitter.name if member.splitter else member.model, inputs, outputs)

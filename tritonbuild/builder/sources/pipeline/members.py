@@ -1,4 +1,4 @@
-"""Building one step of a pipeline, on the tensors that the steps before it gave."""
+"""Builds one step of a pipeline, using the tensors that the earlier steps returned as its examples."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild.builder.artifact import Artifact
-from tritonbuild.builder.calls import match_calls
 from tritonbuild.builder.engines.python.describe import GivenInputs, Side
 from tritonbuild.builder.engines.table import network_engine
+from tritonbuild.builder.examples import match_examples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.base import Adapter, NetworkAdapter
 from tritonbuild.builder.sources.pipeline.steps import Step
@@ -27,13 +27,14 @@ from tritonbuild.server.api import serve
 
 @dataclass(frozen=True)
 class Member:
-    """A step as a model.
+    """A pipeline step as a Triton model.
 
     Attributes:
-        links: The tensor for each of its inputs. Empty for a first step that took the user's examples.
-        run: The step in Python.
-        artifact: None for a model that is already in the repository.
-        front: A model that the ensemble calls in its place, and that calls it.
+        links: The tensor connected to each input. Empty for a first step that ran on the user's examples.
+        run: Runs the step from Python.
+        artifact: The built model, or None for a model that is already in the repository.
+        splitter: A model that the ensemble calls instead of this one, and that forwards large requests in
+            batches.
     """
 
     step: str
@@ -42,10 +43,10 @@ class Member:
     links: dict[str, Wire]
     run: Run
     examples: list[Tensors]
-    answers: list[Tensors]
+    example_outputs: list[Tensors]
     takes_parameters: bool
     artifact: Artifact | None = None
-    front: Artifact | None = None
+    splitter: Artifact | None = None
 
 
 def default_name(step: Step) -> str:
@@ -65,13 +66,15 @@ def _names_a_model(step: Step) -> bool:
 def build_member(
     step: Step, name: str, wiring: Wiring, whole: Job, adapter_for: Callable[[Any], Adapter]
 ) -> Member:
-    """With no tensors in `wiring`, the step takes the examples of the `whole`."""
+    """Build one step. If `wiring` has no tensors yet, the step uses the examples of `whole`, the pipeline's job."""
     if _names_a_model(step):
         return _existing(step, name, wiring, whole)
-    adapter = adapter_for(Step(load_reference(step.source, None)[0]).source)  # `Step` refuses a pipeline.
+    # `Step` rejects a nested pipeline.
+    adapter = adapter_for(Step(load_reference(step.source, None)[0]).source)
     if adapter.is_from_hub:
         raise BuildError(
-            "Build a Hugging Face model into the repository first, and then give its name as the step."
+            f"The Hugging Face model {step.source} cannot be built as a step. Build it into the same repository "
+            "first, and then use its model name as the step."
         )
     is_network = isinstance(adapter, NetworkAdapter)
     job = whole.step(name, takes_inputs=not wiring.wires, is_network=is_network, **step.options)
@@ -87,21 +90,38 @@ def build_member(
         job = job.changed(examples=examples, dynamic={**dynamic, **job.checking.dynamic})
     *streaming, built = adapter.build(job)
     if streaming:
-        raise BuildError("It yields, and a pipeline's steps must return.")
-    inputs = [case.inputs for case in built.proof.examples]
-    answers = [case.outputs for case in built.proof.examples]
+        raise BuildError(
+            "The step yields its output in chunks, but a pipeline cannot stream. Change the step to return its "
+            "whole output."
+        )
+    inputs = [case.inputs for case in built.expectation.examples]
+    outputs = [case.outputs for case in built.expectation.examples]
     takes_parameters = configs.PARAMETERS_KEY in built.config.parameters
     return Member(
-        name, job.name, built.signature, links, built.proof.source, inputs, answers, takes_parameters, built
+        name,
+        job.name,
+        built.signature,
+        links,
+        built.expectation.source,
+        inputs,
+        outputs,
+        takes_parameters,
+        built,
     )
 
 
 def _existing(step: Step, name: str, wiring: Wiring, whole: Job) -> Member:
     model, folder, stack = step.source, whole.workspace.repository, whole.workspace.stack
     if not (folder / model).is_dir():
-        raise BuildError(f"'{model}' is neither a file nor a model in {folder}.")
+        raise BuildError(
+            f"'{model}' is neither a file nor a model in the repository {folder}. Check the name, or build that "
+            "model first."
+        )
     if step.options:
-        raise BuildError(f"'{model}' is already built, so {', '.join(step.options)} cannot be set here.")
+        raise BuildError(
+            f"Model '{model}' is already built, so the step cannot set {', '.join(step.options)}. Remove these "
+            "options from the step, and set them when you build that model."
+        )
     repository = Repository(folder)
     server = stack.enter_context(serve(repository, models=[model], device="cpu"))
     client = stack.enter_context(server.client(model))
@@ -112,9 +132,12 @@ def _existing(step: Step, name: str, wiring: Wiring, whole: Job) -> Member:
         optional = [spec.name for spec in signature.inputs if spec.optional]
         links = wiring.for_network(name, required, optional, step.inputs)
         check_links(links, signature)
-    examples = _calls(links) if links else match_calls(whole.checking.examples, signature.inputs)
+    examples = _calls(links) if links else match_examples(whole.checking.examples, signature.inputs)
     if not examples:
-        raise BuildError("The pipeline is proven by running it, so give it examples.")
+        raise BuildError(
+            "tritonbuild has to run the pipeline to check it, but no examples were given. Provide at least one "
+            "with `tb.build(examples=...)`."
+        )
 
     def run(inputs: Tensors) -> Tensors:
         return exchange(client, inputs)
@@ -124,7 +147,7 @@ def _existing(step: Step, name: str, wiring: Wiring, whole: Job) -> Member:
 
 
 def check_links(links: Mapping[str, Wire], signature: Signature) -> None:
-    """Triton passes a tensor on as it is, so both ends must agree on it."""
+    """Check that both ends of each connection agree on type and shape, because Triton does not convert tensors."""
     for taken in signature.inputs:
         if taken.name in links:
             given = links[taken.name].spec
@@ -133,8 +156,8 @@ def check_links(links: Mapping[str, Wire], signature: Signature) -> None:
             )
             if given.dtype != taken.dtype or not same_shape or len({given.kind, taken.kind} - {None}) > 1:
                 raise BuildError(
-                    f"It takes {taken}, but gets {replace(given, name=links[taken.name].path)}. "
-                    "Convert the tensor in the step that makes it."
+                    f"The step requires {taken}, but receives {replace(given, name=links[taken.name].path)}. "
+                    "Convert the tensor in the step that produces it."
                 )
 
 
@@ -159,7 +182,7 @@ def _calls(links: Mapping[str, Wire]) -> list[Tensors]:
 
 
 def _dynamic(links: Mapping[str, Wire]) -> dict[str, dict[int, str]]:
-    """What varies in a tensor must be free to vary in the step that takes it."""
+    """The dynamic axes for a step. An axis that varies in a connected tensor must be dynamic in the step too."""
     labels: dict[tuple[int, ...], str] = {}
     return {
         name: {

@@ -1,5 +1,6 @@
-"""Deciding which tensor goes where in a pipeline."""
+"""Decides which tensor is connected to which input in a pipeline."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +11,7 @@ from tritonbuild.repository.signature import TensorSpec
 
 @dataclass(eq=False)
 class Wire:
-    """A pipeline input, or an output of a step, with its value for each example."""
+    """A pipeline input or a step's output, with its value for each example."""
 
     step: str | None
     spec: TensorSpec
@@ -24,7 +25,7 @@ class Wire:
 
 @dataclass
 class Wiring:
-    """The tensors so far, oldest first. `latest` are those that came last."""
+    """The tensors that are available so far, oldest first. `latest` contains the ones that were added last."""
 
     wires: list[Wire] = field(default_factory=list)
     latest: list[Wire] = field(default_factory=list)
@@ -34,7 +35,7 @@ class Wiring:
         self.latest = wires
 
     def named(self, references: Mapping[str, str] | Sequence[str], who: str) -> dict[str, Wire]:
-        """The tensors that the user names. In a list, each keeps its own name where that tells it apart."""
+        """Look up the tensors that the user named. In a list, each keeps its own name unless that is ambiguous."""
         if isinstance(references, Mapping):
             return {name: self._find(reference, who) for name, reference in references.items()}
         return distinctly_named([self._find(reference, who) for reference in references])
@@ -46,28 +47,34 @@ class Wiring:
         optional: Sequence[str],
         chosen: Mapping[str, str] | Sequence[str] | None,
     ) -> dict[str, Wire]:
-        """The tensor for each input of a step that names its inputs."""
+        """Choose the tensor for each input of a step that has named inputs."""
         known = [*required, *optional]
         if chosen is not None and not isinstance(chosen, Mapping):
             if not len(required) <= len(chosen) <= len(known):
                 raise BuildError(
-                    f"Step '{step}' takes {', '.join(required)}, but its `inputs` lists {len(chosen)}."
+                    f"`tb.Step(inputs=...)` lists {len(chosen)} tensors for step '{step}', but the step requires "
+                    f"{len(required)} ({', '.join(required)}) and accepts at most {len(known)}. List one tensor "
+                    "for each input."
                 )
             chosen = dict(zip(known, chosen, strict=False))
         links = self.named(chosen or {}, f"Step '{step}'")
         for name in links.keys() - set(known):
-            raise BuildError(f"Step '{step}' has no input '{name}'. It takes: {', '.join(known)}.")
+            raise BuildError(
+                f"Step '{step}' has no input '{name}'. In `tb.Step(inputs=...)`, use one of these names: "
+                f"{', '.join(known)}."
+            )
         links = {**{w.spec.name: w for w in self.latest if w.spec.name in known}, **links}
         open_inputs = [name for name in required if name not in links] or ([] if links else known[:1])
         spare = [wire for wire in self.latest if wire not in links.values()]
-        # A step's only input follows on from the step before, even if an earlier tensor has its name too.
+        # A step's only input is connected to the previous step, even if an earlier tensor has the same name.
         if len(open_inputs) == len(spare) == 1 and (not links or not self._called(open_inputs[0])):
             return {**links, open_inputs[0]: spare[0]}
         for name in open_inputs:
             if len(earlier := self._called(name)) != 1:
+                suggestion = json.dumps({name: self.wires[-1].path})
                 raise BuildError(
-                    f"It is not clear which tensor goes to input '{name}' of step '{step}'. Choose one of "
-                    f"{self._listed()}, as in Step(..., inputs={{'{name}': '{self.wires[-1].path}'}})."
+                    f"tritonbuild cannot tell which tensor to connect to input '{name}' of step '{step}'. Choose "
+                    f"one of {self._listed()}, as in `tb.Step(inputs={suggestion})`."
                 )
             links[name] = earlier[0]
         return links
@@ -78,9 +85,13 @@ class Wiring:
     def _find(self, reference: str, who: str) -> Wire:
         found = [wire for wire in self.wires if wire.path == reference] or self._called(reference)
         if len(found) != 1:
-            problem = "is the name of several tensors" if found else "is no earlier tensor"
+            problem = (
+                "is the name of several tensors"
+                if found
+                else "is not a pipeline input or an output of an earlier step"
+            )
             raise BuildError(
-                f"{who} asks for '{reference}', which {problem}. Choose one of {self._listed()}."
+                f"{who} refers to '{reference}', which {problem}. Choose one of {self._listed()}."
             )
         return found[0]
 

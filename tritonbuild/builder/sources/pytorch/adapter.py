@@ -1,4 +1,4 @@
-"""A `torch.nn.Module`, or an exported program or its .pt2 file, as a source."""
+"""The adapters for a `torch.nn.Module`, and for an exported program or its .pt2 file."""
 
 import sys
 from contextlib import ExitStack
@@ -28,17 +28,22 @@ class ModuleAdapter(NetworkAdapter):
     def network(self, examples: Any, stack: ExitStack) -> Network:
         from tritonbuild.builder.sources.pytorch.module import open_module
 
-        return stack.enter_context(open_module(self.source, examples))
+        return stack.enter_context(open_module(self.source, examples, self.is_from_hub))
 
     def code(self, job: Job) -> Code:
-        from tritonbuild.builder.sources.pytorch.module import bind_examples, borrowed
-        from tritonbuild.builder.sources.pytorch.rounding import with_other_rounding
+        from tritonbuild.builder.sources.pytorch.module import (
+            bind_examples,
+            check_python_format,
+            in_eval_mode_on_cpu,
+        )
+        from tritonbuild.builder.sources.pytorch.rounding import with_rounding_noise
 
         calls = self.example_calls(job)
-        module = job.workspace.stack.enter_context(borrowed(self.source))
+        module = job.workspace.stack.enter_context(in_eval_mode_on_cpu(self.source))
         tensors, layout, notes = bind_examples(module, calls)
+        check_python_format(module, tensors[0], layout)
         payload = {"form": "torch", "object": module, "arguments": layout.arguments, "paths": layout.paths}
-        return Code(self.description, payload, list(tensors), True, notes=notes, rounded=with_other_rounding)
+        return Code(self.description, payload, list(tensors), True, notes=notes, rounded=with_rounding_noise)
 
     def input_names(self) -> InputNames:
         from tritonbuild.builder.sources.pytorch.module import forward_signature
@@ -53,7 +58,8 @@ class ProgramAdapter(NetworkAdapter):
             super().__init__(source, torch.export.load(source) if has_suffix(source, ".pt2") else None)
         except Exception as error:
             raise BuildError(
-                f"{source} is not a program that torch.export.save wrote: {describe(error)}"
+                f"torch cannot load {source} as an exported program: {describe(error)}. Save it with "
+                "torch.export.save, using the installed version of torch."
             ) from error
         self.has_own_axes = True
 

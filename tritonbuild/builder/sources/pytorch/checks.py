@@ -1,4 +1,4 @@
-"""Keeping the checks that torch and a module's Python code make on their input, which exporters drop."""
+"""Preserves the input checks that torch and a module's Python code perform, which the exporters would drop."""
 
 import inspect
 from collections import defaultdict
@@ -13,10 +13,11 @@ import torch
 from tritonbuild.builder.engines.network import ExportJob
 from tritonbuild.builder.graph.dataflow import depending_on
 from tritonbuild.builder.graph.guards import NEGATIVE_INDEX, Guard
+from tritonbuild.builder.sources.advice import Frozen
 from tritonbuild.repository.dtypes import Tensors
 
-_FIRST_INTEGERS = ("embedding", "embedding_bag", "one_hot")
-_THIRD_ARGUMENT = (
+_INDEX_IS_FIRST_INTEGER = ("embedding", "embedding_bag", "one_hot")
+_INDEX_IS_THIRD_ARGUMENT = (
     "gather",
     "index_add",
     "index_copy",
@@ -26,19 +27,30 @@ _THIRD_ARGUMENT = (
     "scatter_add",
     "scatter_reduce",
 )
-_BETWEEN = (__file__, torch.overrides.__file__)
+_TRACER_WARNINGS = {
+    "Converting a tensor to a Python boolean": Frozen.BRANCH,
+    "Converting a tensor to a Python": Frozen.VALUE,
+    "Converting a tensor to a NumPy": Frozen.VALUE,
+    "Iterating over a tensor": Frozen.LOOP,
+}
+_TORCH_FOLDER = str(Path(torch.__file__).parent)
+_SKIPPED_FILES = (__file__, torch.overrides.__file__)
 
 
 class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Sees a module's torch calls.
+    """Records the torch calls that a module makes.
 
     Attributes:
-        checks: What is the matter, a tensor that holds a True where it is, and the line if it is about a branch.
-        branches: By line, which ways the branches on a tensor's value went.
+        checks: For each input check, a description of the problem, a tensor that contains True if the problem
+            occurs, and the source line if the check guards a branch.
+        branches: For each source line that branches on a tensor's value, the outcomes that were seen.
     """
 
     def __init__(self, guarded: Mapping[str, set[bool]] | None = None) -> None:
-        """`guarded` are the `branches` of a plain run. While tracing, sizes are tensors too, and they are not."""
+        """`guarded` is the `branches` of an untraced run, and only those branches get a check.
+
+        During tracing, sizes are tensors too, so a branch on a size would look like a branch on a value.
+        """
         super().__init__()
         self._guarded = guarded or {}
         self.checks: list[tuple[str, Any, str | None]] = []
@@ -47,7 +59,7 @@ class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = function(*args, **kwargs)
-        if torch.compiler.is_dynamo_compiling():  # Inside torch.cond, from where no tensor may leave.
+        if torch.compiler.is_dynamo_compiling():  # This is inside torch.cond, where tensors must not escape.
             return result
         name = getattr(function, "__name__", "").partition(".")[0]
         if name != "__bool__":
@@ -55,13 +67,13 @@ class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         elif site := calling_line():
             self.branches[site].add(result)
             if self._guarded.get(site) == {result}:
-                about = f"it takes another branch at {site} than the examples do"
+                about = f"the input takes a different branch at {site} than the examples do"
                 self.checks.append((about, ~args[0].bool() if result else args[0].bool(), site))
         return result
 
 
 class Guarded(torch.nn.Module):  # type: ignore[misc]
-    """A `FlatModule` with a further output for each check that it makes on its input."""
+    """Wraps a `FlatModule`, and adds one output for each input check that it performs."""
 
     def __init__(self, flat: Any, job: ExportJob) -> None:
         super().__init__()
@@ -70,7 +82,7 @@ class Guarded(torch.nn.Module):  # type: ignore[misc]
         plain = self._watch(job.sample) if job.guarded else Watch()
         self._branches = plain.branches if plain.checks or plain.branches else None
         checks: list[tuple[str, str | None]] = []
-        # Not a list in an attribute, which torch.export would put back as it was.
+        # The list is kept in a closure, because torch.export would restore a list attribute to its earlier state.
         self._checks = lambda: checks
 
     def train(self, mode: bool = True) -> "Guarded":
@@ -85,11 +97,11 @@ class Guarded(torch.nn.Module):  # type: ignore[misc]
         return (*outputs, *(broken for _, broken, _ in watch.checks))
 
     def take_guards(self, model: ir.Model) -> list[Guard]:
-        """Remove those outputs from the exported graph."""
+        """Remove the check outputs from the exported graph, and return those that depend on an input as guards."""
         extra = [model.graph.outputs.pop() for _ in self._checks()][::-1]
         given = depending_on(model.graph, model.graph.inputs)
         return [
-            Guard(about, broken, partial(self._turns, site), site)
+            Guard(about, broken, partial(self._takes_other_branch, site), site)
             for (about, site), broken in zip(self._checks(), extra, strict=True)
             if broken in given
         ]
@@ -100,47 +112,50 @@ class Guarded(torch.nn.Module):  # type: ignore[misc]
                 self.flat.run(call)
         return self._seen[id(call)]
 
-    def _turns(self, site: str | None, call: Tensors) -> bool:
-        """Whether the call takes another branch at this line than the export did."""
+    def _takes_other_branch(self, site: str | None, call: Tensors) -> bool:
+        """Whether these inputs take a different branch at this line than the export did."""
         return bool(site and self._branches and self._watch(call).branches[site] - self._branches[site])
 
 
 def calling_line() -> str | None:
-    """The line that is calling torch, unless it is torch's own."""
+    """The source line that is calling torch, or None if that line is inside torch."""
     frame = inspect.currentframe()
-    while frame and (frame.f_code.co_filename in _BETWEEN or frame.f_globals["__name__"] == "warnings"):
+    while frame and (frame.f_code.co_filename in _SKIPPED_FILES or frame.f_globals["__name__"] == "warnings"):
         frame = frame.f_back
-    if frame is None or frame.f_code.co_filename.startswith(str(Path(torch.__file__).parent)):
+    if frame is None or frame.f_code.co_filename.startswith(_TORCH_FOLDER):
         return None
     return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
 
 
-def record_frozen(lines: dict[str, None], message: Any, *details: Any) -> None:
-    """As `warnings.showwarning`: note the line at which the tracer took a tensor's value for a constant."""
-    starts = ("Converting a tensor to a Python", "Converting a tensor to a NumPy", "Iterating over a tensor")
-    if str(message).startswith(starts) and (line := calling_line()):
-        lines[line] = None
+def record_frozen(lines: dict[str, Frozen], message: Any, _: Any, file: str, number: int, *rest: Any) -> None:
+    """A `warnings.showwarning` that records each line where the tracer treated a tensor's value as a constant."""
+    kind = next((kind for start, kind in _TRACER_WARNINGS.items() if str(message).startswith(start)), None)
+    line = calling_line()
+    if kind is Frozen.LOOP and not file.startswith(_TORCH_FOLDER):
+        line = f"{Path(file).name}, line {number}"  # torch's `__iter__` warns, so the caller is one frame up.
+    if kind and line:
+        lines.setdefault(line, kind)
 
 
 def _checks(name: str, args: Any, kwargs: Any) -> Iterator[tuple[str, Any]]:
-    if name in _FIRST_INTEGERS:
+    if name in _INDEX_IS_FIRST_INTEGER:
         index, *offsets = (
             a for a in (*args, *kwargs.values()) if torch.is_tensor(a) and not a.is_floating_point()
         )
         yield NEGATIVE_INDEX, index < 0
         if offsets:
             yield "the first offset is not 0", offsets[0][:1] != 0
-            yield "an offset is past the end", offsets[0] > index.shape[0]
+            yield "an offset is past the end of the indices", offsets[0] > index.shape[0]
         classes = (
             kwargs.get("num_classes", args[-1] if len(args) > 1 else None) if name == "one_hot" else None
         )
         if isinstance(classes, int) and classes > 0:
-            yield f"a class is {classes} or more", index >= classes
-    elif name in _THIRD_ARGUMENT:
+            yield f"a class index is {classes} or more", index >= classes
+    elif name in _INDEX_IS_THIRD_ARGUMENT:
         yield NEGATIVE_INDEX, (kwargs["index"] if "index" in kwargs else args[2]) < 0
     elif name == "_pack_padded_sequence" and torch.is_tensor(args[1]):
-        yield "a length is less than 1", args[1] < 1
+        yield "a sequence length is less than 1", args[1] < 1
     elif name == "repeat_interleave" and len(args) > 1 and torch.is_tensor(args[1]):
         yield "a number of repeats is negative", args[1] < 0
     elif name in ("_assert", "_assert_async") and args and torch.is_tensor(args[0]):
-        yield "it fails an assertion of the model", ~args[0].bool()
+        yield "the input fails an assertion in the model", ~args[0].bool()

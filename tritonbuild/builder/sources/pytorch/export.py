@@ -1,4 +1,4 @@
-"""PyTorch's two ONNX exporters, behind one flat interface."""
+"""A common interface to PyTorch's two ONNX exporters: dynamo and the TorchScript tracer."""
 
 import contextlib
 import io
@@ -6,7 +6,7 @@ import logging
 import numbers
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -17,13 +17,14 @@ import torch
 
 from tritonbuild._backends.python import nesting
 from tritonbuild._backends.python.arrays import as_array
-from tritonbuild.builder.calls import name_outputs
 from tritonbuild.builder.engines.network import Export, Exporter, ExportJob
+from tritonbuild.builder.examples import name_outputs
 from tritonbuild.builder.graph import onnx_graph
 from tritonbuild.builder.graph.exact_sums import make_sums_exact
 from tritonbuild.builder.graph.guards import index_guards, size_guard
 from tritonbuild.builder.graph.onnx_graph import GraphError, ValueBranchError
 from tritonbuild.builder.graph.optimize import optimize
+from tritonbuild.builder.sources.advice import Frozen, OperatorError
 from tritonbuild.builder.sources.binding import Arrange
 from tritonbuild.builder.sources.pytorch.checks import Guarded, record_frozen
 from tritonbuild.errors import BuildError
@@ -32,25 +33,27 @@ from tritonbuild.repository.dtypes import NUMPY_TYPES, Array, Tensors, dtype_nam
 
 logger = logging.getLogger(__name__)
 
-_NATIVE_OPSET = 18  # What the dynamo exporter writes without converting, and release 23.03 on reads.
-_LATER_OPSET = 20  # The tracer's last. It adds operators such as AffineGrid and 5-D GridSample.
-_LONGEST_SUSPECT = 4096  # A longer probe would cost too much.
-# With these, a TorchScript module may count an index from the end.
+# The dynamo exporter writes this opset without conversion. Triton 23.03 and later load it.
+_NATIVE_OPSET = 18
+_LATER_OPSET = 20  # The tracer's highest opset. It adds operators such as AffineGrid and 5-D GridSample.
+_MAX_PROBE_LENGTH = 4096  # A longer probe would be too expensive.
+# With these operators, a TorchScript module may validly use negative indices.
 _FROM_THE_END = re.compile(r"aten::(index|index_put_?|take|Int)\(")
+_OPERATOR_ERRORS = ("DispatchError", "UnsupportedOperatorError")  # Those of dynamo and of the tracer.
 
 
 class FlatModule(torch.nn.Module):  # type: ignore[misc]
-    """A module as a function from tensors to tensors, which is all that ONNX can express."""
+    """Wraps a module as a function from flat tensors to flat tensors, which is all that ONNX can express."""
 
     def __init__(self, model: Any, inputs: list[str], arrange: Arrange, notes: list[str]) -> None:
-        """`arrange` makes the model's args and kwargs from tensors by name. Findings are added to `notes`."""
+        """`arrange` creates the model's args and kwargs from named tensors. Report notes are appended to `notes`."""
         super().__init__()
         self.model = model
         self.training = False
         self._inputs, self._arrange, self._notes = inputs, arrange, notes
 
     def train(self, mode: bool = True) -> "FlatModule":
-        return self  # The tracer sets the mode, which an exported program refuses.
+        return self  # The tracer calls train(), which an exported program does not support.
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         return tuple(_as_tensor(leaf) for _, leaf in self._call(tensors) if _is_output(leaf))
@@ -70,7 +73,7 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
 
 
 def to_tensor(array: Array) -> Any:
-    """A copy, since a model may write into its input."""
+    """Copy the array, because a model may modify its input in place."""
     if array.dtype == NUMPY_TYPES["BF16"]:
         return torch.from_numpy(array.astype(np.float32)).bfloat16()
     return torch.from_numpy(np.array(array, order="C"))
@@ -82,21 +85,30 @@ def dtype_of(tensor: Any, subject: str) -> str:
     with contextlib.suppress(TypeError):
         if name := dtype_name(torch.empty(0, dtype=tensor.dtype).numpy().dtype):
             return name
-    fix = " Use torch.view_as_real." if tensor.dtype.is_complex else ""
-    raise BuildError(f"{subject} is {tensor.dtype}, a type that Triton does not have.{fix}")
+    fix = (
+        "Convert it to real numbers with torch.view_as_real."
+        if tensor.dtype.is_complex
+        else "Convert it to float32 with `.float()`, which for a weight is `model.float()`."
+    )
+    raise BuildError(f"{subject} has the type {tensor.dtype}, which Triton does not support. {fix}")
 
 
-def exporters(flat: FlatModule, limit: int | None) -> list[Exporter]:
-    """Both exporters at the widest opset, and then at a later one where the target allows it."""
+def exporters(flat: FlatModule, frozen: dict[str, Frozen], limit: int | None) -> list[Exporter]:
+    """Both exporters at the most widely supported opset, and then at a later opset if the target allows it.
+
+    The tracer adds to `frozen` each source line at which it treats a tensor's value as a constant.
+    """
     require("onnxscript", "torch")
     opsets = [min(_NATIVE_OPSET, limit or _NATIVE_OPSET)]
     if (limit or _LATER_OPSET) >= _LATER_OPSET:
         opsets.append(_LATER_OPSET)
-    ways = {"dynamo": _dynamo, "tracer": _tracer}
-    if isinstance(flat.model, torch.jit.ScriptModule):  # There is no Python code for dynamo to follow.
-        del ways["dynamo"]
+    methods: dict[str, Callable[..., Export]] = {"dynamo": _dynamo, "tracer": partial(_tracer, frozen)}
+    if isinstance(flat.model, torch.jit.ScriptModule):  # TorchScript has no Python code for dynamo to trace.
+        del methods["dynamo"]
     return [
-        Exporter(name, partial(way, flat, opset), opset) for opset in opsets for name, way in ways.items()
+        Exporter(name, partial(method, flat, opset), opset)
+        for opset in opsets
+        for name, method in methods.items()
     ]
 
 
@@ -125,7 +137,7 @@ def _dynamo(flat: FlatModule, opset: int, job: ExportJob) -> Export:
     return Export(model, notes, suspects, guards=guards)
 
 
-def _tracer(flat: FlatModule, opset: int, job: ExportJob) -> Export:
+def _tracer(all_frozen: dict[str, Frozen], flat: FlatModule, opset: int, job: ExportJob) -> Export:
     placeholders = [f"tritonbuild_input_{index}" for index in range(len(job.sample))]
     dynamic = {
         placeholder: {
@@ -133,13 +145,13 @@ def _tracer(flat: FlatModule, opset: int, job: ExportJob) -> Export:
         }
         for placeholder, name in zip(placeholders, job.sample, strict=True)
     }
-    path = job.scratch / "traced.onnx"  # A file, because only then can the weights pass 2 GB.
+    path = job.scratch / "traced.onnx"  # The weights can exceed 2 GB only when the tracer writes to a file.
     tensors = tuple(map(to_tensor, job.sample.values()))
     guarded, is_script = Guarded(flat, job), isinstance(flat.model, torch.jit.ScriptModule)
-    frozen: dict[str, None] = {}
+    frozen: dict[str, Frozen] = {}
     with _exporting():
         warnings.showwarning = partial(record_frozen, frozen)
-        # A TorchScript module keeps its control flow, but only where it is not called from Python.
+        # Tracing preserves a TorchScript module's control flow, but exporting it from a Python wrapper does not.
         module = torch.jit.trace(flat, tensors, check_trace=False) if is_script else guarded
         torch.onnx.export(
             module,
@@ -150,12 +162,15 @@ def _tracer(flat: FlatModule, opset: int, job: ExportJob) -> Export:
             dynamic_axes=dynamic,
             opset_version=opset,
         )
+    all_frozen.update(frozen)
     model = ir.load(path)
     guards = guarded.take_guards(model)
     _finish(model, placeholders, job)
     if is_script and job.guarded and not _FROM_THE_END.search(str(module.inlined_graph)):
-        guards = index_guards(model)  # Its calls do not pass through Python, where they could be watched.
-    return Export(model, frozen_at=list(frozen), guards=guards)
+        guards = index_guards(model)  # TorchScript calls bypass Python, so `Watch` cannot see them.
+    # A loop over a tensor fixes a size and not a value, which the probes at other sizes detect.
+    frozen_at = [line for line, kind in frozen.items() if kind is not Frozen.LOOP]
+    return Export(model, frozen_at=frozen_at, guards=guards)
 
 
 def _finish(model: ir.Model, placeholders: Sequence[str], job: ExportJob) -> ir.Model:
@@ -169,9 +184,10 @@ def _finish(model: ir.Model, placeholders: Sequence[str], job: ExportJob) -> ir.
 def _assumed_ranges(
     program: Any, job: ExportJob
 ) -> tuple[dict[str, list[int]], list[str], list[tuple[str, int, int]]]:
-    """Sizes just outside those that the export is valid for, notes, and each input's axis with its limit.
+    """Find the size ranges that dynamo assumed. A branch or an assertion on a length narrows them silently.
 
-    A branch or an assertion on a length narrows the range silently.
+    Returns the sizes just outside those ranges by axis label, notes for the report, and an (input, axis, maximum)
+    for each upper limit.
     """
     nodes = {node.name: node for node in program.graph.nodes if node.op == "placeholder"}
     suspects: dict[str, list[int]] = {}
@@ -186,17 +202,19 @@ def _assumed_ranges(
                 continue
             if assumed.lower > 2:
                 suspects.setdefault(label, []).append(int(assumed.lower) - 1)
-            if assumed.upper < _LONGEST_SUSPECT:
+            if assumed.upper < _MAX_PROBE_LENGTH:
                 suspects.setdefault(label, []).append(int(assumed.upper) + 1)
                 limits.append((name, axis, int(assumed.upper)))
             elif assumed.upper < 2**31 - 2:
-                notes.append(f"the export assumes at most {assumed.upper} along axis {axis} of '{name}'")
+                notes.append(
+                    f"the export assumes that axis {axis} of input '{name}' has a size of at most {assumed.upper}"
+                )
     return suspects, notes, limits
 
 
 @contextlib.contextmanager
 def _exporting() -> Iterator[None]:
-    """Keep the exporter's noise for debug logging, and reduce its failure to the cause."""
+    """Hide the exporter's output unless debug logging is on, and reduce a failure to its root cause."""
     with contextlib.ExitStack() as stack:
         caught = stack.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always")
@@ -225,7 +243,8 @@ def _explained(error: BaseException) -> GraphError:
     if "data-dependent" in text:  # Inside torch.cond, a branch has no exception type of its own.
         return ValueBranchError("the model's Python code branches on the values in a tensor")
     first = " ".join(text.split("\n\n")[0].splitlines()[:2])
-    return GraphError(re.sub(r"\s+", " ", first)[:400].rstrip(".") or type(error).__name__)
+    kind = OperatorError if type(error).__name__ in _OPERATOR_ERRORS else GraphError
+    return kind(re.sub(r"\s+", " ", first)[:400].rstrip(".") or type(error).__name__)
 
 
 def _is_output(leaf: Any) -> bool:

@@ -1,4 +1,4 @@
-"""A `tf.Module`, a `tf.function`, a SavedModel, or a Keras model on TensorFlow, as a source."""
+"""The adapter for a `tf.Module`, a `tf.function`, a SavedModel, or a Keras model on the TensorFlow backend."""
 
 import os
 import sys
@@ -36,7 +36,8 @@ class TensorFlowAdapter(NetworkAdapter):
                 loaded = tf.saved_model.load(str(folder))
             except Exception as error:
                 raise BuildError(
-                    f"TensorFlow cannot load the SavedModel {folder}: {describe(error)}"
+                    f"TensorFlow cannot load the SavedModel {folder}: {describe(error)}. Check that the folder is "
+                    "complete, and that the installed TensorFlow supports its operators."
                 ) from error
         super().__init__(source, loaded)
 

@@ -1,4 +1,4 @@
-"""tf2onnx, behind the same flat interface as the other exporters."""
+"""Exports with tf2onnx, through the same interface as the other exporters."""
 
 import contextlib
 import logging
@@ -16,31 +16,32 @@ import tensorflow as tf
 from onnx_ir.passes import common as passes
 
 from tritonbuild._backends.python import nesting
-from tritonbuild.builder.calls import name_outputs
 from tritonbuild.builder.engines.network import Export, Exporter, ExportJob
+from tritonbuild.builder.examples import name_outputs
 from tritonbuild.builder.graph import onnx_graph
 from tritonbuild.builder.graph.canonical import put_in_canonical_form
 from tritonbuild.builder.graph.editor import GraphEditor
 from tritonbuild.builder.graph.exact_sums import make_sums_exact
 from tritonbuild.builder.graph.guards import index_guards
 from tritonbuild.builder.graph.onnx_graph import GraphError
+from tritonbuild.builder.sources.advice import OperatorError, TracingError
 from tritonbuild.builder.sources.callee import Callee
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import require
-from tritonbuild.host.noise import is_debugging, quiet_logging
+from tritonbuild.host.quiet import is_debugging, quiet_logging
 from tritonbuild.parity.axes import Axes
 from tritonbuild.repository.dtypes import Tensors, dtype_name
 
 logger = logging.getLogger(__name__)
 
-_OPSET = 18  # The last that tf2onnx writes.
+_OPSET = 18  # The highest opset that tf2onnx writes.
 
 
 class FlatFunction:
-    """A callable as a function from tensors by name to tensors by name.
+    """Wraps a callable as a function from named tensors to named tensors.
 
     Attributes:
-        source: What owns the weights and the lookup tables.
+        source: The object that owns the weights and the lookup tables.
     """
 
     def __init__(self, source: Any, callee: Callee) -> None:
@@ -59,7 +60,11 @@ class FlatFunction:
         named = name_outputs(found, tf.is_tensor, list(tensors), self.notes)
         for name, tensor in named.items():
             if isinstance(tensor, tf.RaggedTensor | tf.SparseTensor):
-                raise BuildError(f"Output '{name}' is a {type(tensor).__name__}. Make it a dense tensor.")
+                raise BuildError(
+                    f"Output '{name}' is a {type(tensor).__name__}, but Triton supports only dense tensors. "
+                    "Convert it in the model, with `.to_tensor()` if it is ragged or `tf.sparse.to_dense` if it "
+                    "is sparse."
+                )
         return {name: tf.convert_to_tensor(tensor) for name, tensor in named.items()}
 
     def run(self, inputs: Tensors) -> Tensors:
@@ -74,12 +79,15 @@ def as_arrays(outputs: Mapping[str, Any]) -> Tensors:
     }
     for name, array in arrays.items():
         if dtype_name(array.dtype) is None:
-            raise BuildError(f"Output '{name}' is {array.dtype}, a type that Triton does not have.")
+            raise BuildError(
+                f"Output '{name}' has the type {array.dtype}, which Triton does not support. Convert it in the "
+                "model to a supported type, such as float32."
+            )
     return arrays
 
 
 def tensor_specs(sample: Tensors, axes: Axes) -> dict[str, Any]:
-    """What to trace with. The specs' own names are placeholders, since TensorFlow would change the inputs'."""
+    """The specs to trace with. They have placeholder names, because TensorFlow would alter the real input names."""
     return {
         name: tf.TensorSpec(
             [None if label else size for size, label in zip(array.shape, axes.labels[name], strict=True)],
@@ -98,10 +106,10 @@ def exporters(flat: FlatFunction, limit: int | None) -> list[Exporter]:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """On the CPU, and without noise unless logging is for debugging.
+    """Run TensorFlow on the CPU, and hide its output unless debug logging is on.
 
-    A GPU rounds to TF32, and answers a bad index with zeros. TensorFlow's C++ code writes straight to the
-    process's stderr, as for each probe that the model rejects.
+    A GPU would round to TF32, and return zeros for an invalid index. stderr is redirected because TensorFlow's
+    C++ code writes directly to it, for example for each probe that the model rejects.
     """
     with contextlib.ExitStack() as stack:
         stack.enter_context(quiet_logging())
@@ -117,9 +125,10 @@ def _export(flat: FlatFunction, opset: int, job: ExportJob) -> Export:
     specs = tensor_specs(job.sample, job.axes)
 
     def positional(*tensors: Any) -> list[Any]:
-        answer = flat(dict(zip(specs, tensors, strict=True)))
-        return [answer[name] for name in job.outputs]
+        outputs = flat(dict(zip(specs, tensors, strict=True)))
+        return [outputs[name] for name in job.outputs]
 
+    traced = None
     try:
         with quietly():
             traced = tf.function(positional).get_concrete_function(*specs.values())
@@ -127,7 +136,7 @@ def _export(flat: FlatFunction, opset: int, job: ExportJob) -> Export:
             model = ir.from_proto(_convert(flat.source, traced, placeholders, opset))
     except Exception as error:
         logger.debug("The exporter failed", exc_info=True)
-        raise GraphError(_cause(error)) from error
+        raise (TracingError if traced is None else GraphError)(_cause(error)) from error
     _fill_in_operators(model)
     passes.RemoveUnusedNodesPass()(model)
     passes.RemoveUnusedOpsetsPass()(model)
@@ -140,7 +149,7 @@ def _export(flat: FlatFunction, opset: int, job: ExportJob) -> Export:
 
 
 def _convert(source: Any, traced: Any, inputs: Sequence[str], opset: int) -> onnx.ModelProto:
-    """What `tf2onnx.convert.from_function` does, and lookup tables too, which that leaves empty."""
+    """Like `tf2onnx.convert.from_function`, but also converts lookup tables, which that function leaves empty."""
     from tf2onnx import optimizer, tf_loader, tfonnx
 
     outputs = [tensor.name for tensor in traced.outputs]
@@ -149,7 +158,8 @@ def _convert(source: Any, traced: Any, inputs: Sequence[str], opset: int) -> onn
         tf.import_graph_def(frozen, name="")
         converted = tfonnx.process_tf_graph(
             graph,
-            continue_on_error=True,  # What it cannot convert stays in the graph, where we can name it.
+            # Keep unsupported operators in the graph, so that the error can name them.
+            continue_on_error=True,
             opset=opset,
             input_names=list(inputs),
             output_names=outputs,
@@ -159,7 +169,7 @@ def _convert(source: Any, traced: Any, inputs: Sequence[str], opset: int) -> onn
 
 
 def _fill_in_operators(model: ir.Model) -> None:
-    """Write out the operators that tf2onnx left as they were, and name those for which we know no way."""
+    """Rewrite the operators that tf2onnx did not convert, and raise an error that names any that remain."""
     missing = set()
     for node in list(model.graph.all_nodes()):
         if node.domain or onnx.defs.has(node.op_type, onnx_graph.opset_of(model)):
@@ -169,7 +179,7 @@ def _fill_in_operators(model: ir.Model) -> None:
             continue
         edit, x = GraphEditor(node), node.inputs[0]
         one = edit.add("CastLike", np.float32(1), x)
-        if node.op_type == "Erfc":  # GELU is written with it.
+        if node.op_type == "Erfc":  # GELU uses Erfc.
             edit.replace_with(edit.add("Sub", one, edit.add("Erf", x)))
         elif node.op_type == "Expm1":
             edit.replace_with(edit.add("Sub", edit.add("Exp", x), one))
@@ -177,11 +187,11 @@ def _fill_in_operators(model: ir.Model) -> None:
             edit.replace_with(edit.add("Log", edit.add("Add", x, one)))
     if missing:
         noun = "operator" if len(missing) == 1 else "operators"
-        raise GraphError(f"tf2onnx cannot convert the TensorFlow {noun} {', '.join(sorted(missing))}")
+        raise OperatorError(f"tf2onnx cannot convert the TensorFlow {noun} {', '.join(sorted(missing))}")
 
 
 def _cause(error: BaseException) -> str:
-    """Autograph puts a traceback before the message, and Keras the layer's arguments after it."""
+    """Extract the message, without the traceback that Autograph prepends or the arguments that Keras appends."""
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error)).split("Arguments received by")[0]
     if "in user code:" in text:
         text = re.split(r"^ +\w*Error: ", text, flags=re.MULTILINE)[-1]

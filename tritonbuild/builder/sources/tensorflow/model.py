@@ -1,4 +1,4 @@
-"""Finding out how to call a TensorFlow model, and opening it as a network."""
+"""Works out how to call a TensorFlow model, and opens it as a `Network`."""
 
 import inspect
 from collections.abc import Mapping
@@ -9,8 +9,9 @@ from typing import Any
 import tensorflow as tf
 
 from tritonbuild._backends.python import nesting
-from tritonbuild.builder.calls import check_names
 from tritonbuild.builder.engines.network import Network
+from tritonbuild.builder.examples import check_names
+from tritonbuild.builder.sources.advice import ExportAdvice
 from tritonbuild.builder.sources.binding import InputNames, Layout, bind_calls, parameter_names
 from tritonbuild.builder.sources.callee import (
     Callee,
@@ -19,16 +20,16 @@ from tritonbuild.builder.sources.callee import (
     declared_spec,
     match_declared,
 )
-from tritonbuild.builder.sources.keras_inputs import is_keras, keras_callee, keras_precision
-from tritonbuild.builder.sources.made_up import MADE_UP, made_up_example
+from tritonbuild.builder.sources.generated_inputs import NO_EXAMPLES_NOTE, generate_example
+from tritonbuild.builder.sources.keras_inputs import CONVERT_KERAS, is_keras, keras_callee, keras_precision
 from tritonbuild.builder.sources.tensorflow.export import FlatFunction, exporters
-from tritonbuild.builder.sources.tensorflow.rounding import with_other_rounding
+from tritonbuild.builder.sources.tensorflow.rounding import with_rounding_noise
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import versions
 from tritonbuild.parity.policy import coarsest
 from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES, dtype_name
 
-_ADVICE = 'Replace what ONNX cannot express, or pass format="python", which serves the model in TensorFlow.'
+_CONVERT = "Create its variables and inputs as float32, and use float32 examples."
 _FUNCTIONS = (tf.types.experimental.PolymorphicFunction, tf.types.experimental.ConcreteFunction)
 
 
@@ -36,31 +37,35 @@ def open_tensorflow(source: Any, examples: Any, description: str) -> Network:
     callee = tensorflow_callee(source, examples, description)
     flat = FlatFunction(source, callee)
     floats = [_weight_type(source), *(dtype_name(array.dtype) for array in callee.examples[0].values())]
+    floats.append(keras_precision(source) if is_keras(source) else None)
+    advice = ExportAdvice(
+        CONVERT_KERAS if is_keras(source) else _CONVERT, can_be_python=True, weights={*floats}
+    )
     return Network(
         description,
         callee.examples,
-        flat.run,
+        advice.recording(flat.run),
         partial(exporters, flat),
-        coarsest([*floats, keras_precision(source) if is_keras(source) else None]),
+        coarsest(floats),
         versions("tensorflow", "tensorflow-cpu", "keras", "tf2onnx"),
-        _ADVICE,
+        advice,
         notes=flat.notes,
         free=callee.declared,
-        rounded=partial(with_other_rounding, flat, callee.examples[0]),
+        rounded=partial(with_rounding_noise, flat, callee.examples[0]),
     )
 
 
 def tensorflow_callee(source: Any, examples: Any, description: str) -> Callee:
-    """How to call the source, with at least one example."""
+    """Return how to call the source model, with a generated example if the user gave none."""
     callee = keras_callee(source, examples) if is_keras(source) else _function_callee(source, examples)
     if callee.examples:
         return callee
-    example = made_up_example(FlatFunction(source, callee).run, callee.declared, description)
-    return replace(callee, examples=[example], notes=[*callee.notes, MADE_UP])
+    example = generate_example(FlatFunction(source, callee).run, callee.declared, description)
+    return replace(callee, examples=[example], notes=[*callee.notes, NO_EXAMPLES_NOTE])
 
 
 def input_names(source: Any) -> InputNames:
-    """A source's declared inputs, or else the parameters that its examples would fill."""
+    """The inputs that the model declares or, if it declares none, the parameters that its examples would fill."""
     try:
         callee = keras_callee(source, None) if is_keras(source) else _function_callee(source, None)
     except BuildError:
@@ -91,16 +96,20 @@ def _function_callee(source: Any, examples: Any) -> Callee:
     for name, spec in specs.items():
         if not isinstance(spec, tf.TensorSpec):
             raise BuildError(
-                f"Input '{name}' is a {type(spec).__name__}, and Triton carries only dense tensors."
+                f"Input '{name}' is declared as a {type(spec).__name__}, but Triton supports only dense tensors. "
+                "Declare it as a tf.TensorSpec, and convert it inside the model."
             )
         if spec.shape.rank is None:
-            raise BuildError(f"Input '{name}' declares no number of axes. Give its TensorSpec a shape.")
+            raise BuildError(
+                f"Input '{name}' has an unknown rank. Give its tf.TensorSpec a shape, with None for each dynamic "
+                "axis."
+            )
     declared = [declared_spec(name, spec.dtype, spec.shape) for name, spec in specs.items()]
     return Callee(function, layout, match_declared(examples, declared, {}), declared)
 
 
 def _entry_point(source: Any) -> Any:
-    """The function that stands for a module: its serving signature, `__call__`, or its only `tf.function`."""
+    """The function to serve for a module: its serving signature, its `__call__`, or its only `tf.function`."""
     if isinstance(source, _FUNCTIONS):
         return source
     signatures = getattr(source, "signatures", None)
@@ -115,13 +124,14 @@ def _entry_point(source: Any) -> Any:
         return getattr(source, own[0])
     choices = [*(f".signatures['{key}']" for key in served), *(f".{name}" for name in own)]
     raise BuildError(
-        "The module has no `__call__` and no 'serving_default' signature. "
-        + (f"Build one of its functions: {', '.join(choices)}." if choices else "Give it a `__call__`.")
+        f"tritonbuild cannot tell which function of the module {type(source).__name__} to serve, because it "
+        f"has no 'serving_default' signature{'' if callable(source) else ' and no `__call__` method'}. "
+        + (f"Build one of these instead: {', '.join(choices)}." if choices else "Add a `__call__` method.")
     )
 
 
 def _python_of(function: Any) -> Any:
-    """The Python code that has a function's parameters."""
+    """The underlying Python function, whose signature has the parameter names."""
     if hasattr(function, "python_function"):
         return function.python_function
     return function.__call__ if isinstance(function, tf.Module) else function

@@ -1,4 +1,4 @@
-"""A TensorFlow model as something to pickle: a SavedModel where it can be traced, and else the model itself."""
+"""Prepares a TensorFlow model for pickling: as a SavedModel if it can be traced, and otherwise as the model itself."""
 
 import io
 import logging
@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from tritonbuild._backends.python import kinds
-from tritonbuild.builder.calls import check_examples
 from tritonbuild.builder.engines.network import Code
+from tritonbuild.builder.examples import check_examples
 from tritonbuild.builder.settings import Checking
 from tritonbuild.builder.sources.callee import Callee
 from tritonbuild.builder.sources.keras_inputs import is_keras
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Saved:
-    """The model here, and the bytes of its SavedModel once pickled, so that the gate compares the two."""
+    """Calls the source model, but is pickled as its SavedModel's bytes, so that the parity check compares the two."""
 
     def __init__(self, flat: FlatFunction, data: bytes) -> None:
         self._flat, self._data = flat, data
@@ -39,7 +39,7 @@ def tensorflow_code(source: Any, description: str, checking: Checking, scratch: 
     callee = tensorflow_callee(source, checking.examples, description)
     check_examples(callee.examples)
     flat = FlatFunction(source, callee)
-    # The class is there so that the pickle names TensorFlow, which is how a packed environment gets it.
+    # Referring to a TensorFlow class makes the pickle import TensorFlow, so a packed environment includes it.
     payload: dict[str, Any] = {"form": "tensorflow", "needs": tf.TensorSpec}
     if (data := _saved(flat, callee, checking, scratch)) is None:
         payload.update(object=callee.function, arguments=callee.layout.arguments, paths=callee.layout.paths)
@@ -56,7 +56,7 @@ def tensorflow_code(source: Any, description: str, checking: Checking, scratch: 
 
 
 def _saved(flat: FlatFunction, callee: Callee, checking: Checking, folder: Path) -> bytes | None:
-    """The zipped SavedModel. None for a model that needs Python to run."""
+    """Return the zipped SavedModel, or None if the model needs Python code to run."""
     about_inputs = {name: axes for name, axes in checking.dynamic.items() if name in callee.examples[0]}
     axes = find_axes(callee.examples, about_inputs, free=callee.declared)
     root = tf.Module()
@@ -86,7 +86,7 @@ def _saved(flat: FlatFunction, callee: Callee, checking: Checking, folder: Path)
 
 
 def _tables(source: Any) -> list[Any]:
-    """The lookup tables and asset files, which saving finds only as attributes of what is saved."""
+    """The lookup tables and asset files. TensorFlow saves them only if they are attributes of the saved object."""
     owners = list(source._flatten_layers()) if hasattr(source, "_flatten_layers") else []
     found = [value for owner in owners for value in vars(owner).values()]
     if isinstance(source, tf.__internal__.tracking.Trackable) and not owners:
@@ -109,5 +109,5 @@ def _zipped(folder: Path) -> bytes:
 def _as_text(array: Any) -> Any:
     try:
         return kinds.decode(array, "text") if array.dtype.kind == "O" else array
-    except ValueError:  # Encoded images, say.
+    except ValueError:  # The bytes are not text. They may be encoded images, for example.
         return array

@@ -1,4 +1,4 @@
-"""Running a TensorFlow model with other rounding inside. See `parity.rounding`."""
+"""Runs a TensorFlow model with simulated rounding differences in its operators. See `parity.rounding`."""
 
 import functools
 import logging
@@ -15,7 +15,7 @@ from tritonbuild.repository.dtypes import FLOATS, Tensors, dtype_name
 
 logger = logging.getLogger(__name__)
 
-# As in `sources.pytorch.rounding`.
+# These groups of operators are explained in `sources.pytorch.rounding`.
 _INEXACT = re.compile(
     r".*MatMul.*|Einsum|.*Conv.*|FusedBatchNorm.*|.*Softmax|Sum|Cumsum|Prod|Mean|AvgPool.*|Resize.*|RealDiv|"
     r"Reciprocal|Pow|R?[Ss]qrt|Exp|Log|A?(Sin|Cos|Tan)h?|Erfc?|Sigmoid|Softplus|Arg(Max|Min)|TopKV2"
@@ -24,14 +24,15 @@ _ABSOLUTE = ("Sigmoid", "Softplus", "LogSoftmax", "Erfc")
 _SATURATING = ("Tanh", "Erf", "Softmax")
 
 
-def with_other_rounding(flat: FlatFunction, sample: Tensors, axes: Axes) -> Rounded:
+def with_rounding_noise(flat: FlatFunction, sample: Tensors, axes: Axes) -> Rounded:
     @functools.cache
     def noisy() -> Any:
         try:
             return _noisy_function(flat, tensor_specs(sample, axes))
         except Exception:
             logger.debug(
-                "The model cannot be frozen, so only its inputs are rounded differently", exc_info=True
+                "The model cannot be frozen, so rounding differences are simulated only in its inputs",
+                exc_info=True,
             )
             return None
 
@@ -46,15 +47,15 @@ def with_other_rounding(flat: FlatFunction, sample: Tensors, axes: Axes) -> Roun
 
 
 def _noisy_function(flat: FlatFunction, specs: dict[str, Any]) -> Any:
-    """The model as one graph, which a SavedModel's functions are not, with noise on the edges inside it."""
+    """Inline the model into one graph, since a SavedModel has nested functions, and add noise to its operators."""
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     names: list[str] = []
 
     def positional(*tensors: Any) -> list[Any]:
-        answer = flat(dict(zip(specs, tensors, strict=True)))
-        names[:] = answer
-        return list(answer.values())
+        outputs = flat(dict(zip(specs, tensors, strict=True)))
+        names[:] = outputs
+        return list(outputs.values())
 
     traced = tf.function(positional).get_concrete_function(*specs.values())
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False, aggressive_inlining=True)
@@ -77,7 +78,7 @@ def _noisy_function(flat: FlatFunction, specs: dict[str, Any]) -> Any:
 
 
 def _add_noise(operation: Any, step: Any, seed: Any, number: int) -> None:
-    def moved(tensor: Any, size: Any, which: int) -> Any:
+    def perturbed(tensor: Any, size: Any, which: int) -> Any:
         own, shared = (
             tf.random.stateless_uniform(shape, [seed, 4 * number + which + part], -1, 1, tf.float64)
             for part, shape in enumerate((tf.shape(tensor), ()))
@@ -93,12 +94,14 @@ def _add_noise(operation: Any, step: Any, seed: Any, number: int) -> None:
         return size * tf.cast(tf.not_equal(size, 1), tf.float64)
 
     operation._update_input(
-        0, moved(operation.inputs[0], relative if operation.type == "TopKV2" else unless_one, 0)
+        0, perturbed(operation.inputs[0], relative if operation.type == "TopKV2" else unless_one, 0)
     )
     if operation.type in (*_ABSOLUTE, *_SATURATING):
         result = operation.outputs[0]
         users = result.consumers()
-        blurred = moved(result, lambda size: (1 if operation.type in _ABSOLUTE else relative(size)) / 4, 2)
+        blurred = perturbed(
+            result, lambda size: (1 if operation.type in _ABSOLUTE else relative(size)) / 4, 2
+        )
         for user in users:
             for index in [index for index, own in enumerate(user.inputs) if own is result]:
                 user._update_input(index, blurred)

@@ -1,1 +1,1 @@
-"""The Hugging Face tasks. Each loads its model, and says what runs before and after the network."""
+"""The Hugging Face tasks. Each one loads its model, and defines the steps before and after the network."""

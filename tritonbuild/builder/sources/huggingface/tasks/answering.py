@@ -18,25 +18,29 @@ from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, fl
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import Tensors
 
-_WINDOW, _STRIDE, _QUESTION = 384, 128, 64  # As such models are trained on SQuAD.
+_WINDOW, _STRIDE, _QUESTION = 384, 128, 64  # The usual settings for training these models on SQuAD.
 
 
 @dataclass(frozen=True)
 class _Windows(Text):
-    """The network's rows are windows, of which a pair of question and context has any number."""
+    """The network's rows are windows of the context. One question and context can produce any number of them."""
 
     stride: int
 
     def batch_limits(self, asked: int | None, on_gpu: bool) -> tuple[int, int]:
         if asked:
             raise BuildError(
-                "Question answering takes any number of pairs a request, so leave max_batch_size out."
+                f"The argument `max_batch_size` is {asked}, but it does not apply to question answering, which "
+                "accepts any number of questions per request. Leave it out."
             )
         return 0, MAX_WINDOWS if on_gpu else 0
 
     def notes(self) -> list[str]:
         return [
-            f"a long context is read in windows of {self.max_length} tokens that overlap by {self.stride}"
+            (
+                f"a long context is split into windows of {self.max_length} tokens that overlap by {self.stride} "
+                "tokens"
+            )
         ]
 
 
@@ -70,9 +74,11 @@ def question_answering(snapshot: Snapshot) -> Task:
     def asked(question: str, contexts: list[str]) -> Tensors:
         return {"question": encoded([question] * len(contexts)), "context": encoded(contexts)}
 
-    odd = samples.odd_texts(window)
-    # An answer that is there once, past the first window.
-    odd["an over-long text"] = [f"{odd['an over-long text'][0]} The key is kept in the blue drawer."]
+    edge_cases = samples.edge_case_texts(window)
+    # Put the answer in the text exactly once, after the first window.
+    edge_cases["an over-long text"] = [
+        f"{edge_cases['an over-long text'][0]} The key is kept in the blue drawer."
+    ]
     return Task(
         _Windows(window, stride),
         [tensor("question", "text"), tensor("context", "text")],
@@ -81,7 +87,7 @@ def question_answering(snapshot: Snapshot) -> Task:
         before,
         reference,
         [asked(q, [context]) for q, context in zip(samples.QUESTIONS, samples.CONTEXTS, strict=True)],
-        {about: asked("Where is the key kept?", texts) for about, texts in odd.items()},
+        {about: asked("Where is the key kept?", texts) for about, texts in edge_cases.items()},
         before.changed(
             ["question", "context"], step="tasks.answers.Answers", no_answer_id=tokenizer.cls_token_id
         ),
@@ -91,7 +97,7 @@ def question_answering(snapshot: Snapshot) -> Task:
 def _best(
     model: Any, tokenizer: Any, settings: dict[str, Any], question: str, context: str
 ) -> tuple[float, int, int]:
-    """By trying every span of every window, which shares no code with the served step."""
+    """Find the best answer by trying every span of every window. It shares no code with the served step."""
     offsets = tokenizer(question, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
     if len(offsets) > settings["max_question"]:
         question = question[: offsets[settings["max_question"] - 1][1]]
@@ -108,10 +114,10 @@ def _best(
         with torch.no_grad():
             answer = model(**{name: torch.tensor([windows[name][number]]) for name in settings["outputs"]})
         inside = [place for place, sequence in enumerate(encoding.sequence_ids) if sequence == 1]
-        barred = torch.tensor([token != tokenizer.cls_token_id for token in encoding.ids])
-        barred[inside] = False
+        masked = torch.tensor([token != tokenizer.cls_token_id for token in encoding.ids])
+        masked[inside] = False
         first, last = (
-            logits[0].masked_fill(barred, -torch.inf).softmax(0).tolist()
+            logits[0].masked_fill(masked, -torch.inf).softmax(0).tolist()
             for logits in (answer.start_logits, answer.end_logits)
         )
         for index, start in enumerate(inside):

@@ -1,4 +1,4 @@
-"""What the ensemble's builder needs to know about a task."""
+"""What the ensemble builder needs to know about a task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +11,12 @@ from tritonbuild.repository.signature import TensorSpec
 
 @dataclass(frozen=True)
 class Step:
-    """A class of backends/tasks that runs before or after the network.
+    """A class from backends/tasks that runs before or after the network.
 
     Attributes:
-        packages: What it imports beside NumPy.
-        tokenizer: What goes into its tokenizer.json.
-        takes: For a step after the network, the task's inputs that it reads too.
+        packages: The packages that it imports, other than NumPy.
+        tokenizer: The content of its tokenizer.json.
+        takes: For a step after the network, the task inputs that it reads in addition to the network's outputs.
     """
 
     settings: dict[str, Any]
@@ -29,13 +29,13 @@ class Step:
 
 
 class Medium:
-    """What a task takes. `rows` is the default batch limit, and `is_heavy` says that the first step has much to do."""
+    """A task's kind of input. `rows` is the default batch limit, and `is_heavy` means that preprocessing is slow."""
 
     rows: ClassVar[int]
     is_heavy: ClassVar[bool] = False
 
     def batch_limits(self, asked: int | None, on_gpu: bool) -> tuple[int, int]:
-        """The most rows in a request to the ensemble, and to the network."""
+        """The maximum number of rows in a request to the ensemble, and in a request to the network."""
         rows = self.rows if asked is None else asked
         return rows, rows
 
@@ -53,18 +53,18 @@ class Text(Medium):
     max_length: int
 
     def notes(self) -> list[str]:
-        return [f"a text is cut at {self.max_length} tokens"]
+        return [f"texts are truncated to {self.max_length} tokens"]
 
 
 @dataclass(frozen=True)
 class Task:
-    """A loaded model.
+    """A model that is loaded for a task.
 
     Attributes:
-        network: A torch module from the first step's outputs to tensors by name.
-        reference: The library's own answer.
-        examples: Calls to use where the user gives none.
-        edges: Further calls that the gate tries, by what is special about them.
+        network: A torch module that accepts the first step's outputs and returns a dict of tensors.
+        reference: Computes the expected outputs with the Hugging Face library.
+        examples: The examples to use if the user gives none.
+        edge_cases: Additional inputs for the parity check, keyed by a description of each.
     """
 
     medium: Medium
@@ -74,6 +74,6 @@ class Task:
     before: Step
     reference: Run
     examples: list[Tensors]
-    edges: dict[str, Tensors]
+    edge_cases: dict[str, Tensors]
     after: Step | None = None
     notes: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""Classifying texts, their tokens, and images, as transformers' pipelines do."""
+"""Text, token and image classification, matching the transformers pipelines."""
 
 import io
 import json
@@ -24,9 +24,9 @@ from tritonbuild.repository.signature import TensorSpec
 def texts(snapshot: Snapshot) -> Task:
     model = load_model(transformers.AutoModelForSequenceClassification, snapshot)
     pipeline, before = _text_pipeline("text-classification", model, snapshot)
-    after, outputs, judge = _classes(model, lambda text: pipeline(text, top_k=None, truncation=True))
+    after, outputs, comparator = _classes(model, lambda text: pipeline(text, top_k=None, truncation=True))
     return text_task(
-        outputs, Logits(model, ["logits"]), before, lambda call: judge(decoded(call["text"])), after
+        outputs, Logits(model, ["logits"]), before, lambda call: comparator(decoded(call["text"])), after
     )
 
 
@@ -48,20 +48,22 @@ def tokens(snapshot: Snapshot) -> Task:
 
 def images(snapshot: Snapshot) -> Task:
     model = load_model(transformers.AutoModelForImageClassification, snapshot)
-    # With torchvision it would resize in another way than Pillow, which is what the server has.
+    # The server resizes images with Pillow, and the torchvision backend would give different pixels.
     processor = transformers.AutoImageProcessor.from_pretrained(snapshot.folder, backend="pil")
     pipeline = transformers.pipeline("image-classification", model, image_processor=processor, device="cpu")
     count = model.config.num_labels
-    after, outputs, judge = _classes(model, lambda data: pipeline(Image.open(io.BytesIO(data)), top_k=count))
+    after, outputs, comparator = _classes(
+        model, lambda data: pipeline(Image.open(io.BytesIO(data)), top_k=count)
+    )
     return Task(
         Images(),
         [tensor("image", "image")],
         outputs,
         Logits(model, ["logits"]),
         Step(_pixels(processor), ["pillow"]),
-        lambda call: judge(list(call["image"])),
+        lambda call: comparator(list(call["image"])),
         [{"image": encoded([image])} for image in samples.images()],
-        {about: {"image": encoded(odd)} for about, odd in samples.odd_images().items()},
+        {about: {"image": encoded(files)} for about, files in samples.edge_case_images().items()},
         after,
     )
 
@@ -69,7 +71,8 @@ def images(snapshot: Snapshot) -> Task:
 def _text_pipeline(task: str, model: Any, snapshot: Snapshot) -> tuple[Any, Step]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(snapshot.folder, trust_remote_code=False)
     tokenizer.model_max_length = max_length_of(tokenizer, model)
-    if model.config.pad_token_id is None:  # A decoder finds each row's end by it.
+    # A decoder model uses the padding token to find the end of each row.
+    if model.config.pad_token_id is None:
         model.config.pad_token_id = tokenizer.eos_token_id
     pipeline = transformers.pipeline(task, model, tokenizer=tokenizer, device="cpu")
     return pipeline, tokenizing(tokenizer, model, ["text"], tokenizer.model_max_length)
@@ -82,7 +85,7 @@ def _labels(model: Any) -> list[str]:
 def _classes(
     model: Any, ranked: Callable[[Any], list[dict[str, Any]]]
 ) -> tuple[Step, list[TensorSpec], Callable[[list[Any]], Tensors]]:
-    """The last step, the outputs, and the reference. `ranked` is the pipeline's answer to one row."""
+    """Return the postprocessing step, the outputs and the reference. `ranked` runs the pipeline on one row."""
     config = model.config
     multi_label = config.problem_type == "multi_label_classification"
     function = "sigmoid" if multi_label or config.num_labels == 1 else "softmax"
@@ -97,11 +100,11 @@ def _classes(
     def reference(rows: list[Any]) -> Tensors:
         logits: list[Any] = []
         with model.register_forward_hook(lambda module, inputs, output: logits.append(output.logits)):
-            answers = [ranked(row) for row in rows]
-        likely = [json.dumps([entry for entry in answer if entry["score"] >= 0.5]) for answer in answers]
+            results = [ranked(row) for row in rows]
+        likely = [json.dumps([entry for entry in result if entry["score"] >= 0.5]) for result in results]
         return {
-            "label": encoded([str(answer[0]["label"]) for answer in answers]),
-            "score": floats([answer[0]["score"] for answer in answers]),
+            "label": encoded([str(result[0]["label"]) for result in results]),
+            "score": floats([result[0]["score"] for result in results]),
             "logits": torch.cat(logits).numpy(),
             **({"labels": encoded(likely)} if multi_label else {}),
         }
@@ -110,17 +113,19 @@ def _classes(
 
 
 def _pixels(processor: Any) -> dict[str, Any]:
-    """The gate shows whether a processor does only what these settings can say."""
+    """The preprocessing settings. The parity check detects a processor that does more than they can express."""
     own = processor.to_dict()
     size, crop = own.get("size") or {}, own.get("crop_size") if own.get("do_center_crop") else None
     resize: Any = [size["height"], size["width"]] if size.get("height") else size.get("shortest_edge")
     crop = crop and [crop["height"], crop["width"]]
-    if own.get("crop_pct") and isinstance(resize, int) and not crop:  # ConvNeXt's, which ResNet uses too.
+    # This is ConvNeXt's preprocessing, which ResNet also uses.
+    if own.get("crop_pct") and isinstance(resize, int) and not crop:
         resize, crop = (int(resize / own["crop_pct"]), [resize] * 2) if resize < 384 else ([resize] * 2, None)
     if not own.get("do_resize") or not resize or (isinstance(resize, int) and not crop):
         raise BuildError(
-            f"{type(processor).__name__} does not bring all images to one size in a way that the ensemble knows. "
-            "Build the model in a Pipeline, with its own processor as the first step."
+            f"The image processor {type(processor).__name__} is not supported, because it does not resize or crop "
+            "every image to one fixed size in a way that tritonbuild can reproduce. Build a `tb.Pipeline` with "
+            "the processor as its first step and the model as its second."
         )
     factor = own["rescale_factor"] if own.get("do_rescale") else 1
     mean, std = (

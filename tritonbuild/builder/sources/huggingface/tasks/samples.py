@@ -1,4 +1,4 @@
-"""Inputs for a build that is given none, and the odd ones that every build must answer as the library does."""
+"""Default examples, and the edge cases on which every build must match the Hugging Face library."""
 
 import io
 
@@ -24,8 +24,8 @@ _NON_LATIN = [
 ]
 
 
-def odd_texts(max_length: int) -> dict[str, list[str]]:
-    """Batches of texts, by what is special about them."""
+def edge_case_texts(max_length: int) -> dict[str, list[str]]:
+    """Batch of texts, keyed by a description of each."""
     words = " ".join(TEXTS).split()
     return {
         "an empty text": [""],
@@ -39,21 +39,21 @@ def images() -> list[bytes]:
     return [_saved(_picture(seed, size), "JPEG") for seed, size in enumerate([(640, 480), (375, 500)])]
 
 
-def odd_images() -> dict[str, list[bytes]]:
-    turned = Image.Exif()
-    turned[0x0112] = 6  # As a phone stores an upright photograph.
+def edge_case_images() -> dict[str, list[bytes]]:
+    rotated = Image.Exif()
+    rotated[0x0112] = 6  # The EXIF orientation that a phone writes for a portrait photo.
     return {
-        "grey, transparent and tiny images": [
+        "grayscale, transparent and tiny images": [
             _saved(_picture(2, (300, 257)).convert("L"), "PNG"),
             _saved(_picture(3, (231, 400)).convert("RGBA"), "PNG"),
             _saved(_picture(4, (9, 7)), "BMP"),
         ],
-        "an image that is stored on its side": [_saved(_picture(5, (400, 300)), "JPEG", exif=turned)],
+        "an image with an EXIF rotation": [_saved(_picture(5, (400, 300)), "JPEG", exif=rotated)],
     }
 
 
 def _picture(seed: int, size: tuple[int, int]) -> Image.Image:
-    """Shapes on a blur of colours, which has edges and smooth parts as a photograph has."""
+    """Draw shapes on a blurred background, so that the image has both edges and smooth areas, like a photo."""
     rng = np.random.default_rng(seed)
     image = Image.fromarray(rng.integers(256, size=(5, 5, 3), dtype=np.uint8)).resize(
         size, Image.Resampling.BICUBIC

@@ -35,11 +35,15 @@ def embedding(snapshot: Snapshot) -> Task:
     task = text_task([tensor("embedding", "FP32", width)], Embedding(model), before, reference)
     if snapshot.read("modules.json"):
         return task
-    return replace(task, notes=["it names no pooling, so sentence-transformers' default is used"])
+    return replace(
+        task,
+        notes=["the model does not specify a pooling method, so the sentence-transformers default is used"],
+    )
 
 
 def reranking(snapshot: Snapshot) -> Task:
-    if not snapshot.read("modules.json"):  # CrossEncoder would make up a head that is missing.
+    # Check that the head exists, because CrossEncoder would silently initialize a missing one at random.
+    if not snapshot.read("modules.json"):
         load_model(transformers.AutoModelForSequenceClassification, snapshot)
     model = sentence_transformers.CrossEncoder(str(snapshot.folder), **_OPTIONS).eval()
     before = _tokenizing(model, ["text", "text_pair"], snapshot)
@@ -51,7 +55,7 @@ def reranking(snapshot: Snapshot) -> Task:
     def asked(question: str, texts: list[str]) -> Tensors:
         return {"text": encoded([question] * len(texts)), "text_pair": encoded(texts)}
 
-    odd = samples.odd_texts(model.max_seq_length)
+    edge_cases = samples.edge_case_texts(model.max_seq_length)
     row = np.shape(reference(asked("a", ["b"]))["score"])[1:]
     return Task(
         Text(model.max_seq_length),
@@ -61,7 +65,7 @@ def reranking(snapshot: Snapshot) -> Task:
         before,
         reference,
         [asked(question, samples.TEXTS[2 * n : 2 * n + 1]) for n, question in enumerate(samples.QUESTIONS)],
-        {about: asked(samples.QUESTIONS[0], texts) for about, texts in odd.items()},
+        {about: asked(samples.QUESTIONS[0], texts) for about, texts in edge_cases.items()},
     )
 
 
@@ -69,11 +73,12 @@ def _tokenizing(model: Any, inputs: list[str], snapshot: Snapshot) -> Step:
     first = model[0]
     if not hasattr(first, "auto_model") or "message" in getattr(first, "modality_config", ()):
         raise BuildError(
-            f"{snapshot.description} does not start with a plain tokenizer and transformer, as the ensemble "
-            "does. Serve it in a spec."
+            f"{snapshot.description} is not supported, because its first module is not a plain tokenizer and "
+            "transformer. Load the model in a spec (an `InferenceSpec`), and build that instead."
         )
     first.auto_model.config.use_cache = False
-    model.max_seq_length = max_length_of(model.tokenizer, first.auto_model)  # Its own is the tokenizer's.
+    # By default, this is only the tokenizer's limit.
+    model.max_seq_length = max_length_of(model.tokenizer, first.auto_model)
     prompts = {name: prompt for name, prompt in model.prompts.items() if prompt is not None}
     return tokenizing(model.tokenizer, first.auto_model, inputs, model.max_seq_length).changed(
         parameters=["prompt", "prompt_name"], prompts=prompts, default_prompt=model.default_prompt_name

@@ -1,4 +1,4 @@
-"""The tasks, and which of them a model is for, from its config files alone."""
+"""The supported tasks, and detecting a model's task from its config files alone."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,13 @@ from tritonbuild.errors import BuildError
 
 
 class TaskKind(NamedTuple):
-    """A row of the table.
+    """One supported task.
 
     Attributes:
-        loader: "module.function" in this package, from a `Snapshot` to a `Task`. It is imported when it is used.
-        heads: How the names of its models' architectures end.
-        aliases: The Hub's and the libraries' other names for it.
+        loader: The "module.function" in this package that creates a `Task` from a `Snapshot`. It is imported on
+            use.
+        heads: The suffixes of the architecture names that have this task.
+        aliases: Other names that the Hub and the libraries use for the task.
     """
 
     name: str
@@ -21,7 +22,8 @@ class TaskKind(NamedTuple):
     aliases: tuple[str, ...] = ()
 
 
-GENERATION = TaskKind(  # It is no ensemble, and has no loader.
+# Text generation is not built as an ensemble, so it has no loader.
+GENERATION = TaskKind(
     "text-generation",
     "",
     ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "MTModel"),
@@ -50,7 +52,7 @@ def task_named(name: object) -> TaskKind:
     for kind in TASKS:
         if name in (kind.name, *kind.aliases):
             return kind
-    raise BuildError(f"task must be one of {_names()}, not {name!r}.")
+    raise BuildError(f"The argument `task` must be one of {_names()}, but it is {name!r}.")
 
 
 def detect_task(snapshot: Snapshot) -> TaskKind:
@@ -69,10 +71,10 @@ def detect_task(snapshot: Snapshot) -> TaskKind:
     takes_media = task is GENERATION and snapshot.read("preprocessor_config.json")
     if task is None or takes_media:
         raise BuildError(
-            f"Cannot tell the task of {snapshot.description}, whose architecture is {architecture or 'not given'}. "
-            f"Pass `task` (--task) as one of {_names()}. A plain text encoder takes 'embedding'. "
-            "For any other task, such as speech, or a model of another library, such as timm, load the model "
-            "yourself and build it as a torch module or in a spec."
+            f"tritonbuild cannot detect the task of {snapshot.description}, whose architecture is "
+            f"{architecture or 'not specified'}. Choose it with `tb.build(task=...)` from: {_names()}. For a "
+            "plain text encoder, choose 'embedding'. For any other task, such as speech, or a model from another "
+            "library, such as timm, load the model yourself and build it as a torch module or in a spec."
         )
     return task
 

@@ -1,4 +1,4 @@
-"""A transformers tokenizer as our own tokenizing step, and a task that starts with it."""
+"""Converts a transformers tokenizer to tritonbuild's tokenizing step, and defines tasks that start with that step."""
 
 import inspect
 import json
@@ -11,12 +11,15 @@ from tritonbuild.errors import BuildError
 from tritonbuild.parity.cases import Run
 from tritonbuild.repository.signature import TensorSpec
 
-_LONGEST = 8192  # Where neither the tokenizer nor the model names a limit.
+_DEFAULT_MAX_LENGTH = 8192  # Used if neither the tokenizer nor the model specifies a limit.
 
 
 def max_length_of(tokenizer: Any, model: Any) -> int:
-    """Many tokenizers are saved without a limit. RoBERTa's positions start after its padding's."""
-    positions = getattr(model.config, "max_position_embeddings", None) or _LONGEST
+    """The maximum number of tokens. It also depends on the model, since many tokenizers are saved without a limit.
+
+    RoBERTa's position ids start after its padding index, so the positions up to that index cannot be used.
+    """
+    positions = getattr(model.config, "max_position_embeddings", None) or _DEFAULT_MAX_LENGTH
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     unused = 0 if getattr(table, "padding_idx", None) is None else table.padding_idx + 1  # type: ignore[union-attr]
     return min(tokenizer.model_max_length, positions - unused)
@@ -25,8 +28,9 @@ def max_length_of(tokenizer: Any, model: Any) -> int:
 def tokenizing(tokenizer: Any, model: Any, inputs: list[str], max_length: int) -> Step:
     if not getattr(tokenizer, "is_fast", False):
         raise BuildError(
-            f"{type(tokenizer).__name__} is written in Python, and the server has only the `tokenizers` library. "
-            "Serve this model in a spec."
+            f"The tokenizer {type(tokenizer).__name__} is not supported, because it is written in Python and the "
+            "served model includes only the `tokenizers` library. Load the model in a spec (an `InferenceSpec`), "
+            "and build that instead."
         )
     takes = inspect.signature(model.forward).parameters
     has_types = "token_type_ids" in tokenizer.model_input_names and "token_type_ids" in takes
@@ -40,7 +44,8 @@ def tokenizing(tokenizer: Any, model: Any, inputs: list[str], max_length: int) -
         "pad_id": pad_id,
         "parameters": [],
     }
-    # The file's own padding and truncation are whatever its last call left, and are not what the library uses.
+    # The stored padding and truncation settings are left over from the tokenizer's last call, and transformers does
+    # not use them.
     stored = {**json.loads(tokenizer.backend_tokenizer.to_str()), "padding": None, "truncation": None}
     return Step(settings, ["tokenizers"], json.dumps(stored, ensure_ascii=False))
 
@@ -48,8 +53,12 @@ def tokenizing(tokenizer: Any, model: Any, inputs: list[str], max_length: int) -
 def text_task(
     outputs: list[TensorSpec], network: Any, before: Step, reference: Run, after: Step | None = None
 ) -> Task:
-    """A task whose one input is "text"."""
+    """Create a task whose only input is "text"."""
     text = Text(before.settings["max_length"])
     examples = [{"text": encoded([own])} for own in samples.TEXTS]
-    edges = {about: {"text": encoded(odd)} for about, odd in samples.odd_texts(text.max_length).items()}
-    return Task(text, [tensor("text", "text")], outputs, network, before, reference, examples, edges, after)
+    edge_cases = {
+        about: {"text": encoded(texts)} for about, texts in samples.edge_case_texts(text.max_length).items()
+    }
+    return Task(
+        text, [tensor("text", "text")], outputs, network, before, reference, examples, edge_cases, after
+    )

@@ -1,4 +1,4 @@
-"""Keeping other libraries quiet while they work for us, unless the user is debugging."""
+"""Silencing the warnings and logs of other libraries, unless debug logging is enabled."""
 
 import contextlib
 import logging
@@ -14,9 +14,9 @@ def is_debugging() -> bool:
 
 @contextlib.contextmanager
 def quiet_logging() -> Iterator[None]:
-    """Drop all warnings and log records. Frameworks give their loggers handlers of their own."""
+    """Suppress all warnings and log records. Logging is disabled globally, since frameworks add their own handlers."""
     with contextlib.ExitStack() as stack:
-        # With no handler there, a call of `logging.warning` would configure the user's root logger.
+        # If the root logger has no handler, a library's call to `logging.warning` would permanently add one.
         logging.root.addHandler(placeholder := logging.NullHandler())
         stack.callback(logging.root.removeHandler, placeholder)
         if not is_debugging():

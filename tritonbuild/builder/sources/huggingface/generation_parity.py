@@ -1,4 +1,4 @@
-"""The gate for a generating model: its greedy tokens against those of transformers."""
+"""The parity check for a text generation model, which compares its greedy tokens with those from transformers."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.loading import load_model
 from tritonbuild.errors import ParityError
 from tritonbuild.parity.cases import Case
-from tritonbuild.parity.judge import Judge
+from tritonbuild.parity.comparator import Comparator
 from tritonbuild.parity.policy import Policy, Tolerance
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.report import Check
@@ -26,14 +26,14 @@ PROMPTS = [
     "Москва — это",
 ]
 _GREEDY = {"do_sample": False, "num_beams": 1, "max_new_tokens": 24}
-_TIE = 1e-3  # Between two logits, which is within FP32's rounding.
-_NEARLY_AS_LIKELY = 0.5  # In log-probability: within a factor of 1.6 of the best.
+_TIE = 1e-3  # Two logits this close are equal within FP32 rounding.
+_NEARLY_AS_LIKELY = 0.5  # A log-probability gap: within a factor of 1.6 of the most likely token.
 _TOKENS = "tokens"
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The model in transformers, in FP32."""
+    """The source model, loaded with transformers in FP32."""
 
     model: Any
     tokenizer: Any
@@ -44,7 +44,7 @@ class Reference:
         return made[0, 1 if self.model.config.is_encoder_decoder else ids.shape[1] :].tolist()
 
     def text(self, prompt: str) -> str:
-        """With the model's own defaults, and the 20 new tokens that it gets where it names no length."""
+        """Generate with the model's default settings, and with 20 new tokens if those set no length."""
         own = self.model.generation_config.to_diff_dict()
         length = {} if own.get("max_length") or own.get("max_new_tokens") else {"max_new_tokens": 20}
         lead = [] if self.model.config.is_encoder_decoder else self.tokenizer(prompt).input_ids
@@ -55,7 +55,7 @@ class Reference:
         return after[len(before) :]
 
     def ranks(self, prompt: str, tokens: list[int]) -> tuple[list[int], list[float]]:
-        """The best token at each place given those before it, and how far the logit of this one is below."""
+        """The most likely token at each position, and the gap between its logit and that of the given token."""
         ids = self.tokenizer(prompt).input_ids
         with torch.no_grad():
             if self.model.config.is_encoder_decoder:
@@ -70,59 +70,63 @@ class Reference:
         return best.indices.tolist(), (best.values - logits[range(len(tokens)), tokens]).tolist()
 
 
-def load_reference(snapshot: Snapshot, two_parts: bool) -> Reference:
-    model = load_model(model_class(two_parts), snapshot)
+def load_reference(snapshot: Snapshot, is_encoder_decoder: bool) -> Reference:
+    model = load_model(model_class(is_encoder_decoder), snapshot)
     return Reference(model, transformers.AutoTokenizer.from_pretrained(snapshot.folder))
 
 
-def prove(
+def check_tokens(
     generator: Generator, reference: Reference, prompts: list[str], precision: Precision, top1: float | None
 ) -> Check:
-    """All the prompts go as one batch, which shows too that they do not disturb each other."""
+    """Compare the generated tokens. All prompts run as one batch, which also checks that they are independent."""
     rows = generator.rows(prompts, _GREEDY)
     generator.run(rows)
     if precision is Precision.FP32:
         pairs = [_greedy(reference, row.prompt, row.tokens, row.limit) for row in rows]
     else:
-        pairs = [_one_by_one(reference, row.prompt, row.tokens) for row in rows]
-    cases, answers = [case for case, _ in pairs], iter(tokens for _, tokens in pairs)
-    judge = Judge(Policy(Tolerance(top1=top1), reduction=precision.reduction))
-    outcome = judge.compare(lambda _: {_TOKENS: np.array(next(answers), np.int64)}, cases)
+        pairs = [_teacher_forced(reference, row.prompt, row.tokens) for row in rows]
+    cases, generated = [case for case, _ in pairs], iter(tokens for _, tokens in pairs)
+    comparator = Comparator(Policy(Tolerance(top1=top1), reduction=precision.reduction))
+    outcome = comparator.compare(lambda _: {_TOKENS: np.array(next(generated), np.int64)}, cases)
     if outcome.case is not None:
         row = rows[cases.index(outcome.case)]
         expected = reference.tokens(row.prompt, **{**_GREEDY, "max_new_tokens": row.limit})
         got, wanted = (reference.tokenizer.decode(own) for own in (row.tokens, expected))
-        raise ParityError(f"it continues {row.prompt!r} with {got!r}, and transformers with {wanted!r}")
-    unchecked = "it generated no token for any example"
+        raise ParityError(
+            f"for the prompt {row.prompt!r} it generates {got!r}, but transformers generates {wanted!r}"
+        )
+    unchecked = "the model generated no tokens for any example"
     if precision is Precision.FP32:
-        detail = f"its {outcome.compared} greedy tokens for {len(rows)} prompts are those of transformers"
+        detail = f"{outcome.compared} greedy tokens for {len(rows)} prompts match those from transformers"
         return outcome.check("parity", detail, unchecked)
     best = np.concatenate([case.outputs[_TOKENS] == tokens for case, tokens in pairs]).sum()
     detail = (
-        f"of {outcome.compared} greedy tokens, {best / max(1, outcome.compared):.0%} are FP32's best, and "
-        f"{outcome.require().outputs[0].top1:.0%} that or nearly"
+        f"of {outcome.compared} greedy tokens, {best / max(1, outcome.compared):.0%} are the FP32 model's "
+        f"most likely token, and {outcome.require().outputs[0].top1:.0%} are at least nearly as likely"
     )
     return outcome.check("precision", detail, unchecked)
 
 
-def _greedy(reference: Reference, prompt: str, ours: list[int], limit: int) -> tuple[Case, list[int]]:
-    """Both sides' tokens. Where they part at a tie, what follows cannot be compared and is cut off."""
-    theirs = reference.tokens(prompt, **{**_GREEDY, "max_new_tokens": limit})
-    place = next((i for i, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]), None)
-    ties = [False] * len(theirs)
+def _greedy(reference: Reference, prompt: str, actual: list[int], limit: int) -> tuple[Case, list[int]]:
+    """Return the expected and actual tokens. If they diverge at a tie, the rest cannot be compared and is dropped."""
+    expected = reference.tokens(prompt, **{**_GREEDY, "max_new_tokens": limit})
+    place = next(
+        (i for i, pair in enumerate(zip(actual, expected, strict=False)) if pair[0] != pair[1]), None
+    )
+    ties = [False] * len(expected)
     if place is not None and all(
-        reference.ranks(prompt, own[: place + 1])[1][-1] < _TIE for own in (ours, theirs)
+        reference.ranks(prompt, own[: place + 1])[1][-1] < _TIE for own in (actual, expected)
     ):
-        ours, theirs, ties = ours[: place + 1], theirs[: place + 1], [*ties[:place], True]
-    return _case(prompt, theirs, ties), ours
+        actual, expected, ties = actual[: place + 1], expected[: place + 1], [*ties[:place], True]
+    return _case(prompt, expected, ties), actual
 
 
-def _one_by_one(reference: Reference, prompt: str, ours: list[int]) -> tuple[Case, list[int]]:
-    """One other token changes all that follow, so each is judged given those before it."""
-    best, gaps = reference.ranks(prompt, ours)
-    return _case(prompt, best, [gap <= _NEARLY_AS_LIKELY for gap in gaps]), ours
+def _teacher_forced(reference: Reference, prompt: str, actual: list[int]) -> tuple[Case, list[int]]:
+    """Check each token given the ones before it, because one different token changes all that follow."""
+    best, gaps = reference.ranks(prompt, actual)
+    return _case(prompt, best, [gap <= _NEARLY_AS_LIKELY for gap in gaps]), actual
 
 
 def _case(prompt: str, tokens: list[int], ties: list[bool]) -> Case:
-    slack = {_TOKENS: np.where(ties, np.inf, 0.0)}
-    return Case(f"the prompt {prompt!r}", {}, {_TOKENS: np.array(tokens, np.int64)}, slack=slack)
+    allowance = {_TOKENS: np.where(ties, np.inf, 0.0)}
+    return Case(f"the prompt {prompt!r}", {}, {_TOKENS: np.array(tokens, np.int64)}, allowance=allowance)

@@ -1,11 +1,11 @@
-"""Text files as editors save them."""
+"""Decoding text files with the encodings and line endings that editors use."""
 
 import codecs
 
 import pytest
 
 import tritonbuild as tb
-from tritonbuild.host.files import decode_typed_text
+from tritonbuild.host.files import decode_text
 
 pytestmark = pytest.mark.fast
 
@@ -22,8 +22,8 @@ TEXT = "café\n東京 😀\u2028\n\nend"
         (codecs.BOM_UTF16_BE, "utf-16-be"),
     ],
 )
-def test_what_is_read(mark, encoding, ending):
-    assert decode_typed_text(mark + TEXT.replace("\n", ending).encode(encoding), "it") == TEXT
+def test_supported_encodings_and_line_endings(mark, encoding, ending):
+    assert decode_text(mark + TEXT.replace("\n", ending).encode(encoding), "it") == TEXT
 
 
 @pytest.mark.parametrize(
@@ -35,6 +35,6 @@ def test_what_is_read(mark, encoding, ending):
         "a\nb\nc".encode("utf-16")[:-1],
     ],
 )
-def test_what_is_refused_names_the_file_and_the_line(data):
+def test_a_decoding_error_names_the_file_and_the_line(data):
     with pytest.raises(tb.TritonBuildError, match=r"notes.txt.*\b3\b.*UTF-8"):
-        decode_typed_text(data, "notes.txt")
+        decode_text(data, "notes.txt")

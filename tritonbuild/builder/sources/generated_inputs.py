@@ -1,4 +1,4 @@
-"""An example for a source that declares its inputs, where the user gave none."""
+"""Generates an example for a source model that declares its inputs, when the user gave none."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,25 +11,28 @@ from tritonbuild.parity.cases import Run
 from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES, Tensors
 from tritonbuild.repository.signature import TensorSpec
 
-MADE_UP = "no examples were given, so the proof rests on made-up inputs"
+NO_EXAMPLES_NOTE = "no examples were given, so the checks used only generated inputs"
 
 
-def made_up_example(run: Run, inputs: Sequence[TensorSpec], description: str) -> Tensors:
-    """An input that the source runs on. Convolutions need their dynamic axes to be large enough."""
+def generate_example(run: Run, inputs: Sequence[TensorSpec], description: str) -> Tensors:
+    """Return inputs that the model accepts. Tries several lengths, because convolutions need a minimum size."""
     failure = None
     for length in (8, 64, 224):
         rng = np.random.default_rng(0)
-        example = {spec.name: _made_up(spec, length, rng) for spec in inputs}
+        example = {spec.name: _random_input(spec, length, rng) for spec in inputs}
         try:
             run(example)
         except Exception as error:
             failure = error
         else:
             return example
-    raise BuildError(f"{description} does not run on made-up inputs, so give it examples. It says: {failure}")
+    raise BuildError(
+        f"No examples were given, and {description} fails on generated inputs. Provide valid inputs with "
+        f"`tb.build(examples=...)`. The model's error was: {failure}"
+    )
 
 
-def _made_up(spec: TensorSpec, length: int, rng: np.random.Generator) -> Any:
+def _random_input(spec: TensorSpec, length: int, rng: np.random.Generator) -> Any:
     if spec.shape[:1] == (-1,):
         spec = replace(spec, shape=(2, *spec.shape[1:]))
     shape = [length if size == -1 else size for size in spec.shape]

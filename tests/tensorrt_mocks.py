@@ -1,6 +1,6 @@
-"""Stand-ins for what needs a GPU: the driver, `trtexec`, Triton's TensorRT backend, and `tensorrt`'s library.
+"""Mocks for everything that needs a GPU: the driver, `trtexec`, Triton's TensorRT backend and the TensorRT library.
 
-A stand-in's "plan" is the ONNX graph, with a record of how it was asked for as the graph's doc string.
+The "plan" that a mock builds is the ONNX graph itself, with the build settings recorded in its doc string.
 """
 
 import ctypes
@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 import pynvml
 
-# An input's name tells it to misbehave.
+# An input named "hangs", "fails", "silent" or "wrong" makes this mock misbehave in that way.
 TRTEXEC = r"""#!/usr/bin/python3
 import json, pathlib, struct, sys, time
 
@@ -48,8 +48,8 @@ done
 exec /opt/tritonserver/bin/tritonserver --model-repository=/tmp/models
 """
 
-# The real bindings, with a recorder in place of the two objects that need the library. A recorder has only
-# the real class's attributes.
+# The real Python bindings, with mocks for the two objects that need the native library. Each mock has only the
+# attributes of the real class.
 PACKAGE = """
 import json, os, pathlib
 from unittest import mock
@@ -92,7 +92,7 @@ SYMBOLS = """createInferBuilder_INTERNAL createInferRefitter_INTERNAL createInfe
 createNvOnnxParserRefitter_INTERNAL createNvOnnxParser_INTERNAL getBuilderPluginRegistry getNvOnnxParserVersion
 getPluginRegistry initLibNvInferPlugins"""
 
-# The driver's library, with NVML's own return codes. A GPU called "forbidden" is one that this user may not use.
+# A mock of the driver's library, with NVML's real return codes. Access to a GPU named "forbidden" is denied.
 NVML = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -103,7 +103,7 @@ static unsigned count, users;
 #define CALL(name, ...) int name(__VA_ARGS__) { if (!users) return UNINITIALIZED;
 
 int nvmlInitWithFlags(unsigned flags) {
-    const char *text = getenv("STAND_IN_GPUS") ?: "";
+    const char *text = getenv("MOCK_GPUS") ?: "";
     int used;
     for (count = 0; *text; text += used) {
         struct gpu *g = &gpus[count++];
@@ -126,7 +126,7 @@ CALL(nvmlDeviceGetHandleByIndex_v2, unsigned index, struct gpu **to)
 
 
 def derive_image(engine, image, name, files):
-    """The image with these programs added."""
+    """Creates the image `name` by adding these executable files to `image`."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for path, text in files.items():
@@ -136,14 +136,14 @@ def derive_image(engine, image, name, files):
     container = engine.containers.create(image, ["true"])
     try:
         container.put_archive("/", packed.getvalue())
-        container.commit(*name.split(":"), changes="ENV PATH=/stand-ins:/opt/tritonserver/bin:/usr/bin:/bin")
+        container.commit(*name.split(":"), changes="ENV PATH=/mocks:/opt/tritonserver/bin:/usr/bin:/bin")
     finally:
         container.remove()
     return name
 
 
 def empty_libraries(folder, major):
-    """Enough of TensorRT's libraries for its bindings to be imported."""
+    """Compiles stubs of TensorRT's libraries, with just enough symbols to import the Python bindings."""
     source = "".join(f"void {name}() {{}}" for name in SYMBOLS.split())
     for library in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
         command = ["gcc", "-shared", "-x", "c", "-", "-o", folder / f"lib{library}.so.{major}"]
@@ -151,9 +151,9 @@ def empty_libraries(folder, major):
 
 
 def fake_driver(monkeypatch, folder: Path, *gpus):
-    """A driver with these GPUs, each as "name, driver, compute capability", and NVIDIA's container toolkit.
+    """Mocks the NVIDIA Container Toolkit and a driver with these GPUs, each as "name, driver, compute capability".
 
-    This process and its children see them until the test ends.
+    This process and its children see the mocks until the test ends.
     """
     folder.mkdir(exist_ok=True)
     (folder / "nvidia-container-runtime-hook").write_text("#!/bin/sh\n")
@@ -162,10 +162,10 @@ def fake_driver(monkeypatch, folder: Path, *gpus):
     if not library.exists():
         command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
         subprocess.run(command, input=NVML, text=True, check=True)
-    monkeypatch.setenv("STAND_IN_GPUS", "".join(f"{gpu};" for gpu in gpus))
+    monkeypatch.setenv("MOCK_GPUS", "".join(f"{gpu};" for gpu in gpus))
     for name in ("PATH", "LD_LIBRARY_PATH"):
         monkeypatch.setenv(name, str(folder), prepend=os.pathsep)
-    # This process read LD_LIBRARY_PATH when it started.
+    # This process read LD_LIBRARY_PATH when it started, so load the library explicitly.
     monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(library)))
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
 

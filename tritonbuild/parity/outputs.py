@@ -1,4 +1,4 @@
-"""One output of the source, taken apart into the values that are compared one by one."""
+"""Splits one output of the source model into the individual values that are compared."""
 
 import json
 import math
@@ -9,21 +9,23 @@ from typing import Any
 import numpy as np
 
 from tritonbuild._backends.python import frames, kinds
-from tritonbuild._backends.python.arrays import Unfit, object_array
+from tritonbuild._backends.python.arrays import ConversionError, object_array
 from tritonbuild.parity.scales import column_scales, scales_for
 from tritonbuild.repository.dtypes import Array, Tensors, dtype_name, is_float
 
-_LONGEST_ROW = 64  # In a longer JSON list of numbers, the items are taken for values of one field.
+_LONGEST_ROW = 64  # The items of a longer JSON list are treated as values of one field, not as columns.
 _ABSENT = object()
 
 
-class Answer:
-    """Text, bytes or images, each of which is one exact value. Subclasses hold other values.
+class ExpectedOutput:
+    """An output of text, bytes or images, in which each element is compared as a whole.
+
+    Subclasses handle numeric and JSON outputs.
 
     Attributes:
-        float_type: The type whose rounding its floats may show, or None if it has no floats.
+        float_type: The float type whose rounding errors the output may contain, or None if it has no floats.
         floats: Whether each value is a float.
-        numbers: Each value as a float, and 0 for one that is not a number.
+        numbers: Each value as a float, with 0 for values that are not numbers.
     """
 
     def __init__(self, name: str, array: Array, kind: str | None) -> None:
@@ -32,43 +34,43 @@ class Answer:
         self.floats: Array = np.array(False)
         self.numbers: Array = np.broadcast_to(0.0, array.shape)
 
-    def misfit(self, actual: Array | None) -> str | None:
-        """Why the values of `actual` cannot be paired with these."""
+    def layout_mismatch(self, actual: Array | None) -> str | None:
+        """Describe the problem if `actual` is missing or has a different type or shape. Otherwise return None."""
         if actual is None:
-            return f"output '{self.name}' of shape {list(self.array.shape)} is missing"
+            return f"output '{self.name}' is missing, but a tensor of shape {list(self.array.shape)} was expected"
         if (actual.shape, actual.dtype) == (self.array.shape, self.array.dtype):
             return None
         got, wanted = (f"{dtype_name(a.dtype)}{list(a.shape)}" for a in (actual, self.array))
-        return f"output '{self.name}' is {got} where {wanted} is expected"
+        return f"output '{self.name}' has the type and shape {got}, but {wanted} was expected"
 
     def errors(self, actual: Array) -> Array:
-        """How far each value is off: infinite for other text, and NaN where only one side is finite."""
+        """Return each value's absolute error: infinity if text differs, and NaN if only one side is finite."""
         same = [self._same(*pair) for pair in zip(self.array.flat, actual.flat, strict=True)]
         return np.where(same, 0.0, math.inf).reshape(self.array.shape)
 
     def fields(self) -> Tensors:
-        """The floats, by the name under which their scales are kept."""
+        """Return the output's floats, keyed by the name under which their scales are stored."""
         return {}
 
     def scales(self, usual: Mapping[str, Array]) -> Array:
-        """The scale of each value's column or field."""
+        """Return the scale (usual magnitude) of each value's column or JSON field."""
         return np.array(0.0)
 
     def describe(self, index: int, actual: Array) -> str:
         got, wanted = (repr(array.flat[index][:120]) for array in (actual, self.array))
-        return f"has {got} where {wanted} is expected at {_position(index, self.array)}"
+        return f"is {got} at index {_position(index, self.array)}, but {wanted} was expected"
 
     def _same(self, left: bytes, right: bytes) -> bool:
         if left == right or self._kind != "image":
             return left == right
-        try:  # Two libraries may write one image differently.
+        try:  # Two libraries may encode the same image as different bytes.
             one, other = (kinds.decode(object_array([item], ()), "image") for item in (left, right))
-        except Unfit:
+        except ConversionError:
             return False
         return (one.mode, one.size) == (other.mode, other.size) and np.allclose(one, other, rtol=0, atol=1)
 
 
-class _Numbers(Answer):
+class _Numbers(ExpectedOutput):
     """A tensor of floats, integers or booleans."""
 
     def __init__(self, name: str, array: Array) -> None:
@@ -80,7 +82,7 @@ class _Numbers(Answer):
     def errors(self, actual: Array) -> Array:
         if self.float_type:
             return _float_errors(self.numbers, actual.astype(np.float64))
-        # Integers past 2**53 can differ and still be equal as floats.
+        # Integers above 2**53 can differ and still be equal when converted to floats.
         distance = np.maximum(np.abs(self.numbers - actual.astype(np.float64)), 1.0)
         return np.where(self.array == actual, 0.0, distance)
 
@@ -93,11 +95,14 @@ class _Numbers(Answer):
     def describe(self, index: int, actual: Array) -> str:
         got, wanted = (array.flat[index] for array in (actual, self.array))
         got, wanted = (float(got), float(wanted)) if self.float_type else (int(got), int(wanted))
-        return _off(got, wanted, str(_position(index, self.array)))
+        return _describe_difference(got, wanted, str(_position(index, self.array)))
 
 
-class _Records(Answer):
-    """JSON values or a frame's rows. The values are their leaves, and the outline of each list and object."""
+class _Records(ExpectedOutput):
+    """An output of JSON values or DataFrame rows.
+
+    The compared values are the leaves, the length of each list and the keys of each object.
+    """
 
     def __init__(self, name: str, array: Array) -> None:
         super().__init__(name, array, None)
@@ -108,7 +113,7 @@ class _Records(Answer):
         for index, (_, field, value) in enumerate(found):
             if isinstance(value, float):
                 self._members[f"{name}{field}"].append(index)
-        self.float_type = "FP32"  # JSON does not say in which type a number was computed.
+        self.float_type = "FP32"  # JSON does not record the type in which a number was computed.
         self.floats = np.array([isinstance(value, float) for value in self._values], bool)
         self.numbers = np.array([value if isinstance(value, float) else 0.0 for value in self._values])
 
@@ -135,12 +140,12 @@ class _Records(Answer):
     def describe(self, index: int, actual: Array) -> str:
         wanted, got = self._values[index], self._paired(actual)[index]
         if isinstance(wanted, float) and isinstance(got, float):
-            return _off(got, wanted, self._places[index])
-        found = "nothing" if got is _ABSENT else repr(got)[:120]
-        return f"has {found} where {repr(wanted)[:120]} is expected at {self._places[index]}"
+            return _describe_difference(got, wanted, self._places[index])
+        found = "no value" if got is _ABSENT else repr(got)[:120]
+        return f"has {found} at {self._places[index]}, but {repr(wanted)[:120]} was expected"
 
     def rows(self, flags: Array) -> Array:
-        """Whether each element of the tensor has a value that is flagged."""
+        """Return, for each element of the tensor, whether any of its values is flagged."""
         starts = [index for index, place in enumerate(self._places) if place.count("[") == 1]
         return np.logical_or.reduceat(flags, starts).reshape(self.array.shape) if starts else flags
 
@@ -149,24 +154,24 @@ class _Records(Answer):
         return [found.get(place, _ABSENT) for place in self._places]
 
 
-def answer_of(name: str, array: Array, kind: str | None) -> Answer:
+def expected_output(name: str, array: Array, kind: str | None) -> ExpectedOutput:
     if array.dtype.kind != "O":
         return _Numbers(name, array)
-    return _Records(name, array) if kind in ("json", "frame") else Answer(name, array, kind)
+    return _Records(name, array) if kind in ("json", "frame") else ExpectedOutput(name, array, kind)
 
 
-def by_element(answer: Answer, flags: Array) -> Array:
-    """Flags on an answer's values as flags on its tensor's elements, each of which may hold many values."""
-    return answer.rows(flags) if isinstance(answer, _Records) else flags
+def by_element(output: ExpectedOutput, flags: Array) -> Array:
+    """Convert flags on an output's values to flags on its tensor elements. A JSON element has many values."""
+    return output.rows(flags) if isinstance(output, _Records) else flags
 
 
-def usual_scales(answers: Sequence[Answer]) -> Tensors:
-    """The scale of each column and JSON field in these answers."""
+def usual_scales(outputs: Sequence[ExpectedOutput]) -> Tensors:
+    """Return the scale (usual magnitude) of each column and JSON field in these outputs."""
     samples: dict[str, list[Array]] = defaultdict(list)
-    for answer in answers:
-        for field, values in answer.fields().items():
+    for output in outputs:
+        for field, values in output.fields().items():
             samples[field].append(values)
-    records = {field for a in answers if isinstance(a, _Records) for field in a.fields()}
+    records = {field for a in outputs if isinstance(a, _Records) for field in a.fields()}
     return {
         field: column_scales([np.concatenate(own)] if field in records else own)
         for field, own in samples.items()
@@ -174,7 +179,7 @@ def usual_scales(answers: Sequence[Answer]) -> Tensors:
 
 
 def _leaves(array: Array) -> Iterator[tuple[str, str, Any]]:
-    """Each value with its place, and with its field: the place without the indices that count records."""
+    """Yield the path, field and value of everything to compare. A field is a path without its record indices."""
 
     def walk(value: Any, place: str, field: str) -> Iterator[tuple[str, str, Any]]:
         if isinstance(value, dict):
@@ -198,7 +203,11 @@ def _leaves(array: Array) -> Iterator[tuple[str, str, Any]]:
 
 
 def _without_widening(row: Any) -> Any:
-    """A gap in one row makes floats of a frame's integers, which changes no other row's value."""
+    """Remove the notes on column types from a DataFrame row, except for categories.
+
+    A missing value in one row turns an integer column into floats in every row. That must not count as a change in
+    the other rows' values.
+    """
     if isinstance(row, dict) and isinstance(notes := row.get(frames.NOTES), dict):
         kept = {
             name: note
@@ -216,13 +225,10 @@ def _float_errors(expected: Array, actual: Array) -> Array:
     return np.where(same, 0.0, np.where(np.isfinite(distance), distance, math.nan))
 
 
-def _off(got: float, wanted: float, place: str) -> str:
+def _describe_difference(got: float, wanted: float, place: str) -> str:
     form = ".7g" if isinstance(wanted, float) else "d"
-    if not math.isfinite(got - wanted):
-        return f"has {got:{form}} where {wanted:{form}} is expected at {place}"
-    return (
-        f"is off by up to {abs(got - wanted):.3g}: {got:{form}} where {wanted:{form}} is expected at {place}"
-    )
+    text = f"is {got:{form}} at index {place}, but {wanted:{form}} was expected"
+    return f"{text} (a difference of {abs(got - wanted):.3g})" if math.isfinite(got - wanted) else text
 
 
 def _position(flat: int, array: Array) -> list[int]:

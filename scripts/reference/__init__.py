@@ -1,0 +1,1 @@
+"""Generates the reference pages of the manual from the code."""

@@ -91,6 +91,20 @@ def test_the_advice_for_a_gpu_model_fits_each_interface(tmp_path, monkeypatch):
 
 
 @pytest.mark.fast
+def test_the_advice_to_choose_a_model_fits_each_interface(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("first", "second"):
+        build(linear(tmp_path / "m.onnx"), "models", name=name)
+    with pytest.raises(tb.TritonBuildError, match="argument `name` to one of these models: first, second"):
+        tb.Repository("models").signature()
+    with pytest.raises(tb.TritonBuildError, match="argument `models` to one of these models: first, second"):
+        tb.serve("models", sagemaker=True)
+    for command, *options in (["package"], ["bench"], ["tune"], ["serve", "--sagemaker"]):
+        printed = cli_in_process(command, "models", *options).stderr
+        assert "Set the option `--name` to one of these models: first, second." in printed
+
+
+@pytest.mark.fast
 def test_a_report_is_stored_in_python_terms_and_printed_with_flags(tmp_path):
     (tmp_path / "doubling.py").write_text("def double(x):\n    return x * 2\n")
     options = ("-o", tmp_path / "models", "-e", "[[1.0, 2.0], [3.0, 5.0]]", "--no-load-check")

@@ -181,10 +181,13 @@ def folder_of(repository: Repository, name: str | None) -> Path:
     return repository.path / choose_model(repository, name)
 
 
-def choose_model(repository: Repository, name: str | None, among: list[str] | None = None) -> str:
+def choose_model(
+    repository: Repository, name: str | None, among: list[str] | None = None, argument: str = "name"
+) -> str:
     """Return `name` if that model exists, or the default model's name if `name` is None.
 
-    `among` limits the choice to the models that a server has loaded.
+    `among` limits the choice to the models that a server has loaded. `argument` is the argument that an error
+    tells the user to set.
     """
     if name is not None and among is None and name == Path(name).name and (repository.path / name).is_dir():
         return name  # Avoid listing the repository, which would be slow when repeated for many models.
@@ -192,7 +195,7 @@ def choose_model(repository: Repository, name: str | None, among: list[str] | No
     where = f"the repository {repository.path}" if among is None else f"the server for {repository.path}"
     if name is not None:
         if name not in models:
-            raise TritonBuildError(f"There is no model named '{name}' in {where}. {_choices(models)}")
+            raise TritonBuildError(f"There is no model named '{name}' in {where}. {_choices(models, 'Use')}")
         return name
     if repository._built in models:
         return repository._built
@@ -200,7 +203,8 @@ def choose_model(repository: Repository, name: str | None, among: list[str] | No
         return found[0]
     if "model" in models:
         return "model"
-    raise TritonBuildError(f"No model name was given, and {where} has no default model. {_choices(models)}")
+    advice = _choices(models, f"Set the argument `{argument}` to")
+    raise TritonBuildError(f"No model name was given, and {where} has no default model. {advice}")
 
 
 def outermost(repository: Repository, among: list[str] | None = None) -> list[str]:
@@ -237,5 +241,5 @@ def readable_config(repository: Repository, name: str) -> ModelConfig:
         return configs.parse("")
 
 
-def _choices(models: list[str]) -> str:
-    return f"Specify one of these models by name: {', '.join(models)}." if models else "It has no models."
+def _choices(models: list[str], action: str) -> str:
+    return f"{action} one of these models: {', '.join(models)}." if models else "It has no models."

@@ -277,7 +277,9 @@ def serve(
         repository = _unpacked(given, multi_model, resources) if given else as_repository(repo_or_path)
         chosen = [models] if isinstance(models, str) else list(models or ())
         if sagemaker and not chosen and repository.models:
-            chosen = outermost(repository) if multi_model else [choose_model(repository, None)]
+            chosen = (
+                outermost(repository) if multi_model else [choose_model(repository, None, argument="models")]
+            )
         flags = [*([args] if isinstance(args, str) else args)]
         ports = Ports(http_port, grpc_port, metrics_port)
         settings = Launch(

@@ -38,6 +38,12 @@ TEXTS = [
     "Walking and talking, in Lisbon.",
     "zq " * 13,
 ]
+CHAT_TEMPLATE = """{{ bos_token }}
+{%- for message in messages %}
+    {% if message.role == 'system' and not loop.first %}{{ raise_exception('Only the first can be system') }}{% endif %}
+{{ message.role }}: {{ message.content | trim }}
+{% endfor %}
+{% if add_generation_prompt %}assistant:{% endif %}"""
 _ENCODER = {**SIZES, "num_hidden_layers": 1}  # Exporting takes several seconds per layer.
 
 
@@ -96,6 +102,14 @@ def generator(folder, kind=transformers.GPT2LMHeadModel, **config):
     return folder
 
 
+def chatter(folder, template=CHAT_TEMPLATE, **config):
+    """Save a text generation model with a chat template. Its tokenizer adds a start token, as the template does."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(generator(folder, **config), add_bos_token=True)
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 def translator(folder):
     """Save an encoder-decoder text generation model. Its tokens are letters, a space and punctuation."""
     torch.manual_seed(0)
@@ -129,6 +143,19 @@ def generated(folder, prompt, **parameters):
     token_ids = model.generate(**inputs, tokenizer=tokenizer, **length, **parameters)[0]
     new = token_ids if model.config.is_encoder_decoder else token_ids[inputs.input_ids.shape[1] :]
     return tokenizer.decode(new, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+
+def answered(folder, conversation, **parameters):
+    """Return the answer that transformers generates, and the numbers of tokens in the prompt and in the answer."""
+    tokenizer, model = _loaded(str(folder))
+    inputs = tokenizer.apply_chat_template(conversation, add_generation_prompt=True, return_tensors="pt")
+    before = inputs.input_ids.shape[1]
+    new = model.generate(**inputs, **{"max_new_tokens": 20, "do_sample": False, **parameters})[0, before:]
+    return (
+        tokenizer.decode(new, skip_special_tokens=True, clean_up_tokenization_spaces=False),
+        before,
+        len(new),
+    )
 
 
 @functools.cache

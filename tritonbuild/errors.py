@@ -133,6 +133,17 @@ class InferenceError(TritonBuildError):
     """
 
 
+class Unreachable(InferenceError):
+    """The connection to the server could not be opened, or it broke."""
+
+
+class ServerError(InferenceError):
+    """The server responded with an error."""
+
+    reason = ""  # The server's own message.
+    status = 500  # The HTTP status that describes it.
+
+
 class InferenceTimeout(InferenceError, TimeoutError):
     """The server did not respond within the request's timeout.
 

@@ -6,3 +6,5 @@ class BadRequest(ValueError):
 
     Messages in this package have no final period, because host code embeds them in its own sentences.
     """
+
+    blames_request = True

@@ -6,6 +6,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from . import BadRequest
+
 # If a model's config sets this key to "json", the model receives request parameters as one JSON string under the same
 # key.
 PARAMETERS_KEY = "tritonbuild.parameters"
@@ -17,18 +19,26 @@ CALLS_KEY = "tritonbuild.calls"
 THREADS_KEY = "tritonbuild.threads"
 # Set in the config of a model that accepts any number of rows, but whose requests must not be merged or split.
 WHOLE_REQUESTS_KEY = "tritonbuild.whole_requests"
+# Set in the config of a text generation model that takes conversations.
+CHAT_KEY = "tritonbuild.chat"
+# Marks a request for a whole stream at once. When one model calls another, Triton drops an error that follows a
+# chunk. For these requests the streaming model must therefore send nothing until it has finished.
+COLLECTED_KEY = "tritonbuild.collected"
 # The max_batch_size of a model that has a batch axis but no limit on the batch size.
 ANY_BATCH_SIZE = 2**31 - 1
 # The host searches Triton's log for this text to detect a failure in the user's code. Models built by earlier
 # versions log it too, so it must not change.
 SPEC_FAILED = "loading the spec failed"
+# Starts the message of an error that the request caused. Triton's streams carry a message but no status, so this is how
+# the gateway tells such an error from a fault of the model. Built models contain it, so it must not change.
+INVALID_REQUEST = "Invalid request: "
 
 
 def parse_parameters(sent: Mapping[str, Any]) -> dict[str, Any]:
     """Merge the JSON string from tritonbuild's client with any plain parameters. The JSON string takes precedence."""
     internal = ("triton_", "binary_data", "tritonbuild.")
     plain = {key: value for key, value in sent.items() if not key.startswith(internal)}
-    return {**plain, **json.loads(sent.get(PARAMETERS_KEY, "{}"))}
+    return {**plain, **_json_parameters(sent)}
 
 
 def forwarded(sent: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,5 +46,12 @@ def forwarded(sent: Mapping[str, Any]) -> dict[str, Any]:
     floats = {key: value for key, value in sent.items() if isinstance(value, float)}
     if not floats:
         return dict(sent)
-    text = json.dumps({**floats, **json.loads(sent.get(PARAMETERS_KEY, "{}"))})
+    text = json.dumps({**floats, **_json_parameters(sent)})
     return {**{key: value for key, value in sent.items() if key not in floats}, PARAMETERS_KEY: text}
+
+
+def _json_parameters(sent: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return {**json.loads(sent.get(PARAMETERS_KEY, "{}"))}
+    except (ValueError, TypeError, RecursionError):
+        raise BadRequest(f"The parameter '{PARAMETERS_KEY}' must be a string with a JSON object") from None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from .parameters import forwarded
+from .parameters import INVALID_REQUEST, forwarded
 from .triton import failure, response, tensors_of
 
 _CONCURRENT_PARTS = 8
@@ -55,9 +55,9 @@ class Pieces:
         for name in parts[0]:
             if len({part[name].shape[1:] for part in parts}) > 1:
                 return failure(
-                    f"Model '{self._model}' accepts at most {self._limit} rows at a time, so the request was "
-                    f"split. The parts cannot be joined again, because output '{name}' has a different shape in "
-                    f"each. Send at most {self._limit} rows per request"
+                    f"{INVALID_REQUEST}Model '{self._model}' accepts at most {self._limit} rows at a time, so the "
+                    f"request was split. The parts cannot be joined again, because output '{name}' has a different "
+                    f"shape in each. Send at most {self._limit} rows per request"
                 )
             array = np.concatenate([part[name] for part in parts])
             outputs[name] = array.reshape(-1) if name in self._padded else array

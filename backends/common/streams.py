@@ -13,11 +13,7 @@ from typing import Any
 import triton_python_backend_utils as pb_utils
 
 from . import triton
-from .parameters import STREAM_KEY, forwarded
-
-# Marks a request that comes from a `Collector`. When one model calls another, Triton drops an error that follows a
-# chunk. For these requests the streaming model must therefore send nothing until it has finished.
-COLLECTED_KEY = "tritonbuild.collected"
+from .parameters import COLLECTED_KEY, STREAM_KEY, forwarded
 
 
 class Collector:

@@ -13,6 +13,7 @@ from typing import Any
 import triton_python_backend_utils as pb_utils
 
 from . import BadRequest
+from .parameters import INVALID_REQUEST
 
 _finished_streams: list[tuple[float, Any]] = []
 _finished_streams_lock = threading.Lock()
@@ -53,12 +54,15 @@ def failure(message: str) -> Any:
     return pb_utils.InferenceResponse(output_tensors=[], error=pb_utils.TritonError(message))
 
 
-def report(error: BaseException) -> str:
-    """Describe the exception being handled for the caller. Anything but a bad request also logs a traceback."""
+def report(error: BaseException, input_errors: tuple[type[Exception], ...] = ()) -> str:
+    """Describe the exception being handled for the caller. Anything but a `BadRequest` also logs a traceback.
+
+    `input_errors` are the other types of exception to blame on the request.
+    """
     if isinstance(error, BadRequest):
-        return str(error)
+        return f"{INVALID_REQUEST if error.blames_request else ''}{error}"
     pb_utils.Logger.log_error(traceback.format_exc())
-    return f"{type(error).__name__}: {error}"
+    return f"{INVALID_REQUEST if isinstance(error, input_errors) else ''}{type(error).__name__}: {error}"
 
 
 def end_stream(sender: Any, last: Any) -> None:

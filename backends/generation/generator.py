@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from ..common import BadRequest
 from ..common.steps import TOKENIZER_FILE
 from .parameters import Decoding, new_token_bounds, read_parameters
+from .prompts import Prompts
 from .rows import Row
 
 WEIGHTS_FOLDER = "weights"
@@ -26,7 +27,8 @@ _MAX_ROWS = 32
 class Generator:
     """Generates text with the engine that the settings name.
 
-    The settings are `engine`, `encoder_decoder`, `context` (in tokens), `start_ids`, `end_ids` and `defaults`.
+    The settings are `engine`, `encoder_decoder`, `context` (in tokens), `start_ids`, `end_ids`, `defaults` and, if the
+    model has a chat template, `chat`.
 
     An engine is constructed from the settings, the weights folder, the device and the number of threads. Its `check`
     method rejects decoding settings that it does not support, and its `generate` method finishes a batch of rows.
@@ -35,6 +37,7 @@ class Generator:
     def __init__(self, settings: dict[str, Any], folder: Path, device: str, threads: int = 0) -> None:
         self._settings = settings
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+        self._prompts = Prompts(self._tokenizer, settings.get("chat"))
         module = importlib.import_module(f"{__package__}.{settings['engine']}_engine")
         self.engine = module.Engine(settings, folder / WEIGHTS_FOLDER, device, threads)
 
@@ -84,10 +87,12 @@ class Generator:
             for row in batch:
                 row.end()
 
-    def _row(self, prompt: str, decoding: Decoding, values: Mapping[str, Any]) -> Row:
+    def _row(self, text: str, decoding: Decoding, values: Mapping[str, Any]) -> Row:
         settings = self._settings
         context, encoder_decoder = settings["context"], settings["encoder_decoder"]
-        ids = self._tokenizer.encode(prompt).ids or settings["start_ids"][:1]
+        is_conversation = values.get("chat", False)
+        prompt, ids = self._prompts.encode(text, is_conversation)
+        ids = ids or settings["start_ids"][:1]
         if not ids:
             raise BadRequest(
                 "A prompt is empty, and this model has no start token to generate from. Send a non-empty prompt"
@@ -101,7 +106,7 @@ class Generator:
         before = 1 if encoder_decoder else len(ids)
         minimum, maximum = new_token_bounds(values, before)
         maximum = min(maximum, context - before)
-        decode = self._decoder([] if encoder_decoder else ids[-_CONTEXT_TOKENS:])
+        decode = self._decoder([] if encoder_decoder or is_conversation else ids[-_CONTEXT_TOKENS:])
         decoding = decoding._replace(min_new_tokens=min(minimum, maximum))
         return Row(
             prompt, ids, decoding, maximum, values.get("stop_strings", ()), decode, settings["end_ids"]

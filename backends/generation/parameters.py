@@ -64,7 +64,10 @@ class Decoding(NamedTuple):
     logprobs: bool = False
 
 
-NAMES = (*Decoding._fields, "max_new_tokens", "max_length", "min_length", "stop_strings", "bad_words")
+NAMES = (
+    *Decoding._fields,
+    *("max_new_tokens", "max_length", "min_length", "stop_strings", "bad_words", "chat", "details"),
+)
 
 
 def read_parameters(sent: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -134,7 +137,7 @@ def _checked(key: str, name: str, value: Any) -> Any:
                 f"The parameter '{key}' must be a number greater than {minimum:g} and at most {maximum:g}, but it "
                 f"is {value!r}{greedy}"
             )
-    elif name in ("do_sample", "logprobs"):
+    elif name in ("do_sample", "logprobs", "chat", "details"):
         if type(value) is not bool:
             raise BadRequest(f"The parameter '{key}' must be true or false, but it is {value!r}")
     elif name == "bad_words_ids":

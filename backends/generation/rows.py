@@ -12,6 +12,8 @@ class Row:
     """One prompt being continued. An engine calls `add` for each token, or `write` if it only returns text.
 
     Attributes:
+        generated: The number of new tokens.
+        finish_reason: "length" if the row reached its limit, "stop" if it ended by itself, and None until then.
         emit: Called with each chunk of text and the log probabilities of that chunk's tokens.
         on_end: Called once, after the last chunk.
         is_abandoned: Returns whether the caller has stopped waiting for this row.
@@ -32,6 +34,8 @@ class Row:
         self.tokens: list[int] = []
         self.logprobs: list[float] = []
         self.text = ""
+        self.generated = 0
+        self.finish_reason: str | None = None
         self.is_done = False
         self.emit: Callable[[str, list[float]], object] = lambda chunk, logprobs: None
         self.on_end: Callable[[], object] = lambda: None
@@ -45,9 +49,12 @@ class Row:
         self.tokens.append(token)
         self.logprobs += [] if logprob is None else [logprob]
         text = self._decode(self.tokens[: -1 if token in self._ends else None])
-        last = (
-            token in self._ends or len(self.tokens) >= self.limit or any(stop in text for stop in self.stops)
-        )
+        self.generated += 1
+        if token in self._ends or any(stop in text for stop in self.stops):
+            self.finish_reason = "stop"
+        elif self.generated >= self.limit:
+            self.finish_reason = "length"
+        last = self.finish_reason is not None
         # A token can contain part of a character, which decodes as U+FFFD until the remaining bytes arrive.
         if text.startswith(self.text) and (last or not text.endswith("\ufffd")):
             self.write(text[len(self.text) :], last)
@@ -60,6 +67,13 @@ class Row:
         if chunk or (is_last and fresh):
             self.text, self._reported = self.text + chunk, len(self.logprobs)
             self.emit(chunk, fresh)
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "finish_reason": self.finish_reason,
+            "prompt_tokens": len(self.ids),
+            "generated_tokens": self.generated,
+        }
 
     def end(self) -> None:
         if not self.is_done:

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..common.parameters import THREADS_KEY, parse_parameters
+from ..common.parameters import COLLECTED_KEY, THREADS_KEY, parse_parameters
 from ..common.steps import texts_of
-from ..common.streams import COLLECTED_KEY
 from ..common.triton import (
     config_parameter,
     device_of,
@@ -39,10 +38,12 @@ class Stream:
             try:
                 sent = json.loads(request.parameters())
                 prompts = texts_of(tensors_of(request.inputs()), "text")
-                reply.start(self._generator.rows(prompts, parse_parameters(sent)), COLLECTED_KEY in sent)
+                parameters = parse_parameters(sent)
+                rows = self._generator.rows(prompts, parameters)
+                reply.start(rows, COLLECTED_KEY in sent, bool(parameters.get("details")))
                 replies.append(reply)
-            except (ValueError, TypeError) as error:
-                reply.fail(str(error))
+            except Exception as error:
+                reply.fail(report(error, (ValueError, TypeError)))
         if not getattr(self._generator.engine, "batches_itself", False):
             self._run(replies)
             return
@@ -64,16 +65,17 @@ class Stream:
 class _Reply:
     """Sends the responses to one request.
 
-    A streamed response has a text for every row of the request, and all but one of those texts are empty.
+    A streamed response has a text for every row of the request, and all but one of those texts are empty. If the
+    request asks for details, one more response follows the end of each row, so that they include its finish reason.
     """
 
     def __init__(self, sender: Any) -> None:
         self._sender, self._lock = sender, threading.RLock()
         self.rows: list[Any] = []
-        self._is_collected = False
+        self._is_collected = self._has_details = False
 
-    def start(self, rows: list[Any], is_collected: bool) -> None:
-        self.rows, self._is_collected = rows, is_collected
+    def start(self, rows: list[Any], is_collected: bool, has_details: bool) -> None:
+        self.rows, self._is_collected, self._has_details = rows, is_collected, has_details
         for number, row in enumerate(rows):
             row.on_end, row.is_abandoned = self._end, self._is_abandoned
             if not is_collected:
@@ -87,6 +89,8 @@ class _Reply:
         self._send(self._response(parts), is_last=False)
 
     def _end(self) -> None:
+        if self._has_details and not self._is_collected:
+            self._send_chunk(0, "", [])
         if all(row.is_done for row in self.rows):
             parts = [(row.text, row.logprobs) for row in self.rows]
             self._send(self._response(parts) if self._is_collected else None, is_last=True)
@@ -99,6 +103,8 @@ class _Reply:
         outputs = {"generated_text": np.array([text.encode() for text, _ in parts], object)}
         if self.rows[0].decoding.logprobs:
             outputs["logprobs"] = np.array([json.dumps(logprobs).encode() for _, logprobs in parts], object)
+        if self._has_details:
+            outputs["details"] = np.array([json.dumps(row.details()).encode() for row in self.rows], object)
         return response(outputs)
 
     def _send(self, message: Any, is_last: bool) -> None:

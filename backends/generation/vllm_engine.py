@@ -12,9 +12,11 @@ import triton_python_backend_utils as pb_utils
 
 from ..common import BadRequest
 from ..common.parameters import CALLS_KEY
-from ..common.triton import config_parameter, streamed
+from ..common.triton import config_parameter, streamed, tensors_of
 from .parameters import Decoding
 from .rows import Row
+
+_OUTPUTS = ["text_output", "finish_reason", "num_output_tokens"]
 
 
 class Engine:
@@ -59,17 +61,23 @@ class Engine:
             "sampling_parameters": np.array([json.dumps(sampling).encode()], object),
             "stream": np.array([True]),
             "exclude_input_in_output": np.array([True]),
+            "return_finish_reason": np.array([True]),
+            "return_num_output_tokens": np.array([True]),
         }
         tensors = [pb_utils.Tensor(name, array) for name, array in inputs.items()]
         call = pb_utils.InferenceRequest(
-            model_name=self._model, inputs=tensors, requested_output_names=["text_output"]
+            model_name=self._model, inputs=tensors, requested_output_names=_OUTPUTS
         )
         with streamed(call) as responses:
             for response in responses:
                 if response.has_error():
                     raise _failure(response.error().message(), sampling)
-                for tensor in response.output_tensors():
-                    row.write(tensor.as_numpy().flat[0].decode())
+                if outputs := tensors_of(response.output_tensors()):
+                    text, reason, count = (outputs[name].flat[0] for name in _OUTPUTS)
+                    row.generated += int(count)
+                    # The backend writes "None" until the text is finished.
+                    row.finish_reason = None if reason == b"None" else reason.decode()
+                    row.write(text.decode())
                 # The embedded Triton, which the tests use, cannot cancel a stream.
                 if row.is_abandoned() and hasattr(responses, "cancel"):
                     responses.cancel()

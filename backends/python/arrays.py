@@ -27,6 +27,12 @@ class ConversionError(BadRequest):
     """
 
 
+class OutputError(ConversionError):
+    """A spec's result does not match its signature."""
+
+    blames_request = False
+
+
 def as_array(value: Any) -> Any:
     """Convert an array, a framework tensor, a number, a string, or nested lists of these, to a NumPy array."""
     if isinstance(value, np.ndarray):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import frames, kinds, nesting
-from .arrays import NUMPY_TYPES, ConversionError, cast_numbers, check_labels, object_array, show
+from .arrays import NUMPY_TYPES, ConversionError, OutputError, cast_numbers, check_labels, object_array, show
 
 USE_STREAMING = (
     "Stream the response with `client.stream()`, or send the request directly to the streaming model, "
@@ -61,6 +61,12 @@ class Interface:
 
         `rows` is the batch size, if the outputs must have that number of rows.
         """
+        try:
+            return self._tensors(result, rows)
+        except ConversionError as error:
+            raise OutputError(str(error)) from None
+
+    def _tensors(self, result: Any, rows: int | None) -> dict[str, Any]:
         values = {"output": result} if self._output_form == "single" else split(result, self._output_form)
         if len(values) != len(self.outputs) or any(spec["name"] not in values for spec in self.outputs):
             wanted = ", ".join(spec["name"] for spec in self.outputs)

@@ -11,8 +11,15 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 from ..common import triton
-from ..common.parameters import ANY_BATCH_SIZE, SPEC_FAILED, STREAM_KEY, THREADS_KEY, parse_parameters
-from ..common.streams import COLLECTED_KEY, Collector
+from ..common.parameters import (
+    ANY_BATCH_SIZE,
+    COLLECTED_KEY,
+    SPEC_FAILED,
+    STREAM_KEY,
+    THREADS_KEY,
+    parse_parameters,
+)
+from ..common.streams import Collector
 from . import hooks
 from .arrays import ConversionError
 from .interface import USE_STREAMING, collect
@@ -21,6 +28,8 @@ from .loading import Checked, WrongPython, load
 _MAX_BUFFERED_CHUNKS = 100_000
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 _FAILURES = (Exception, SystemExit)
+# A spec has run on its examples, so these exceptions usually mean that it cannot handle this request's values.
+_INPUT_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
 
 
 def start(checked: Checked, args: dict[str, str]) -> Any:
@@ -96,7 +105,7 @@ class _NonStreaming(_Served):
         try:
             return triton.response(self._run(tensors, parameters), copy)
         except _FAILURES as error:
-            return triton.failure(triton.report(error))
+            return triton.failure(triton.report(error, _INPUT_ERRORS))
 
     def _run(self, tensors: dict[str, Any], parameters: str) -> dict[str, Any]:
         rows = _rows(tensors) if self._batching else None
@@ -113,7 +122,7 @@ class _Streaming(_Served):
             try:
                 self._stream(request, sender)
             except _FAILURES as error:
-                last = triton.failure(triton.report(error))
+                last = triton.failure(triton.report(error, _INPUT_ERRORS))
             triton.end_stream(sender, last)
 
     def _stream(self, request: Any, sender: Any) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from gateway_calls import assert_refused, post, predict
 from later_specs import discounted, lower, triple
 from support import WEIGHTS, build, linear, rows
 
@@ -46,7 +47,7 @@ def stored(release):
 
 @pytest.fixture(scope="module")
 def server(stored):
-    with tb.serve(stored) as running:
+    with tb.serve(stored, gateway=True) as running:
         yield running
 
 
@@ -143,6 +144,22 @@ def test_networks_specs_and_pipelines_return_the_expected_outputs(server, protoc
     np.testing.assert_allclose(client("spec").predict(X, parameters={"factor": 2}), 2 * X + 0.5)
     assert list(client("words").stream("a é")) == ["A", "É"]
     pd.testing.assert_frame_equal(client("table").predict(frame()), frame().assign(total=[10, np.nan]))
+
+
+def test_the_gateway_serves_the_models(server, release):
+    assert predict(server, "words", "a é") == {"output": "AÉ"}
+    for call in recorded(release)["answers"]["writer"]:
+        outputs = predict(server, "writer", call["texts"], parameters=call["parameters"])
+        assert outputs["generated_text"] == call["answer"]
+    outputs = predict(server, "writer", "Hi", parameters={"logprobs": True, "max_new_tokens": 3})
+    assert len(outputs["logprobs"]) == 3
+    call = next(call for call in recorded(release)["answers"]["embed"] if not call["parameters"])
+    answer = post(server, "/v1/embeddings", {"model": "embed", "input": call["texts"]}).json()
+    np.testing.assert_allclose([row["embedding"] for row in answer["data"]], call["answer"], atol=1e-5)
+    assert answer["usage"]["prompt_tokens"] > len(call["texts"])
+    assert_refused(
+        post(server, "/v1/completions", {"model": "writer", "prompt": "Hi"}), 400, "build it again"
+    )
 
 
 def frame():

@@ -12,6 +12,7 @@ from tritonbuild.cli import (
     checking,
     containers,
     deploying,
+    gateway,
     inspecting,
     measuring,
     serving,
@@ -25,7 +26,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
-    *(building.build, serving.serve, calling.predict, inspecting.inspect, checking.check),
+    *(building.build, serving.serve, gateway.gateway, calling.predict, inspecting.inspect, checking.check),
     *(signing.sign, signing.verify),
     *(measuring.bench, measuring.tune, containers.ps, containers.logs, containers.stop),
     *(deploying.package, deploying.deploy, deploying.register, deploying.delete, inspecting.doctor),

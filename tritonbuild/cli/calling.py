@@ -104,9 +104,10 @@ def predict(
         raise typer.BadParameter(
             f"{output} has an unsupported extension. Use .json, .npy or .npz.", param_hint="--output"
         )
-    from tritonbuild.cli.values import to_json, write_outputs
+    from tritonbuild.cli.values import write_outputs
     from tritonbuild.client.discovery import connect, is_url
     from tritonbuild.client.reading import read_input
+    from tritonbuild.client.writing import to_json
 
     settings = parse_parameters(parameters)
     options: dict[str, Any] = {

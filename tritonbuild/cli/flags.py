@@ -37,6 +37,7 @@ _SHARED = {
         "tb.build",
     ): "name examples dynamic task engine format precision env files instances max_batch_size",
     ("predict", "tb.serve"): "models",
+    ("gateway", "tb.serve"): "api_key",
     ("inspect", "tb.Client"): "name",
     ("bench", "tb.Client"): "name",
     ("bench", "tb.serve"): "image device",
@@ -51,6 +52,7 @@ _SHARED = {
 }
 # Arguments whose command-line parameter has another name.
 _RENAMED = {
+    "api_key": "no_auth",
     "args": "arg",
     "environment": "setenv",
     "headers": "header",
@@ -114,7 +116,7 @@ def parse_call(text: str) -> tuple[str, dict[str, Any]]:
 def _spell(option: Any, value: Any) -> list[str]:
     """Return the words that give the option this value, or an empty list if none do."""
     flag = option.opts[0]
-    if value is ... or value is True:
+    if value is ... or value is True or (option.name, value) == ("no_auth", False):
         return [flag]
     if value is False or value is None:
         return [flag, "none"] if (option.name, value) == ("env", False) else option.secondary_opts[:1]

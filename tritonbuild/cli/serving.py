@@ -26,6 +26,7 @@ from tritonbuild.cli.building import (
     parse_env,
     split_pairs,
 )
+from tritonbuild.cli.gateway import Host, Limit, NoAuth, parse_limits
 from tritonbuild.cli.inspecting import describe_model
 from tritonbuild.cli.output import Json, Verbose, print_json, progress, stderr
 
@@ -96,6 +97,14 @@ def serve(
     http_port: Annotated[int, _port("HTTP", "--http-port", "--port")] = 0,
     grpc_port: Annotated[int, _port("gRPC")] = 0,
     metrics_port: Annotated[int, _port("Prometheus metrics")] = 0,
+    gateway: Annotated[
+        bool,
+        typer.Option("--gateway", help="Also start the gateway, with plain JSON routes and OpenAI's API."),
+    ] = False,
+    host: Host = "127.0.0.1",
+    gateway_port: Annotated[int, _port("gateway's")] = 0,
+    no_auth: NoAuth = False,
+    limits: Limit = None,
     setenv: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Set an environment variable for the server. Repeatable."),
@@ -133,13 +142,14 @@ def serve(
 ) -> None:
     """Serve a model repository with Triton.
 
-    The server runs until you press Ctrl-C, and accepts connections only from this machine. The options from
-    --output to --max-batch-size apply only when a source is built first.
+    The server runs until you press Ctrl-C. Triton accepts connections only from this machine, and --host opens
+    the gateway to others. The options from --output to --max-batch-size apply only when a source is built first.
 
     \b
     Examples:
       tritonbuild serve models --port 8000
       tritonbuild serve hf:sentence-transformers/all-MiniLM-L6-v2
+      tritonbuild serve models --gateway --gateway-port 8080
       tritonbuild serve models --image 25.09 --detach
     """
     building: dict[str, Any] = {
@@ -176,6 +186,10 @@ def serve(
         )
     devices = parse_device(device)
     variables = split_pairs(setenv, "=", "--setenv")
+    from tritonbuild.gateway.settings import optional_settings
+
+    api_key: Literal[False] | None = False if no_auth else None
+    optional_settings(gateway, host, gateway_port, api_key, parse_limits(limits))  # Fail before a long build.
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell starts a background job with SIGINT ignored.
         signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
@@ -205,6 +219,11 @@ def serve(
                 env=variables,
                 args=arg or (),
                 timeout=timeout,
+                gateway=gateway,
+                host=host,
+                gateway_port=gateway_port,
+                api_key=api_key,
+                limits=parse_limits(limits),
             )
         if detach:
             announce(server, json)
@@ -212,7 +231,8 @@ def serve(
         stack.enter_context(server)
         with contextlib.suppress(KeyboardInterrupt):
             announce(server, json)
-            stderr("Press Ctrl-C to stop.")
+            docs = f"{server.gateway_url}/docs shows how to call each model. " if server.gateway_url else ""
+            stderr(f"{docs}Press Ctrl-C to stop.")
             with progress(spinner=False):
                 server.wait()
         if verbose:
@@ -228,13 +248,14 @@ def announce(server: "tb.Server", json: bool) -> None:
         "url": server.url,
         "grpc_url": server.grpc_url,
         "metrics_url": server.metrics_url,
+        "gateway_url": server.gateway_url,
         "id": server.id,
     }
     if json:
         print_json({**facts, "models": server.models})
     else:
         rows = zip(
-            ("HTTP", "gRPC", "metrics", "id", "models"),
+            ("HTTP", "gRPC", "metrics", "gateway", "id", "models"),
             (*facts.values(), ", ".join(server.models)),
             strict=True,
         )

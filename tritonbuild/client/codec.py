@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tritonbuild._backends.common.parameters import CHAT_KEY
 from tritonbuild._backends.python import frames, kinds
 from tritonbuild._backends.python.arrays import ConversionError, is_series
+from tritonbuild.client import conversations
 from tritonbuild.client.casting import cast
 from tritonbuild.errors import InferenceError, RequestError
 from tritonbuild.repository import config as configs
@@ -59,6 +61,7 @@ class Codec:
         self.signature = configs.signature_of(config)
         self.decoupled: bool = config.model_transaction_policy.decoupled
         self.stream_model = configs.parameter(config, configs.STREAM_KEY)
+        self.takes_conversations = CHAT_KEY in config.parameters
         self._limit = config.max_batch_size
         self._inputs = {spec.name: spec for spec in self.signature.inputs}
         self._required = [spec for spec in self.signature.inputs if not spec.optional]
@@ -66,9 +69,21 @@ class Codec:
         self._usual_outputs = [spec.name for spec in self.signature.outputs if not spec.optional]
         self._takes_json_parameters = configs.parameter(config, configs.PARAMETERS_KEY) == "json"
         self._has_bytes = any(spec.dtype == "BYTES" for spec in self.signature.inputs)
+        takes_text = [(spec.name, spec.kind) for spec in self.signature.inputs] == [("text", "text")]
+        self.generates_text = takes_text and self._usual_outputs == ["generated_text"]
 
     def encode(self, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
-        values = self._by_name(inputs)
+        return self.encode_named(self.by_name(inputs), parameters)
+
+    def encode_named(self, values: Mapping[str, Any], parameters: Mapping[str, Any] | None) -> Call:
+        if self.generates_text and conversations.has_conversations(values["text"]):
+            if not self.takes_conversations:
+                raise RequestError(
+                    f"Model '{self.name}' has no chat template, so it cannot take a conversation. Send a prompt as "
+                    "plain text. If its tokenizer does have a template, build the model again."
+                )
+            values = {"text": conversations.as_texts(values["text"])}
+            parameters = {**(parameters or {}), "chat": True}
         tensors: Tensors = {}
         unbatched, index = [], None
         for name, value in values.items():
@@ -97,7 +112,7 @@ class Codec:
             return next(iter(results.values()))
         return results
 
-    def _by_name(self, inputs: Sequence[Any]) -> Mapping[str, Any]:
+    def by_name(self, inputs: Sequence[Any]) -> Mapping[str, Any]:
         if len(inputs) == 1 and isinstance(inputs[0], Mapping) and not self._is_one_value(inputs[0]):
             named = inputs[0]
             for name in named:
@@ -229,10 +244,9 @@ class Codec:
             ) from error
 
     def _decode_output(self, array: Array, spec: TensorSpec, call: Call) -> Any:
-        one_row = call.single and array.shape[:1] == (1,) and spec.labels[:1] != (CHUNKS,)
         if spec.dtype != "BYTES":
-            return array[0] if one_row else array
-        if one_row and spec.kind != "frame":
+            return array[0] if is_one_row(array, spec, call) else array
+        if is_one_row(array, spec, call):
             array = array.reshape(array.shape[1:])
         try:
             value = kinds.decode(array, spec.kind or ("text" if call.sent_text else None), spec.schema)
@@ -244,6 +258,11 @@ class Codec:
         if same_rows and len(value) == len(call.index) and not frames.has_own_index(value):
             value.index = call.index
         return value
+
+
+def is_one_row(output: Array, spec: TensorSpec, call: Call) -> bool:
+    """Whether an output's first axis is a batch axis that the caller left out, and that must be removed again."""
+    return call.single and output.shape[:1] == (1,) and spec.labels[:1] != (CHUNKS,) and spec.kind != "frame"
 
 
 def _within_limit(tensors: Tensors) -> Tensors:

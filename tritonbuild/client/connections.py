@@ -42,7 +42,7 @@ class ConnectionPool:
         self._process = os.getpid()
         self._address = address
         self._route = route = Route(address)
-        self._prefix = route.origin if route.proxy and not address.secure else ""
+        self._prefix = (route.origin if route.proxy and not address.secure else "") + address.base_path
         headers = {"Host": address.authority, **route.headers}
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
 

@@ -15,7 +15,13 @@ from tritonbuild.client.transport import Address, Deadline, server_error
 from tritonbuild.repository.config import ModelConfig, to_dict
 from tritonbuild.repository.dtypes import Tensors, dtype_name, from_bytes, to_bytes
 
-_OPTIONS = [("grpc.max_send_message_length", 2**31 - 1), ("grpc.max_receive_message_length", 2**31 - 1)]
+_OPTIONS = [
+    ("grpc.max_send_message_length", 2**31 - 1),
+    ("grpc.max_receive_message_length", 2**31 - 1),
+    # By default, calls would keep failing for up to two minutes after a server has come back.
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+_STATUSES = {"INVALID_ARGUMENT": 400, "NOT_FOUND": 404, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503}
 _SERVICE = "/inference.GRPCInferenceService"
 _RAW_INPUT_TAG = bytes([service_pb2.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER << 3 | 2])
 _PARAMETER_FIELDS = {str: "string_param", bool: "bool_param", int: "int64_param", float: "double_param"}
@@ -84,10 +90,11 @@ class _Grpc:
             details = error.details() or error.code().name
             if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise deadline.expired() from None
-            # Triton uses the same code for a model that is not ready.
-            if error.code() == grpc.StatusCode.UNAVAILABLE and "model" not in details:
+            failure = server_error(model, details, _STATUSES.get(error.code().name, 500))
+            # gRPC uses the same code for a failed connection as Triton does for a model that is not ready.
+            if failure.status == 503 and "model" not in details:
                 raise self._address.unreachable(details) from None
-            raise server_error(model, details) from None
+            raise failure from None
 
 
 class GrpcTransport(_Grpc):
@@ -150,6 +157,12 @@ class AsyncGrpcTransport(_Grpc):
                     yield chunk
                 if final:
                     return
+
+    async def is_ready(self, deadline: Deadline) -> bool:
+        with self._translating_errors("", deadline):
+            return (
+                await self._call(self._stub.ServerReady, service_pb2.ServerReadyRequest(), deadline)
+            ).ready
 
     async def close(self) -> None:
         await self._channel.close()

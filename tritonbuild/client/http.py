@@ -19,7 +19,7 @@ from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 
-_JSON_SIZE = "Inference-Header-Content-Length"
+JSON_SIZE = "Inference-Header-Content-Length"
 
 
 class _Http:
@@ -28,7 +28,7 @@ class _Http:
         self._version = f"/versions/{quote(version)}" if version else ""
 
     def _path(self, model: str, action: str) -> str:
-        return f"{self._address.base_path}/v2/models/{quote(model, safe='')}{self._version}/{action}"
+        return f"/v2/models/{quote(model, safe='')}{self._version}/{action}"
 
 
 class HttpTransport(_Http):
@@ -48,8 +48,7 @@ class HttpTransport(_Http):
 
     def models(self, deadline: Deadline) -> list[str] | None:
         """Return the names of the models that are ready, or None if the server does not reveal them."""
-        path = f"{self._address.base_path}/v2/repository/index"
-        with self._pool.request(path, b'{"ready": true}', "", deadline) as response:
+        with self._pool.request("/v2/repository/index", b'{"ready": true}', "", deadline) as response:
             content = response.read()
         try:
             return (
@@ -66,13 +65,14 @@ class HttpTransport(_Http):
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
         body, json_size = write_body(tensors, parameters)
-        return read_body(*self._exchange(model, "infer", body, f"{_JSON_SIZE}: {json_size}\r\n", deadline))
+        return read_body(*self._exchange(model, "infer", body, f"{JSON_SIZE}: {json_size}\r\n", deadline))
 
     def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]:
         body = events.write_request(codec.signature, call.requests[0], call.parameters)
         with self._pool.request(self._path(codec.name, "generate_stream"), body, "", deadline) as response:
             if response.status_code != 200:
-                raise server_error(codec.name, error_text(response.status_code, response.read()))
+                status = response.status_code
+                raise server_error(codec.name, error_text(status, response.read()), status)
             while line := response.readline(b"\n"):
                 if chunk := events.read_event(codec.name, codec.signature, line):
                     yield chunk
@@ -87,8 +87,8 @@ class HttpTransport(_Http):
         with self._pool.request(self._path(model, action), body, headers, deadline) as response:
             content = response.read()
         if response.status_code != 200:
-            raise server_error(model, error_text(response.status_code, content))
-        return content, response.get(_JSON_SIZE)
+            raise server_error(model, error_text(response.status_code, content), response.status_code)
+        return content, response.get(JSON_SIZE)
 
 
 class AsyncHttpTransport(_Http):
@@ -98,24 +98,26 @@ class AsyncHttpTransport(_Http):
         super().__init__(address, version)
         self._route = Route(address)
         connector = aiohttp.TCPConnector(ssl=self._route.tls or True, limit=0)
-        self._session = aiohttp.ClientSession(connector=connector)
+        # Triton would compress every response for a client that accepts it, which is slower than sending it.
+        self._session = aiohttp.ClientSession(connector=connector, skip_auto_headers=["Accept-Encoding"])
 
     async def infer(
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
     ) -> Tensors:
         body, json_size = write_body(tensors, parameters)
-        async with self._post(model, "infer", body, {_JSON_SIZE: str(json_size)}, deadline) as response:
-            return read_body(await response.read(), response.headers.get(_JSON_SIZE))
+        async with self._post(model, "infer", body, {JSON_SIZE: str(json_size)}, deadline) as response:
+            return read_body(await response.read(), response.headers.get(JSON_SIZE))
 
     async def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
         body = events.write_request(codec.signature, call.requests[0], call.parameters)
         async with self._post(codec.name, "generate_stream", body, {}, deadline) as response:
-            partial_line = b""
-            async for data in response.content.iter_any():  # aiohttp's `readline` limits a line's length.
-                *lines, partial_line = (partial_line + data).split(b"\n")
-                for line in lines:
-                    if chunk := events.read_event(codec.name, codec.signature, line):
-                        yield chunk
+            async for line in lines_of(response):
+                if chunk := events.read_event(codec.name, codec.signature, line):
+                    yield chunk
+
+    async def is_ready(self, deadline: Deadline) -> bool:
+        async with self.request("/v2/health/ready", None, {}, deadline) as response:
+            return response.status == 200
 
     async def close(self) -> None:
         await self._session.close()
@@ -124,23 +126,40 @@ class AsyncHttpTransport(_Http):
     async def _post(
         self, model: str, action: str, body: bytes, headers: dict[str, str], deadline: Deadline
     ) -> AsyncIterator[Any]:
+        async with self.request(self._path(model, action), body, headers, deadline) as response:
+            if response.status != 200:
+                raise server_error(model, error_text(response.status, await response.read()), response.status)
+            yield response
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self, path: str, body: bytes | None, headers: dict[str, str], deadline: Deadline
+    ) -> AsyncIterator[Any]:
+        """Send a POST request with `body`, or a GET request if it is None, and yield the response."""
         import aiohttp
 
         try:
-            async with self._session.post(
-                self._route.origin + self._path(model, action),
-                data=body
-                if len(body) < 2**20
-                else io.BytesIO(body),  # Large bytes would block the event loop.
+            async with self._session.request(
+                "GET" if body is None else "POST",
+                f"{self._route.origin}{self._address.base_path}{path}",
+                # Large bytes would block the event loop.
+                data=io.BytesIO(body) if body and len(body) >= 2**20 else body,
                 headers={**self._route.headers, **headers},
                 proxy=self._route.proxy and self._route.proxy.url,
                 proxy_headers=self._route.tunnel_headers,
                 timeout=aiohttp.ClientTimeout(total=deadline.remaining()),
             ) as response:
-                if response.status != 200:
-                    raise server_error(model, error_text(response.status, await response.read()))
                 yield response
         except asyncio.TimeoutError:
             raise deadline.expired() from None
         except aiohttp.ClientError as error:
             raise self._address.unreachable(error, self._route.proxy) from error
+
+
+async def lines_of(response: Any) -> AsyncGenerator[bytes, None]:
+    """Yield the lines of a response as they arrive. aiohttp's own `readline` limits a line's length."""
+    partial_line = b""
+    async for data in response.content.iter_any():
+        *lines, partial_line = (partial_line + data).split(b"\n")
+        for line in lines:
+            yield line

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote, urlsplit
 
+from tritonbuild._backends.common.parameters import INVALID_REQUEST
 from tritonbuild.client.codec import Call, Codec, Parameters
-from tritonbuild.errors import InferenceError, InferenceTimeout, TritonBuildError
+from tritonbuild.errors import InferenceTimeout, ServerError, TritonBuildError, Unreachable
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 
@@ -22,6 +23,16 @@ _SERVER_ADVICE = {
     "indices element out of data bounds": (
         "An index is out of range. Usually, an id is too large or a sequence is longer than the model supports."
     ),
+}
+# The HTTP status of the errors for which Triton reports none, or a misleading one, by a pattern that recognizes them.
+_STATUSES = {
+    re.escape(INVALID_REQUEST): 400,
+    rf"Request for {UNKNOWN_MODEL}": 404,
+    "Exceeds maximum queue size": 429,
+    "Request timeout expired": 504,
+    "Failed to allocate memory|out of memory|bad_alloc": 500,
+    # A graph that has loaded fails in one of its operators only because of the sizes or values that it is given.
+    "Non-zero status code returned while running": 400,
 }
 
 
@@ -69,18 +80,21 @@ class Address:
     def is_local(self) -> bool:
         """Whether the address is on this machine, where a proxy could not reach it."""
         host = urlsplit(f"//{self.authority}").hostname or ""
-        try:
-            number = ipaddress.ip_address(host)
-        except ValueError:
-            return host == "localhost"
-        return number.is_loopback or number.is_unspecified
+        return is_loopback(host) or host in ("0.0.0.0", "::")
 
-    def unreachable(self, reason: object, proxy: object = None) -> InferenceError:
+    def unreachable(self, reason: object, proxy: object = None) -> Unreachable:
         through = f" through the proxy {proxy}" if proxy else ""
-        return InferenceError(
+        return Unreachable(
             f"The connection to {self.url}{through} failed: {reason}. Check that the server is running "
             f"and that this is its {'gRPC' if self.grpc else 'HTTP'} port."
         )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path | None]) -> Address:
@@ -122,13 +136,22 @@ def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path 
     return Address(url, grpc, secure, parts.netloc, base_path, headers, *certificates)
 
 
-def server_error(model: str, message: str) -> InferenceError:
+def status_of(message: str, reported: int) -> int:
+    """Return the HTTP status that describes one of the server's errors."""
+    return next((status for pattern, status in _STATUSES.items() if re.search(pattern, message)), reported)
+
+
+def server_error(model: str, message: str, status: int = 500) -> ServerError:
     # ONNX Runtime reports a failed guard (see builder/graph/guards.py) as an unrelated error in a node of this name.
     if guard := re.search(r"Name:'Input check \d+: (.*?)' Status Message", message):
-        return InferenceError(f"Model '{model}' does not accept this input, because {guard[1]}.")
+        error = ServerError(f"Model '{model}' does not accept this input, because {guard[1]}.")
+        error.reason, error.status = str(error), 400
+        return error
     text = f"The request to model '{model}' failed. The server reported: {message.strip()}"
     advice = next((advice for pattern, advice in _SERVER_ADVICE.items() if re.search(pattern, message)), None)
-    return InferenceError(f"{text.removesuffix('.')}. {advice}" if advice else text)
+    error = ServerError(f"{text.removesuffix('.')}. {advice}" if advice else text)
+    error.reason, error.status = message.strip(), status_of(message, status)
+    return error
 
 
 class Transport(Protocol):
@@ -151,5 +174,7 @@ class AsyncTransport(Protocol):
     ) -> Tensors: ...
 
     def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]: ...
+
+    async def is_ready(self, deadline: Deadline) -> bool: ...
 
     async def close(self) -> None: ...

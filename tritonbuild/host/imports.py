@@ -9,6 +9,7 @@ import re
 import shlex
 import sys
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,10 +27,21 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise TritonBuildError(
-            f"This operation requires the module '{error.name}', which is not installed. It is included in "
-            f"tritonbuild's '{extra}' extra. To install that extra, {_install_advice(extra)}."
-        ) from error
+        raise _missing(error.name, extra) from error
+
+
+def require_installed(modules: Iterable[str], extra: str) -> None:
+    """Raise the same error as `require`, without importing the modules."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise _missing(module, extra)
+
+
+def _missing(module: str | None, extra: str) -> TritonBuildError:
+    return TritonBuildError(
+        f"This operation requires the module '{module}', which is not installed. It is included in "
+        f"tritonbuild's '{extra}' extra. To install that extra, {_install_advice(extra)}."
+    )
 
 
 def _install_advice(extra: str) -> str:

@@ -15,6 +15,8 @@ from typing import Any, Literal
 from tritonbuild.checks.api import require_valid
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import RuntimeUnavailable, ServeError, TritonBuildError
+from tritonbuild.gateway.process import GatewayProcess
+from tritonbuild.gateway.settings import Settings, Triton, optional_settings
 from tritonbuild.host.tools import tail
 from tritonbuild.repository import archive, signing
 from tritonbuild.repository.config import CONFIG_FILE
@@ -48,6 +50,8 @@ class Server:
         grpc_url: The gRPC address, such as `"grpc://127.0.0.1:8001"`. It is an empty string in a SageMaker
             rehearsal, which has no gRPC port.
         metrics_url: The address of the Prometheus metrics. It is an empty string in a SageMaker rehearsal.
+        gateway_url: The address of the gateway as seen from this machine, such as `"http://127.0.0.1:8080"`. It
+            is an empty string if the server has no gateway.
         models: The names of the models that accept requests.
         id: The ID of the container, as used by `tritonbuild logs ID` and `tritonbuild stop ID`. It is `None`
             in the embedded runtime.
@@ -72,12 +76,14 @@ class Server:
         self._running, self._repository = running, repository
         self._resources, self._connect = resources, connect
         self._watcher: watching.Watcher | None = None
+        self._gateway: GatewayProcess | None = None
         ports = running.ports
         self.id = running.id
         self.models = models
         self.url = f"http://127.0.0.1:{ports.http}"
         self.grpc_url = f"grpc://127.0.0.1:{ports.grpc}" if ports.grpc else ""
         self.metrics_url = f"http://127.0.0.1:{ports.metrics}/metrics" if ports.metrics else ""
+        self.gateway_url = ""
 
     def __repr__(self) -> str:
         return f"<Server {self.url} {self.models}>"
@@ -150,9 +156,12 @@ class Server:
         Use this to keep a script running for as long as the server runs.
 
         Raises:
-            ServeError: Triton exited with an error or was killed. The message includes the end of its log.
+            ServeError: Triton or the gateway exited with an error or was killed. For Triton, the message includes
+                the end of its log.
         """
         while (code := self._running.exit_code()) is None:
+            if self._gateway is not None:
+                self._gateway.require_running()
             time.sleep(0.2)
         if code != 0:
             raise ServeError(
@@ -174,9 +183,16 @@ class Server:
         """
         if self._watcher is not None:
             self._watcher.stop()
+        if self._gateway is not None:
+            self._gateway.stop(timeout)
         self._running.stop(timeout)
         self._resources.close()
         atexit.unregister(self.stop)
+
+    def _start_gateway(self, settings: Settings) -> None:
+        folder = str(self._repository.path.resolve())
+        self._gateway = GatewayProcess(settings, Triton(self.url, self.grpc_url, self.metrics_url, folder))
+        self.gateway_url = self._gateway.url
 
     def __enter__(self) -> "Server":
         return self
@@ -202,11 +218,17 @@ def serve(
     timeout: float = 600.0,
     detach: bool = False,
     watch: bool = False,
+    gateway: bool = False,
+    host: str = "127.0.0.1",
+    gateway_port: int = 0,
+    api_key: str | Literal[False] | None = None,
+    limits: Mapping[str, int] | None = None,
 ) -> Server:
     """Start Triton on a model repository, and return when its models are ready.
 
-    The server listens only on 127.0.0.1, and the repository is never modified. Before Triton starts, the
-    configs are checked for errors and signed models are verified. If the start fails, nothing is left running.
+    Triton listens only on 127.0.0.1, and other machines can reach it through the gateway. The repository is never
+    modified. Before Triton starts, the configs are checked for errors and signed models are verified. If the start
+    fails, nothing is left running.
 
     Args:
         repo_or_path: The model repository, as a `Repository` or the path of its folder. For a SageMaker
@@ -237,6 +259,16 @@ def serve(
         watch: Whether to reload models when the repository changes. The previous version of a model keeps
             serving requests until the new one has loaded. This cannot be combined with `detach` or a
             rehearsal, and signed models can be watched only in the embedded runtime.
+        gateway: Whether to start the gateway, which offers plain JSON routes and OpenAI's API at
+            `Server.gateway_url`. It needs the `gateway` extra, and cannot be combined with `detach` or a
+            rehearsal. A `host` other than loopback, a `gateway_port`, a key or `limits` also start it.
+        host: The address for the gateway to listen on. `"0.0.0.0"` accepts other machines. Any address other
+            than loopback requires a key, or `api_key=False`.
+        gateway_port: The gateway's port. The default, 0, picks a free port.
+        api_key: The key that callers of the gateway must send as a bearer token. By default, it is the
+            environment variable `TRITONBUILD_API_KEY`, if that is set. With `False`, no key is required.
+        limits: The gateway's limits to change, such as `{"in_flight": 32}`. The names are `body_bytes`,
+            `nesting`, `elements`, `rows`, `text_bytes`, `pixels`, `in_flight` and `seconds`.
 
     Returns:
         The running server.
@@ -272,6 +304,12 @@ def serve(
         raise ServeError(
             f'The argument `device` must be "auto", "cpu", "gpu" or a list of GPU IDs, but it is {device!r}.'
         )
+    front = optional_settings(gateway, host, gateway_port, api_key, limits)
+    if front and (sagemaker or detach):
+        raise ServeError(
+            f"The gateway cannot be combined with the argument `{container_option}`. Remove that argument or the "
+            "gateway's. To add a gateway to a server that is already running, use `tritonbuild gateway URL`."
+        )
     with contextlib.ExitStack() as resources:
         given = Path(repo_or_path) if sagemaker and Path(repo_or_path).is_file() else None
         repository = _unpacked(given, multi_model, resources) if given else as_repository(repo_or_path)
@@ -299,16 +337,18 @@ def serve(
             running: Running = rehearsal.start_rehearsal(launch, names, multi_model, given)
         else:
             running = _start(launch, "container" if needs_container else runtime)
-        try:
-            logger.info("Starting Triton")
-            wait_until_ready(running, timeout, "/ping" if sagemaker else "/v2/health/ready")
-            connect = partial(rehearsal.rehearsal_client, multi_model=multi_model) if sagemaker else None
-            if multi_model:
-                rehearsal.load_models(f"http://127.0.0.1:{running.ports.http}", names, timeout)
-        except BaseException:
-            running.stop(0)
-            raise
+        connect = partial(rehearsal.rehearsal_client, multi_model=multi_model) if sagemaker else None
         server = Server(running, repository, names, resources.pop_all(), connect)
+    try:
+        logger.info("Starting Triton")
+        if front:
+            server._start_gateway(front)
+        wait_until_ready(running, timeout, "/ping" if sagemaker else "/v2/health/ready")
+        if multi_model:
+            rehearsal.load_models(server.url, names, timeout)
+    except BaseException:
+        server.stop(0)
+        raise
     if watch:
         server._watcher = watching.Watcher(running, repository.path, seen, read, names)
     if detach:

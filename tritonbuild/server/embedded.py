@@ -16,6 +16,7 @@ from pathlib import Path
 
 from tritonbuild.checks.plans import plans_in, same_version
 from tritonbuild.errors import RuntimeUnavailable, ServeError
+from tritonbuild.gateway.settings import KEY_VARIABLE
 from tritonbuild.host.cache import cache_root
 from tritonbuild.host.files import remove_tree
 from tritonbuild.host.gpus import find_gpus
@@ -64,7 +65,8 @@ class EmbeddedTriton:
             self.refresh(launch, list(launch.configs))
             # The log file has no name on disk, so it can still be read after the supervisor removes the folder.
             self._log = undo.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
-            inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONHOME", "PYTHONPATH")}
+            withheld = ("PYTHONHOME", "PYTHONPATH", KEY_VARIABLE)
+            inherited = {name: value for name, value in os.environ.items() if name not in withheld}
             job = {
                 "command": _command(installation, folder, self.ports, launch),
                 "parent": self._owner,

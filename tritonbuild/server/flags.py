@@ -24,7 +24,8 @@ def _objection(given: str, value: str, address: str, http_port: int) -> str | No
     if moves and not (is_embedded and value == "localhost"):
         return (
             "is not supported, because tritonbuild chooses the address. The server is reachable at 127.0.0.1, and "
-            "only from this machine. Remove the flag."
+            "only from this machine. Remove the flag. To accept other machines through the gateway, use "
+            '`tb.serve(host="0.0.0.0")`.'
         )
     if is_one_of("http-port") and value != str(http_port):
         return "moves Triton to a port that tritonbuild does not use. Use `tb.serve(http_port=...)` instead."

@@ -33,8 +33,14 @@ _SIGNATURE = Signature(
         TensorSpec("stream", "BOOL", (1,), optional=True),
         TensorSpec("sampling_parameters", "BYTES", (1,), optional=True),
         TensorSpec("exclude_input_in_output", "BOOL", (1,), optional=True),
+        TensorSpec("return_finish_reason", "BOOL", (1,), optional=True),
+        TensorSpec("return_num_output_tokens", "BOOL", (1,), optional=True),
     ),
-    (TensorSpec("text_output", "BYTES", (-1,)),),
+    (
+        TensorSpec("text_output", "BYTES", (-1,)),
+        TensorSpec("finish_reason", "BYTES", (-1,), optional=True),
+        TensorSpec("num_output_tokens", "UINT32", (-1,), optional=True),
+    ),
 )
 
 

@@ -83,16 +83,23 @@ def execute(self, requests):
             error = pb.TritonError("'NoneType' object has no attribute 'lora_name'")
             sender.send(pb.InferenceResponse(error=error), flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
             continue
-        for piece in (given["text_input"], b"|", given["sampling_parameters"]):
-            sender.send(pb.InferenceResponse([pb.Tensor("text_output", np.array([piece], object))]))
+        pieces = (given["text_input"], b"|", given["sampling_parameters"])
+        for piece, reason in zip(pieces, (None, None, "length")):
+            outputs = [pb.Tensor("text_output", np.array([piece], object))]
+            if given.get("return_finish_reason"):
+                outputs.append(pb.Tensor("finish_reason", np.array([str(reason)], object)))
+            if given.get("return_num_output_tokens"):
+                outputs.append(pb.Tensor("num_output_tokens", np.array([2], np.uint32)))
+            sender.send(pb.InferenceResponse(outputs))
         sender.send(flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 """
 
 
-def test_a_repository_for_vllm(tiny, repo):
+def test_a_repository_for_vllm(tmp_path, repo):
     """The vLLM backend is mocked by a Python model that returns its inputs."""
+    tiny = tiny_hub.chatter(tmp_path / "source")
     built = tb.build(tiny, repo, tensor_parallel=2, precision="fp16")
-    assert [check.status for check in built.report().checks] == ["skipped", "skipped"]
+    assert [check.status for check in built.report().checks] == ["skipped", "passed", "skipped"]
     arguments = json.loads((repo / "model_vllm/1/model.json").read_text())
     assert arguments == {"model": str(tiny), "dtype": "float16", "tensor_parallel_size": 2}
     assert [
@@ -103,9 +110,20 @@ def test_a_repository_for_vllm(tiny, repo):
     config.write_text(config.read_text().replace('"vllm"', '"python"'))
     (python_model(repo.parent, "mock", "", VLLM) / "1/model.py").rename(repo / "model_vllm/1/model.py")
     with tb.serve(repo) as server:
-        text, sampling = server.client().predict("Hi", parameters={"max_length": 9, "stop": "x"}).split("|")
+        text, sampling = server.client().predict("Hi", parameters={"max_length": 10, "stop": "x"}).split("|")
         assert text == "Hi"
         assert json.loads(sampling).items() >= {"max_tokens": 7, "temperature": 0, "stop": ["x"]}.items()
+        conversation, tokenizer = [{"role": "user", "content": "Hi"}], tiny_hub._loaded(str(tiny))[0]
+        ids = tokenizer.apply_chat_template(conversation, add_generation_prompt=True).input_ids
+        answer = server.client().predict(conversation, parameters={"details": True})
+        assert (
+            tokenizer(answer["generated_text"].split("|")[0]).input_ids == ids
+        )  # vLLM adds the start token.
+        assert answer["details"] == {
+            "finish_reason": "length",
+            "prompt_tokens": len(ids),
+            "generated_tokens": 6,
+        }
         with pytest.raises(tb.InferenceError, match=naming("num_beams")):
             server.client().predict("Hi", parameters={"num_beams": 2})
         with pytest.raises(tb.InferenceError, match=naming("vLLM", "temperature")):

@@ -8,16 +8,18 @@ from typing import Any
 import transformers
 
 from tritonbuild._backends.common import BadRequest
+from tritonbuild._backends.common.parameters import CHAT_KEY
 from tritonbuild._backends.generation import preparing
 from tritonbuild._backends.generation.generator import Generator
 from tritonbuild.builder.artifact import Artifact, Expectation
-from tritonbuild.builder.bundle.runtime import copy_step_runtime
+from tritonbuild.builder.bundle.runtime import add_wheels, copy_step_runtime
 from tritonbuild.builder.engines.base import GenerationEngine, LanguageModel
 from tritonbuild.builder.engines.table import generation_engines
 from tritonbuild.builder.engines.transformers import Transformers
 from tritonbuild.builder.ensemble import python_config, with_wrapper
-from tritonbuild.builder.examples import match_examples
+from tritonbuild.builder.examples import match_examples, split_examples
 from tritonbuild.builder.job import Job
+from tritonbuild.builder.sources.huggingface.chat_parity import checked_chat
 from tritonbuild.builder.sources.huggingface.generation_parity import (
     PROMPTS,
     Reference,
@@ -29,6 +31,7 @@ from tritonbuild.builder.sources.huggingface.layout import choose_layout
 from tritonbuild.builder.sources.huggingface.loading import loading
 from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, tensor
 from tritonbuild.checks.parallelism import attention_heads, check_heads
+from tritonbuild.client.conversations import Conversation, has_conversations, is_conversation
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size, remove_tree
 from tritonbuild.host.imports import describe, versions
@@ -49,7 +52,10 @@ _ROWS = 32
 _QUEUE_DELAY_US = 3000
 _OUTPUT = "generated_text"
 _INPUTS = (tensor("text", "text"),)
-_OUTPUTS = (tensor(_OUTPUT, "text"), replace(tensor("logprobs", "json"), optional=True))
+_OUTPUTS = (
+    tensor(_OUTPUT, "text"),
+    *(replace(tensor(name, "json"), optional=True) for name in ("logprobs", "details")),
+)
 
 
 @dataclass(frozen=True)
@@ -86,8 +92,7 @@ def build_generation(snapshot: Snapshot, job: Job) -> list[Artifact]:
         job.hub.engine_args or {},
     )
     check_heads(attention_heads(config.to_dict()), model.gpus, BuildError)
-    calls = match_examples(job.checking.examples, _INPUTS)
-    prompts = [text for call in calls for text in decoded(call["text"])] or PROMPTS
+    prompts, conversations = _examples(job)
     folder, wrapper_folder = job.workspace.folder / "stream", job.workspace.folder / "wrapper"
     prepared = _prepare(snapshot, model, prompts, job, folder)
     engine = prepared.engine
@@ -102,11 +107,30 @@ def build_generation(snapshot: Snapshot, job: Job) -> list[Artifact]:
         stream.config.parameters[engine.threads_key].string_value = str(
             max(1, layout.cores // job.serving.count)
         )
-    copy_step_runtime(folder, {**prepared.settings, "step": "generation.triton.Stream"})
+    chat = checked_chat(snapshot, folder, conversations)
+    stream = stream.reporting(checks=(prepared.check, *chat.checks)).with_notes(*chat.notes)
+    copy_step_runtime(
+        folder, {**prepared.settings, "chat": chat.settings, "step": "generation.triton.Stream"}
+    )
     copy_step_runtime(wrapper_folder, {"step": "common.streams.Collector"})
     *called, stream = engine.complete(stream, model, job)
     stream, wrapper = with_wrapper(stream, wrapper_folder, engine.wrapper_instances(job.serving))
+    if chat.settings:
+        add_wheels(folder, ["jinja2", "markupsafe"], job.serving.target)
+        stream.config.parameters[CHAT_KEY].string_value = "true"
+        wrapper.config.parameters[CHAT_KEY].string_value = "true"
     return [*called, stream, replace(wrapper, tools=versions("transformers", "ctranslate2"))]
+
+
+def _examples(job: Job) -> tuple[list[str], list[Conversation]]:
+    """Return the prompts and the conversations in the examples. Without prompts, built-in ones are used."""
+    examples = split_examples(job.checking.examples)
+    if is_conversation(examples) and "role" in examples[0]:
+        examples = [examples]
+    batches = [[own] if is_conversation(own) else own for own in examples if has_conversations(own)]
+    calls = match_examples([own for own in examples if not has_conversations(own)] or None, _INPUTS)
+    prompts = [text for call in calls for text in decoded(call["text"])]
+    return prompts or PROMPTS, [conversation for batch in batches for conversation in batch]
 
 
 def _prepare(

@@ -1,0 +1,1 @@
+"""What the gateway tells its callers about the models: the OpenAPI schema, and a page with examples."""

@@ -1,0 +1,1 @@
+"""OpenAI's API, and the reranking route that has the same style."""

@@ -1,0 +1,104 @@
+"""The /v1/embeddings and /v1/rerank routes."""
+
+import asyncio
+import base64
+from typing import Any
+
+import numpy as np
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tritonbuild.client.codec import Call, Codec
+from tritonbuild.gateway.bodies import handled
+from tritonbuild.gateway.contents import check_rows
+from tritonbuild.gateway.failures import Failure, past_limit
+from tritonbuild.gateway.openai import roles, tokens
+from tritonbuild.gateway.openai.models import read_request
+from tritonbuild.gateway.responses import json_response, serializable
+from tritonbuild.gateway.upstream import Upstream
+from tritonbuild.repository.dtypes import Array
+
+_MASK = "attention_mask"
+
+
+async def embeddings(upstream: Upstream, request: Request) -> Response:
+    asked, model = await read_request(upstream, request, roles.EMBEDDINGS)
+    rows = [asked.input] if isinstance(asked.input, str) or isinstance(asked.input[0], int) else asked.input
+    check_rows(len(rows), upstream.limits)
+    texts = rows if isinstance(rows[0], str) else await tokens.texts_of(rows, upstream.limits)
+    vectors, usage = await _run(upstream, request, model, [texts], "embedding")
+    if asked.dimensions is not None:
+        vectors = _shortened(vectors, asked.dimensions)
+    is_base64 = asked.encoding_format == "base64"
+    data = [
+        {
+            "object": "embedding",
+            "index": index,
+            "embedding": base64.b64encode(vector.tobytes()).decode() if is_base64 else serializable(vector),
+        }
+        for index, vector in enumerate(vectors)
+    ]
+    return json_response({"object": "list", "data": data, "model": model.name, **usage})
+
+
+async def rerank(upstream: Upstream, request: Request) -> Response:
+    asked, model = await read_request(upstream, request, roles.RERANK)
+    texts = [own if isinstance(own, str) else own.text for own in asked.documents]
+    if (size := len(asked.query.encode()) * len(texts)) > upstream.limits.body_bytes:
+        what = f"The query is paired with each document, which takes {size:,} bytes"
+        raise past_limit(what, "body_bytes", upstream.limits.body_bytes)
+    scores, usage = await _run(upstream, request, model, [[asked.query] * len(texts), texts], "score")
+    scores = scores.ravel()
+    results = [
+        {
+            "index": index,
+            "relevance_score": serializable(scores[index]),
+            **({"document": {"text": texts[index]}} if asked.return_documents else {}),
+        }
+        for index in np.argsort(-scores, kind="stable")[: asked.top_n].tolist()
+    ]
+    return json_response({"model": model.name, "results": results, **usage})
+
+
+async def _run(
+    upstream: Upstream, request: Request, model: Codec, columns: list[list[str]], usual_output: str
+) -> tuple[Array, dict[str, Any]]:
+    """Return the model's output for the texts of each input, and the response's usage if that is known."""
+    inputs = dict(zip(roles.text_inputs(model), columns, strict=True))
+    call = await handled(await request.body(), lambda: upstream.encode(model, inputs, None))
+    counting = asyncio.ensure_future(_usage(upstream, model, call))
+    try:
+        outputs, output = await upstream.answer(model, call), roles.float_output(model, usual_output)
+        assert output is not None
+        if len(outputs[output.name]) != len(columns[0]):
+            raise Failure(502, f"Model '{model.name}' did not return one row for each text.")
+        return outputs[output.name].astype("<f4", copy=False), await counting
+    finally:
+        counting.cancel()
+        await asyncio.gather(counting, return_exceptions=True)
+
+
+async def _usage(upstream: Upstream, model: Codec, call: Call) -> dict[str, Any]:
+    """Count the tokens that the network sees, by asking the ensemble's tokenizing step. Other models have no count."""
+    inputs = call.requests[0].keys()
+    for step in model.config.ensemble_scheduling.step:
+        if _MASK in step.output_map and set(step.input_map.values()) == inputs:
+            deadline, count = upstream.deadline(), 0
+            for part in call.requests:
+                tensors = {own: part[outer] for own, outer in step.input_map.items()}
+                outputs = await upstream.infer(step.model_name, tensors, call, deadline)
+                count += int(np.count_nonzero(outputs[_MASK]))
+            return {"usage": {"prompt_tokens": count, "total_tokens": count}}
+    return {}
+
+
+def _shortened(vectors: Array, dimensions: int) -> Array:
+    """Keep the first values of each vector. As in OpenAI's API, a vector of length 1 is normalized again."""
+    if dimensions > vectors.shape[1]:
+        message = (
+            f"The model's embeddings have {vectors.shape[1]} dimensions, so 'dimensions' cannot be larger."
+        )
+        raise Failure(400, message, "invalid_value", "dimensions")
+    kept = vectors[:, :dimensions]
+    before, after = (np.linalg.norm(own, axis=1, keepdims=True) for own in (vectors, kept))
+    return kept / np.where((abs(before - 1) < 0.01) & (after > 0), after, np.float32(1))

@@ -1,0 +1,82 @@
+"""The /v2 routes: Triton's own protocol for inference, streaming, metadata, config and health.
+
+The caller's path and headers are never forwarded. The request to Triton is built from the parts that were recognized.
+"""
+
+import json
+import re
+from collections.abc import AsyncGenerator
+from functools import partial
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tritonbuild.client.body import error_text
+from tritonbuild.client.http import JSON_SIZE, lines_of
+from tritonbuild.client.transport import server_error
+from tritonbuild.gateway.bodies import handled
+from tritonbuild.gateway.failures import Failure, without_internals
+from tritonbuild.gateway.responses import EventStream
+from tritonbuild.gateway.tensor_requests import check_generate, check_infer
+from tritonbuild.gateway.upstream import Upstream, to_the_end
+
+_SERVER_PATHS = ("/v2", "/v2/health/live", "/v2/health/ready")
+# /v2/models/stats is not a model, but the statistics of all models.
+_MODEL_PATH = re.compile(
+    r"/v2/models/(?!stats\Z)(?P<name>[^/]+)(?P<version>/versions/[0-9]{1,18})?(?P<action>/[a-z_]+)?"
+)
+_ACTIONS = {"GET": ("", "/ready", "/config"), "POST": ("/infer", "/generate", "/generate_stream")}
+
+
+async def pass_through(upstream: Upstream, request: Request) -> Response:
+    given = request.scope["path"]
+    if request.method == "GET" and given in _SERVER_PATHS:
+        return await _forward(upstream, given, None, {})
+    match = _MODEL_PATH.fullmatch(given)
+    if not match or (action := match["action"] or "") not in _ACTIONS.get(request.method, ()):
+        raise Failure(
+            404,
+            "The gateway does not offer this route. Of Triton's routes, it passes through only inference, "
+            "streaming, metadata, config and health.",
+        )
+    model = await upstream.catalog.model(match["name"])
+    path = f"/v2/models/{quote(model.name, safe='')}{match['version'] or ''}{action}"
+    if request.method == "GET":
+        return await _forward(upstream, path, None, {})
+    body, headers = await request.body(), {}
+    if action == "/infer":
+        size = request.headers.get(JSON_SIZE, str(len(body)))
+        if not re.fullmatch("[0-9]{1,10}", size) or int(size) > len(body):
+            raise Failure(
+                400, f"The header {JSON_SIZE} must be the length of the JSON at the start of the body."
+            )
+        headers = {JSON_SIZE: str(int(size))}
+        await handled(body, partial(check_infer, body, int(size), model, upstream.limits))
+    else:
+        await handled(body, partial(check_generate, body, model, upstream.limits))
+    if action == "/generate_stream":
+        return EventStream(_events(upstream, path, body), lambda failure: {"error": str(failure)})
+    return await to_the_end(_forward(upstream, path, body, headers))
+
+
+async def _forward(upstream: Upstream, path: str, body: bytes | None, headers: dict[str, str]) -> Response:
+    async with upstream.http().request(path, body, headers, upstream.deadline()) as response:
+        content = await response.read()
+    if response.status != 200 and content:
+        raise server_error("", error_text(response.status, content), response.status)
+    kept = {name: response.headers[name] for name in ("Content-Type", JSON_SIZE) if name in response.headers}
+    return Response(content, response.status, kept)
+
+
+async def _events(upstream: Upstream, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
+    async with upstream.http().request(path, body, {}, upstream.deadline()) as response:
+        if response.status != 200:
+            raise server_error("", error_text(response.status, await response.read()), response.status)
+        async for line in lines_of(response):
+            if line.startswith(b'data: {"error":'):
+                line = (
+                    b"data: " + json.dumps({"error": without_internals(error_text(500, line[5:]))}).encode()
+                )
+            if line:
+                yield line + b"\n\n"

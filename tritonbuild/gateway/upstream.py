@@ -1,0 +1,133 @@
+"""Calls Triton's models through the async client, with one connection for all of them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Mapping
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
+
+from tritonbuild._backends.common.parameters import COLLECTED_KEY
+from tritonbuild._backends.python.arrays import ConversionError
+from tritonbuild._backends.python.interface import collect
+from tritonbuild.client.aio import AsyncClient
+from tritonbuild.client.codec import Call, Codec
+from tritonbuild.client.http import AsyncHttpTransport
+from tritonbuild.client.transport import Deadline, parse_address
+from tritonbuild.errors import InferenceError
+from tritonbuild.gateway.catalog import Catalog
+from tritonbuild.gateway.contents import check_items, check_rows
+from tritonbuild.gateway.failures import Failure
+from tritonbuild.gateway.settings import Limits, Triton
+from tritonbuild.repository.dtypes import Tensors
+
+_Result = TypeVar("_Result")
+_PROBE_SECONDS = 2
+# Asks for a stream in the way that its wrapper does. Models from the first release use the other two names.
+_WHOLE_STREAM = dict.fromkeys((COLLECTED_KEY, "tritonbuild.hold", "tritonbuild.whole"), True)
+
+
+class Upstream(AsyncClient):
+    """The Triton server behind the gateway.
+
+    Models are called over gRPC if possible, because Triton does not cancel a request when an HTTP connection closes.
+    """
+
+    def __init__(self, triton: Triton, limits: Limits) -> None:
+        super().__init__(triton.http_url or triton.grpc_url, stream_url=triton.grpc_url or None)
+        self.triton, self.limits = triton, limits
+        self.catalog = Catalog(self._transport(self._address))
+
+    def deadline(self) -> Deadline:
+        return Deadline(self.limits.seconds)
+
+    def encode(self, model: Codec, values: Mapping[str, Any], parameters: Mapping[str, Any] | None) -> Call:
+        """Encode inputs by name, and check them against the limits."""
+        for spec in model.signature.inputs:
+            is_split = spec.dtype == "BYTES" or model.config.max_batch_size > 0
+            if is_split and spec.shape and isinstance(value := values.get(spec.name), list):
+                check_rows(len(value) if _is_batch(value, spec.dtype, spec.shape) else 1, self.limits)
+        call = model.encode_named(values, parameters)
+        strings = [spec for spec in model.signature.inputs if spec.dtype == "BYTES" and spec.name in values]
+        for spec in strings:
+            check_rows(sum(part[spec.name].size for part in call.requests), self.limits)
+        items = ((spec, item) for part in call.requests for spec in strings for item in part[spec.name].flat)
+        check_items(items, self.limits)
+        return call
+
+    async def answer(self, model: Codec, call: Call) -> Tensors:
+        """Return all outputs of a call, in the shapes of the model's signature."""
+        deadline = self.deadline()
+        return model.outputs([await self._answer_part(model, call, part, deadline) for part in call.requests])
+
+    async def infer(self, name: str, tensors: Tensors, call: Call, deadline: Deadline) -> Tensors:
+        response = self._async_transport(self._stream_address).infer(name, tensors, call.parameters, deadline)
+        return await (response if self._stream_address.grpc else to_the_end(response))
+
+    async def chunks(self, model: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
+        """Yield the outputs in each chunk of a decoupled model's stream. The call must have one request."""
+        chunks = self._async_transport(self._stream_address).stream(model, call, deadline)
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                yield model.outputs([chunk])
+
+    async def streaming_model(self, model: Codec) -> Codec:
+        return await self.catalog.model(model.stream_model) if model.stream_model else model
+
+    def http(self) -> AsyncHttpTransport:
+        transport = self._async_transport(self._address)
+        if not isinstance(transport, AsyncHttpTransport):
+            raise Failure(404, "The /v2 routes are off, because the gateway has only Triton's gRPC address.")
+        return transport
+
+    async def is_ready(self) -> bool:
+        transports = [self._async_transport(own) for own in (self._address, self._stream_address)]
+        try:
+            return all([await transport.is_ready(Deadline(_PROBE_SECONDS)) for transport in transports])
+        except InferenceError:
+            return False
+
+    async def metrics(self) -> bytes:
+        """Return Triton's Prometheus metrics, or nothing if they are not available."""
+        with contextlib.suppress(InferenceError):
+            if self.triton.metrics_url:
+                transport: Any = self._async_transport(parse_address(self.triton.metrics_url, {}, [None] * 3))
+                async with transport.request("", None, {}, Deadline(_PROBE_SECONDS)) as response:
+                    return await response.read() if response.status == 200 else b""
+        return b""
+
+    async def _answer_part(self, model: Codec, call: Call, tensors: Tensors, deadline: Deadline) -> Tensors:
+        if not (model.stream_model and self._stream_address.grpc):
+            return await self.infer(model.name, tensors, call, deadline)
+        # A wrapper model cannot pass a cancellation on to its stream in Triton 24.10, so do its job here.
+        whole = replace(call, requests=[tensors], parameters={**call.parameters, **_WHOLE_STREAM})
+        async with contextlib.aclosing(
+            self.chunks(await self.streaming_model(model), whole, deadline)
+        ) as stream:
+            chunks = [chunk async for chunk in stream]
+        returned = [
+            spec
+            for spec in model.signature.outputs
+            if not spec.optional or (chunks and spec.name in chunks[0])
+        ]
+        try:
+            return collect(chunks, list(map(asdict, returned)), len(next(iter(tensors.values()))))
+        except ConversionError as error:
+            raise Failure(400, f'{error}. Over HTTP, set "stream" to true.') from None
+
+
+def _is_batch(value: list[Any], dtype: str, shape: tuple[int, ...]) -> bool:
+    """Whether a list's items are rows. For numbers, it may instead be one row without the batch axis."""
+    item: Any = value
+    for _ in shape[1:] if dtype != "BYTES" else ():
+        item = item[0] if item and isinstance(item, list) else None
+    return isinstance(item, list)
+
+
+async def to_the_end(response: Awaitable[_Result]) -> _Result:
+    """Wait for a response even if the caller leaves, so that work that Triton cannot cancel counts as in flight."""
+    task = asyncio.ensure_future(response)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise

@@ -108,7 +108,7 @@ def fuzz(server, examples):
         def send(case):
             response = case.call(base_url=url_of(server), headers=AUTHORIZED, timeout=120)
             statuses.setdefault(operation.path, set()).add(response.status_code)
-            assert response.status_code < 500, response.text
+            assert response.status_code < 500, (operation.path, case.body, response.text)
             assert '"server_error"' not in response.text and "Traceback" not in response.text
             case.validate_response(response, checks=[schemathesis.checks.response_schema_conformance])
 

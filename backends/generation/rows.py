@@ -77,5 +77,6 @@ class Row:
 
     def end(self) -> None:
         if not self.is_done:
-            self.is_done = True
+            # CTranslate2 generates no token at all for an input that has only special tokens.
+            self.is_done, self.finish_reason = True, self.finish_reason or "stop"
             self.on_end()

@@ -20,6 +20,7 @@ BENCHMARKS = (
     "distilbert",
     "resnet",
     "generation",
+    "gateway",
     "check",
     "spec",
     "environment",

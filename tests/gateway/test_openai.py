@@ -18,7 +18,12 @@ import tritonbuild as tb
 from tritonbuild.gateway.process import GatewayProcess
 from tritonbuild.gateway.settings import Triton, read_settings
 
-pytestmark = pytest.mark.usefixtures("openai_vocabulary")
+pytestmark = [
+    pytest.mark.usefixtures("openai_vocabulary"),
+    pytest.mark.filterwarnings(
+        "ignore:deprecated:DeprecationWarning"
+    ),  # The package's own note on completions.
+]
 
 TALK = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Où est 東京?"}]
 STORY = "Once upon a time"
@@ -199,6 +204,10 @@ def test_a_stop_string_ends_the_text_and_is_left_out(server, sources):
         )
     [choice] = client.completions.create(model="plain", prompt=STORY, stop=f"{whole[-2:]}#").choices
     assert (choice.text, choice.finish_reason) == (whole, "length")
+
+
+def test_a_prompt_that_gives_no_tokens_still_finishes(client):
+    assert client.completions.create(model="plain", prompt="").choices[0].finish_reason == "stop"
 
 
 def test_a_seed_repeats_a_sample(client):

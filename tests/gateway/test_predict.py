@@ -64,11 +64,11 @@ def server(tmp_path_factory):
     def flip(images):
         return [image.transpose(Image.Transpose.ROTATE_90) for image in images]
 
-    def words(text):
-        for word in text.split():
+    def words(texts):
+        for word in texts[0].split():
             if word == "crash":
                 raise RuntimeError("cannot read /srv/secret/weights.bin")
-            yield word.upper()
+            yield [word.upper()]
 
     def ramp(x):
         for step in range(2):
@@ -260,6 +260,39 @@ def test_tritons_clients_work_through_v2(server):
         )
     last = events(post(server, "/v2/models/words_stream/generate_stream", {"input": "a crash"}))[-1]
     assert "cannot read" in last["error"] and "/srv" not in last["error"]
+
+
+@pytest.mark.parametrize(
+    ("model", "fields"),
+    [
+        ("linear", {}),
+        (
+            "linear/versions/1",
+            {"id": "first", "outputs": [{"name": "y", "parameters": {"binary_data": True}}]},
+        ),
+        ("linear", {"outputs": [{"name": "y", "parameters": {"classification": 2}}]}),
+        ("linear", {"parameters": {"binary_data_output": True, "priority": 1, "own": 0.5}}),
+        ("foreign", {"inputs": [{"name": ODD, "datatype": "BYTES", "shape": [2, 1], "data": [["é"], [""]]}]}),
+    ],
+    ids=str,
+)
+def test_v2_gives_the_response_that_triton_gives(server, model, fields):
+    def parts(address):
+        response = post(address, f"/v2/models/{model}/infer", body)
+        size = int(response.headers.get("Inference-Header-Content-Length", len(response.data)))
+        return (
+            response.status,
+            response.headers["Content-Type"],
+            json.loads(response.data[:size]),
+            response.data[size:],
+        )
+
+    body = {
+        "inputs": [{"name": "x", "datatype": "FP32", "shape": [2, 4], "data": rows(2).tolist()}],
+        **fields,
+    }
+    assert parts(server.gateway_url) == parts(server.url)
+    assert parts(server.url)[0] == 200
 
 
 MODELS = ["flip", "foreign", "half", "linear", "mixed", "order", "ramp", "table", "words"]

@@ -52,16 +52,17 @@ def execute(self, requests):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    def endless(folder):
+    def endless(folders):
         import pathlib
         import time
 
+        [folder] = folders
         try:
             while folder:
                 pathlib.Path(folder, "started").touch()
                 time.sleep(0.01)
-                yield "more"
-            yield "end"
+                yield ["more"]
+            yield ["end"]
         finally:
             if folder:
                 pathlib.Path(folder, "cancelled").touch()
@@ -219,7 +220,7 @@ def test_deep_nesting_is_refused(server, path):
     [
         ({"shape": [2**27, 4]}, 413, ["elements", "x"]),
         ({"shape": [2**62, 4]}, 413, ["elements"]),
-        ({"shape": [0, 2**40]}, 413, ["elements"]),
+        ({"shape": [0, 4], "data": []}, 400, ["x", "no rows"]),
         ({"shape": [-1, 4]}, 400, ["shape"]),
         ({"shape": [1.0, 4]}, 400, ["shape"]),
         ({"shape": [1] * 1000}, 400, ["shape"]),
@@ -228,7 +229,7 @@ def test_deep_nesting_is_refused(server, path):
         ({"parameters": {"binary_data_size": 2**31}}, 400, ["binary_data_size"]),
         ({"data": [0] * 5}, 400, ["shape"]),
         ({"data": [0] * 3}, 400, ["shape"]),
-        ({"data": ["a"] * 4}, 400, ["data"]),
+        ({"data": ["a"] * 4}, 400, ["x", "FP32"]),
     ],
     ids=lambda value: str(value)[:40],
 )
@@ -305,7 +306,7 @@ def test_the_limits_can_be_changed(server):
         assert_refused(post(url, "/v2/models/endless/generate", {"input": "123456"}), 413, "text_bytes")
         form = [("x", json.dumps([0] * 20))] * 2
         assert_refused(request(url, "POST", "/predict/linear", fields=form), 413, "elements")
-        chunked = request(url, "POST", "/predict/linear", body=iter([b" " * 600] * 2), chunked=True)
+        chunked = request(url, "POST", "/predict/linear", body=iter([b" " * 600] * 2))
         assert_refused(chunked, 413, "body_bytes")
 
 
@@ -336,8 +337,12 @@ def test_requests_past_the_limit_in_flight_get_429(server, tmp_path):
         ("/predict/endless", lambda folder: {"inputs": folder, "stream": True}),
         ("/predict/endless", lambda folder: {"inputs": folder}),
         ("/v2/models/endless_stream/generate_stream", lambda folder: {"input": folder}),
+        (
+            "/v2/models/waits/infer",
+            lambda folder: {**tensor(shape=[1], data=[0]), "parameters": {"folder": folder}},
+        ),
     ],
-    ids=["request", "stream", "whole stream", "v2 stream"],
+    ids=["request", "stream", "whole stream", "v2 stream", "v2 request"],
 )
 def test_work_is_cancelled_in_triton_when_its_caller_disconnects(server, tmp_path, path, body):
     with raw_request(server, f"POST {path}", json.dumps(body(str(tmp_path))).encode()):
@@ -347,14 +352,21 @@ def test_work_is_cancelled_in_triton_when_its_caller_disconnects(server, tmp_pat
     eventually(lambda: metric(server, IN_FLIGHT) == 0)
 
 
-def test_a_v2_request_is_cancelled_too(server, tmp_path):
-    body = {**tensor(shape=[1], data=[0]), "parameters": {"folder": str(tmp_path)}}
-    try:
-        with raw_request(server, "POST /v2/models/waits/infer", json.dumps(body).encode()):
+def test_work_that_triton_cannot_cancel_stays_in_flight(server, tmp_path):
+    with limited(server, grpc=False, in_flight=1) as url:
+        with raw_request(url, "POST /predict/waits", waiting(tmp_path)):
             eventually((tmp_path / "started").exists)
-        eventually((tmp_path / "cancelled").exists, 5)
-    finally:
+        for _ in range(20):
+            assert_refused(post(url, "/predict/linear", {"inputs": [0] * 4}), 429)
         (tmp_path / "finish").touch()
+        eventually(lambda: post(url, "/predict/linear", {"inputs": [0] * 4}).status == 200)
+
+
+def test_an_empty_batch_is_refused_on_every_route(server):
+    """Triton's dynamic batcher crashes on one."""
+    for path, body in (("/predict/linear", {"inputs": []}), ("/v2/models/linear/generate", {"x": []})):
+        assert_refused(post(server, path, body), 400, "x")
+    assert_answers(server)
 
 
 def test_slow_models_and_slow_callers_time_out(server, tmp_path):

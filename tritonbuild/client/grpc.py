@@ -66,9 +66,7 @@ class _Grpc:
             request.inputs.add(name=name, datatype=dtype_name(array.dtype), shape=array.shape)
             data = to_bytes(array) if array.dtype.kind == "O" else array.ravel().view("u1")
             contents += [_RAW_INPUT_TAG, _varint(len(data)), data]
-        for key, value in parameters.items():
-            field = next(field for kind, field in _PARAMETER_FIELDS.items() if isinstance(value, kind))
-            setattr(request.parameters[key], field, value)
+        set_parameters(request, parameters)
         return b"".join([request.SerializeToString(), *contents])
 
     @contextlib.contextmanager
@@ -145,9 +143,12 @@ class AsyncGrpcTransport(_Grpc):
     async def infer(
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
     ) -> Tensors:
-        request = self._request(model, tensors, parameters)
+        return _outputs(await self.exchange(model, self._request(model, tensors, parameters), deadline))
+
+    async def exchange(self, model: str, request: bytes, deadline: Deadline) -> Any:
+        """Send a serialized inference request, and return the response message."""
         with self._translating_errors(model, deadline):
-            return _outputs(await self._call(self._infer, request, deadline))
+            return await self._call(self._infer, request, deadline)
 
     async def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
         with self._messages(codec.name, call, deadline) as messages:
@@ -166,6 +167,12 @@ class AsyncGrpcTransport(_Grpc):
 
     async def close(self) -> None:
         await self._channel.close()
+
+
+def set_parameters(message: Any, parameters: Parameters) -> None:
+    for key, value in parameters.items():
+        field = next(field for kind, field in _PARAMETER_FIELDS.items() if isinstance(value, kind))
+        setattr(message.parameters[key], field, value)
 
 
 def _varint(number: int) -> bytes:

@@ -1,19 +1,52 @@
-"""Checks the limits on what a request contains: its rows, its texts and its images."""
+"""Checks what a request contains: its rows, texts, images and parameters."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from PIL import Image
 
 from tritonbuild._backends.tasks.images import FORMATS
+from tritonbuild.client.codec import SCHEDULING
 from tritonbuild.gateway.failures import Failure, past_limit
 from tritonbuild.gateway.settings import Limits
-from tritonbuild.repository.signature import TensorSpec
+from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.signature import Signature, TensorSpec
 
 
 def check_rows(count: int, limits: Limits) -> None:
     if count > limits.rows:
         raise past_limit(f"The request has {count:,} rows", "rows", limits.rows)
+
+
+def check_parameters(parameters: Mapping[str, Any]) -> None:
+    """Refuse the parameters that cannot be put into a Triton request."""
+    for name, value in parameters.items():
+        is_number = isinstance(value, int | float) and abs(value) < 2**63
+        if name.startswith("triton_"):
+            is_valid, wanted = False, "left out, because names that start with triton_ are reserved"
+        elif name in ("sequence_start", "sequence_end", "binary_data_output"):
+            is_valid, wanted = isinstance(value, bool), "true or false"
+        elif name in SCHEDULING and not (name == "sequence_id" and isinstance(value, str)):
+            is_valid, wanted = (
+                type(value) is int and is_number and value >= 0,
+                "a whole number that is not negative",
+            )
+        else:
+            is_valid, wanted = (
+                is_number or isinstance(value, str),
+                "a string, a boolean or a number below 2^63",
+            )
+        if not is_valid:
+            raise Failure(400, f"The parameter {name[:100]!r} must be {wanted}.", param="parameters")
+
+
+def check_strings(parts: list[Tensors], signature: Signature, limits: Limits) -> None:
+    """Check the BYTES inputs of a request that has been split into `parts`."""
+    specs = [spec for spec in signature.inputs if spec.dtype == "BYTES" and spec.name in parts[0]]
+    for spec in specs:
+        check_rows(sum(part[spec.name].size for part in parts), limits)
+    check_items(((spec, item) for part in parts for spec in specs for item in part[spec.name].flat), limits)
 
 
 def check_items(items: Iterable[tuple[TensorSpec, bytes]], limits: Limits) -> None:

@@ -13,18 +13,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tritonbuild.client.body import error_text
+from tritonbuild.client.codec import Codec
 from tritonbuild.client.http import JSON_SIZE, lines_of
 from tritonbuild.client.transport import server_error
+from tritonbuild.gateway import over_grpc
 from tritonbuild.gateway.bodies import handled
 from tritonbuild.gateway.failures import Failure, without_internals
 from tritonbuild.gateway.responses import EventStream
-from tritonbuild.gateway.tensor_requests import check_generate, check_infer
+from tritonbuild.gateway.tensor_requests import check_generate, check_raw, read_infer
 from tritonbuild.gateway.upstream import Upstream, to_the_end
 
 _SERVER_PATHS = ("/v2", "/v2/health/live", "/v2/health/ready")
 # /v2/models/stats is not a model, but the statistics of all models.
 _MODEL_PATH = re.compile(
-    r"/v2/models/(?!stats\Z)(?P<name>[^/]+)(?P<version>/versions/[0-9]{1,18})?(?P<action>/[a-z_]+)?"
+    r"/v2/models/(?!stats\Z)(?P<name>[^/]+)(?P<versions>/versions/(?P<version>[0-9]{1,18}))?(?P<action>/[a-z_]+)?"
 )
 _ACTIONS = {"GET": ("", "/ready", "/config"), "POST": ("/infer", "/generate", "/generate_stream")}
 
@@ -41,23 +43,36 @@ async def pass_through(upstream: Upstream, request: Request) -> Response:
             "streaming, metadata, config and health.",
         )
     model = await upstream.catalog.model(match["name"])
-    path = f"/v2/models/{quote(model.name, safe='')}{match['version'] or ''}{action}"
+    path = f"/v2/models/{quote(model.name, safe='')}{match['versions'] or ''}{action}"
     if request.method == "GET":
         return await _forward(upstream, path, None, {})
-    body, headers = await request.body(), {}
     if action == "/infer":
-        size = request.headers.get(JSON_SIZE, str(len(body)))
-        if not re.fullmatch("[0-9]{1,10}", size) or int(size) > len(body):
-            raise Failure(
-                400, f"The header {JSON_SIZE} must be the length of the JSON at the start of the body."
-            )
-        headers = {JSON_SIZE: str(int(size))}
-        await handled(body, partial(check_infer, body, int(size), model, upstream.limits))
-    else:
-        await handled(body, partial(check_generate, body, model, upstream.limits))
+        return await _infer(upstream, request, model, match["version"] or "", path)
+    body = await request.body()
+    await handled(body, partial(check_generate, body, model, upstream.limits))
     if action == "/generate_stream":
         return EventStream(_events(upstream, path, body), lambda failure: {"error": str(failure)})
-    return await to_the_end(_forward(upstream, path, body, headers))
+    return await to_the_end(_forward(upstream, path, body, {}))
+
+
+async def _infer(upstream: Upstream, request: Request, model: Codec, version: str, path: str) -> Response:
+    if model.decoupled:
+        raise Failure(400, f"Model '{model.name}' only streams its responses. Use its generate_stream route.")
+    body = await request.body()
+    header = request.headers.get(JSON_SIZE, str(len(body)))
+    if not re.fullmatch("[0-9]{1,10}", header) or (size := int(header)) > len(body):
+        raise Failure(400, f"The header {JSON_SIZE} must be the length of the JSON at the start of the body.")
+    if body and not size:
+        await handled(body, partial(check_raw, body, model, upstream.limits))
+    else:
+        asked = await handled(body, partial(read_infer, body, size, model, upstream.limits))
+        # A wrapper model would finish its stream even if it were canceled.
+        if (transport := upstream.grpc()) and not model.stream_model:
+            sent = over_grpc.write_request(model.name, version, asked)
+            return over_grpc.read_response(
+                await transport.exchange(model.name, sent, upstream.deadline()), asked
+            )
+    return await to_the_end(_forward(upstream, path, body, {JSON_SIZE: str(size)}))
 
 
 async def _forward(upstream: Upstream, path: str, body: bytes | None, headers: dict[str, str]) -> Response:

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tritonbuild.client.codec import SCHEDULING, Call, Codec, is_one_row
+from tritonbuild.client.codec import Call, Codec, is_one_row
 from tritonbuild.gateway import values
 from tritonbuild.gateway.bodies import handled, read_object
 from tritonbuild.gateway.failures import Failure
@@ -30,7 +30,6 @@ async def predict(upstream: Upstream, request: Request) -> Response:
         else:
             inputs, options = read_form(parts, model, upstream.limits)
         call = upstream.encode(model, inputs, _option(options, "parameters", dict, "an object"))
-        _check_parameters(call)
         return call, bool(_option(options, "stream", bool, "true or false"))
 
     call, is_streamed = await handled(body, read)
@@ -64,20 +63,6 @@ def _option(options: dict[str, Any], name: str, kind: type, description: str) ->
     if not isinstance(value := options.get(name), kind | None):
         raise Failure(400, f"The field '{name}' must be {description}.", param=name)
     return value
-
-
-def _check_parameters(call: Call) -> None:
-    """Refuse the parameters that cannot be put into a Triton request."""
-    for name, value in call.parameters.items():
-        if name in SCHEDULING:
-            is_flag = name in ("sequence_start", "sequence_end")
-            is_valid = type(value) is bool if is_flag else type(value) is int and 0 <= value < 2**63
-            is_valid = is_valid or (name == "sequence_id" and isinstance(value, str))
-            wanted = "true or false" if is_flag else "a whole number that is not negative"
-        else:
-            is_valid, wanted = isinstance(value, str) or abs(value) < 2**63, "smaller than 2^63"
-        if not is_valid:
-            raise Failure(400, f"The parameter {name[:100]!r} must be {wanted}.", param="parameters")
 
 
 async def _events(upstream: Upstream, model: Codec, call: Call) -> AsyncGenerator[bytes, None]:

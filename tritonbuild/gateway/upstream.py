@@ -11,11 +11,12 @@ from tritonbuild._backends.python.arrays import ConversionError
 from tritonbuild._backends.python.interface import collect
 from tritonbuild.client.aio import AsyncClient
 from tritonbuild.client.codec import Call, Codec
+from tritonbuild.client.grpc import AsyncGrpcTransport
 from tritonbuild.client.http import AsyncHttpTransport
 from tritonbuild.client.transport import Deadline, parse_address
 from tritonbuild.errors import InferenceError
 from tritonbuild.gateway.catalog import Catalog
-from tritonbuild.gateway.contents import check_items, check_rows
+from tritonbuild.gateway.contents import check_parameters, check_rows, check_strings
 from tritonbuild.gateway.failures import Failure
 from tritonbuild.gateway.settings import Limits, Triton
 from tritonbuild.repository.dtypes import Tensors
@@ -47,11 +48,8 @@ class Upstream(AsyncClient):
             if is_split and spec.shape and isinstance(value := values.get(spec.name), list):
                 check_rows(len(value) if _is_batch(value, spec.dtype, spec.shape) else 1, self.limits)
         call = model.encode_named(values, parameters)
-        strings = [spec for spec in model.signature.inputs if spec.dtype == "BYTES" and spec.name in values]
-        for spec in strings:
-            check_rows(sum(part[spec.name].size for part in call.requests), self.limits)
-        items = ((spec, item) for part in call.requests for spec in strings for item in part[spec.name].flat)
-        check_items(items, self.limits)
+        check_parameters(call.parameters)
+        check_strings(call.requests, model.signature, self.limits)
         return call
 
     async def answer(self, model: Codec, call: Call) -> Tensors:
@@ -73,10 +71,14 @@ class Upstream(AsyncClient):
     async def streaming_model(self, model: Codec) -> Codec:
         return await self.catalog.model(model.stream_model) if model.stream_model else model
 
+    def grpc(self) -> AsyncGrpcTransport | None:
+        transport = self._async_transport(self._stream_address)
+        return transport if isinstance(transport, AsyncGrpcTransport) else None
+
     def http(self) -> AsyncHttpTransport:
         transport = self._async_transport(self._address)
         if not isinstance(transport, AsyncHttpTransport):
-            raise Failure(404, "The /v2 routes are off, because the gateway has only Triton's gRPC address.")
+            raise Failure(404, "This route is off, because the gateway has only Triton's gRPC address.")
         return transport
 
     async def is_ready(self) -> bool:

@@ -120,6 +120,12 @@ def signature_of(config: ModelConfig) -> Signature:
     )
 
 
+def wire_shape(config: ModelConfig, input_name: str) -> list[int]:
+    """Return the shape that an input has in Triton's protocol."""
+    dims = next(tensor.dims for tensor in config.input if tensor.name == input_name)
+    return [-1, *dims] if config.max_batch_size > 0 else list(dims)
+
+
 def _spec(config: ModelConfig, side: str, tensor: Any) -> TensorSpec:
     batched = config.max_batch_size > 0
     shape = (-1, *tensor.dims) if batched else tuple(tensor.dims)

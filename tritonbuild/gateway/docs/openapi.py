@@ -10,6 +10,7 @@ from tritonbuild.gateway.admission import OPEN_PATHS
 from tritonbuild.gateway.docs.examples import Example
 from tritonbuild.gateway.docs.tensor_schemas import (
     Schema,
+    element,
     form_schema,
     list_of,
     object_of,
@@ -18,6 +19,7 @@ from tritonbuild.gateway.docs.tensor_schemas import (
 )
 from tritonbuild.gateway.openai.roles import ROLES, Role
 from tritonbuild.gateway.responses import EVENTS, JSON
+from tritonbuild.repository.config import wire_shape
 from tritonbuild.repository.signature import TensorSpec
 
 _NULLABLE: Schema = {"type": ["string", "null"]}
@@ -31,13 +33,14 @@ _ERROR = object_of(
 _OPEN_SUMMARIES = ("Whether the gateway is running", "Whether the models are ready", "Prometheus metrics")
 
 
-def document(models: dict[Codec, Example | None], has_key: bool) -> dict[str, Any]:
+def document(models: dict[Codec, Example | None], origin: str, has_key: bool) -> dict[str, Any]:
     paths: dict[str, Any] = {}
     shared: dict[str, Schema] = {"Error": _ERROR}
     for model, example in models.items():
         name = quote(model.name, safe="")
-        paths[f"/predict/{name}"] = {"post": _predict(model, example, name)}
+        paths[f"/predict/{name}"] = {"post": _predict(model, example, f"{origin}/docs/{name}.json")}
         paths[f"/v2/models/{name}/infer"] = {"post": _infer(model)}
+        paths[f"/v2/models/{name}/generate"] = {"post": _generate(model)}
     for role in ROLES:
         if names := [model.name for model in models if role.objection(model) is None]:
             paths[role.path] = {"post": _openai(role, names, shared)}
@@ -55,12 +58,12 @@ def document(models: dict[Codec, Example | None], has_key: bool) -> dict[str, An
     }
 
 
-def _predict(model: Codec, example: Example | None, quoted_name: str) -> dict[str, Any]:
+def _predict(model: Codec, example: Example | None, example_url: str) -> dict[str, Any]:
     request: dict[str, Any] = {JSON: {"schema": request_schema(model)}}
     if example and example.is_short:
         request[JSON]["example"] = json.loads(example.body)
     elif example:
-        request[JSON]["examples"] = {"example": {"externalValue": f"docs/{quoted_name}.json"}}
+        request[JSON]["examples"] = {"example": {"externalValue": example_url}}
     if form := form_schema(model):
         request["multipart/form-data"] = {"schema": form}
     return _operation(f"Call {model.name}", request, {JSON: {"schema": response_schema(model)}, EVENTS: {}})
@@ -71,14 +74,33 @@ def _infer(model: Codec) -> dict[str, Any]:
         fields: dict[str, Schema] = {
             "name": {"const": spec.name},
             "datatype": {"const": spec.dtype},
-            "shape": list_of({"type": "integer", "minimum": 0}),
-            "data": {"type": "array"},
+            "shape": list_of({"type": "integer", "minimum": 0}, len(wire_shape(model.config, spec.name))),
+            "data": list_of(_plain_element(spec)),
         }
         return object_of(fields)
 
     inputs = list_of({"anyOf": list(map(tensor, model.signature.inputs)) or [False]})
-    schema = {"type": "object", "properties": {"inputs": inputs}, "required": ["inputs"]}
-    operation = _operation(f"Call {model.name} with Triton's tensor protocol", {JSON: {"schema": schema}})
+    return _v2(f"Call {model.name} with Triton's tensor protocol", {"inputs": inputs}, ["inputs"])
+
+
+def _generate(model: Codec) -> dict[str, Any]:
+    specs = model.signature.inputs
+    fields = {spec.name: {"anyOf": [_plain_element(spec), list_of(_plain_element(spec))]} for spec in specs}
+    required = [spec.name for spec in specs if not spec.optional]
+    return _v2(f"Call {model.name} with Triton's generate protocol", fields, required)
+
+
+def _plain_element(spec: TensorSpec) -> Schema:
+    return {"type": "string"} if spec.dtype == "BYTES" else element(spec)
+
+
+def _v2(summary: str, fields: dict[str, Schema], required: list[str]) -> dict[str, Any]:
+    schema = {
+        "type": "object",
+        "properties": {"parameters": {"type": "object"}, **fields},
+        "required": required,
+    }
+    operation = _operation(summary, {JSON: {"schema": schema}})
     operation["responses"]["default"]["content"] = {
         JSON: {"schema": object_of({"error": {"type": "string"}})}
     }

@@ -18,14 +18,12 @@ _POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inl
 
 
 async def page(upstream: Upstream, request: Request) -> Response:
-    # Behind a proxy that ends TLS, the commands on the page must still use HTTPS.
-    scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
-    writer = Page(f"{scheme}://{request.url.netloc}", request.app.state.has_key)
+    writer = Page(_origin(request), request.app.state.has_key)
     return HTMLResponse(writer.render(await _with_examples(upstream)), headers=_POLICY)
 
 
 async def schema(upstream: Upstream, request: Request) -> Response:
-    document = openapi.document(await _with_examples(upstream), request.app.state.has_key)
+    document = openapi.document(await _with_examples(upstream), _origin(request), request.app.state.has_key)
     return Response(json.dumps(document), media_type=JSON)
 
 
@@ -36,6 +34,12 @@ async def example(upstream: Upstream, request: Request) -> Response:
             404, "This model has no example, because its inputs exceed the gateway's limit 'elements'."
         )
     return Response(found.body, media_type=JSON)
+
+
+def _origin(request: Request) -> str:
+    """Return the gateway's address as the caller sees it, which uses HTTPS behind a proxy that ends TLS."""
+    scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
+    return f"{scheme}://{request.url.netloc}"
 
 
 async def _with_examples(upstream: Upstream) -> dict[Codec, Example | None]:

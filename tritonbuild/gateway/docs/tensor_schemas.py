@@ -65,13 +65,13 @@ def _by_name(specs: tuple[TensorSpec, ...]) -> Schema:
 
 def _tensor(spec: TensorSpec) -> Schema:
     """Describe nested lists. A single row can leave out the batch axis."""
-    row = whole = _element(spec)
+    row = whole = element(spec)
     for size in reversed(spec.shape):
         row, whole = whole, list_of(whole, size)
     return {"title": str(spec), **({"anyOf": [whole, row]} if spec.labels[:1] == (BATCH,) else whole)}
 
 
-def _element(spec: TensorSpec) -> Schema:
+def element(spec: TensorSpec) -> Schema:
     if spec.dtype in FLOATS:
         return {"type": "number"}
     if spec.dtype == "BOOL":

@@ -37,6 +37,10 @@ class Tokenize:
             padded["pooling_mask"][:, : self._length_of(prompt)] = 0
         return {name: padded[name] for name in self.settings["outputs"]}
 
+    def count(self, tensors: dict[str, Any]) -> int:
+        """Count the tokens that a request without parameters gives, apart from padding."""
+        return sum(map(len, self.encode(tensors, self._prompt({}))))
+
     def encode(self, tensors: dict[str, Any], prompt: str = "") -> list[Any]:
         first, *others = (texts_of(tensors, name) for name in self.settings["inputs"])
         if not first or any(len(other) != len(first) for other in others):

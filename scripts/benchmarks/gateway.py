@@ -1,10 +1,8 @@
 """Compares /v1/embeddings with the direct client on the same server, and follows the gateway's memory."""
 
 import base64
-import http.client
 import json
 import statistics
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,6 +16,8 @@ import tritonbuild as tb
 from benchmarks.measure import Result, seconds
 from benchmarks.models import build_row_maximum
 from benchmarks.tasks import CLIENTS, texts
+from tritonbuild.client.connections import ConnectionPool
+from tritonbuild.client.transport import Deadline, parse_address
 
 _KEY = "a-key-for-the-benchmark"
 _ROUNDS, _TEXTS = 15, 512
@@ -70,11 +70,11 @@ def _rate(pool: ThreadPoolExecutor, call: Callable[[str], Any], rows: list[str])
     return len(rows) / seconds(lambda: list(pool.map(call, rows)))
 
 
-class _Caller(threading.local):
-    """Calls the gateway with one open connection for each thread."""
+class _Caller:
+    """Calls the gateway with the direct client's own HTTP code, since the callers share the cores with the server."""
 
     def __init__(self, url: str) -> None:
-        self._connection = http.client.HTTPConnection(url.removeprefix("http://"))
+        self._pool = ConnectionPool(parse_address(url, {"Authorization": f"Bearer {_KEY}"}, [None] * 3))
 
     def embed(self, text: str, encoding: str) -> Any:
         body = {"model": "embed", "input": text, "encoding_format": encoding}
@@ -96,8 +96,7 @@ class _Caller(threading.local):
         self._post(*requests[number % len(requests)])
 
     def _post(self, path: str, body: Any, status: int) -> bytes:
-        self._connection.request("POST", path, json.dumps(body).encode(), {"Authorization": f"Bearer {_KEY}"})
-        response = self._connection.getresponse()
-        content = response.read()
-        assert response.status == status, content
+        with self._pool.request(path, json.dumps(body).encode(), "", Deadline(60)) as response:
+            content = response.read()
+        assert response.status_code == status, content
         return content

@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import hmac
 import time
-from collections.abc import Awaitable
+from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -62,16 +62,20 @@ class Admission:
                 "overloaded",
             )
         self._in_flight.add(reply)
-        try:
-            body = await asyncio.wait_for(self._read_body(request), self._limits.seconds)
-        except asyncio.TimeoutError:
+        with _Interruption(self._limits.seconds) as reading:
+            body = await self._read_body(request)
+        if reading.is_late:
             message = "The request's body did not arrive within the gateway's limit 'seconds'. Send it again."
-            raise Failure(408, message, "timeout") from None
+            raise Failure(408, message, "timeout")
 
         async def whole_body() -> Message:
             return {"type": "http.request", "body": body}
 
-        await self._while_connected(self._app(request.scope, whole_body, reply.send), request.receive, reply)
+        with _Interruption(self._limits.seconds + _EXTRA_SECONDS) as answering:
+            answering.on_disconnect(request.receive, reply)
+            await self._app(request.scope, whole_body, reply.send)
+        if answering.is_late:
+            raise Failure(504, "The request did not finish within the gateway's limit 'seconds'.", "timeout")
 
     def _check_key(self, request: Request) -> None:
         if not self._key_digest:
@@ -100,21 +104,39 @@ class Admission:
                 raise past_limit(f"The request's body has at least {size:,} bytes", "body_bytes", limit)
         return b"".join(parts)
 
-    async def _while_connected(self, route: Awaitable[None], receive: Receive, reply: "_Reply") -> None:
-        # With the body read, the next message is the end of the connection or of the response.
-        work, end = asyncio.ensure_future(route), asyncio.ensure_future(receive())
-        try:
-            timeout = self._limits.seconds + _EXTRA_SECONDS
-            await asyncio.wait((work, end), timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-            is_late = not (work.done() or end.done())
-        finally:
-            end.cancel()
+
+class _Interruption:
+    """Cancels the block that it guards after `seconds`, or when the caller disconnects."""
+
+    def __init__(self, seconds: float) -> None:
+        self._task: Any = asyncio.current_task()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._interrupt, True)
+        self._watcher: asyncio.Task[None] | None = None
+        self._is_interrupted = self.is_late = False
+
+    def on_disconnect(self, receive: Receive, reply: "_Reply") -> None:
+        async def watch() -> None:
+            await (
+                receive()
+            )  # With the body read, the next message is the end of the connection or of the response.
             if not reply.is_finished:
-                work.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await work
-        if is_late:
-            raise Failure(504, "The request did not finish within the gateway's limit 'seconds'.", "timeout")
+                self._interrupt(False)
+
+        self._watcher = asyncio.create_task(watch())
+
+    def __enter__(self) -> "_Interruption":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> bool:
+        self._timer.cancel()
+        if self._watcher:
+            self._watcher.cancel()
+        return self._is_interrupted and kind is asyncio.CancelledError
+
+    def _interrupt(self, is_late: bool) -> None:
+        if not self._is_interrupted:
+            self._is_interrupted, self.is_late = True, is_late
+            self._task.cancel()
 
 
 class _Reply:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import NoReturn
 
 from fastapi import FastAPI, Request, Response
@@ -53,17 +54,10 @@ def create_app(settings: Settings, triton: Triton) -> FastAPI:
     app.add_middleware(Admission, settings=settings, metrics=metrics)
     app.exception_handler(HTTPException)(_refuse)
     for methods, path, route in _ROUTES:
-        app.add_api_route(path, _bound(route, upstream), methods=methods.split())
+        app.add_route(path, partial(route, upstream), methods.split())
     app.get("/")(_to_docs)
     _add_probes(app, upstream, metrics)
     return app
-
-
-def _bound(route: _Route, upstream: Upstream) -> Callable[[Request], Awaitable[Response]]:
-    async def endpoint(request: Request) -> Response:
-        return await route(upstream, request)
-
-    return endpoint
 
 
 def _add_probes(app: FastAPI, upstream: Upstream, metrics: Metrics) -> None:

@@ -13,13 +13,13 @@ from tritonbuild.gateway.failures import Failure, past_limit
 from tritonbuild.gateway.settings import Limits
 
 _Result = TypeVar("_Result")
-_SMALL_BYTES = 32_768
+SMALL_BYTES = 32_768
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 
 
 async def handled(body: bytes, work: Callable[[], _Result]) -> _Result:
     """Run `work` on a request. For a large body it runs in a thread, so that other callers are still served."""
-    return work() if len(body) <= _SMALL_BYTES else await asyncio.to_thread(work)
+    return work() if len(body) <= SMALL_BYTES else await asyncio.to_thread(work)
 
 
 def read_object(data: bytes, limits: Limits) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class Recent(Generic[_Value]):
         if latest is None or (latest.done() and (time.monotonic() >= self._expires or latest.exception())):
             self._expires = time.monotonic() + self._seconds
             latest = self._latest = asyncio.ensure_future(self._fetch())
-        return await asyncio.shield(latest)
+        return latest.result() if latest.done() else await asyncio.shield(latest)
 
 
 class Catalog:

@@ -19,6 +19,7 @@ _MODULES = (
     "prometheus_client",
     "python_multipart",
     "tiktoken",
+    "tokenizers",
     "uvicorn",
 )
 

@@ -1,6 +1,5 @@
 """The /v1/embeddings and /v1/rerank routes."""
 
-import asyncio
 import base64
 from typing import Any
 
@@ -8,17 +7,16 @@ import numpy as np
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tritonbuild.client.codec import Call, Codec
-from tritonbuild.gateway.bodies import handled
+from tritonbuild.client.codec import Codec
+from tritonbuild.gateway.bodies import SMALL_BYTES, handled
 from tritonbuild.gateway.contents import check_rows
 from tritonbuild.gateway.failures import Failure, past_limit
 from tritonbuild.gateway.openai import roles, tokens
 from tritonbuild.gateway.openai.models import read_request
+from tritonbuild.gateway.openai.usage import usage_of
 from tritonbuild.gateway.responses import json_response, serializable
 from tritonbuild.gateway.upstream import Upstream
 from tritonbuild.repository.dtypes import Array
-
-_MASK = "attention_mask"
 
 
 async def embeddings(upstream: Upstream, request: Request) -> Response:
@@ -65,31 +63,15 @@ async def _run(
 ) -> tuple[Array, dict[str, Any]]:
     """Return the model's output for the texts of each input, and the response's usage if that is known."""
     inputs = dict(zip(roles.text_inputs(model), columns, strict=True))
-    call = await handled(await request.body(), lambda: upstream.encode(model, inputs, None))
-    counting = asyncio.ensure_future(_usage(upstream, model, call))
-    try:
-        outputs, output = await upstream.answer(model, call), roles.float_output(model, usual_output)
-        assert output is not None
-        if len(outputs[output.name]) != len(columns[0]):
-            raise Failure(502, f"Model '{model.name}' did not return one row for each text.")
-        return outputs[output.name].astype("<f4", copy=False), await counting
-    finally:
-        counting.cancel()
-        await asyncio.gather(counting, return_exceptions=True)
-
-
-async def _usage(upstream: Upstream, model: Codec, call: Call) -> dict[str, Any]:
-    """Count the tokens that the network sees, by asking the ensemble's tokenizing step. Other models have no count."""
-    inputs = call.requests[0].keys()
-    for step in model.config.ensemble_scheduling.step:
-        if _MASK in step.output_map and set(step.input_map.values()) == inputs:
-            deadline, count = upstream.deadline(), 0
-            for part in call.requests:
-                tensors = {own: part[outer] for own, outer in step.input_map.items()}
-                outputs = await upstream.infer(step.model_name, tensors, call, deadline)
-                count += int(np.count_nonzero(outputs[_MASK]))
-            return {"usage": {"prompt_tokens": count, "total_tokens": count}}
-    return {}
+    body = await request.body()
+    call = await handled(body, lambda: upstream.encode(model, inputs, None))
+    output = roles.float_output(model, usual_output)
+    assert output is not None
+    rows = (await upstream.answer(model, call))[output.name]
+    if len(rows) != len(columns[0]):
+        raise Failure(502, f"Model '{model.name}' did not return one row for each text.")
+    is_small = sum(len(text) for texts in columns for text in texts) + len(body) <= SMALL_BYTES
+    return rows.astype("<f4", copy=False), await usage_of(upstream, model, call, is_small)
 
 
 def _shortened(vectors: Array, dimensions: int) -> Array:

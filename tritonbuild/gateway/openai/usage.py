@@ -1,0 +1,63 @@
+"""Counts the tokens that an ensemble's network sees, for the `usage` of a response."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tritonbuild._backends.common.steps import SETTINGS_FILE, TOKENIZER_FILE
+from tritonbuild._backends.tasks.text import Tokenize
+from tritonbuild.client.codec import Call, Codec
+from tritonbuild.errors import TritonBuildError
+from tritonbuild.gateway.upstream import Upstream
+from tritonbuild.repository.reader import Repository
+
+_MASK = "attention_mask"
+_tokenizers: "weakref.WeakKeyDictionary[Codec, Tokenize | None]" = weakref.WeakKeyDictionary()
+
+
+async def usage_of(upstream: Upstream, model: Codec, call: Call, is_small: bool) -> dict[str, Any]:
+    """Return the response's `usage` field, or nothing if the model has no tokenizing step.
+
+    Triton can run that step, but a second request would cost a small one a tenth of its throughput. So small
+    requests are counted here if the step's files are on this machine.
+    """
+    steps, names = model.config.ensemble_scheduling.step, call.requests[0].keys()
+    step = next(
+        (own for own in steps if _MASK in own.output_map and set(own.input_map.values()) == names), None
+    )
+    if step is None:
+        return {}
+    if model not in _tokenizers:
+        _tokenizers[model] = await asyncio.to_thread(_find, upstream.triton.repository, step.model_name)
+    tokenizer, deadline, count = _tokenizers.get(model), upstream.deadline(), 0
+    for part in call.requests:
+        tensors = {own: part[outer] for own, outer in step.input_map.items()}
+        if tokenizer and is_small:
+            count += tokenizer.count(tensors)
+        else:
+            outputs = await upstream.infer(step.model_name, tensors, call, deadline)
+            count += int(np.count_nonzero(outputs[_MASK]))
+    return {"usage": {"prompt_tokens": count, "total_tokens": count}}
+
+
+def _find(repository: str, name: str) -> Tokenize | None:
+    with contextlib.suppress(TritonBuildError, OSError, LookupError, ValueError):
+        if repository:
+            folder = Path(repository, name, str(Repository(repository).versions(name)[-1]))
+            return _load(
+                folder, (folder / SETTINGS_FILE).read_bytes(), (folder / TOKENIZER_FILE).stat().st_mtime_ns
+            )
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _load(folder: Path, settings: bytes, modified: int) -> Tokenize | None:
+    """`modified` is part of the cache's key, so that a rebuilt tokenizer is read again."""
+    parsed = json.loads(settings)
+    return Tokenize(parsed, folder) if parsed["step"] == "tasks.text.Tokenize" else None

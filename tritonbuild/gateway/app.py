@@ -3,16 +3,14 @@
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import NoReturn
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
-from starlette.exceptions import HTTPException
 
-from tritonbuild.gateway.admission import Admission
+from tritonbuild.gateway.admission import OPEN_PATHS, Admission
 from tritonbuild.gateway.catalog import Recent
 from tritonbuild.gateway.docs import routes as docs
-from tritonbuild.gateway.failures import Failure
 from tritonbuild.gateway.metrics import Metrics
 from tritonbuild.gateway.openai import completions, embeddings, models, roles
 from tritonbuild.gateway.passthrough import pass_through
@@ -47,16 +45,17 @@ def create_app(settings: Settings, triton: Triton) -> FastAPI:
         yield
         await upstream.close()
 
-    # The routes read their own bodies, within the limits, and the schema depends on the models. So FastAPI's own
-    # schema is off.
-    app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=lifespan)
+    # The routes read their own bodies, within the limits, and the schema depends on the models, so FastAPI's own
+    # schema is off. So is its telemetry, which could record what a request contains.
+    telemetry: Any = {"tracing": False, "metrics": False, "logs": False}
+    app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=lifespan, telemetry=telemetry)
     app.state.has_key = settings.key is not None
-    app.add_middleware(Admission, settings=settings, metrics=metrics)
-    app.exception_handler(HTTPException)(_refuse)
     for methods, path, route in _ROUTES:
         app.add_route(path, partial(route, upstream), methods.split())
-    app.get("/")(_to_docs)
+    app.add_route("/", _to_docs)
     _add_probes(app, upstream, metrics)
+    # `Admission` handles every error, so it replaces FastAPI's middleware, which would only slow each request.
+    app.middleware_stack = Admission(app.router, settings, metrics)
     return app
 
 
@@ -64,25 +63,19 @@ def _add_probes(app: FastAPI, upstream: Upstream, metrics: Metrics) -> None:
     # These routes need no key, so their callers share one request to Triton at a time.
     is_ready, triton_metrics = Recent(upstream.is_ready), Recent(upstream.metrics)
 
-    @app.get("/health/live")
-    async def live() -> Response:
+    async def live(_: Request) -> Response:
         return json_response({"live": True})
 
-    @app.get("/health/ready")
-    async def ready() -> Response:
+    async def ready(_: Request) -> Response:
         answer = await is_ready.get()
         return json_response({"ready": answer}, 200 if answer else 503)
 
-    @app.get("/metrics")
-    async def scrape() -> Response:
+    async def scrape(_: Request) -> Response:
         return Response(metrics.text() + await triton_metrics.get(), media_type="text/plain; version=0.0.4")
 
+    for path, route in zip(OPEN_PATHS, (live, ready, scrape), strict=True):
+        app.add_route(path, route)
 
-async def _to_docs() -> Response:
+
+async def _to_docs(_: Request) -> Response:
     return RedirectResponse("docs")
-
-
-async def _refuse(request: Request, error: HTTPException) -> NoReturn:
-    """Give the framework's own errors, such as an unknown route, the same format as all others."""
-    message = f"{error.detail.rstrip('.')}. The page /docs shows the routes and how to call them."
-    raise Failure(error.status_code, message, headers=error.headers)

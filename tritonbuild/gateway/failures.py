@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
+from starlette.exceptions import HTTPException
+
 from tritonbuild._backends.common.parameters import INVALID_REQUEST
 from tritonbuild.errors import InferenceError, InferenceTimeout, RequestError, ServerError, Unreachable
 
@@ -41,6 +43,9 @@ class Failure(Exception):
 def as_failure(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
+    if isinstance(error, HTTPException):
+        message = f"{error.detail.rstrip('.')}. The page /docs shows the routes and how to call them."
+        return Failure(error.status_code, message, headers=error.headers)
     if isinstance(error, RequestError):
         return Failure(400, str(error))
     if isinstance(error, ServerError):

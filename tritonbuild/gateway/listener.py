@@ -1,6 +1,7 @@
 """Accepts the gateway's connections with uvicorn."""
 
 import asyncio
+import gc
 import ipaddress
 import os
 import socket
@@ -45,6 +46,7 @@ class Listener:
 
     def run(self) -> None:
         """Serve until `stop` is called or a signal arrives, and then let the running requests finish."""
+        gc.freeze()  # Each full collection would otherwise visit all the objects of the imported modules.
         self._server.run([self._socket])
 
     def stop(self, grace: float) -> None:

@@ -18,11 +18,15 @@ class Metrics:
         self._seconds = prometheus.Histogram(
             "request_seconds", "The time to finish a request.", ["route"], buckets=_SECONDS, **own
         )
+        self._series: dict[tuple[str, int], tuple[Any, Any]] = {}
         self.in_flight = prometheus.Gauge("requests_in_flight", "Requests that are being served.", **own)
 
     def record(self, route: str, status: int, seconds: float) -> None:
-        self._requests.labels(route, status).inc()
-        self._seconds.labels(route).observe(seconds)
+        if (route, status) not in self._series:
+            self._series[route, status] = self._requests.labels(route, status), self._seconds.labels(route)
+        requests, times = self._series[route, status]
+        requests.inc()
+        times.observe(seconds)
 
     def text(self) -> bytes:
         return prometheus.generate_latest(self._registry)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from tritonbuild.client.codec import Codec
@@ -31,6 +32,7 @@ class Role:
             raise Failure(400, message, "model_not_supported", "model")
 
 
+@lru_cache
 def text_inputs(model: Codec) -> list[str]:
     """Return the names of the required inputs if each takes one text per row, and otherwise nothing."""
     required = [spec for spec in model.signature.inputs if not spec.optional]
@@ -40,6 +42,7 @@ def text_inputs(model: Codec) -> list[str]:
     return [spec.name for spec in required] if is_text and not model.decoupled else []
 
 
+@lru_cache
 def float_output(model: Codec, usual_name: str) -> TensorSpec | None:
     """Return the only output or else the one with the usual name, if it contains floats."""
     outputs = model.signature.outputs

@@ -18,7 +18,7 @@ from tritonbuild.gateway.upstream import Upstream
 from tritonbuild.repository.reader import Repository
 
 _MASK = "attention_mask"
-_tokenizers: "weakref.WeakKeyDictionary[Codec, Tokenize | None]" = weakref.WeakKeyDictionary()
+_steps: "weakref.WeakKeyDictionary[Codec, tuple[Any, Tokenize | None]]" = weakref.WeakKeyDictionary()
 
 
 async def usage_of(upstream: Upstream, model: Codec, call: Call, is_small: bool) -> dict[str, Any]:
@@ -27,15 +27,12 @@ async def usage_of(upstream: Upstream, model: Codec, call: Call, is_small: bool)
     Triton can run that step, but a second request would cost a small one a tenth of its throughput. So small
     requests are counted here if the step's files are on this machine.
     """
-    steps, names = model.config.ensemble_scheduling.step, call.requests[0].keys()
-    step = next(
-        (own for own in steps if _MASK in own.output_map and set(own.input_map.values()) == names), None
-    )
+    if model not in _steps:
+        _steps[model] = await asyncio.to_thread(_tokenizing_step, model, upstream.triton.repository)
+    step, tokenizer = _steps[model]
     if step is None:
         return {}
-    if model not in _tokenizers:
-        _tokenizers[model] = await asyncio.to_thread(_find, upstream.triton.repository, step.model_name)
-    tokenizer, deadline, count = _tokenizers.get(model), upstream.deadline(), 0
+    deadline, count = upstream.deadline(), 0
     for part in call.requests:
         tensors = {own: part[outer] for own, outer in step.input_map.items()}
         if tokenizer and is_small:
@@ -44,6 +41,15 @@ async def usage_of(upstream: Upstream, model: Codec, call: Call, is_small: bool)
             outputs = await upstream.infer(step.model_name, tensors, call, deadline)
             count += int(np.count_nonzero(outputs[_MASK]))
     return {"usage": {"prompt_tokens": count, "total_tokens": count}}
+
+
+def _tokenizing_step(model: Codec, repository: str) -> tuple[Any, Tokenize | None]:
+    """Return the ensemble's step that tokenizes its inputs, and that step's tokenizer if it is on this machine."""
+    names = {spec.name for spec in model.signature.inputs if not spec.optional}
+    for step in model.config.ensemble_scheduling.step:
+        if _MASK in step.output_map and set(step.input_map.values()) == names:
+            return step, _find(repository, step.model_name)
+    return None, None
 
 
 def _find(repository: str, name: str) -> Tokenize | None:

@@ -39,7 +39,10 @@ class Tokenize:
 
     def count(self, tensors: dict[str, Any]) -> int:
         """Count the tokens that a request without parameters gives, apart from padding."""
-        return sum(map(len, self.encode(tensors, self._prompt({}))))
+        prompt = self._prompt({})
+        rows = zip(*(texts_of(tensors, name) for name in self.settings["inputs"]))
+        texts = [(prompt + text, *pair) if pair else prompt + text for text, *pair in rows]
+        return sum(map(len, self.tokenizer.encode_batch_fast(texts)))
 
     def encode(self, tensors: dict[str, Any], prompt: str = "") -> list[Any]:
         first, *others = (texts_of(tensors, name) for name in self.settings["inputs"])

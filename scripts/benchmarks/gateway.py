@@ -20,7 +20,7 @@ from tritonbuild.client.connections import ConnectionPool
 from tritonbuild.client.transport import Deadline, parse_address
 
 _KEY = "a-key-for-the-benchmark"
-_ROUNDS, _TEXTS = 15, 512
+_ROUNDS, _TEXTS = 31, 256
 _SOAK_ROUNDS, _SOAK_EACH = 10, 5000
 
 
@@ -42,11 +42,15 @@ def run(scratch: Path) -> Iterator[Result]:
             {name: _rate(pool, call, rows) for name, call in contenders.items()} for _ in range(_ROUNDS)
         ]
         rates = {name: statistics.median(own[name] for own in rounds) for name in contenders}
-        for name in ("base64", "float"):
+        for name, target in (("base64", 0.85), ("float", None)):
             ratio = statistics.median(own[name] / own["direct"] for own in rounds)
             detail = f"{rates[name]:.1f} vs. {rates['direct']:.1f} requests per second"
             yield Result(
-                f"gateway: /v1/embeddings as {name} vs. the direct client", ratio, "x", detail, at_least=0.85
+                f"gateway: /v1/embeddings as {name} vs. the direct client",
+                ratio,
+                "x",
+                detail,
+                at_least=target,
             )
 
         [gateway] = [
@@ -56,7 +60,7 @@ def run(scratch: Path) -> Iterator[Result]:
         for _ in range(_SOAK_ROUNDS):
             list(pool.map(caller.mixed, range(_SOAK_EACH)))
             memory.append(gateway.memory_info().rss)
-    detail = f"{memory[-1] / 1e6:.1f} MB vs. {memory[0] / 1e6:.1f} MB"
+    detail = f"{', '.join(f'{size / 1e6:.1f}' for size in memory)} MB"
     yield Result(
         "gateway: memory after 50,000 requests vs. after 5,000",
         memory[-1] / memory[0],

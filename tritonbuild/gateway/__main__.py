@@ -4,9 +4,11 @@ It reads its settings as one line of JSON, and answers with one line that has it
 reads a second line, which is the time that running requests get to finish, or when its parent exits.
 """
 
+import contextlib
 import io
 import json
 import os
+import sys
 import threading
 import time
 
@@ -17,6 +19,7 @@ from tritonbuild.gateway.settings import Limits, Settings, Triton
 
 def main() -> None:
     parent = os.getppid()
+    _yield_to_models()
     job = json.loads(io.FileIO(0, closefd=False).readline())  # Unbuffered, so the next line stays unread.
     settings = Settings(**{**job["settings"], "limits": Limits(**job["settings"]["limits"])})
     try:
@@ -38,6 +41,14 @@ def main() -> None:
         threading.Thread(target=watch, daemon=True).start()
     print(json.dumps({"url": listener.url}), flush=True)
     listener.run()
+
+
+def _yield_to_models() -> None:
+    """Do not interrupt Triton's busy threads for each request. Handling several at once takes less CPU time."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            os.nice(3)
 
 
 if __name__ == "__main__":

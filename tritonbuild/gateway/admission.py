@@ -3,15 +3,15 @@
 import asyncio
 import base64
 import contextlib
-import hashlib
 import hmac
 import time
+from functools import partial
 from typing import Any
 
-from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tritonbuild.gateway.bodies import BODY
 from tritonbuild.gateway.failures import Failure, as_failure, past_limit
 from tritonbuild.gateway.metrics import Metrics
 from tritonbuild.gateway.responses import error_response
@@ -24,11 +24,11 @@ _EXTRA_SECONDS = 2
 
 
 class Admission:
-    """ASGI middleware. Routes receive a complete body, and are cancelled when their caller disconnects."""
+    """ASGI middleware. A route finds the whole body in `request[BODY]`, and is canceled if its caller disconnects."""
 
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app, self._limits, self._metrics = app, settings.limits, metrics
-        self._key_digest = settings.key and _digest(settings.key.encode())
+        self._key = settings.key and settings.key.encode()
         self._in_flight: set[_Reply] = set()
         metrics.in_flight.set_function(self._in_flight.__len__)
 
@@ -40,7 +40,7 @@ class Admission:
             if scope["path"] in OPEN_PATHS:
                 await self._app(scope, receive, reply.send)
             else:
-                await self._serve(Request(scope, receive), reply)
+                await self._serve(scope, receive, reply)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -52,8 +52,9 @@ class Admission:
             route = getattr(scope.get("route"), "path", "none")
             self._metrics.record(route, reply.status or _CALLER_LEFT, time.perf_counter() - start)
 
-    async def _serve(self, request: Request, reply: "_Reply") -> None:
-        self._check_key(request)
+    async def _serve(self, scope: Scope, receive: Receive, reply: "_Reply") -> None:
+        headers = dict(scope["headers"])
+        self._check_key(scope, headers.get(b"authorization", b""))
         if len(self._in_flight) >= self._limits.in_flight:
             raise Failure(
                 429,
@@ -62,29 +63,22 @@ class Admission:
                 "overloaded",
             )
         self._in_flight.add(reply)
-        with _Interruption(self._limits.seconds) as reading:
-            body = await self._read_body(request)
-        if reading.is_late:
-            message = "The request's body did not arrive within the gateway's limit 'seconds'. Send it again."
-            raise Failure(408, message, "timeout")
+        with _Interruption(self._limits.seconds + _EXTRA_SECONDS) as interruption:
+            scope[BODY] = await self._read_body(headers, receive)
+            interruption.on_disconnect(receive, reply)
+            await self._app(scope, partial(_whole_body, scope), reply.send)
+        if interruption.is_late:
+            status, what = (504, "did not finish") if BODY in scope else (408, "did not arrive")
+            raise Failure(status, f"The request {what} within the gateway's limit 'seconds'.", "timeout")
 
-        async def whole_body() -> Message:
-            return {"type": "http.request", "body": body}
-
-        with _Interruption(self._limits.seconds + _EXTRA_SECONDS) as answering:
-            answering.on_disconnect(request.receive, reply)
-            await self._app(request.scope, whole_body, reply.send)
-        if answering.is_late:
-            raise Failure(504, "The request did not finish within the gateway's limit 'seconds'.", "timeout")
-
-    def _check_key(self, request: Request) -> None:
-        if not self._key_digest:
+    def _check_key(self, scope: Scope, header: bytes) -> None:
+        if not self._key:
             return
         # A browser cannot send a bearer token for a page, but it asks for a password. It would also send that
         # password with a form on another site, so only the documentation accepts one.
-        is_page = request.method == "GET" and request.scope["path"].split("/")[1] in ("docs", "openapi.json")
-        # Digests have one length, so the time that the comparison takes reveals nothing about the key.
-        if not hmac.compare_digest(_digest(_given_key(request.headers, is_page)), self._key_digest):
+        is_page = scope["method"] == "GET" and scope["path"].startswith(("/docs", "/openapi.json"))
+        # The time that this takes depends only on the length of its second argument.
+        if not hmac.compare_digest(self._key, _given_key(header, is_page)):
             raise Failure(
                 401,
                 "The API key is missing or wrong. Send it in the header 'Authorization: Bearer KEY'.",
@@ -92,17 +86,19 @@ class Admission:
                 headers={"WWW-Authenticate": 'Basic realm="API key as password"' if is_page else "Bearer"},
             )
 
-    async def _read_body(self, request: Request) -> bytes:
-        if request.headers.get("content-encoding", "identity").lower() != "identity":
+    async def _read_body(self, headers: dict[bytes, bytes], receive: Receive) -> bytes:
+        if headers.get(b"content-encoding", b"identity").lower() != b"identity":
             raise Failure(415, "The gateway does not accept a compressed body. Send it uncompressed.")
         limit, parts, size = self._limits.body_bytes, [], 0
-        if (declared := int(request.headers.get("content-length", 0))) > limit:
+        if (declared := int(headers.get(b"content-length", 0))) > limit:
             raise past_limit(f"The request's body has {declared:,} bytes", "body_bytes", limit)
-        async for part in request.stream():
-            parts.append(part)
-            if (size := size + len(part)) > limit:
+        while "body" in (message := await receive()):
+            parts.append(message["body"])
+            if (size := size + len(parts[-1])) > limit:
                 raise past_limit(f"The request's body has at least {size:,} bytes", "body_bytes", limit)
-        return b"".join(parts)
+            if not message.get("more_body"):
+                return b"".join(parts)
+        raise ClientDisconnect
 
 
 class _Interruption:
@@ -155,13 +151,13 @@ class _Reply:
             self._in_flight.discard(self)
 
 
-def _given_key(headers: Headers, accepts_password: bool) -> bytes:
-    scheme, _, value = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "basic" and accepts_password:
+async def _whole_body(scope: Scope) -> Message:
+    return {"type": "http.request", "body": scope[BODY]}
+
+
+def _given_key(header: bytes, accepts_password: bool) -> bytes:
+    scheme, _, value = header.partition(b" ")
+    if scheme.lower() == b"basic" and accepts_password:
         with contextlib.suppress(ValueError):
             return base64.b64decode(value).partition(b":")[2]
-    return value.strip().encode() if scheme.lower() == "bearer" else b""
-
-
-def _digest(key: bytes) -> bytes:
-    return hashlib.sha256(key).digest()
+    return value.strip() if scheme.lower() == b"bearer" else b""

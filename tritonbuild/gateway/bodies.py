@@ -13,6 +13,7 @@ from tritonbuild.gateway.failures import Failure, past_limit
 from tritonbuild.gateway.settings import Limits
 
 _Result = TypeVar("_Result")
+BODY = "tritonbuild.body"  # The key of a request's body in its ASGI scope.
 SMALL_BYTES = 32_768
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 

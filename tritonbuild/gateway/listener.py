@@ -46,6 +46,7 @@ class Listener:
 
     def run(self) -> None:
         """Serve until `stop` is called or a signal arrives, and then let the running requests finish."""
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Leave the CPU cores to the models.
         gc.freeze()  # Each full collection would otherwise visit all the objects of the imported modules.
         self._server.run([self._socket])
 

@@ -17,7 +17,7 @@ from tritonbuild.client.codec import Codec
 from tritonbuild.client.http import JSON_SIZE, lines_of
 from tritonbuild.client.transport import server_error
 from tritonbuild.gateway import over_grpc
-from tritonbuild.gateway.bodies import handled
+from tritonbuild.gateway.bodies import BODY, handled
 from tritonbuild.gateway.failures import Failure, without_internals
 from tritonbuild.gateway.responses import EventStream
 from tritonbuild.gateway.tensor_requests import check_generate, check_raw, read_infer
@@ -48,7 +48,7 @@ async def pass_through(upstream: Upstream, request: Request) -> Response:
         return await _forward(upstream, path, None, {})
     if action == "/infer":
         return await _infer(upstream, request, model, match["version"] or "", path)
-    body = await request.body()
+    body = request[BODY]
     await handled(body, partial(check_generate, body, model, upstream.limits))
     if action == "/generate_stream":
         return EventStream(_events(upstream, path, body), lambda failure: {"error": str(failure)})
@@ -58,7 +58,7 @@ async def pass_through(upstream: Upstream, request: Request) -> Response:
 async def _infer(upstream: Upstream, request: Request, model: Codec, version: str, path: str) -> Response:
     if model.decoupled:
         raise Failure(400, f"Model '{model.name}' only streams its responses. Use its generate_stream route.")
-    body = await request.body()
+    body = request[BODY]
     header = request.headers.get(JSON_SIZE, str(len(body)))
     if not re.fullmatch("[0-9]{1,10}", header) or (size := int(header)) > len(body):
         raise Failure(400, f"The header {JSON_SIZE} must be the length of the JSON at the start of the body.")

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from tritonbuild.client.codec import Call, Codec, is_one_row
 from tritonbuild.gateway import values
-from tritonbuild.gateway.bodies import handled, read_object
+from tritonbuild.gateway.bodies import BODY, handled, read_object
 from tritonbuild.gateway.failures import Failure
 from tritonbuild.gateway.responses import EventStream, event, json_response
 from tritonbuild.gateway.uploads import read_form, read_parts
@@ -20,7 +20,7 @@ _FIELDS = ("inputs", "parameters", "stream")
 
 
 async def predict(upstream: Upstream, request: Request) -> Response:
-    model, body = await upstream.catalog.model(request.path_params["model"]), await request.body()
+    model, body = await upstream.catalog.model(request.path_params["model"]), request[BODY]
     is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
     parts = await read_parts(request, upstream.limits) if is_form else None
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tritonbuild.client.codec import Codec
-from tritonbuild.gateway.bodies import handled
+from tritonbuild.gateway.bodies import BODY, handled
 from tritonbuild.gateway.failures import Failure
 from tritonbuild.gateway.openai import roles
 from tritonbuild.gateway.openai.choices import Delta, deltas, parameters_of
@@ -59,7 +59,7 @@ async def _generate(
     max_tokens: int | None,
 ) -> Response:
     parameters = parameters_of(asked, max_tokens)
-    call = await handled(await request.body(), lambda: upstream.encode(model, {"text": rows}, parameters))
+    call = await handled(request[BODY], lambda: upstream.encode(model, {"text": rows}, parameters))
     generated, writer = deltas(upstream, model, call, asked.stop), _Writer(asked)
     if asked.stream:
         return EventStream(writer.events(generated))

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tritonbuild.client.codec import Codec
-from tritonbuild.gateway.bodies import SMALL_BYTES, handled
+from tritonbuild.gateway.bodies import BODY, SMALL_BYTES, handled
 from tritonbuild.gateway.contents import check_rows
 from tritonbuild.gateway.failures import Failure, past_limit
 from tritonbuild.gateway.openai import roles, tokens
@@ -63,7 +63,7 @@ async def _run(
 ) -> tuple[Array, dict[str, Any]]:
     """Return the model's output for the texts of each input, and the response's usage if that is known."""
     inputs = dict(zip(roles.text_inputs(model), columns, strict=True))
-    body = await request.body()
+    body = request[BODY]
     call = await handled(body, lambda: upstream.encode(model, inputs, None))
     output = roles.float_output(model, usual_output)
     assert output is not None

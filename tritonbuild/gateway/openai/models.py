@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tritonbuild.client.codec import Codec
-from tritonbuild.gateway.bodies import handled, read_object
+from tritonbuild.gateway.bodies import BODY, handled, read_object
 from tritonbuild.gateway.openai.roles import Role
 from tritonbuild.gateway.openai.schemas import validated
 from tritonbuild.gateway.responses import json_response
@@ -27,7 +27,7 @@ async def show_model(upstream: Upstream, request: Request) -> Response:
 
 async def read_request(upstream: Upstream, request: Request, role: Role) -> tuple[Any, Codec]:
     """Return the validated request, and its model if that can answer the route."""
-    body = await request.body()
+    body = request[BODY]
     asked = await handled(body, lambda: validated(role.request, read_object(body, upstream.limits)))
     role.require(model := await upstream.catalog.model(asked.model))
     return asked, model

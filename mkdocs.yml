@@ -31,6 +31,7 @@ nav:
       - how-to/use-tensorrt.md
       - how-to/run-a-server.md
       - how-to/call-a-model.md
+      - how-to/use-the-gateway.md
       - how-to/check-a-repository.md
       - how-to/measure-and-tune.md
       - how-to/manage-signing-keys.md
@@ -43,6 +44,7 @@ nav:
       - reference/api.md
       - reference/api-sagemaker.md
       - reference/api-djl.md
+      - reference/gateway.md
       - reference/findings.md
       - reference/values.md
       - reference/configuration.md

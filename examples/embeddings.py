@@ -1,7 +1,9 @@
 """Builds an embedding model from the Hugging Face Hub, serves it with Triton, and uses it for a small search."""
 
+import json
 import logging
 import os
+import shlex
 import sys
 
 import tritonbuild as tb
@@ -30,7 +32,10 @@ def main(path: str) -> None:
     print(f"\n{QUESTION}")
     for similarity, sentence in sorted(zip(similarities, SENTENCES, strict=True), reverse=True):
         print(f"  {similarity:5.2f}  {sentence}")
-    print(f"\nDone. To serve the model again, run: .venv/bin/tritonbuild serve {repository.path}")
+    print("\nDone. To call the model with curl, start a server:")
+    print(f"  .venv/bin/tritonbuild serve {shlex.quote(str(repository.path))} --gateway --gateway-port 8080")
+    print("Then run this in another terminal:")
+    print(f"  curl http://127.0.0.1:8080/predict/embed -d {shlex.quote(json.dumps({'inputs': QUESTION}))}")
 
 
 def show_progress() -> None:

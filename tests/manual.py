@@ -36,10 +36,14 @@ def shows(shown, printed):
 
 
 def follow(text, folder):
-    """Save a page's files and run its console blocks in order. Servers keep running until the end."""
-    for port in set(re.findall(r"--port (\d+)", text)):
+    """Save a page's files and run its console blocks in order. Servers keep running until the end.
+
+    Return what each command printed.
+    """
+    outputs = []
+    for port in set(re.findall(r"-port (\d+)", text)):
         with socket.create_server(("127.0.0.1", 0)) as free:
-            text = re.sub(rf"(--port |127\.0\.0\.1:){port}\b", rf"\g<1>{free.getsockname()[1]}", text)
+            text = re.sub(rf"(-port |127\.0\.0\.1:){port}\b", rf"\g<1>{free.getsockname()[1]}", text)
     with contextlib.ExitStack() as servers:
         for language, code in blocks(text):
             if name := file_name(code):
@@ -49,6 +53,8 @@ def follow(text, folder):
                 for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", code, re.M):
                     printed = _run(command, folder, servers, fails=re.search(r"\berror: ", shown) is not None)
                     assert shows(shown, printed), f"$ {command}\n{printed}"
+                    outputs.append(printed)
+    return outputs
 
 
 def _run(command, folder, servers, fails):

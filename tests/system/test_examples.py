@@ -1,10 +1,13 @@
 """The examples, run as their readers would."""
 
+import json
 import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from manual import follow
 from naming import any_names, names
 from support import ROOT, snapshot, statuses
 
@@ -35,6 +38,8 @@ def proven_report(repo, printed):
 
 @pytest.mark.slow
 def test_the_quickstart(repo, monkeypatch):
+    import sentence_transformers
+
     monkeypatch.setenv("HF_TOKEN", "hf_a_token_that_must_not_be_stored")
     result = run_process("embeddings.py", repo)
     # The example indents its progress messages, so any other line is a library's warning or progress bar.
@@ -44,6 +49,14 @@ def test_the_quickstart(repo, monkeypatch):
     assert re.fullmatch(r"hf:sentence-transformers/all-MiniLM-L6-v2@[0-9a-f]{40}", source)
     assert re.search(r"money back\?\n +0\.[3-9]\d  Refunds", printed)
     assert not [name for name, data in snapshot(repo).items() if b"hf_a_token" in data]
+    # Run the last two commands that it shows.
+    *_, serve, _, curl = (line.strip().removeprefix(".venv/bin/") for line in printed.splitlines())
+    *_, answer = follow(f"```console\n$ {serve}\n...\n$ {curl}\n...\n```", repo.parent)
+    expected = sentence_transformers.SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(
+        "How do I get my money back?"
+    )
+    embedding = json.loads(re.search(r'\{"outputs.*\}', answer)[0])["outputs"]["embedding"]
+    np.testing.assert_allclose(embedding, expected, atol=1e-5)
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from tritonbuild.gateway.responses import error_response
 from tritonbuild.gateway.settings import Settings
 
 OPEN_PATHS = ("/health/live", "/health/ready", "/metrics")
+_STOPPING = "The gateway is stopping. Try again later."
 _CALLER_LEFT = 499  # The status that nginx records for this.
 # A model's call times out first, with an error for the caller. This ends a request whose caller has stopped reading.
 _EXTRA_SECONDS = 2
@@ -43,8 +44,11 @@ class Admission:
                 await self._serve(scope, receive, reply)
         except ClientDisconnect:
             pass
-        except Exception as error:
-            failure = as_failure(error)
+        except (Exception, asyncio.CancelledError) as error:
+            # uvicorn cancels the requests that are still running when its time to stop has run out.
+            failure = (
+                as_failure(error) if isinstance(error, Exception) else Failure(503, _STOPPING, "unavailable")
+            )
             if reply.status is None:
                 await error_response(failure, scope["path"])(scope, receive, reply.send)
         finally:

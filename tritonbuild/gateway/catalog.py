@@ -41,6 +41,7 @@ class Catalog:
     def __init__(self, transport: Any) -> None:
         self._transport = transport
         self._models: dict[str, Recent[Codec]] = {}
+        self._listed = Recent(self._list, _FRESH_SECONDS)
 
     async def model(self, name: str) -> Codec:
         if _NAME.fullmatch(name):
@@ -58,6 +59,9 @@ class Catalog:
 
     async def listed(self) -> list[Codec]:
         """Return the models that are ready, apart from the helpers that a build adds for another model."""
+        return await self._listed.get()
+
+    async def _list(self) -> list[Codec]:
         names = await asyncio.to_thread(self._transport.models, Deadline(_LOOKUP_SECONDS))
         models = await asyncio.gather(*map(self._if_ready, filter(_NAME.fullmatch, names or ())))
         ready = [model for model in models if model]

@@ -7,6 +7,8 @@ import io
 import json
 import socket
 import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -366,6 +368,28 @@ def test_an_empty_batch_is_refused_on_every_route(server):
     """Triton's dynamic batcher crashes on one."""
     for path, body in (("/predict/linear", {"inputs": []}), ("/v2/models/linear/generate", {"x": []})):
         assert_refused(post(server, path, body), 400, "x")
+    assert_answers(server)
+
+
+def test_classifying_strings_is_refused(server):
+    """Triton crashes on that too."""
+    text = {"name": "input", "datatype": "BYTES", "shape": [1], "data": [""]}
+    body = {"inputs": [text], "outputs": [{"name": "output", "parameters": {"classification": 1}}]}
+    assert_refused(post(server, "/v2/models/endless/infer", body), 400, "output", "classification")
+
+
+@pytest.mark.slow
+def test_triton_survives_callers_that_leave_as_their_requests_finish(server):
+    """If each of these were canceled at once, Triton 24.10 would crash after a few thousand."""
+    body = json.dumps({"inputs": [[0] * 4] * 100}).encode()
+
+    def leave(number):
+        with raw_request(server, "POST /predict/linear", body):
+            time.sleep((number * 0.618 % 1) ** 3 * 0.04)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(leave, range(15_000)))
+    eventually(lambda: metric(server, IN_FLIGHT) == 0)
     assert_answers(server)
 
 

@@ -3,6 +3,7 @@
 They call tritonclient's generated stub directly, because tritonclient's client allows only one stream at a time.
 """
 
+import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Generator, Iterator
 from typing import Any
@@ -21,6 +22,9 @@ _OPTIONS = [
     # By default, calls would keep failing for up to two minutes after a server has come back.
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
+# Triton 24.10 can crash if a request is canceled at the moment that it finishes. That is likely only for a quick
+# request, so none is canceled until it is this old.
+_CANCEL_SECONDS = 0.5
 _STATUSES = {"INVALID_ARGUMENT": 400, "NOT_FOUND": 404, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503}
 _SERVICE = "/inference.GRPCInferenceService"
 _RAW_INPUT_TAG = bytes([service_pb2.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER << 3 | 2])
@@ -147,8 +151,16 @@ class AsyncGrpcTransport(_Grpc):
 
     async def exchange(self, model: str, request: bytes, deadline: Deadline) -> Any:
         """Send a serialized inference request, and return the response message."""
+        loop, call = asyncio.get_running_loop(), self._call(self._infer, request, deadline)
+        done, earliest = loop.create_future(), loop.time() + _CANCEL_SECONDS
+        call.add_done_callback(lambda _: done.done() or done.set_result(None))
+        try:
+            await done  # Awaiting the call itself would cancel it at once.
+        except asyncio.CancelledError:
+            loop.call_at(earliest, call.cancel)
+            raise
         with self._translating_errors(model, deadline):
-            return await self._call(self._infer, request, deadline)
+            return await call
 
     async def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
         with self._messages(codec.name, call, deadline) as messages:

@@ -28,7 +28,7 @@ _SERVER_ADVICE = {
 _STATUSES = {
     re.escape(INVALID_REQUEST): 400,
     rf"Request for {UNKNOWN_MODEL}": 404,
-    "\\AUnable to parse|attempt to access JSON|generate expects model to produce exactly 1 response": 400,
+    "\\AUnable to parse|attempt to access JSON": 400,
     "Exceeds maximum queue size": 429,
     "Request timeout expired": 504,
     "Failed to allocate memory|out of memory|bad_alloc": 500,

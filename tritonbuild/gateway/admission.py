@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.routing import Route, Router
+from starlette.types import Message, Receive, Scope, Send
 
 from tritonbuild.gateway.bodies import BODY
 from tritonbuild.gateway.failures import Failure, as_failure, past_limit
@@ -27,8 +28,11 @@ _EXTRA_SECONDS = 2
 class Admission:
     """ASGI middleware. A route finds the whole body in `request[BODY]`, and is canceled if its caller disconnects."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
-        self._app, self._limits, self._metrics = app, settings.limits, metrics
+    def __init__(self, router: Router, settings: Settings, metrics: Metrics) -> None:
+        self._app, self._limits, self._metrics = router, settings.limits, metrics
+        self._patterns: dict[Any, str] = {
+            route.endpoint: route.path for route in router.routes if isinstance(route, Route)
+        }
         self._key = settings.key and settings.key.encode()
         self._in_flight: set[_Reply] = set()
         metrics.in_flight.set_function(self._in_flight.__len__)
@@ -53,7 +57,7 @@ class Admission:
                 await error_response(failure, scope["path"])(scope, receive, reply.send)
         finally:
             self._in_flight.discard(reply)
-            route = getattr(scope.get("route"), "path", "none")
+            route = self._patterns.get(scope.get("endpoint"), "none")
             self._metrics.record(route, reply.status or _CALLER_LEFT, time.perf_counter() - start)
 
     async def _serve(self, scope: Scope, receive: Receive, reply: "_Reply") -> None:

@@ -71,7 +71,7 @@ def _add_probes(app: FastAPI, upstream: Upstream, metrics: Metrics) -> None:
         return json_response({"ready": answer}, 200 if answer else 503)
 
     async def scrape(_: Request) -> Response:
-        return Response(metrics.text() + await triton_metrics.get(), media_type="text/plain; version=0.0.4")
+        return Response(metrics.text() + await triton_metrics.get(), media_type="text/plain;version=0.0.4")
 
     for path, route in zip(OPEN_PATHS, (live, ready, scrape), strict=True):
         app.add_route(path, route)

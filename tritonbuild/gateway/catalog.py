@@ -32,7 +32,14 @@ class Recent(Generic[_Value]):
         if latest is None or (latest.done() and (time.monotonic() >= self._expires or latest.exception())):
             self._expires = time.monotonic() + self._seconds
             latest = self._latest = asyncio.ensure_future(self._fetch())
+            latest.add_done_callback(_ignore_error)
         return latest.result() if latest.done() else await asyncio.shield(latest)
+
+
+def _ignore_error(fetch: asyncio.Future[Any]) -> None:
+    """Keep asyncio from logging the error of a fetch whose callers have all left."""
+    if not fetch.cancelled():
+        fetch.exception()
 
 
 class Catalog:
@@ -46,12 +53,11 @@ class Catalog:
     async def model(self, name: str) -> Codec:
         if _NAME.fullmatch(name):
             if name not in self._models:
-                self._models[name] = Recent(partial(asyncio.to_thread, self._read, name), _FRESH_SECONDS)
+                self._models[name] = Recent(partial(self._look_up, name), _FRESH_SECONDS)
             try:
                 return await self._models[name].get()
-            except BaseException as error:
-                self._models.pop(name, None)  # Callers must not be able to fill this with made-up names.
-                if not isinstance(error, ServerError) or error.status not in (400, 404):
+            except ServerError as error:
+                if error.status not in (400, 404):
                     raise
         names = ", ".join(model.name for model in await self.listed()) or "(none)"
         message = f"There is no model named {name[:100]!r}, or it is not ready. The models are: {names}."
@@ -71,9 +77,15 @@ class Catalog:
 
     async def _if_ready(self, name: str) -> Codec | None:
         try:
-            return await asyncio.to_thread(self._read, name)
+            return await self._look_up(name)
         except ServerError:
             return None
 
-    def _read(self, name: str) -> Codec:
-        return Codec(name, self._transport.config(name, Deadline(_LOOKUP_SECONDS)))
+    async def _look_up(self, name: str) -> Codec:
+        try:
+            return Codec(
+                name, await asyncio.to_thread(self._transport.config, name, Deadline(_LOOKUP_SECONDS))
+            )
+        except Exception:
+            self._models.pop(name, None)  # Callers must not be able to fill this with made-up names.
+            raise

@@ -27,7 +27,9 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
             is_valid, wanted = False, "left out, because names that start with triton_ are reserved"
         elif name in ("sequence_start", "sequence_end", "binary_data_output"):
             is_valid, wanted = isinstance(value, bool), "true or false"
-        elif name in SCHEDULING and not (name == "sequence_id" and isinstance(value, str)):
+        elif name == "sequence_id" and isinstance(value, str):
+            is_valid, wanted = len(value.encode()) <= 128, "at most 128 bytes long"
+        elif name in SCHEDULING:
             is_valid, wanted = (
                 type(value) is int and is_number and value >= 0,
                 "a whole number that is not negative",

@@ -46,6 +46,8 @@ async def pass_through(upstream: Upstream, request: Request) -> Response:
     path = f"/v2/models/{quote(model.name, safe='')}{match['versions'] or ''}{action}"
     if request.method == "GET":
         return await _forward(upstream, path, None, {})
+    if model.decoupled and action != "/generate_stream":
+        raise Failure(400, f"Model '{model.name}' only streams its responses. Use its generate_stream route.")
     if action == "/infer":
         return await _infer(upstream, request, model, match["version"] or "", path)
     body = request[BODY]
@@ -56,8 +58,6 @@ async def pass_through(upstream: Upstream, request: Request) -> Response:
 
 
 async def _infer(upstream: Upstream, request: Request, model: Codec, version: str, path: str) -> Response:
-    if model.decoupled:
-        raise Failure(400, f"Model '{model.name}' only streams its responses. Use its generate_stream route.")
     body = request[BODY]
     header = request.headers.get(JSON_SIZE, str(len(body)))
     if not re.fullmatch("[0-9]{1,10}", header) or (size := int(header)) > len(body):
@@ -87,7 +87,11 @@ async def _forward(upstream: Upstream, path: str, body: bytes | None, headers: d
 async def _events(upstream: Upstream, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
     async with upstream.http().request(path, body, {}, upstream.deadline()) as response:
         if response.status != 200:
-            raise server_error("", error_text(response.status, await response.read()), response.status)
+            raise server_error(
+                "",
+                error_text(response.status, (await response.read()).removeprefix(b"data:")),
+                response.status,
+            )
         async for line in lines_of(response):
             if line.startswith(b'data: {"error":'):
                 line = (

@@ -1,6 +1,7 @@
 """Reads and checks a request in Triton's own format.
 
-Triton 24.10 trusts the shapes in a request, crashes on a batch without rows, and reports bad data as its own fault.
+Triton 24.10 trusts the shapes in a request, reports bad data as its own fault, and crashes on a batch without rows or
+when asked to classify strings.
 """
 
 import math
@@ -185,4 +186,6 @@ def _output_parameters(tensor: dict[str, Any], spec: TensorSpec) -> Parameters:
             f"Output '{spec.name}' takes only the parameters 'binary_data' (true or false) and 'classification' (a "
             "whole number).",
         )
+    if parameters.get("classification") and spec.dtype == "BYTES":
+        raise Failure(400, f"Output '{spec.name}' does not contain scores, so remove its 'classification'.")
     return parameters

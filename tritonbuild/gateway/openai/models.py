@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from tritonbuild.client.codec import Codec
 from tritonbuild.gateway.bodies import BODY, handled, read_object
+from tritonbuild.gateway.contents import check_rows
 from tritonbuild.gateway.openai.roles import Role
 from tritonbuild.gateway.openai.schemas import validated
 from tritonbuild.gateway.responses import json_response
@@ -15,6 +16,7 @@ from tritonbuild.gateway.upstream import Upstream
 
 # OpenAI's format requires a time of creation. A repository stores none, so this is when the gateway started.
 _STARTED = int(time.time())
+_LISTS = ("messages", "documents")  # Each of their items takes a while to validate.
 
 
 async def list_models(upstream: Upstream, request: Request) -> Response:
@@ -28,7 +30,16 @@ async def show_model(upstream: Upstream, request: Request) -> Response:
 async def read_request(upstream: Upstream, request: Request, role: Role) -> tuple[Any, Codec]:
     """Return the validated request, and its model if that can answer the route."""
     body = request[BODY]
-    asked = await handled(body, lambda: validated(role.request, read_object(body, upstream.limits)))
+
+    def read() -> Any:
+        fields = read_object(body, upstream.limits)
+        check_rows(
+            max((len(own) for own in map(fields.get, _LISTS) if isinstance(own, list)), default=0),
+            upstream.limits,
+        )
+        return validated(role.request, fields)
+
+    asked = await handled(body, read)
     role.require(model := await upstream.catalog.model(asked.model))
     return asked, model
 

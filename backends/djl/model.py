@@ -102,7 +102,11 @@ def _read(inputs: Input) -> tuple[list[Any], bool]:
 
 
 def _result(row: Any) -> dict[str, Any]:
-    return {"generated_text": row.text, **({"logprobs": row.logprobs} if row.decoding.logprobs else {})}
+    return {
+        "generated_text": row.text,
+        **({"logprobs": row.logprobs} if row.decoding.logprobs else {}),
+        **({"details": row.details()} if row.has_details else {}),
+    }
 
 
 def _lines(row: Any) -> Iterator[str]:

@@ -108,9 +108,9 @@ class Generator:
         maximum = min(maximum, context - before)
         decode = self._decoder([] if encoder_decoder or is_conversation else ids[-_CONTEXT_TOKENS:])
         decoding = decoding._replace(min_new_tokens=min(minimum, maximum))
-        return Row(
-            prompt, ids, decoding, maximum, values.get("stop_strings", ()), decode, settings["end_ids"]
-        )
+        row = Row(prompt, ids, decoding, maximum, values.get("stop_strings", ()), decode, settings["end_ids"])
+        row.has_details = values.get("details", False)
+        return row
 
     def _decoder(self, prefix: list[int]) -> Callable[[list[int]], str]:
         skipped = len(self._tokenizer.decode(prefix))

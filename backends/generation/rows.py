@@ -14,6 +14,7 @@ class Row:
     Attributes:
         generated: The number of new tokens.
         finish_reason: "length" if the row reached its limit, "stop" if it ended by itself, and None until then.
+        has_details: Whether the request asks for `details`.
         emit: Called with each chunk of text and the log probabilities of that chunk's tokens.
         on_end: Called once, after the last chunk.
         is_abandoned: Returns whether the caller has stopped waiting for this row.
@@ -35,6 +36,7 @@ class Row:
         self.logprobs: list[float] = []
         self.text = ""
         self.generated = 0
+        self.has_details = False
         self.finish_reason: str | None = None
         self.is_done = False
         self.emit: Callable[[str, list[float]], object] = lambda chunk, logprobs: None

@@ -38,9 +38,7 @@ class Stream:
             try:
                 sent = json.loads(request.parameters())
                 prompts = texts_of(tensors_of(request.inputs()), "text")
-                parameters = parse_parameters(sent)
-                rows = self._generator.rows(prompts, parameters)
-                reply.start(rows, COLLECTED_KEY in sent, bool(parameters.get("details")))
+                reply.start(self._generator.rows(prompts, parse_parameters(sent)), COLLECTED_KEY in sent)
                 replies.append(reply)
             except Exception as error:
                 reply.fail(report(error, (ValueError, TypeError)))
@@ -72,10 +70,10 @@ class _Reply:
     def __init__(self, sender: Any) -> None:
         self._sender, self._lock = sender, threading.RLock()
         self.rows: list[Any] = []
-        self._is_collected = self._has_details = False
+        self._is_collected = False
 
-    def start(self, rows: list[Any], is_collected: bool, has_details: bool) -> None:
-        self.rows, self._is_collected, self._has_details = rows, is_collected, has_details
+    def start(self, rows: list[Any], is_collected: bool) -> None:
+        self.rows, self._is_collected = rows, is_collected
         for number, row in enumerate(rows):
             row.on_end, row.is_abandoned = self._end, self._is_abandoned
             if not is_collected:
@@ -89,7 +87,7 @@ class _Reply:
         self._send(self._response(parts), is_last=False)
 
     def _end(self) -> None:
-        if self._has_details and not self._is_collected:
+        if self.rows[0].has_details and not self._is_collected:
             self._send_chunk(0, "", [])
         if all(row.is_done for row in self.rows):
             parts = [(row.text, row.logprobs) for row in self.rows]
@@ -103,7 +101,7 @@ class _Reply:
         outputs = {"generated_text": np.array([text.encode() for text, _ in parts], object)}
         if self.rows[0].decoding.logprobs:
             outputs["logprobs"] = np.array([json.dumps(logprobs).encode() for _, logprobs in parts], object)
-        if self._has_details:
+        if self.rows[0].has_details:
             outputs["details"] = np.array([json.dumps(row.details()).encode() for row in self.rows], object)
         return response(outputs)
 

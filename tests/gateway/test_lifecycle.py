@@ -207,3 +207,16 @@ def test_the_gateway_command_outlives_its_triton(built, ending):
                 process.send_signal(ending)
             assert "Traceback" not in process.communicate()[1]
     assert process.returncode == 0
+
+
+def test_the_gateway_command_warns_about_a_triton_that_does_not_answer():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        process, url = start_cli("gateway", address)
+        with process:
+            try:
+                assert get(url, "/health/ready").status == 503
+            finally:
+                process.terminate()
+            assert names(process.communicate()[1], "warning", address, 503, "--grpc-url")

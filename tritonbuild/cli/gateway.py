@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import tritonbuild as tb
 from tritonbuild.cli.building import split_pairs
 from tritonbuild.cli.output import Json, Verbose, print_json, stderr
 
@@ -67,6 +68,7 @@ def gateway(
       tritonbuild gateway http://127.0.0.1:8000 --port 8080
       tritonbuild gateway http://127.0.0.1:8000 --grpc-url grpc://127.0.0.1:8001 --host 0.0.0.0
     """
+    from tritonbuild.client.discovery import served_models
     from tritonbuild.gateway.settings import read_settings, read_triton
 
     settings = read_settings(host, gateway_port, False if no_auth else None, parse_limits(limits))
@@ -74,6 +76,10 @@ def gateway(
     from tritonbuild.gateway.listener import Listener
 
     listener = Listener(settings, triton)
+    try:
+        served_models(url, timeout=5)
+    except tb.InferenceError as error:
+        stderr(f"warning: {error} Until Triton answers, the gateway responds with 503.")
     if not triton.grpc_url:
         stderr("warning: Without --grpc-url, Triton finishes a request even if its caller has disconnected.")
     for number in (signal.SIGINT, signal.SIGTERM):

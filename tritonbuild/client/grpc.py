@@ -23,7 +23,7 @@ _OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
 # Triton 24.10 can crash if a request is canceled at the moment that it finishes. That is likely only for a quick
-# request, so none is canceled until it is this old.
+# request, so the async transport cancels none until it is this old, or until this long after its last response.
 _CANCEL_SECONDS = 0.5
 _STATUSES = {"INVALID_ARGUMENT": 400, "NOT_FOUND": 404, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503}
 _SERVICE = "/inference.GRPCInferenceService"
@@ -73,16 +73,9 @@ class _Grpc:
         set_parameters(request, parameters)
         return b"".join([request.SerializeToString(), *contents])
 
-    @contextlib.contextmanager
-    def _messages(self, model: str, call: Call, deadline: Deadline) -> Iterator[Any]:
+    def _open_stream(self, model: str, call: Call, deadline: Deadline) -> Any:
         parameters = {**call.parameters, "triton_enable_empty_final_response": True}
-        request = self._request(model, call.requests[0], parameters)
-        messages = self._call(self._stream, iter([request]), deadline)
-        try:
-            with self._translating_errors(model, deadline):
-                yield messages
-        finally:
-            messages.cancel()  # Stops the model if the caller stopped reading early.
+        return self._call(self._stream, iter([self._request(model, call.requests[0], parameters)]), deadline)
 
     @contextlib.contextmanager
     def _translating_errors(self, model: str, deadline: Deadline) -> Iterator[None]:
@@ -129,13 +122,17 @@ class GrpcTransport(_Grpc):
             return _outputs(self._call(self._infer, self._request(model, tensors, parameters), deadline))
 
     def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]:
-        with self._messages(codec.name, call, deadline) as messages:
-            for message in messages:
-                chunk, final = _read_chunk(codec.name, message)
-                if chunk:
-                    yield chunk
-                if final:
-                    return
+        messages = self._open_stream(codec.name, call, deadline)
+        try:
+            with self._translating_errors(codec.name, deadline):
+                for message in messages:
+                    chunk, final = _read_chunk(codec.name, message)
+                    if chunk:
+                        yield chunk
+                    if final:
+                        return
+        finally:
+            messages.cancel()  # Stops the model if the caller stopped reading early.
 
     def close(self) -> None:
         self._channel.close()
@@ -153,7 +150,7 @@ class AsyncGrpcTransport(_Grpc):
         """Send a serialized inference request, and return the response message."""
         loop, call = asyncio.get_running_loop(), self._call(self._infer, request, deadline)
         done, earliest = loop.create_future(), loop.time() + _CANCEL_SECONDS
-        call.add_done_callback(lambda _: done.done() or done.set_result(None))
+        call.add_done_callback(lambda _: None if done.done() else done.set_result(None))
         try:
             await done  # Awaiting the call itself would cancel it at once.
         except asyncio.CancelledError:
@@ -163,13 +160,18 @@ class AsyncGrpcTransport(_Grpc):
             return await call
 
     async def stream(self, codec: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
-        with self._messages(codec.name, call, deadline) as messages:
-            async for message in messages:
-                chunk, final = _read_chunk(codec.name, message)
-                if chunk:
-                    yield chunk
-                if final:
-                    return
+        loop, messages = asyncio.get_running_loop(), self._open_stream(codec.name, call, deadline)
+        earliest, final = loop.time() + _CANCEL_SECONDS, False
+        try:
+            with self._translating_errors(codec.name, deadline):
+                # Without the shield, canceling this task would cancel the stream at once.
+                while not final and (message := await asyncio.shield(messages.read())) is not grpc.aio.EOF:
+                    final = True  # An error is the last message too.
+                    chunk, final = _read_chunk(codec.name, message)
+                    if chunk:
+                        yield chunk
+        finally:
+            loop.call_at(loop.time() + _CANCEL_SECONDS if final else earliest, messages.cancel)
 
     async def is_ready(self, deadline: Deadline) -> bool:
         with self._translating_errors("", deadline):

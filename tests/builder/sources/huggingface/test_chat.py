@@ -42,6 +42,7 @@ def server(built):
 def test_the_template_is_checked_on_the_examples_too(built):
     check = next(check for check in built.report().checks if check.name == "chat")
     assert check.status == "passed" and names(check.detail, 6) and check.compared > 100
+    assert tb.check(built, "24.09") == []
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])

@@ -50,9 +50,8 @@ def as_array(value: Any) -> Any:
         first, depth = first[0], depth + 1
         if depth > MAX_AXES:
             raise ValueError(f"it is nested more than {MAX_AXES} levels deep")
-    if depth:
-        _check_masks(value, depth)
-    if isinstance(first, (str, bytes)):  # NumPy's own string types drop trailing NUL bytes.
+    # NumPy's own string types drop trailing NUL bytes, and give every element the size of the longest.
+    if isinstance(value, (str, bytes)) or (depth and _has_strings(value, depth)):
         return np.array(value, dtype=object)
     if first is not value and hasattr(first, "detach"):
         return np.array([as_array(item) for item in value])
@@ -148,14 +147,17 @@ def _unmasked(array: Any) -> Any:
     return np.asarray(array)
 
 
-def _check_masks(items: Any, depth: int) -> None:
-    """Reject masked arrays inside a list, because NumPy would silently drop their masks."""
-    if not {int, float, bool, str, bytes}.issuperset(map(type, items)):
+def _has_strings(items: Any, depth: int) -> bool:
+    """Whether nested lists contain a string. Reject masked arrays, whose masks NumPy would silently drop."""
+    types = set(map(type, items))
+    found = any(issubclass(kind, (str, bytes)) for kind in types)
+    if not types <= {int, float, bool, str, bytes}:
         for item in items:
             if isinstance(item, (list, tuple)) and depth:
-                _check_masks(item, depth - 1)
+                found |= _has_strings(item, depth - 1)
             else:
                 _unmasked(item)
+    return found
 
 
 def _bfloat16(array: Any) -> Any:

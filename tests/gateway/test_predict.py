@@ -205,10 +205,12 @@ def test_a_model_that_tritonbuild_did_not_build(server):
     assert predict(server, "half", [[0.5]]) == {"same": [[0.5]]}
 
 
-@pytest.mark.parametrize("prefix", ["", "\ufeff", "\r\n "])
-def test_json_is_read_whatever_its_content_type_or_byte_order_mark(server, prefix):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_and_text_files_are_read_as_editors_save_them(server, encoding):
+    upload = request(server, "POST", "/predict/words", fields={"file": ("a.txt", "é\r\n".encode(encoding))})
+    assert upload.json() == {"outputs": {"output": "É"}}
     headers = {**AUTHORIZED, "Content-Type": "application/x-www-form-urlencoded"}  # The default of `curl -d`.
-    response = post(server, "/predict/words", f'{prefix}{{"inputs": "é"}}\r\n'.encode(), headers=headers)
+    response = post(server, "/predict/words", '{"inputs": "é"}\r\n'.encode(encoding), headers=headers)
     assert response.json() == {"outputs": {"output": "É"}}
 
 
@@ -219,7 +221,7 @@ def test_json_is_read_whatever_its_content_type_or_byte_order_mark(server, prefi
         ("linear", b"", 400, ["JSON"]),
         ("linear", b'{"inputs": [1, 2,]}', 400, ["JSON", "column"]),
         ("linear", b'{"inputs": 1, "inputs": 2}', 400, ["inputs", "twice"]),
-        ("linear", '{"inputs": 1}'.encode("utf-16"), 400, ["UTF-8"]),
+        ("linear", '{"inputs": "é"}'.encode("cp1252"), 400, ["UTF-8"]),
         ("words", b'{"inputs": "a", "parameters": {"a": "\\ud800"}}', 400, ["UTF-8"]),
         ("linear", [1, 2, 3, 4], 400, ["object"]),
         ("linear", {"x": [1, 2, 3, 4]}, 400, ["inputs"]),
@@ -227,6 +229,9 @@ def test_json_is_read_whatever_its_content_type_or_byte_order_mark(server, prefi
         ("linear", {"inputs": [0] * 4, "stream": "yes"}, 400, ["stream"]),
         ("linear", {"inputs": [1, 2]}, 400, ["x", "[2]", 4]),
         ("linear", {"inputs": ["a"] * 4}, 400, ["x", "FP32"]),
+        # As one of NumPy's own string types, this would take 4 TB.
+        ("linear", {"inputs": [*[0] * 10**6, "a" * 10**6]}, 400, ["x", "FP32"]),
+        ("half", {"inputs": [0] * 10_001}, 413, ["rows"]),
         ("linear", {"inputs": [0] * 4, "parameters": {"a": 10**30}}, 400, ["a"]),
         ("linear", {"inputs": [0] * 4, "parameters": {"triton_x": 1}}, 400, ["triton_"]),
         ("words", {"inputs": "a", "parameters": {"priority": [1]}}, 400, ["priority"]),

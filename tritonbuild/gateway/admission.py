@@ -120,9 +120,8 @@ class _Interruption:
 
     def on_disconnect(self, receive: Receive, reply: "_Reply") -> None:
         async def watch() -> None:
-            await (
-                receive()
-            )  # With the body read, the next message is the end of the connection or of the response.
+            # With the body read, the next message is the end of the connection or of the response.
+            await receive()
             if not reply.is_finished:
                 self._interrupt(False)
 

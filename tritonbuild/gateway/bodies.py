@@ -11,6 +11,7 @@ from tritonbuild.client.reading import parse_json
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.gateway.failures import Failure, past_limit
 from tritonbuild.gateway.settings import Limits
+from tritonbuild.host.files import decode_text
 
 _Result = TypeVar("_Result")
 BODY = "tritonbuild.body"  # The key of a request's body in its ASGI scope.
@@ -31,18 +32,26 @@ def read_object(data: bytes, limits: Limits) -> dict[str, Any]:
 
 
 def read_json(data: bytes, limits: Limits, origin: str) -> Any:
-    count_values(data, limits)
+    text = read_text(data, origin)
+    count_values(text.encode(), limits)
     try:
-        value = parse_json(data.decode("utf-8-sig"), origin)
-        if b"\\ud" in data or b"\\uD" in data:
-            json.dumps(value, ensure_ascii=False).encode()  # Fails on half of a surrogate pair.
+        value = parse_json(text, origin)
+        if "\\ud" in text or "\\uD" in text:
+            json.dumps(value, ensure_ascii=False).encode()
     except UnicodeError:
         raise Failure(
-            400, f"Cannot read {origin}, because it is not valid UTF-8. Send it as UTF-8."
+            400, f"Cannot read {origin}, because it has half of a surrogate pair. Send valid UTF-8."
         ) from None
     except TritonBuildError as error:
         raise Failure(400, str(error)) from None
     return value
+
+
+def read_text(data: bytes, origin: str) -> str:
+    try:
+        return decode_text(data, origin)
+    except TritonBuildError as error:
+        raise Failure(400, str(error)) from None
 
 
 def count_values(data: bytes, limits: Limits) -> int:

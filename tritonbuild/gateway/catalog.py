@@ -10,7 +10,9 @@ from typing import Any, Generic, TypeVar
 from tritonbuild.client.codec import Codec
 from tritonbuild.client.transport import Deadline
 from tritonbuild.errors import ServerError
+from tritonbuild.gateway.contents import CheckedCodec
 from tritonbuild.gateway.failures import Failure
+from tritonbuild.gateway.settings import Limits
 from tritonbuild.repository.reader import dependencies
 
 _Value = TypeVar("_Value")
@@ -45,8 +47,8 @@ def _ignore_error(fetch: asyncio.Future[Any]) -> None:
 class Catalog:
     """`transport` is a synchronous transport of the client, which is called from threads."""
 
-    def __init__(self, transport: Any) -> None:
-        self._transport = transport
+    def __init__(self, transport: Any, limits: Limits) -> None:
+        self._transport, self._limits = transport, limits
         self._models: dict[str, Recent[Codec]] = {}
         self._listed = Recent(self._list, _FRESH_SECONDS)
 
@@ -83,9 +85,8 @@ class Catalog:
 
     async def _look_up(self, name: str) -> Codec:
         try:
-            return Codec(
-                name, await asyncio.to_thread(self._transport.config, name, Deadline(_LOOKUP_SECONDS))
-            )
+            config = await asyncio.to_thread(self._transport.config, name, Deadline(_LOOKUP_SECONDS))
+            return CheckedCodec(name, config, self._limits)
         except Exception:
             self._models.pop(name, None)  # Callers must not be able to fill this with made-up names.
             raise

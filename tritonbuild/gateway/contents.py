@@ -7,11 +7,34 @@ from typing import Any
 from PIL import Image
 
 from tritonbuild._backends.tasks.images import FORMATS
-from tritonbuild.client.codec import SCHEDULING
+from tritonbuild.client.codec import SCHEDULING, Call, Codec
 from tritonbuild.gateway.failures import Failure, past_limit
 from tritonbuild.gateway.settings import Limits
+from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import Signature, TensorSpec
+
+
+class CheckedCodec(Codec):
+    """The client's codec, with each check placed before the work that it limits."""
+
+    def __init__(self, name: str, config: ModelConfig, limits: Limits) -> None:
+        super().__init__(name, config)
+        self._limits = limits
+
+    def encode_named(self, values: Mapping[str, Any], parameters: Mapping[str, Any] | None) -> Call:
+        for spec in self.signature.inputs:
+            if spec.dtype == "BYTES" and spec.shape and isinstance(rows := values.get(spec.name), list):
+                check_rows(len(rows), self._limits)
+        call = super().encode_named(values, parameters)
+        check_parameters(call.parameters)
+        return call
+
+    def requests(self, tensors: Tensors) -> list[Tensors]:
+        if self.config.max_batch_size > 0:
+            check_rows(max(map(len, tensors.values()), default=0), self._limits)
+        check_strings(tensors, self.signature, self._limits)
+        return super().requests(tensors)
 
 
 def check_rows(count: int, limits: Limits) -> None:
@@ -43,12 +66,12 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
             raise Failure(400, f"The parameter {name[:100]!r} must be {wanted}.", param="parameters")
 
 
-def check_strings(parts: list[Tensors], signature: Signature, limits: Limits) -> None:
-    """Check the BYTES inputs of a request that has been split into `parts`."""
-    specs = [spec for spec in signature.inputs if spec.dtype == "BYTES" and spec.name in parts[0]]
+def check_strings(tensors: Tensors, signature: Signature, limits: Limits) -> None:
+    """Check a request's BYTES inputs."""
+    specs = [spec for spec in signature.inputs if spec.dtype == "BYTES" and spec.name in tensors]
     for spec in specs:
-        check_rows(sum(part[spec.name].size for part in parts), limits)
-    check_items(((spec, item) for part in parts for spec in specs for item in part[spec.name].flat), limits)
+        check_rows(tensors[spec.name].size, limits)
+    check_items(((spec, item) for spec in specs for item in tensors[spec.name].flat), limits)
 
 
 def check_items(items: Iterable[tuple[TensorSpec, bytes]], limits: Limits) -> None:

@@ -29,7 +29,7 @@ async def predict(upstream: Upstream, request: Request) -> Response:
             inputs, options = _read_json(read_object(body, upstream.limits), model)
         else:
             inputs, options = read_form(parts, model, upstream.limits)
-        call = upstream.encode(model, inputs, _option(options, "parameters", dict, "an object"))
+        call = model.encode_named(inputs, _option(options, "parameters", dict, "an object"))
         return call, bool(_option(options, "stream", bool, "true or false"))
 
     call, is_streamed = await handled(body, read)

@@ -165,7 +165,7 @@ def _check_inputs(inputs: Tensors, model: Codec, limits: Limits) -> None:
             raise Failure(400, f"The request is missing the required input '{spec.name}'.")
     if model.config.max_batch_size > 0 and not inputs:
         raise Failure(400, "The request has no rows. Send at least one input.")
-    check_strings([inputs], model.signature, limits)
+    check_strings(inputs, model.signature, limits)
 
 
 def _parameters(request: dict[str, Any]) -> Parameters:

@@ -6,7 +6,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
 from tritonbuild.client.codec import Codec
-from tritonbuild.gateway.bodies import count_values, read_json
+from tritonbuild.gateway.bodies import count_values, read_json, read_text
 from tritonbuild.gateway.failures import Failure, past_limit
 from tritonbuild.gateway.settings import Limits
 from tritonbuild.gateway.values import FILE_KINDS, from_json
@@ -59,6 +59,8 @@ class _Reader:
         self._limits, self._values = limits, 0
 
     def row(self, content: bytes | str, spec: TensorSpec) -> Any:
+        if spec.kind == "text" and isinstance(content, bytes):
+            return read_text(content, f"the file for input '{spec.name}'").removesuffix("\n")
         if spec.dtype == "BYTES" and spec.kind in (*FILE_KINDS, "text", None):
             return from_json(content, spec)
         return self.json(content, spec.name)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Mapping
+from collections.abc import AsyncGenerator, Awaitable
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
@@ -16,7 +16,6 @@ from tritonbuild.client.http import AsyncHttpTransport
 from tritonbuild.client.transport import Deadline, parse_address
 from tritonbuild.errors import InferenceError
 from tritonbuild.gateway.catalog import Catalog
-from tritonbuild.gateway.contents import check_parameters, check_rows, check_strings
 from tritonbuild.gateway.failures import Failure
 from tritonbuild.gateway.settings import Limits, Triton
 from tritonbuild.repository.dtypes import Tensors
@@ -36,21 +35,10 @@ class Upstream(AsyncClient):
     def __init__(self, triton: Triton, limits: Limits) -> None:
         super().__init__(triton.http_url or triton.grpc_url, stream_url=triton.grpc_url or None)
         self.triton, self.limits = triton, limits
-        self.catalog = Catalog(self._transport(self._address))
+        self.catalog = Catalog(self._transport(self._address), limits)
 
     def deadline(self) -> Deadline:
         return Deadline(self.limits.seconds)
-
-    def encode(self, model: Codec, values: Mapping[str, Any], parameters: Mapping[str, Any] | None) -> Call:
-        """Encode inputs by name, and check them against the limits."""
-        for spec in model.signature.inputs:
-            is_split = spec.dtype == "BYTES" or model.config.max_batch_size > 0
-            if is_split and spec.shape and isinstance(value := values.get(spec.name), list):
-                check_rows(len(value) if _is_batch(value, spec.dtype, spec.shape) else 1, self.limits)
-        call = model.encode_named(values, parameters)
-        check_parameters(call.parameters)
-        check_strings(call.requests, model.signature, self.limits)
-        return call
 
     async def answer(self, model: Codec, call: Call) -> Tensors:
         """Return all outputs of a call, in the shapes of the model's signature."""
@@ -102,27 +90,14 @@ class Upstream(AsyncClient):
             return await self.infer(model.name, tensors, call, deadline)
         # A wrapper model cannot pass a cancellation on to its stream in Triton 24.10, so do its job here.
         whole = replace(call, requests=[tensors], parameters={**call.parameters, **_WHOLE_STREAM})
-        async with contextlib.aclosing(
-            self.chunks(await self.streaming_model(model), whole, deadline)
-        ) as stream:
-            chunks = [chunk async for chunk in stream]
-        returned = [
-            spec
-            for spec in model.signature.outputs
-            if not spec.optional or (chunks and spec.name in chunks[0])
-        ]
+        stream = self.chunks(await self.streaming_model(model), whole, deadline)
+        chunks = [chunk async for chunk in stream]
+        present = chunks[0] if chunks else ()
+        returned = [spec for spec in model.signature.outputs if not spec.optional or spec.name in present]
         try:
             return collect(chunks, list(map(asdict, returned)), len(next(iter(tensors.values()))))
         except ConversionError as error:
             raise Failure(400, f'{error}. Over HTTP, set "stream" to true.') from None
-
-
-def _is_batch(value: list[Any], dtype: str, shape: tuple[int, ...]) -> bool:
-    """Whether a list's items are rows. For numbers, it may instead be one row without the batch axis."""
-    item: Any = value
-    for _ in shape[1:] if dtype != "BYTES" else ():
-        item = item[0] if item and isinstance(item, list) else None
-    return isinstance(item, list)
 
 
 async def to_the_end(response: Awaitable[_Result]) -> _Result:

@@ -59,7 +59,7 @@ async def _generate(
     max_tokens: int | None,
 ) -> Response:
     parameters = parameters_of(asked, max_tokens)
-    call = await handled(request[BODY], lambda: upstream.encode(model, {"text": rows}, parameters))
+    call = await handled(request[BODY], lambda: model.encode_named({"text": rows}, parameters))
     generated, writer = deltas(upstream, model, call, asked.stop), _Writer(asked)
     if asked.stream:
         return EventStream(writer.events(generated))

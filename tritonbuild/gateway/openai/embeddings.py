@@ -64,7 +64,7 @@ async def _run(
     """Return the model's output for the texts of each input, and the response's usage if that is known."""
     inputs = dict(zip(roles.text_inputs(model), columns, strict=True))
     body = request[BODY]
-    call = await handled(body, lambda: upstream.encode(model, inputs, None))
+    call = await handled(body, lambda: model.encode_named(inputs, None))
     output = roles.float_output(model, usual_output)
     assert output is not None
     rows = (await upstream.answer(model, call))[output.name]

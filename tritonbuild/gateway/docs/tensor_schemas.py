@@ -9,7 +9,7 @@ from tritonbuild._backends.python import columns
 from tritonbuild.client.codec import Codec
 from tritonbuild.gateway.values import FILE_KINDS
 from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES
-from tritonbuild.repository.signature import BATCH, TensorSpec
+from tritonbuild.repository.signature import TensorSpec
 
 Schema = dict[str, Any]
 
@@ -68,7 +68,7 @@ def _tensor(spec: TensorSpec) -> Schema:
     row = whole = element(spec)
     for size in reversed(spec.shape):
         row, whole = whole, list_of(whole, size)
-    return {"title": str(spec), **({"anyOf": [whole, row]} if spec.labels[:1] == (BATCH,) else whole)}
+    return {"title": str(spec), **({"anyOf": [whole, row]} if spec.shape[:1] in ((-1,), (1,)) else whole)}
 
 
 def element(spec: TensorSpec) -> Schema:

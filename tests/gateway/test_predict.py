@@ -234,6 +234,7 @@ def test_json_and_text_files_are_read_as_editors_save_them(server, encoding):
         ("half", {"inputs": [0] * 10_001}, 413, ["rows"]),
         ("linear", {"inputs": [0] * 4, "parameters": {"a": 10**30}}, 400, ["a"]),
         ("linear", {"inputs": [0] * 4, "parameters": {"triton_x": 1}}, 400, ["triton_"]),
+        ("linear", {"inputs": [0] * 4, "parameters": {"a\0": 1}}, 400, ["NUL"]),
         ("words", {"inputs": "a", "parameters": {"priority": [1]}}, 400, ["priority"]),
         ("mixed", {"inputs": {"text": "a"}}, 400, ["missing", "x"]),
         ("flip", {"inputs": "https://example.invalid/cat.png"}, 400, ["base64", "URLs"]),

@@ -46,8 +46,8 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
     """Refuse the parameters that cannot be put into a Triton request."""
     for name, value in parameters.items():
         is_number = isinstance(value, int | float) and abs(value) < 2**63
-        if name.startswith("triton_"):
-            is_valid, wanted = False, "left out, because names that start with triton_ are reserved"
+        if name.startswith("triton_") or "\0" in name:
+            is_valid, wanted = False, "left out, because a name cannot start with triton_ or contain NUL"
         elif name in ("sequence_start", "sequence_end", "binary_data_output"):
             is_valid, wanted = isinstance(value, bool), "true or false"
         elif name == "sequence_id" and isinstance(value, str):

@@ -115,6 +115,8 @@ class Engine:
             self._call(
                 [row], 0, row.limit - before, {"beam_size": 1, "return_logits_vocab": True, "callback": step}
             )
+            if self._encoder_decoder and not row.tokens:
+                return  # CTranslate2 generates nothing for an input that has only special tokens.
             if len(row.tokens) == before:
                 raise RuntimeError("CTranslate2 stopped without generating a token")
 

@@ -79,6 +79,6 @@ class Row:
 
     def end(self) -> None:
         if not self.is_done:
-            # CTranslate2 generates no token at all for an input that has only special tokens.
+            # An engine can end a row without generating a token.
             self.is_done, self.finish_reason = True, self.finish_reason or "stop"
             self.on_end()

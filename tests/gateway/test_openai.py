@@ -206,8 +206,9 @@ def test_a_stop_string_ends_the_text_and_is_left_out(server, sources):
     assert (choice.text, choice.finish_reason) == (whole, "length")
 
 
-def test_a_prompt_that_gives_no_tokens_still_finishes(client):
-    assert client.completions.create(model="plain", prompt="").choices[0].finish_reason == "stop"
+@pytest.mark.parametrize("options", [{}, {"temperature": 1, "seed": 1}])
+def test_a_prompt_that_gives_no_tokens_still_finishes(client, options):
+    assert client.completions.create(model="plain", prompt="", **options).choices[0].finish_reason == "stop"
 
 
 def test_a_seed_repeats_a_sample(client):

@@ -110,11 +110,13 @@ def chatter(folder, template=CHAT_TEMPLATE, **config):
     return folder
 
 
-def translator(folder):
+def translator(folder, **tokenizer):
     """Save an encoder-decoder text generation model. Its tokens are letters, a space and punctuation."""
     torch.manual_seed(0)
     settings = transformers.T5Config(
-        vocab_size=_save_tokenizer(folder, f"{string.ascii_letters}Ġ.,:", pad_token="<|endoftext|>"),
+        vocab_size=_save_tokenizer(
+            folder, f"{string.ascii_letters}Ġ.,:", pad_token="<|endoftext|>", **tokenizer
+        ),
         d_model=32,
         d_kv=8,
         d_ff=64,

@@ -36,7 +36,7 @@ def sources(tmp_path_factory):
         "embed": tiny_hub.embedder(home / "embed"),
         "rank": tiny_hub.text_model(home / "rank", transformers.BertForSequenceClassification, ["score"]),
         "chat": tiny_hub.chatter(home / "chat"),
-        "plain": tiny_hub.translator(home / "plain"),
+        "plain": tiny_hub.translator(home / "plain", model_max_length=160),
     }
 
 

@@ -35,7 +35,9 @@ def main(path: str) -> None:
     print("\nDone. To call the model with curl, start a server:")
     print(f"  .venv/bin/tritonbuild serve {shlex.quote(str(repository.path))} --gateway --gateway-port 8080")
     print("Then run this in another terminal:")
-    print(f"  curl http://127.0.0.1:8080/predict/embed -d {shlex.quote(json.dumps({'inputs': QUESTION}))}")
+    print(
+        f"  curl -sS http://127.0.0.1:8080/predict/embed -d {shlex.quote(json.dumps({'inputs': QUESTION}))}"
+    )
 
 
 def show_progress() -> None:

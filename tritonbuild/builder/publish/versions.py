@@ -42,13 +42,14 @@ def check_shared(existing: Manifest, artifact: Artifact, destination: Path, othe
     model = f"model '{artifact.name}'"
     which = f"the existing version{'s' if len(others) > 1 else ''} {', '.join(map(str, others))}"
     only_stops_batching = old.max_batch_size and new == replace(old, max_batch_size=0, keeps_batch_axis=True)
-    if old != new and not only_stops_batching:
+    backend = configs.backend_of(artifact.config)
+    only_adds_options = backend in ("python", "vllm") and old == _without_added_options(old, new)
+    if old != new and not only_stops_batching and not only_adds_options:
         raise BuildError(
             f"All versions of {model} share one config, but the new version has a different signature.\n"
             f"Signature of {which}, with `max_batch_size: {old.max_batch_size}`:\n{old}\n"
             f"Signature of the new version, with `max_batch_size: {new.max_batch_size}`:\n{new}\n{fix}"
         )
-    backend = configs.backend_of(artifact.config)
     if backend == "ensemble":
         raise BuildError(
             f"Cannot add a version to {model} next to {which}. A pipeline can have only one version, because its "
@@ -78,6 +79,15 @@ def check_shared(existing: Manifest, artifact: Artifact, destination: Path, othe
             f"All versions of {model} share one packed environment, but the new version's environment differs from "
             f"that of {which}. {fix}"
         )
+
+
+def _without_added_options(old: Signature, new: Signature) -> Signature:
+    """Remove the optional tensors that only `new` has. A model written in Python can leave those unused."""
+    inputs, outputs = (
+        tuple(spec for spec in after if spec in before or not spec.optional)
+        for before, after in ((old.inputs, new.inputs), (old.outputs, new.outputs))
+    )
+    return replace(new, inputs=inputs, outputs=outputs)
 
 
 def _keep_old_schemas(old: tuple[TensorSpec, ...], new: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:

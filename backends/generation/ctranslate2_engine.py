@@ -64,9 +64,8 @@ class Engine:
             "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
             "suppress_sequences": [self._to_tokens(word) for word in decoding.bad_words_ids] or None,
             "sampling_topk": min(decoding.top_k, len(self._tokens)) if decoding.do_sample else 1,
-            "sampling_topp": max(
-                decoding.top_p, 1e-30
-            ),  # A smaller value would round to 0, which is an error.
+            # A smaller value would round to 0, which is an error.
+            "sampling_topp": max(decoding.top_p, 1e-30),
             "sampling_temperature": decoding.temperature,
             "return_scores": decoding.logprobs,
         }

@@ -78,7 +78,7 @@ class _Caller:
     """Calls the gateway with the direct client's own HTTP code, since the callers share the cores with the server."""
 
     def __init__(self, url: str) -> None:
-        self._pool = ConnectionPool(parse_address(url, {"Authorization": f"Bearer {_KEY}"}, [None] * 3))
+        self._pool = ConnectionPool(parse_address(url, {"Authorization": f"Bearer {_KEY}"}))
 
     def embed(self, text: str, encoding: str) -> Any:
         body = {"model": "embed", "input": text, "encoding_format": encoding}

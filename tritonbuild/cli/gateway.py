@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,6 +32,11 @@ Limit = Annotated[
 ]
 
 
+def port_option(service: str, *names: str) -> Any:
+    text = f"The {service} port. By default, a free port is chosen."
+    return typer.Option(*names, min=0, max=65535, metavar="PORT", show_default=False, help=text)
+
+
 def gateway(
     url: Annotated[str, typer.Argument(metavar="URL", help="Triton's HTTP address, or its gRPC address.")],
     grpc_url: Annotated[
@@ -42,18 +47,7 @@ def gateway(
         ),
     ] = None,
     host: Host = "127.0.0.1",
-    gateway_port: Annotated[
-        int,
-        typer.Option(
-            "--gateway-port",
-            "--port",
-            min=0,
-            max=65535,
-            metavar="PORT",
-            show_default=False,
-            help="The gateway's port. By default, a free port is chosen.",
-        ),
-    ] = 0,
+    gateway_port: Annotated[int, port_option("gateway's", "--gateway-port", "--port")] = 0,
     no_auth: NoAuth = False,
     limits: Limit = None,
     json: Json = False,

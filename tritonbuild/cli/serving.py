@@ -26,14 +26,9 @@ from tritonbuild.cli.building import (
     parse_env,
     split_pairs,
 )
-from tritonbuild.cli.gateway import Host, Limit, NoAuth, parse_limits
+from tritonbuild.cli.gateway import Host, Limit, NoAuth, parse_limits, port_option
 from tritonbuild.cli.inspecting import describe_model
 from tritonbuild.cli.output import Json, Verbose, print_json, progress, stderr
-
-
-def _port(protocol: str, *names: str) -> Any:
-    text = f"The {protocol} port. By default, a free port is chosen."
-    return typer.Option(*names, min=0, max=65535, metavar="PORT", show_default=False, help=text)
 
 
 def serve(
@@ -94,15 +89,15 @@ def serve(
             "such as 0,1 select GPUs.",
         ),
     ] = "auto",
-    http_port: Annotated[int, _port("HTTP", "--http-port", "--port")] = 0,
-    grpc_port: Annotated[int, _port("gRPC")] = 0,
-    metrics_port: Annotated[int, _port("Prometheus metrics")] = 0,
+    http_port: Annotated[int, port_option("HTTP", "--http-port", "--port")] = 0,
+    grpc_port: Annotated[int, port_option("gRPC")] = 0,
+    metrics_port: Annotated[int, port_option("Prometheus metrics")] = 0,
     gateway: Annotated[
         bool,
         typer.Option("--gateway", help="Also start the gateway, with plain JSON routes and OpenAI's API."),
     ] = False,
     host: Host = "127.0.0.1",
-    gateway_port: Annotated[int, _port("gateway's")] = 0,
+    gateway_port: Annotated[int, port_option("gateway's")] = 0,
     no_auth: NoAuth = False,
     limits: Limit = None,
     setenv: Annotated[

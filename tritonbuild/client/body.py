@@ -6,7 +6,8 @@ from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import InferenceServerException
 
 from tritonbuild.client.codec import SCHEDULING, Parameters
-from tritonbuild.errors import InferenceError, RequestError
+from tritonbuild.client.transport import server_error
+from tritonbuild.errors import InferenceError, RequestError, ServerError
 from tritonbuild.repository.dtypes import MALFORMED, Tensors, dtype_name
 
 
@@ -35,6 +36,10 @@ def read_body(body: bytes, json_size: int | str | None) -> Tensors:
             f"The server's response is not in Triton's format ({error}). Check that the URL points to a Triton "
             f"server. The response starts with {body[:200]!r}."
         ) from error
+
+
+def http_error(model: str, status: int, body: bytes) -> ServerError:
+    return server_error(model, error_text(status, body), status)
 
 
 def error_text(status: int, body: bytes) -> str:

@@ -9,11 +9,11 @@ from typing import Any
 from urllib.parse import quote
 
 from tritonbuild.client import events
-from tritonbuild.client.body import error_text, read_body, write_body
+from tritonbuild.client.body import http_error, read_body, write_body
 from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.connections import ConnectionPool
 from tritonbuild.client.route import Route
-from tritonbuild.client.transport import Address, Deadline, server_error
+from tritonbuild.client.transport import Address, Deadline
 from tritonbuild.errors import InferenceError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
@@ -71,8 +71,7 @@ class HttpTransport(_Http):
         body = events.write_request(codec.signature, call.requests[0], call.parameters)
         with self._pool.request(self._path(codec.name, "generate_stream"), body, "", deadline) as response:
             if response.status_code != 200:
-                status = response.status_code
-                raise server_error(codec.name, error_text(status, response.read()), status)
+                raise http_error(codec.name, response.status_code, response.read())
             while line := response.readline(b"\n"):
                 if chunk := events.read_event(codec.name, codec.signature, line):
                     yield chunk
@@ -87,7 +86,7 @@ class HttpTransport(_Http):
         with self._pool.request(self._path(model, action), body, headers, deadline) as response:
             content = response.read()
         if response.status_code != 200:
-            raise server_error(model, error_text(response.status_code, content), response.status_code)
+            raise http_error(model, response.status_code, content)
         return content, response.get(JSON_SIZE)
 
 
@@ -128,7 +127,7 @@ class AsyncHttpTransport(_Http):
     ) -> AsyncIterator[Any]:
         async with self.request(self._path(model, action), body, headers, deadline) as response:
             if response.status != 200:
-                raise server_error(model, error_text(response.status, await response.read()), response.status)
+                raise http_error(model, response.status, await response.read())
             yield response
 
     @contextlib.asynccontextmanager

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 import time
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -98,7 +98,9 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path | None]) -> Address:
+def parse_address(
+    url: str, headers: Mapping[str, str], certificates: Sequence[Path | None] = (None, None, None)
+) -> Address:
     """Parse and validate a server's URL. `certificates` are the CA certificate, client certificate and client key."""
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
@@ -137,11 +139,6 @@ def parse_address(url: str, headers: Mapping[str, str], certificates: list[Path 
     return Address(url, grpc, secure, parts.netloc, base_path, headers, *certificates)
 
 
-def status_of(message: str, reported: int) -> int:
-    """Return the HTTP status that describes one of the server's errors."""
-    return next((status for pattern, status in _STATUSES.items() if re.search(pattern, message)), reported)
-
-
 def server_error(model: str, message: str, status: int = 500) -> ServerError:
     # ONNX Runtime reports a failed guard (see builder/graph/guards.py) as an unrelated error in a node of this name.
     if guard := re.search(r"Name:'Input check \d+: (.*?)' Status Message", message):
@@ -151,7 +148,8 @@ def server_error(model: str, message: str, status: int = 500) -> ServerError:
     text = f"The request to model '{model}' failed. The server reported: {message.strip()}"
     advice = next((advice for pattern, advice in _SERVER_ADVICE.items() if re.search(pattern, message)), None)
     error = ServerError(f"{text.removesuffix('.')}. {advice}" if advice else text)
-    error.reason, error.status = message.strip(), status_of(message, status)
+    error.reason = message.strip()
+    error.status = next((own for pattern, own in _STATUSES.items() if re.search(pattern, message)), status)
     return error
 
 

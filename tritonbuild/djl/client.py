@@ -177,7 +177,7 @@ class Client:
 
     def _post(self, body: bytes, streams: bool, deadline: Deadline) -> Generator[bytes, None, None]:
         try:
-            address = parse_address(self.url, {}, [None] * 3)
+            address = parse_address(self.url, {})
         except TritonBuildError:  # Its advice is for a Triton client, which also has gRPC and headers.
             raise TritonBuildError(
                 f"The DJL server URL {self.url.rpartition('@')[2]!r} is not valid. Use a URL such as "

@@ -12,10 +12,9 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tritonbuild.client.body import error_text
+from tritonbuild.client.body import error_text, http_error
 from tritonbuild.client.codec import Codec
 from tritonbuild.client.http import JSON_SIZE, lines_of
-from tritonbuild.client.transport import server_error
 from tritonbuild.gateway import over_grpc
 from tritonbuild.gateway.bodies import BODY, handled
 from tritonbuild.gateway.failures import Failure, without_internals
@@ -79,7 +78,7 @@ async def _forward(upstream: Upstream, path: str, body: bytes | None, headers: d
     async with upstream.http().request(path, body, headers, upstream.deadline()) as response:
         content = await response.read()
     if response.status != 200 and content:
-        raise server_error("", error_text(response.status, content), response.status)
+        raise http_error("", response.status, content)
     kept = {name: response.headers[name] for name in ("Content-Type", JSON_SIZE) if name in response.headers}
     return Response(content, response.status, kept)
 
@@ -87,11 +86,7 @@ async def _forward(upstream: Upstream, path: str, body: bytes | None, headers: d
 async def _events(upstream: Upstream, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
     async with upstream.http().request(path, body, {}, upstream.deadline()) as response:
         if response.status != 200:
-            raise server_error(
-                "",
-                error_text(response.status, (await response.read()).removeprefix(b"data:")),
-                response.status,
-            )
+            raise http_error("", response.status, (await response.read()).removeprefix(b"data:"))
         async for line in lines_of(response):
             if line.startswith(b'data: {"error":'):
                 line = (

@@ -92,11 +92,11 @@ def read_settings(
 
 def read_triton(url: str, grpc_url: str | None) -> Triton:
     """Validate the addresses of a running server. `url` may be for either protocol."""
-    is_grpc = parse_address(url, {}, [None] * 3).grpc
+    is_grpc = parse_address(url, {}).grpc
     if grpc_url is None:
         return Triton(grpc_url=url) if is_grpc else Triton(url)
     grpc_url = grpc_url if "://" in grpc_url else f"grpc://{grpc_url}"
-    if is_grpc or not parse_address(grpc_url, {}, [None] * 3).grpc:
+    if is_grpc or not parse_address(grpc_url, {}).grpc:
         raise ServeError(
             "With two addresses, the first must be Triton's HTTP address, and the argument `grpc_url` must start "
             "with grpc:// or grpcs://."

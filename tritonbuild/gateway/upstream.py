@@ -80,7 +80,7 @@ class Upstream(AsyncClient):
         """Return Triton's Prometheus metrics, or nothing if they are not available."""
         with contextlib.suppress(InferenceError):
             if self.triton.metrics_url:
-                transport: Any = self._async_transport(parse_address(self.triton.metrics_url, {}, [None] * 3))
+                transport: Any = self._async_transport(parse_address(self.triton.metrics_url, {}))
                 async with transport.request("", None, {}, Deadline(_PROBE_SECONDS)) as response:
                     return await response.read() if response.status == 200 else b""
         return b""

@@ -55,7 +55,7 @@ def to_bytes(array: Array) -> bytes:
     """Serialize to Triton's raw format: row-major, little-endian, with a 4-byte length before each BYTES element."""
     if array.dtype.kind != "O":
         return array.tobytes()
-    if all(type(item) is bytes for item in array.flat):  # This is several times faster than tritonclient.
+    if all(type(item) is bytes for item in array.flat):  # This is twice as fast as tritonclient.
         return b"".join([part for item in array.flat for part in (len(item).to_bytes(4, "little"), item)])
     return serialize_byte_tensor(array).item()
 

@@ -181,6 +181,11 @@ def folder_of(repository: Repository, name: str | None) -> Path:
     return repository.path / choose_model(repository, name)
 
 
+def latest_folder(repository: Repository, name: str) -> Path:
+    """Return the folder of a model's latest version. Raises `IndexError` if it has no version."""
+    return repository.path / name / str(repository.versions(name)[-1])
+
+
 def choose_model(
     repository: Repository, name: str | None, among: list[str] | None = None, argument: str = "name"
 ) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 
 import urllib3
 
-from tritonbuild.client.body import error_text
+from tritonbuild.client.body import http_error
 from tritonbuild.client.invocations import REAL_TIME_LIMIT
-from tritonbuild.client.transport import Deadline, server_error
+from tritonbuild.client.transport import Deadline
 from tritonbuild.deploy.replay import ModelFailed, NotAllowed
 from tritonbuild.errors import InferenceError
 from tritonbuild.sagemaker import storage
@@ -178,4 +178,4 @@ def _send_with_retries(aws: Aws, model: str, send: Callable[[Any], Any], deadlin
 
 
 def _model_error(model: str, status: int, body: bytes) -> ModelFailed:
-    return ModelFailed(str(server_error(model, error_text(status, body))))
+    return ModelFailed(str(http_error(model, status, body)))

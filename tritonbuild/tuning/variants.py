@@ -19,7 +19,7 @@ from tritonbuild.repository import signing
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
 from tritonbuild.repository.examples import read_examples
 from tritonbuild.repository.manifest import MANIFEST_FILE, hash_version, read_manifest, write_manifest
-from tritonbuild.repository.reader import Repository
+from tritonbuild.repository.reader import Repository, latest_folder
 from tritonbuild.repository.signature import ANY_BATCH_SIZE
 
 
@@ -100,7 +100,7 @@ class Variants:
             publish(staged, [], self._repository.path, self._stage)
 
     def _latest(self, name: str) -> Path:
-        return self._repository.path / name / str(self._repository.versions(name)[-1])
+        return latest_folder(self._repository, name)
 
     def _copy(self, name: str, folder: Path, config: ModelConfig, precision: Precision | None) -> None:
         source = self._repository.path / name

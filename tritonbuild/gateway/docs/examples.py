@@ -5,7 +5,6 @@ import io
 import json
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from tritonbuild.gateway import values
 from tritonbuild.gateway.responses import dumps
 from tritonbuild.repository.dtypes import NUMPY_TYPES, Array, Tensors
 from tritonbuild.repository.examples import read_examples
-from tritonbuild.repository.reader import Repository
+from tritonbuild.repository.reader import Repository, latest_folder
 from tritonbuild.repository.signature import BATCH, TensorSpec
 
 _SHORT_BYTES = 4000
@@ -53,8 +52,7 @@ def _stored(model: Codec, repository: str) -> Tensors | None:
     """Return the inputs of the model's first stored example, unless the files are for another signature."""
     with contextlib.suppress(TritonBuildError, OSError, LookupError):
         if repository:
-            version = Repository(repository).versions(model.name)[-1]
-            inputs = read_examples(Path(repository, model.name, str(version)))[0].inputs
+            inputs = read_examples(latest_folder(Repository(repository), model.name))[0].inputs
             if all(spec.optional or spec.fits(inputs[spec.name].shape) for spec in model.signature.inputs):
                 return inputs
     return None

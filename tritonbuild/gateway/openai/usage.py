@@ -15,7 +15,7 @@ from tritonbuild._backends.tasks.text import Tokenize
 from tritonbuild.client.codec import Call, Codec
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.gateway.upstream import Upstream
-from tritonbuild.repository.reader import Repository
+from tritonbuild.repository.reader import Repository, latest_folder
 
 _MASK = "attention_mask"
 _steps: "weakref.WeakKeyDictionary[Codec, tuple[Any, Tokenize | None]]" = weakref.WeakKeyDictionary()
@@ -55,7 +55,7 @@ def _tokenizing_step(model: Codec, repository: str) -> tuple[Any, Tokenize | Non
 def _find(repository: str, name: str) -> Tokenize | None:
     with contextlib.suppress(TritonBuildError, OSError, LookupError, ValueError):
         if repository:
-            folder = Path(repository, name, str(Repository(repository).versions(name)[-1]))
+            folder = latest_folder(Repository(repository), name)
             return _load(
                 folder, (folder / SETTINGS_FILE).read_bytes(), (folder / TOKENIZER_FILE).stat().st_mtime_ns
             )

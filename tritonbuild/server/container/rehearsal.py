@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild.checks.images import sagemaker_image
-from tritonbuild.client.body import error_text
+from tritonbuild.client.body import http_error
 from tritonbuild.client.connections import ConnectionPool
 from tritonbuild.client.invocations import REAL_TIME_LIMIT, invocations_client
 from tritonbuild.client.sync import Client
-from tritonbuild.client.transport import Deadline, parse_address, server_error
+from tritonbuild.client.transport import Deadline, parse_address
 from tritonbuild.errors import ServeError, TritonBuildError
 from tritonbuild.host.imports import versions
 from tritonbuild.repository import archive
@@ -109,14 +109,14 @@ class _Route:
 
     def __init__(self, url: str, name: str, path: str, multi_model: bool) -> None:
         headers = {"X-Amzn-SageMaker-Target-Model": f"{name}.tar.gz"} if multi_model else {}
-        self._pool = ConnectionPool(parse_address(url, headers, [None, None, None]))
+        self._pool = ConnectionPool(parse_address(url, headers))
         self._name, self._path = name, path
 
     def invoke(self, body: bytes, content_type: str, deadline: Deadline) -> tuple[bytes, str]:
         with self._pool.request(self._path, body, f"Content-Type: {content_type}\r\n", deadline) as response:
             content = response.read()
         if response.status_code != 200:
-            raise server_error(self._name, error_text(response.status_code, content))
+            raise http_error(self._name, response.status_code, content)
         return content, response.get("Content-Type", "")
 
     def close(self) -> None:

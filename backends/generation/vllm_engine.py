@@ -75,9 +75,10 @@ class Engine:
                 if outputs := tensors_of(response.output_tensors()):
                     text, reason, count = (outputs[name].flat[0] for name in _OUTPUTS)
                     row.generated += int(count)
-                    # The backend writes "None" until the text is finished.
-                    row.finish_reason = None if reason == b"None" else reason.decode()
                     row.write(text.decode())
+                    # This follows the text, since another row's chunk may report it at once. The backend writes
+                    # "None" until the text is finished.
+                    row.finish_reason = None if reason == b"None" else reason.decode()
                 # The embedded Triton, which the tests use, cannot cancel a stream.
                 if row.is_abandoned() and hasattr(responses, "cancel"):
                     responses.cancel()

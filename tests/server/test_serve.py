@@ -5,9 +5,13 @@ import re
 import shutil
 import signal
 import socket
+import threading
 import time
 import urllib.request
 import zipfile
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+from wsgiref.simple_server import make_server
 
 import numpy as np
 import psutil
@@ -35,6 +39,7 @@ from tritonbuild.errors import LoadFailure, RuntimeUnavailable
 from tritonbuild.host.gpus import find_gpus
 from tritonbuild.server.flags import check_flags
 from tritonbuild.server.installation import assemble_embedded
+from tritonbuild.server.readiness import wait_until_ready
 from tritonbuild.server.runtime import Launch, Ports
 from tritonbuild.server.wheel import fetch_triton
 
@@ -96,6 +101,27 @@ def test_ctrl_c_while_loading(repo):
         parent.send_signal(signal.SIGINT)
         parent.wait()
     assert not any(map(is_alive, started))
+
+
+def test_a_server_is_not_ready_before_its_metrics_port_answers(built):
+    # Triton opens that port a moment after the others. To lengthen the moment, the first requests for it fail.
+    statuses = ["503 Not yet", "503 Not yet", "200 OK"]
+
+    def metrics(_, start_response):
+        start_response(statuses.pop(0), [])
+        return []
+
+    with tb.serve(built) as server, make_server("127.0.0.1", 0, metrics) as late:
+        threading.Thread(target=late.serve_forever, daemon=True).start()
+        ports = Ports(urlsplit(server.url).port, 0, late.server_port)
+        wait_until_ready(SimpleNamespace(ports=ports, exit_code=lambda: None, logs=lambda start: b""), 60)
+        late.shutdown()
+    assert statuses == []
+
+
+def test_a_server_without_metrics_starts(built):
+    with tb.serve(built, args=["--allow-metrics=false"]) as server:
+        np.testing.assert_allclose(server.client().predict(np.eye(4)), WEIGHTS, rtol=1e-6)
 
 
 def test_a_killed_triton_is_noticed(built):

@@ -15,6 +15,7 @@ _ENTRY = re.compile(r"^([IWE])\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] ", re.MULTILINE)
 _LOAD_FAILURE = re.compile(r"failed to load '|Poll failed for model directory|Invalid argument: ensemble")
 _UNKNOWN_FIELD = re.compile(r'has no field named "(\w+)"')
 _ESCAPES = {"n": "\n", "t": "\t"}
+_METRICS_SECONDS = 2
 
 
 def wait_until_ready(running: Running, timeout: float, path: str = "/v2/health/ready") -> None:
@@ -30,6 +31,7 @@ def wait_until_ready(running: Running, timeout: float, path: str = "/v2/health/r
             time.sleep(0.05)  # Give Triton time to write the rest of the log entry.
             raise start_failure(running.logs().decode(errors="replace"), code)
         if running.ports.http and _responds_ok(running.ports.http, path):
+            _wait_for_metrics(running.ports.metrics)
             return
         if time.monotonic() > deadline:
             raise ServeError(
@@ -37,6 +39,13 @@ def wait_until_ready(running: Running, timeout: float, path: str = "/v2/health/r
                 "`tb.serve(timeout=...)`. The last lines of its log are:\n"
                 f"{tail(log.decode(errors='replace'), 15)}"
             )
+        time.sleep(0.02)
+
+
+def _wait_for_metrics(port: int) -> None:
+    """Triton opens this port just after the others. It never does if the user's flags turn its metrics off."""
+    deadline = time.monotonic() + _METRICS_SECONDS
+    while port and not _responds_ok(port, "/metrics") and time.monotonic() < deadline:
         time.sleep(0.02)
 
 

@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
@@ -15,6 +16,7 @@ import triton_python_backend_utils as pb_utils
 from . import BadRequest
 from .parameters import INVALID_REQUEST
 
+_CANCELED_SECONDS = 0.2
 _finished_streams: list[tuple[float, Any]] = []
 _finished_streams_lock = threading.Lock()
 
@@ -69,8 +71,15 @@ def end_stream(sender: Any, last: Any) -> None:
     """Send the last response and the end-of-stream flag in one message.
 
     A gRPC caller disconnects when it receives an error, and Triton 24.10 may crash if the flag is sent after that.
+
+    The flag of a canceled stream makes Triton 24.10 free the stream, and it crashes if it is still writing a chunk to
+    it. That flag is therefore sent a moment later, while the model goes on with other requests.
     """
-    sender.send(last, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+    send = partial(sender.send, last, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+    if is_cancelled(sender):
+        threading.Timer(_CANCELED_SECONDS, send).start()
+    else:
+        send()
 
 
 @contextlib.contextmanager

@@ -5,6 +5,9 @@ They call tritonclient's generated stub directly, because tritonclient's client 
 
 import asyncio
 import contextlib
+import sys
+import threading
+import time
 from collections.abc import AsyncGenerator, Generator, Iterator
 from typing import Any
 
@@ -23,7 +26,7 @@ _OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
 # Triton 24.10 can crash if a request is canceled at the moment that it finishes. That is likely only for a quick
-# request, so the async transport cancels none until it is this old, or until this long after its last response.
+# request, so none is canceled until it is this old. The async transport also waits this long after the last response.
 _CANCEL_SECONDS = 0.5
 _STATUSES = {"INVALID_ARGUMENT": 400, "NOT_FOUND": 404, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503}
 _SERVICE = "/inference.GRPCInferenceService"
@@ -123,16 +126,19 @@ class GrpcTransport(_Grpc):
 
     def stream(self, codec: Codec, call: Call, deadline: Deadline) -> Generator[Tensors, None, None]:
         messages = self._open_stream(codec.name, call, deadline)
+        earliest, final = time.monotonic() + _CANCEL_SECONDS, False
         try:
             with self._translating_errors(codec.name, deadline):
                 for message in messages:
+                    final = True  # An error is the last message too.
                     chunk, final = _read_chunk(codec.name, message)
                     if chunk:
                         yield chunk
                     if final:
                         return
         finally:
-            messages.cancel()  # Stops the model if the caller stopped reading early.
+            # This stops the model if the caller stopped reading early.
+            _cancel_after(0 if final else earliest - time.monotonic(), messages)
 
     def close(self) -> None:
         self._channel.close()
@@ -198,6 +204,16 @@ def _outputs(response: Any) -> Tensors:
         output.name: from_bytes(data, output.datatype, tuple(output.shape))
         for output, data in zip(response.outputs, response.raw_output_contents, strict=True)
     }
+
+
+def _cancel_after(seconds: float, call: Any) -> None:
+    # No thread can start while Python exits.
+    if seconds <= 0 or sys.is_finalizing():
+        call.cancel()
+        return
+    timer = threading.Timer(seconds, call.cancel)
+    timer.daemon = True
+    timer.start()
 
 
 def _read_chunk(model: str, message: Any) -> tuple[Tensors, bool]:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import specs
 from naming import naming
-from support import build, eventually, rows
+from support import build, eventually, rows, start_python
 
 import tritonbuild as tb
 
@@ -64,6 +64,26 @@ def test_a_cancelled_stream_stops_the_work(connect, tmp_path):
     chunks.close()
     eventually(lambda: (tmp_path / "done").exists() and (tmp_path / "done").read_text())
     assert (tmp_path / "done").read_text() != words[-1]
+
+
+@pytest.mark.slow
+def test_the_server_survives_streams_that_are_closed_as_they_finish(server):
+    """If each of these were canceled at once, Triton 24.10 would crash after about a thousand."""
+    client = server.client("words", timeout=30)
+    assert {next(client.stream("a b c")) for _ in range(4000)} == {"<a>"}
+
+
+def test_a_program_exits_cleanly_with_a_stream_open(server):
+    code = """
+        import sys, tritonbuild as tb
+        chunks = tb.Client(sys.argv[1], "words").stream("a b", parameters={"pause": 0.3})
+        print(next(chunks))
+    """
+    with start_python(code, server.grpc_url, stderr=-1) as program:
+        try:
+            assert program.communicate(timeout=60) == ("<a>\n", "")
+        finally:
+            program.kill()
 
 
 @pytest.mark.slow

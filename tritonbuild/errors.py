@@ -144,6 +144,23 @@ class ServerError(InferenceError):
     status = 500  # The HTTP status that describes it.
 
 
+class Overloaded(ServerError):
+    """The server refused a request because it already has too many waiting.
+
+    The request itself is valid, so it is safe to send it again after a pause, or to another replica. This error is
+    also an `InferenceError`.
+
+    Examples:
+        >>> try:
+        ...     server.client().predict(x).shape
+        ... except tb.Overloaded:
+        ...     print("Try again later.")
+        (3, 2)
+    """
+
+    status = 429
+
+
 class InferenceTimeout(InferenceError, TimeoutError):
     """The server did not respond within the request's timeout.
 

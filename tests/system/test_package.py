@@ -15,8 +15,8 @@ from support import ROOT, WEIGHTS, linear, output_of, statuses
 import tritonbuild as tb
 
 PUBLIC = """AsyncClient Benchmark BuildError Client DeployError Finding InferenceError InferenceSpec InferenceTimeout
-InstanceGroup ParityError Pipeline Report Repository RequestError ServeError Server Signature SignatureError Step
-TensorSpec Tolerance TritonBuildError Tuning bench build check load serve sign tune verify"""
+InstanceGroup Overloaded ParityError Pipeline Report Repository RequestError ServeError Server Signature SignatureError
+Step TensorSpec Tolerance TritonBuildError Tuning bench build check load serve sign tune verify"""
 
 
 def find_python(version):

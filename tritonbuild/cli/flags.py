@@ -17,7 +17,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-ADVICE = re.compile(r"`((?:(?:tb|sagemaker|client)\.[\w.]+|DJLModel)\([^`]*\))`")
+ADVICE = re.compile(r"`((?:(?:tb|sagemaker|kubernetes|client)\.[\w.]+|DJLModel)\([^`]*\))`")
 ARGUMENTS = re.compile(r"\b([Aa]rgument)(s?) (`\w+`(?:(?:,| and| or|, and|, or) `\w+`)*)")
 
 # The command that stands for each function.
@@ -25,6 +25,8 @@ _COMMANDS = {
     **{f"tb.{name}": name for name in ("build", "serve", "check", "sign", "verify", "bench", "tune")},
     **{f"sagemaker.{name}": name for name in ("package", "deploy", "register")},
     **dict.fromkeys(("tb.Client", "client.predict", "client.stream"), "predict"),
+    **dict.fromkeys(("kubernetes.deploy", "kubernetes.manifests"), "deploy"),
+    "tb.containerize": "containerize",
     "tb.Tolerance": "build",
     "DJLModel": "deploy",
 }

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tritonbuild.client.sync import Client, exchange
-from tritonbuild.errors import DeployError, InferenceError, ParityError, RequestError
+from tritonbuild.errors import DeployError, InferenceError, ParityError, RequestError, ServerError
 from tritonbuild.parity.cases import Case
 from tritonbuild.parity.comparator import Comparator
 from tritonbuild.parity.policy import Policy, Reduction, Tolerance, Tolerances
@@ -25,6 +25,7 @@ _MIN_RELATIVE_ERROR = 5e-3
 # The fraction of the build's top-1 agreement that is required. The replay has fewer rows, so it is noisier.
 _SHARE_OF_TOP1 = 0.85
 _PROBABILITY_ROUNDING = 5e-7  # Sigmoid kernels are accurate to a few units in the last place of 1.0.
+_BUSY = (429, 502, 503, 504)  # The HTTP statuses of a server that did not get to run the request.
 
 
 class ModelFailed(InferenceError):
@@ -39,10 +40,18 @@ class NoResponse(DeployError):
     """The endpoint did not respond, so it is unknown whether the model works."""
 
 
-def replay(client: Client, repository: Repository, on_gpu: bool, tolerance: Tolerances) -> Check:
+def replay(
+    client: Client,
+    repository: Repository,
+    on_gpu: bool,
+    tolerance: Tolerances,
+    function: str = "sagemaker.deploy",
+) -> Check:
     """Send the stored examples to a deployed model, and compare its outputs with the stored outputs.
 
-    The platform's client reports why a request failed by raising `ModelFailed` or `NotAllowed`.
+    The platform's client reports why a request failed by raising `ModelFailed` or `NotAllowed`. An error from
+    Triton itself also counts as the model's failure, unless Triton was only busy. `function` is the public function
+    that the user called, for the advice in an error.
 
     Raises:
         ParityError: The model returned wrong outputs or an error.
@@ -73,14 +82,14 @@ def replay(client: Client, repository: Repository, on_gpu: bool, tolerance: Tole
     cause = outcome.cause
     if isinstance(cause, RequestError | NotAllowed):
         return not_checked(name, str(cause))  # Retrying as the same user would fail in the same way.
-    if isinstance(cause, InferenceError) and not isinstance(cause, ModelFailed):
+    if isinstance(cause, InferenceError) and not _is_the_models_failure(cause):
         raise NoResponse(
             f"Model '{name}' could not be checked, because the endpoint did not respond: {cause}"
         ) from cause
     if outcome.failure:
         message = f"The deployed model '{name}' does not match the source model: {outcome.failure}"
         if cause is None:  # A tolerance does not help if the model returned an error.
-            message += ". If this difference is acceptable, allow it with `sagemaker.deploy(tolerance=...)`."
+            message += f". If this difference is acceptable, allow it with `{function}(tolerance=...)`."
         raise ParityError(message) from cause
     return outcome.check(
         name, f"the endpoint's outputs match the source model's on {len(cases)} of the stored examples"
@@ -90,6 +99,10 @@ def replay(client: Client, repository: Repository, on_gpu: bool, tolerance: Tole
 def not_checked(name: str, reason: str) -> Check:
     logger.warning("The outputs of model '%s' were not checked: %s", name, reason)
     return Check(name, "skipped", reason, 0)
+
+
+def _is_the_models_failure(error: InferenceError) -> bool:
+    return isinstance(error, ModelFailed) or (isinstance(error, ServerError) and error.status not in _BUSY)
 
 
 def _policy(

@@ -156,7 +156,8 @@ def leftovers(processes):
     """Return a server's temporary folder and shared memory regions, which are found from Triton's command line."""
     command = next(p.cmdline() for p in processes if p.name() == "tritonserver")
     folder = Path(re.search(r"--model-repository=(\S+)/models", " ".join(command))[1])
-    found = [folder, *Path("/dev/shm").glob(f"{folder.name}*")]
+    prefix = re.search(r"shm-region-prefix-name=(\S+)", " ".join(command))[1]
+    found = [folder, *Path("/dev/shm").glob(f"{prefix}*")]
     assert len(found) > 1
     return found
 

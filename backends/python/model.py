@@ -250,6 +250,7 @@ class TritonPythonModel:
                 f"This signed model was not loaded, because {error}"
             ) from None
         self._model = serving.start(checked, args)
+        importlib.import_module(f"{RUNTIME}.common.watchdog").start()
 
     def execute(self, requests: list[Any]) -> Any:
         return self._model.execute(requests)

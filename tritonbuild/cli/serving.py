@@ -113,6 +113,14 @@ def serve(
     timeout: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the models to load.")
     ] = 600,
+    hang_timeout: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            metavar="SECONDS",
+            help="Restart Triton if a spec spends this long on one call or one chunk. 0 means no limit.",
+        ),
+    ] = 600,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -214,6 +222,7 @@ def serve(
                 env=variables,
                 args=arg or (),
                 timeout=timeout,
+                hang_timeout=hang_timeout,
                 gateway=gateway,
                 host=host,
                 gateway_port=gateway_port,

@@ -28,7 +28,7 @@ from tritonbuild.repository.reader import (
     readable_config,
     with_dependencies,
 )
-from tritonbuild.server import watching
+from tritonbuild.server import health, watching
 from tritonbuild.server.embedded import EmbeddedTriton
 from tritonbuild.server.installation import find_installed
 from tritonbuild.server.readiness import wait_until_ready
@@ -156,8 +156,8 @@ class Server:
         Use this to keep a script running for as long as the server runs.
 
         Raises:
-            ServeError: Triton or the gateway exited with an error or was killed. For Triton, the message includes
-                the end of its log.
+            ServeError: Triton or the gateway was killed, or exited with an error and could not be restarted. For
+                Triton, the message includes the end of its log.
         """
         while (code := self._running.exit_code()) is None:
             if self._gateway is not None:
@@ -223,12 +223,14 @@ def serve(
     gateway_port: int = 0,
     api_key: str | Literal[False] | None = None,
     limits: Mapping[str, int] | None = None,
+    hang_timeout: float | None = health.HANG_SECONDS,
 ) -> Server:
     """Start Triton on a model repository, and return when its models are ready.
 
     Triton listens only on 127.0.0.1, and other machines can reach it through the gateway. The repository is never
     modified. Before Triton starts, the configs are checked for errors and signed models are verified. If the start
-    fails, nothing is left running.
+    fails, nothing is left running. If Triton crashes later, or the process of a Python model dies, Triton is restarted
+    at the same addresses.
 
     Args:
         repo_or_path: The model repository, as a `Repository` or the path of its folder. For a SageMaker
@@ -269,6 +271,8 @@ def serve(
             environment variable `TRITONBUILD_API_KEY`, if that is set. With `False`, no key is required.
         limits: The gateway's limits to change, such as `{"in_flight": 32}`. The names are `body_bytes`,
             `nesting`, `elements`, `rows`, `text_bytes`, `pixels`, `in_flight` and `seconds`.
+        hang_timeout: The time that a spec may spend on one call or one chunk, in seconds. After that, it counts as
+            dead and Triton is restarted. `None` or 0 means no limit. A rehearsal never restarts Triton.
 
     Returns:
         The running server.
@@ -304,6 +308,10 @@ def serve(
         raise ServeError(
             f'The argument `device` must be "auto", "cpu", "gpu" or a list of GPU IDs, but it is {device!r}.'
         )
+    if not (hang_timeout is None or (isinstance(hang_timeout, int | float) and 0 <= hang_timeout < 1e9)):
+        raise ServeError(
+            f"The argument `hang_timeout` must be a number of seconds, or 0 for no limit, but it is {hang_timeout!r}."
+        )
     front = optional_settings(gateway, host, gateway_port, api_key, limits)
     if front and (sagemaker or detach):
         raise ServeError(
@@ -322,8 +330,20 @@ def serve(
             logger.info("Requests go to model '%s'. The other models are loaded for it to call", chosen[0])
         flags = [*([args] if isinstance(args, str) else args)]
         ports = Ports(http_port, grpc_port, metrics_port)
+        # Without a supervisor, a model that ends its own process would stay dead.
+        variables = {} if sagemaker else {health.HANG_VARIABLE: str(float(hang_timeout or 0))}
         settings = Launch(
-            repository, {}, {}, device, image, ports, env or {}, flags, detach, watch, sagemaker
+            repository,
+            {},
+            {},
+            device,
+            image,
+            ports,
+            {**variables, **(env or {})},
+            flags,
+            detach,
+            watch,
+            sagemaker,
         )
         is_other_triton = needs_container or runtime == "container" or find_installed(set()) is not None
         read = partial(_with_models, settings, chosen, is_other_triton)

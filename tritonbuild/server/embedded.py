@@ -24,7 +24,7 @@ from tritonbuild.host.imports import versions
 from tritonbuild.repository import signing
 from tritonbuild.repository.config import backend_of
 from tritonbuild.repository.manifest import MANIFEST_FILE
-from tritonbuild.server import supervisor
+from tritonbuild.server import health, supervisor
 from tritonbuild.server.flags import check_flags
 from tritonbuild.server.installation import EMBEDDED_BACKENDS, Installation, assemble_embedded, find_installed
 from tritonbuild.server.python_models import needed_packages, prepare_python_model
@@ -41,6 +41,8 @@ from tritonbuild.server.wheel import unsupported_reason
 
 logger = logging.getLogger(__name__)
 
+_REPORT_SECONDS = 0.5
+
 
 class EmbeddedTriton:
     """A Triton process run by a supervisor process, which cleans up even if this process is killed."""
@@ -49,6 +51,7 @@ class EmbeddedTriton:
 
     def __init__(self, launch: Launch) -> None:
         self._lock = threading.Lock()
+        self._stopped = threading.Event()
         self._owner = os.getpid()
         if sys.platform != "linux":
             raise RuntimeUnavailable(unsupported_reason())
@@ -71,11 +74,11 @@ class EmbeddedTriton:
                 "command": _command(installation, folder, self.ports, launch),
                 "parent": self._owner,
                 "folder": str(folder),
-                "shared_memory_prefix": folder.name,
+                "http_port": self.ports.http,
                 "grace": STOP_SECONDS,
             }
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", supervisor.__file__],
+                [sys.executable, "-E", "-S", supervisor.__file__],
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,
@@ -87,6 +90,7 @@ class EmbeddedTriton:
             )
             self._send_line(json.dumps(job))
             undo.pop_all()
+        threading.Thread(target=self._report_restarts, name="tritonbuild-restarts", daemon=True).start()
 
     def exit_code(self) -> int | None:
         return self._process.poll()
@@ -103,6 +107,7 @@ class EmbeddedTriton:
                 self._send_line(str(grace))
                 self._process.stdin.close()
             self._process.wait()
+            self._stopped.set()
             for held in self._reserved:
                 held.close()
 
@@ -120,6 +125,14 @@ class EmbeddedTriton:
     def __del__(self) -> None:
         if hasattr(self, "_log"):
             self._log.close()
+
+    def _report_restarts(self) -> None:
+        position = 0
+        while not self._stopped.wait(_REPORT_SECONDS):
+            fresh = self.logs(position).rpartition(b"\n")[0]
+            position += len(fresh)
+            for notice in re.findall(f"{health.NOTICE}(.*)", fresh.decode(errors="replace")):
+                logger.warning("%s", notice)
 
     def _send_line(self, line: str) -> None:
         assert self._process.stdin is not None
@@ -195,7 +208,6 @@ def _command(installation: Installation, folder: Path, ports: Ports, launch: Lau
         str(installation.binary),
         f"--model-repository={folder / 'models'}",
         f"--backend-directory={installation.backends}",
-        f"--backend-config=python,shm-region-prefix-name={folder.name}_",
     ]
     for service, port in ports._asdict().items():
         command += [f"--{service}-address=127.0.0.1", f"--{service}-port={port}"]

@@ -1,5 +1,6 @@
 """Runs `tritonserver` directly in a container, as opposed to a SageMaker rehearsal."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -12,6 +13,7 @@ from tritonbuild.host.files import remove_tree
 from tritonbuild.host.gpus import Gpu
 from tritonbuild.repository.config import backend_of
 from tritonbuild.repository.signing import digest_variables
+from tritonbuild.server import health
 from tritonbuild.server.container.engine import connect, engine_gpus
 from tritonbuild.server.container.running import Blueprint, Container
 from tritonbuild.server.container.weights import hub_variables, weight_mounts
@@ -29,6 +31,9 @@ from tritonbuild.server.view import (
 _MODELS = PurePosixPath("/tritonbuild/models")
 _ORIGINALS = PurePosixPath("/tritonbuild/originals")
 _COPIES = PurePosixPath("/tritonbuild/copies")
+_HEALTH = "/tritonbuild/health.py"
+# An image without Python has no Python models to watch, so Triton runs in it without a supervisor.
+_SUPERVISED = f'if command -v python3 >/dev/null; then exec python3 -E -S {_HEALTH} "$@"; else exec "$@"; fi'
 # This is a limit, not an allocation. All tensors of a Python model instance pass through shared memory.
 _SHARED_MEMORY_EACH = 256 << 20
 
@@ -51,10 +56,14 @@ def start_container(launch: Launch) -> Container:
         check_driver(image, gpus, launch)
         return Blueprint(
             image.uri,
-            ["tritonserver", f"--model-repository={_MODELS}", *launch.args],
+            ["sh", "-c", _SUPERVISED, "sh", "tritonserver", f"--model-repository={_MODELS}", *launch.args],
             # Pass the digests that `serve` has just verified, so that code in the image never sees the signing key.
             {**digest_variables(launch.digests.values()), **hub_variables(launch), **launch.env},
-            {**weight_mounts(launch), **_mounts(launch, folder)},
+            {
+                **weight_mounts(launch),
+                **_mounts(launch, folder),
+                _HEALTH: Path(shutil.copy(health.__file__, folder)),
+            },
             Ports(8000, 8001, 8002),
             _SHARED_MEMORY_EACH * (1 + _python_instances(launch, len(gpus))),
             [gpu.index for gpu in gpus],

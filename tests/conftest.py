@@ -93,7 +93,24 @@ def image():
 
     In CI, the test fails instead.
     """
-    made = subprocess.run([sys.executable, ROOT / "scripts/image/make.py"], capture_output=True, text=True)
+    return _made("make.py")
+
+
+@pytest.fixture(scope="session")
+def python_base(image):
+    """The name of a plain Debian image with Python, which stands in for the official slim Python image."""
+    return _made("plain.py", "python")
+
+
+@pytest.fixture(scope="session")
+def debian_base(image):
+    """The name of a plain Debian image without Python."""
+    return _made("plain.py", "debian")
+
+
+def _made(script, *arguments):
+    command = [sys.executable, ROOT / "scripts/image" / script, *arguments]
+    made = subprocess.run(command, capture_output=True, text=True)
     if made.returncode != 0:
         reason = made.stderr.strip().splitlines()[-1]
         if os.environ.get("CI"):

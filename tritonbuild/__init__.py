@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from tritonbuild.client.aio import AsyncClient
     from tritonbuild.client.local import load
     from tritonbuild.client.sync import Client
+    from tritonbuild.deploy.containers.api import containerize
     from tritonbuild.parity.policy import Tolerance
     from tritonbuild.repository.reader import Repository
     from tritonbuild.repository.report import Report
@@ -84,6 +85,7 @@ __all__ = [
     "bench",
     "build",
     "check",
+    "containerize",
     "load",
     "serve",
     "sign",
@@ -114,6 +116,7 @@ _LAZY = {
     "bench": "tuning.bench",
     "build": "builder.api",
     "check": "checks.api",
+    "containerize": "deploy.containers.api",
     "load": "client.local",
     "serve": "server.api",
     "sign": "repository.signing",

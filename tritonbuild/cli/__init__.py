@@ -10,6 +10,7 @@ from tritonbuild.cli import (
     building,
     calling,
     checking,
+    containerizing,
     containers,
     deploying,
     gateway,
@@ -29,6 +30,7 @@ for command in (
     *(building.build, serving.serve, gateway.gateway, calling.predict, inspecting.inspect, checking.check),
     *(signing.sign, signing.verify),
     *(measuring.bench, measuring.tune, containers.ps, containers.logs, containers.stop),
+    containerizing.containerize,
     *(deploying.package, deploying.deploy, deploying.register, deploying.delete, inspecting.doctor),
 ):
     app.command(cls=Command)(command)

@@ -35,18 +35,25 @@ def unpacked_wheel(requirement: str, python: str, machine: str) -> Path:
     """Return a cached folder with the Linux files of one package, without dependencies or local install records."""
 
     def fill(folder: Path) -> None:
-        # Every Triton image supports these platform tags.
-        tags = [f"manylinux{glibc}_{machine}" for glibc in ("_2_28", "2014")]
-        flags = [f"--platform={tag}" for tag in tags]
-        if Path(_installer()[0]).stem == "uv":
-            flags = [f"--python-platform={machine}-manylinux_2_28"]
-        install_wheels([requirement], folder / "files", python, flags=["--no-deps", "--no-compile", *flags])
+        flags = ["--no-deps", "--no-compile", *platform_flags(machine)]
+        install_wheels([requirement], folder / "files", python, flags=flags)
         for name in ("*.dist-info/RECORD", "*.dist-info/INSTALLER", "*.dist-info/REQUESTED", ".lock"):
             for file in folder.glob(f"files/{name}"):
                 file.unlink()
 
     key = requirement.replace("==", "-").replace("<=", "-up-to-")
     return cached(f"wheel-{key}-py{python}-{machine}", fill) / "files"
+
+
+def platform_flags(machine: str, glibc: int = 28) -> list[str]:
+    """Return the installer's flags that select wheels for Linux with glibc 2.`glibc`.
+
+    Every Triton image supports the default.
+    """
+    if Path(_installer()[0]).stem == "uv":
+        return [f"--python-platform={machine}-manylinux_2_{glibc}"]
+    tags = [*(f"_2_{minor}" for minor in range(glibc, 16, -1)), "2014"]
+    return [f"--platform=manylinux{tag}_{machine}" for tag in tags]
 
 
 def pip_environment() -> dict[str, str]:

@@ -6,7 +6,7 @@ import shlex
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from tritonbuild import _backends
 from tritonbuild.errors import ServeError
@@ -16,7 +16,7 @@ from tritonbuild.server.wheel import fetch_triton
 logger = logging.getLogger(__name__)
 
 EMBEDDED_BACKENDS = frozenset({"onnxruntime", "python"})
-_STUB = "triton_python_backend_stub"
+STUB = "triton_python_backend_stub"
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ def write_backends(backends: Path, triton: Path, seen_at: Path) -> None:
     shutil.copytree(
         Path(_backends.__file__).parent / "onnxruntime", backends / "onnxruntime", ignore=no_bytecode
     )
-    launcher = backends / "python" / _STUB
-    launcher.write_text(_launcher(seen_at / "python_backend_stubs"), encoding="utf-8")
+    launcher = backends / "python" / STUB
+    launcher.write_text(stub_launcher(seen_at / "python_backend_stubs"), encoding="utf-8")
     launcher.chmod(0o755)
 
 
@@ -85,7 +85,7 @@ def _installation_of(program: str) -> Installation:
     return Installation(binary, binary.parent.parent / "backends")
 
 
-def _launcher(stubs: Path) -> str:
+def stub_launcher(stubs: PurePath) -> str:
     """Return a shell script that replaces Triton's Python backend stub and runs the stub for the right Python.
 
     The stub is the program in which Triton runs a Python model. Triton expects a single one, but the wheel has
@@ -98,6 +98,6 @@ python_prefix=${{python%/bin/python3}}
 for library in "$python_prefix"/lib/libpython3.*.so.1.0; do
     python_version=${{library##*/libpython}}
     export LD_LIBRARY_PATH="$python_prefix/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
-    exec {shlex.quote(str(stubs))}/"${{python_version%.so.1.0}}"/{_STUB} "$@"
+    exec {shlex.quote(str(stubs))}/"${{python_version%.so.1.0}}"/{STUB} "$@"
 done
 """

@@ -50,6 +50,7 @@ _NUMPY_WHEELS = {
         "d209d8969599b27ad20994c8e41936ee0964e6da07478d6c35016bc386b66ad4",
     ),
 }
+PYTHONS = tuple(_NUMPY_WHEELS)
 _DESCRIBE = (
     "import json, sys, sysconfig;"
     "print(json.dumps(['%d.%d' % sys.version_info[:2], sys.executable, sys.base_prefix,"

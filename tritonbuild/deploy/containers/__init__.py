@@ -1,0 +1,1 @@
+"""Builds a container image that holds a repository's models."""

@@ -24,6 +24,10 @@ CHAT_KEY = "tritonbuild.chat"
 # Marks a request for a whole stream at once. When one model calls another, Triton drops an error that follows a
 # chunk. For these requests the streaming model must therefore send nothing until it has finished.
 COLLECTED_KEY = "tritonbuild.collected"
+# The request parameters with which a streaming model notices that its caller has left. The first is the time that the
+# caller will wait, in microseconds. The second is the name of the caller's `callers.Line`.
+TIMEOUT_KEY = "tritonbuild.timeout"
+LINE_KEY = "tritonbuild.line"
 # The max_batch_size of a model that has a batch axis but no limit on the batch size.
 ANY_BATCH_SIZE = 2**31 - 1
 # The host searches Triton's log for this text to detect a failure in the user's code. Models built by earlier

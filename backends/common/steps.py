@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import BadRequest
+from .batcher import prevent_stalls
 
 SETTINGS_FILE = "task.json"
 TOKENIZER_FILE = "tokenizer.json"
@@ -24,6 +25,8 @@ def open_step(folder: Path, triton: dict[str, str] | None = None) -> Any:
     The "step" setting is "package.module.Class", relative to backends/. `triton` is the `args` dict that Triton
     passes to a model's `initialize`.
     """
+    if triton is not None:
+        prevent_stalls(json.loads(triton["model_config"]))
     settings = {**json.loads((folder / SETTINGS_FILE).read_bytes()), "triton": triton}
     module, _, name = settings["step"].rpartition(".")
     return getattr(importlib.import_module(f"..{module}", __package__), name)(settings, folder)

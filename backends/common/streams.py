@@ -5,15 +5,20 @@ It is needed because Triton's HTTP and SageMaker endpoints reject requests to de
 
 from __future__ import annotations
 
+import contextlib
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
 from . import triton
-from .parameters import COLLECTED_KEY, STREAM_KEY, forwarded
+from .callers import Caller, Line
+from .parameters import COLLECTED_KEY, LINE_KEY, STREAM_KEY, forwarded
+
+_POLL_SECONDS = 0.1
 
 
 class Collector:
@@ -36,14 +41,32 @@ class Collector:
         self._padded = {t["name"] for t in config["input"] if config["max_batch_size"] and "reshape" in t}
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        """Forward all requests concurrently, so that the streaming model can batch them."""
-        with ThreadPoolExecutor(len(requests)) as pool:
-            return list(pool.map(self._respond, requests))
+        """Forward all requests concurrently, so that the streaming model can batch them.
+
+        Triton 24.10 cannot cancel a call from one model to another, so each call has a line, which is closed as soon
+        as its own caller has left.
+        """
+        with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(requests)) as pool:
+            calls = {}
+            for request in requests:
+                sent = json.loads(triton.raw_parameters(request))
+                caller = Caller(sent, partial(triton.is_cancelled, request))
+                stack.callback(caller.close)
+                line = stack.enter_context(contextlib.closing(Line()))
+                if caller.has_left():
+                    line.close()
+                sent.pop(LINE_KEY, None)
+                calls[pool.submit(self._respond, request, {**sent, **line.parameters})] = caller, line
+            while running := wait(calls, _POLL_SECONDS).not_done:
+                for caller, line in map(calls.__getitem__, running):
+                    if caller.has_left():
+                        line.close()
+            return [call.result() for call in calls]
 
     def join(self, chunks: list[dict[str, Any]], rows: int) -> dict[str, Any]:
         return {name: array.ravel() for name, array in chunks[0].items()}
 
-    def _respond(self, request: Any) -> Any:
+    def _respond(self, request: Any, sent: dict[str, Any]) -> Any:
         try:
             inputs = [
                 pb_utils.Tensor(tensor.name(), tensor.as_numpy()[:, None])
@@ -51,17 +74,13 @@ class Collector:
                 else tensor
                 for tensor in request.inputs()
             ]
-            parameters = {**forwarded(json.loads(triton.raw_parameters(request))), COLLECTED_KEY: True}
+            parameters = {**forwarded(sent), COLLECTED_KEY: True}
             call = pb_utils.InferenceRequest(inputs=inputs, parameters=parameters, **self._call)
             chunks = []
             with triton.streamed(call) as stream:
                 for reply in stream:
                     if reply.has_error():
                         return triton.failure(reply.error().message())
-                    # Only newer Triton releases can cancel a stream.
-                    if hasattr(stream, "cancel") and triton.is_cancelled(request):
-                        stream.cancel()
-                        return triton.failure("The request was canceled")
                     if reply.output_tensors():
                         chunks.append(triton.tensors_of(reply.output_tensors()))
             return triton.response(self.join(chunks, inputs[0].shape()[0]))

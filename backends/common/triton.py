@@ -17,6 +17,7 @@ from . import BadRequest
 from .parameters import INVALID_REQUEST
 
 _CANCELED_SECONDS = 0.2
+_LEFT_SECONDS = 1.0  # tritonbuild's client cancels a stream at most half a second after it has left.
 _finished_streams: list[tuple[float, Any]] = []
 _finished_streams_lock = threading.Lock()
 
@@ -67,17 +68,20 @@ def report(error: BaseException, input_errors: tuple[type[Exception], ...] = ())
     return f"{INVALID_REQUEST if isinstance(error, input_errors) else ''}{type(error).__name__}: {error}"
 
 
-def end_stream(sender: Any, last: Any) -> None:
+def end_stream(sender: Any, last: Any, reader_left: bool = False) -> None:
     """Send the last response and the end-of-stream flag in one message.
 
     A gRPC caller disconnects when it receives an error, and Triton 24.10 may crash if the flag is sent after that.
 
     The flag of a canceled stream makes Triton 24.10 free the stream, and it crashes if it is still writing a chunk to
-    it. That flag is therefore sent a moment later, while the model goes on with other requests.
+    it. That flag is therefore sent a moment later, while the model goes on with other requests. `reader_left` says
+    that the caller has stopped reading a stream with chunks, so that a cancellation may be on its way.
     """
     send = partial(sender.send, last, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
     if is_cancelled(sender):
         threading.Timer(_CANCELED_SECONDS, send).start()
+    elif reader_left:
+        threading.Timer(_LEFT_SECONDS, send).start()
     else:
         send()
 

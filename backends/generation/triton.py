@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..common.callers import ABANDONED, Caller
 from ..common.parameters import COLLECTED_KEY, THREADS_KEY, parse_parameters
 from ..common.steps import texts_of
 from ..common.triton import (
@@ -34,11 +35,11 @@ class Stream:
     def execute(self, requests: list[Any]) -> None:
         replies = []
         for request in requests:
-            reply = _Reply(request.get_response_sender())
+            sent = json.loads(request.parameters())
+            reply = _Reply(request.get_response_sender(), sent)
             try:
-                sent = json.loads(request.parameters())
                 prompts = texts_of(tensors_of(request.inputs()), "text")
-                reply.start(self._generator.rows(prompts, parse_parameters(sent)), COLLECTED_KEY in sent)
+                reply.start(self._generator.rows(prompts, parse_parameters(sent)))
                 replies.append(reply)
             except Exception as error:
                 reply.fail(report(error, (ValueError, TypeError)))
@@ -53,7 +54,7 @@ class Stream:
         owners = {row: reply for reply in replies for row in reply.rows}
         for batch in self._generator.batches(list(owners)):
             try:
-                self._generator.run(batch)
+                self._generator.run([row for row in batch if not row.is_abandoned()])
             except Exception as error:
                 cause = report(error)
                 for row in batch:
@@ -67,16 +68,18 @@ class _Reply:
     request asks for details, one more response follows the end of each row, so that they include its finish reason.
     """
 
-    def __init__(self, sender: Any) -> None:
+    def __init__(self, sender: Any, parameters: dict[str, Any]) -> None:
         self._sender, self._lock = sender, threading.RLock()
+        self._caller = Caller(parameters, lambda: is_cancelled(self._sender))
         self.rows: list[Any] = []
-        self._is_collected = False
+        self._is_collected = COLLECTED_KEY in parameters
+        self._has_chunks = False
 
-    def start(self, rows: list[Any], is_collected: bool) -> None:
-        self.rows, self._is_collected = rows, is_collected
+    def start(self, rows: list[Any]) -> None:
+        self.rows = rows
         for number, row in enumerate(rows):
             row.on_end, row.is_abandoned = self._end, self._is_abandoned
-            if not is_collected:
+            if not self._is_collected:
                 row.emit = partial(self._send_chunk, number)
 
     def fail(self, message: str) -> None:
@@ -94,8 +97,11 @@ class _Reply:
             self._send(self._response(parts) if self._is_collected else None, is_last=True)
 
     def _is_abandoned(self) -> bool:
-        sender = self._sender
-        return sender is None or is_cancelled(sender)
+        """Return whether nobody waits for the text. If the caller has left, this also ends the stream."""
+        with self._lock:
+            if self._sender is not None and self._caller.has_left():
+                self._finish(failure(ABANDONED), reader_left=self._has_chunks)
+            return self._sender is None
 
     def _response(self, parts: list[tuple[str, list[float]]]) -> Any:
         outputs = {"generated_text": np.array([text.encode() for text, _ in parts], object)}
@@ -108,7 +114,12 @@ class _Reply:
     def _send(self, message: Any, is_last: bool) -> None:
         with self._lock:
             if self._sender is not None and is_last:
-                end_stream(self._sender, message)
-                self._sender = None
+                self._finish(message, reader_left=False)
             elif self._sender is not None:
                 self._sender.send(message)
+                self._has_chunks = True
+
+    def _finish(self, message: Any, reader_left: bool) -> None:
+        end_stream(self._sender, message, reader_left)
+        self._sender = None
+        self._caller.close()

@@ -10,8 +10,9 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 if TYPE_CHECKING or __package__:
-    from . import bfloat16, onnx_rules
+    from . import batcher, bfloat16, onnx_rules
 else:  # Triton imports a backend's files as top-level modules.
+    import batcher
     import bfloat16
     import onnx_rules
 
@@ -38,6 +39,7 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
         _reject_unsupported(config)
+        batcher.prevent_stalls(config)
         gpu = int(args["model_instance_device_id"]) if args["model_instance_kind"] == "GPU" else None
         self._session = _open(Path(args["model_repository"], args["model_version"]), config, gpu)
         graph = self._session.graph

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from ..common import triton
+from ..common import triton, watchdog
+from ..common.batcher import prevent_stalls
+from ..common.callers import ABANDONED, Caller
 from ..common.parameters import (
     ANY_BATCH_SIZE,
     COLLECTED_KEY,
@@ -27,6 +31,7 @@ from .loading import Checked, WrongPython, load
 
 _MAX_BUFFERED_CHUNKS = 100_000
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+_END = object()
 _FAILURES = (Exception, SystemExit)
 # A spec has run on its examples, so these exceptions usually mean that it cannot handle this request's values.
 _INPUT_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
@@ -34,6 +39,7 @@ _INPUT_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticE
 
 def start(checked: Checked, args: dict[str, str]) -> Any:
     config = json.loads(args["model_config"])
+    prevent_stalls(config)
     if triton.config_parameter(args, STREAM_KEY):
         return _NonStreamingWrapper(checked, args)
     if threads := triton.config_parameter(args, THREADS_KEY):
@@ -62,10 +68,10 @@ class _Served:
         return tensors
 
     def _call(self, tensors: dict[str, Any], parameters: str) -> Any:
-        return self._hooks(
-            self._interface.arguments(tensors),
-            parse_parameters(json.loads(parameters)) if parameters != "{}" else {},
-        )
+        arguments = self._interface.arguments(tensors)
+        parsed = parse_parameters(json.loads(parameters)) if parameters != "{}" else {}
+        with watchdog.working:
+            return self._hooks(arguments, parsed)
 
     def _parameters(self, request: Any) -> str:
         return triton.raw_parameters(request) if self._hooks.takes_parameters else "{}"
@@ -118,21 +124,28 @@ class _Streaming(_Served):
     def execute(self, requests: list[Any]) -> None:
         for request in requests:
             sender = request.get_response_sender()
-            last = None
-            try:
-                self._stream(request, sender)
-            except _FAILURES as error:
-                last = triton.failure(triton.report(error, _INPUT_ERRORS))
-            triton.end_stream(sender, last)
+            sent = json.loads(triton.raw_parameters(request))
+            is_collected = COLLECTED_KEY in sent
+            last, reader_left = None, False
+            with contextlib.closing(Caller(sent, partial(triton.is_cancelled, sender))) as caller:
+                try:
+                    if caller.has_left():
+                        last = triton.failure(ABANDONED)
+                    elif not self._stream(request, sender, caller, is_collected):
+                        last, reader_left = triton.failure(ABANDONED), not is_collected
+                except _FAILURES as error:
+                    last = triton.failure(triton.report(error, _INPUT_ERRORS))
+            triton.end_stream(sender, last, reader_left)
 
-    def _stream(self, request: Any, sender: Any) -> None:
+    def _stream(self, request: Any, sender: Any, caller: Caller, is_collected: bool) -> bool:
+        """Send the chunks. Return False if the caller left before the last one."""
         result = self._call(self._read(request), self._parameters(request))
         chunks = result if isinstance(result, Iterator) else iter([result])
-        is_collected = COLLECTED_KEY in json.loads(triton.raw_parameters(request))
         buffered: list[Any] = []
         try:
-            for chunk in chunks:
-                response = triton.response(self._interface.tensors(chunk), copy=is_collected)
+            while (chunk := _next(chunks)) is not _END:
+                tensors = self._interface.tensors(chunk)
+                response = triton.response(tensors, copy=is_collected)
                 if len(buffered) == _MAX_BUFFERED_CHUNKS:  # An endless stream would exhaust the memory.
                     raise ConversionError(
                         f"The stream has more than {_MAX_BUFFERED_CHUNKS:,} chunks, which is too many to combine "
@@ -142,12 +155,15 @@ class _Streaming(_Served):
                     buffered.append(response)
                 else:
                     sender.send(response)
-                if triton.is_cancelled(sender):
-                    break
+                    caller.keep_pace(sum(map(_size, tensors.values())))
+                if caller.has_left():
+                    return False
         finally:
-            hooks.close(chunks)
+            with watchdog.working:
+                hooks.close(chunks)
         for response in buffered:
             sender.send(response)
+        return True
 
 
 class _NonStreamingWrapper(Collector):
@@ -167,3 +183,12 @@ class _NonStreamingWrapper(Collector):
 
 def _rows(tensors: dict[str, Any]) -> int:
     return len(next(iter(tensors.values())))
+
+
+def _next(chunks: Iterator[Any]) -> Any:
+    with watchdog.working:
+        return next(chunks, _END)
+
+
+def _size(array: Any) -> int:
+    return sum(map(len, array.flat)) if array.dtype.kind == "O" else array.nbytes

@@ -27,6 +27,7 @@ BENCHMARKS = (
     "invocations",
     "upload",
     "soak",
+    "overload",
     "scaling",
 )
 

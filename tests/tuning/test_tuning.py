@@ -14,6 +14,7 @@ from support import VECTOR, WEIGHTS, build, cli, linear, python_model, rows, sna
 import tritonbuild as tb
 from tritonbuild.builder.publish.staging import staging_area
 from tritonbuild.client.reading import read_requests
+from tritonbuild.repository.queues import merges_requests
 from tritonbuild.tuning import goal, search, workload
 from tritonbuild.tuning.display import write_chart
 from tritonbuild.tuning.load import Measurement
@@ -213,7 +214,7 @@ def test_a_model_that_tritonbuild_did_not_build_gets_dynamic_batching(repo, tmp_
     options = ["--budget", "15", "-c", "16", "--json", "--chart", tmp_path / "c.svg"]
     result = cli("tune", repo, "-i", tmp_path / "in.json", *options)
     assert json.loads(result.stdout)["written"], result.stdout
-    assert tb.Repository(repo).config().HasField("dynamic_batching")
+    assert merges_requests(tb.Repository(repo).config())
     assert ElementTree.parse(tmp_path / "c.svg").getroot().tag.endswith("svg")
 
 
@@ -241,7 +242,7 @@ def test_an_edit_made_during_tuning_is_not_overwritten(repo, is_edited):
         with pytest.raises(tb.TritonBuildError) if is_edited else contextlib.nullcontext():
             variants.publish(winner)
     assert file.read_text().endswith("# Mine.") == is_edited
-    assert repository.config().HasField("dynamic_batching") != is_edited
+    assert merges_requests(repository.config()) != is_edited
 
 
 def test_a_precision_that_wins_replaces_the_graph(tmp_path, repo, quick, monkeypatch):

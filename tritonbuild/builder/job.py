@@ -98,7 +98,7 @@ class Job:
         """
         limits = self.checking.tolerance  # Steps inherit only the limits for reduced precision.
         defaults: dict[str, Any] = {
-            "config": None,
+            "config": self.serving.inherited_config,
             "tolerance": replace(limits, rtol=None, atol=None) if isinstance(limits, Tolerance) else None,
             "max_batch_size": self.serving.max_batch_size or None,
         }

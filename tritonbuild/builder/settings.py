@@ -12,6 +12,7 @@ from tritonbuild.parity.policy import Tolerances
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.queues import queue_policy
 from tritonbuild.repository.targets import Target
 
 Device: TypeAlias = str | Sequence[int]
@@ -172,6 +173,29 @@ class Serving:
 
     @cached_property
     def extra_config(self) -> ModelConfig:
+        """The user's config without its queue policy, which must not count as a request for batching."""
+        config = configs.parse("")
+        config.CopyFrom(self._given_config)
+        if self.queue is not None:
+            config.dynamic_batching.ClearField("default_queue_policy")
+            if not config.dynamic_batching.ListFields():
+                config.ClearField("dynamic_batching")
+        return config
+
+    @property
+    def queue(self) -> Any:
+        """The `default_queue_policy` in the user's config, or None."""
+        return queue_policy(self._given_config)
+
+    @property
+    def inherited_config(self) -> dict[str, Any] | None:
+        """The part of the user's config that also applies to the model's steps and helpers."""
+        if self.queue is None:
+            return None
+        return {"dynamic_batching": {"default_queue_policy": configs.to_dict(self.queue)}}
+
+    @cached_property
+    def _given_config(self) -> ModelConfig:
         if isinstance(self.config, Mapping):
             return configs.from_dict(self.config, "The argument `config`")
         if self.config is None or isinstance(self.config, str):
@@ -204,7 +228,7 @@ class Serving:
 
     def for_helper(self, instances: int) -> "Serving":
         """Return the settings for a helper model, which only preprocesses, postprocesses or forwards requests."""
-        return replace(self, device="cpu", instances=instances, config=None, warmup=False)
+        return replace(self, device="cpu", instances=instances, config=self.inherited_config, warmup=False)
 
 
 def check_whole(what: str, value: object, minimum: int) -> None:

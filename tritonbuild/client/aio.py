@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Mapping
 from functools import cached_property
 from typing import Any
 
+from tritonbuild.client import waiting
 from tritonbuild.client.base import BaseClient, plain_call, streamed_call
 from tritonbuild.client.codec import Codec
 from tritonbuild.client.transport import Address, AsyncTransport, Deadline
@@ -75,6 +76,7 @@ class AsyncClient(BaseClient):
             RequestError: The inputs do not match the model's signature, or the model only streams its
                 outputs. No inference request was sent.
             InferenceError: The server could not be reached, or it returned an error.
+            Overloaded: The server refused the request, because too many are waiting.
             InferenceTimeout: The call did not finish within the time limit.
 
         Examples:
@@ -89,7 +91,10 @@ class AsyncClient(BaseClient):
         codec = await self._describe_off_loop(deadline)
         call = plain_call(codec, inputs, parameters)
         transport = self._async_transport(self._address)
-        responses = [await transport.infer(self.name, t, call.parameters, deadline) for t in call.requests]
+        responses = [
+            await waiting.infer_async(transport, self._address, codec, tensors, call, deadline)
+            for tensors in call.requests
+        ]
         return codec.decode(call, responses)
 
     async def stream(
@@ -112,6 +117,7 @@ class AsyncClient(BaseClient):
         Raises:
             RequestError: The inputs do not match the model's signature, or they cannot be streamed over HTTP.
             InferenceError: The server could not be reached, or it returned an error.
+            Overloaded: The server refused the request, because too many are waiting.
             InferenceTimeout: The stream did not finish within the time limit.
 
         Examples:
@@ -130,7 +136,7 @@ class AsyncClient(BaseClient):
             return
         call = streamed_call(codec, inputs, parameters)
         transport = self._async_transport(self._stream_address)
-        chunks = transport.stream(codec, call, deadline)
+        chunks = waiting.stream_async(transport, self._stream_address, codec, call, deadline)
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
                 yield codec.decode(call, [chunk])

@@ -68,6 +68,11 @@ class Codec:
         self._outputs = {spec.name: spec for spec in self.signature.outputs}
         self._usual_outputs = [spec.name for spec in self.signature.outputs if not spec.optional]
         self._takes_json_parameters = configs.parameter(config, configs.PARAMETERS_KEY) == "json"
+        has_timeouts = config.dynamic_batching.default_queue_policy.allow_timeout_override
+        # An ensemble passes a request's timeout on to its steps.
+        self.drops_expired: bool = has_timeouts or config.HasField("ensemble_scheduling")
+        # Whether this is a streaming model from tritonbuild, or its wrapper. Earlier builds ignore what they are told.
+        self.watches_caller = self._takes_json_parameters and bool(self.decoupled or self.stream_model)
         self._has_bytes = any(spec.dtype == "BYTES" for spec in self.signature.inputs)
         takes_text = [(spec.name, spec.kind) for spec in self.signature.inputs] == [("text", "text")]
         self.generates_text = takes_text and self._usual_outputs == ["generated_text"]

@@ -13,7 +13,7 @@ from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.sync import Client
 from tritonbuild.client.transport import Address, Deadline, Transport
 from tritonbuild.errors import RequestError
-from tritonbuild.repository.config import STREAM_KEY, ModelConfig
+from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 
 REAL_TIME_LIMIT = 6_291_456
@@ -78,6 +78,9 @@ class _InvocationsClient(Client):
     def _connect(self, address: Address) -> Transport:
         return self._open()
 
+    def _describe_stream(self, deadline: Deadline) -> Codec:
+        return self._describe(deadline)  # An endpoint has only the wrapper of a streaming model.
+
 
 def invocations_client(
     where: str, name: str, config: ModelConfig, connect: Callable[[], Invoker], timeout: float | None = 300.0
@@ -88,10 +91,7 @@ def invocations_client(
             f"The config of model '{name}' does not list its inputs and outputs, and they cannot be read from a "
             "SageMaker endpoint. Add the fields `input` and `output` to its config.pbtxt."
         )
-    plain = type(config)()
-    plain.CopyFrom(config)
-    plain.parameters.pop(STREAM_KEY, None)
-    return _InvocationsClient(where, name, lambda: _InvocationsTransport(plain, connect()), timeout)
+    return _InvocationsClient(where, name, lambda: _InvocationsTransport(config, connect()), timeout)
 
 
 def _json_size(body: bytes, content_type: str) -> int | None:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Generator, Mapping
 from typing import Any
 
+from tritonbuild.client import waiting
 from tritonbuild.client.base import BaseClient, plain_call, streamed_call
 from tritonbuild.repository.dtypes import Tensors
 
@@ -68,6 +69,7 @@ class Client(BaseClient):
                 accept strings, numbers and booleans. The keys `sequence_id`, `sequence_start`, `sequence_end`,
                 `priority` and `timeout` always go to Triton's scheduler.
             timeout: The time limit for the whole call, in seconds. By default, it is the client's `timeout`.
+                A model that tritonbuild built drops a request that has spent 80% of this time in its queue.
 
         Returns:
             The output if the model has only one, and otherwise a dict of the outputs by name. Numeric outputs
@@ -77,6 +79,7 @@ class Client(BaseClient):
             RequestError: The inputs do not match the model's signature, or the model only streams its
                 outputs. No inference request was sent.
             InferenceError: The server could not be reached, or it returned an error.
+            Overloaded: The server refused the request, because too many are waiting.
             InferenceTimeout: The call did not finish within the time limit.
 
         Examples:
@@ -94,7 +97,8 @@ class Client(BaseClient):
         call = plain_call(codec, inputs, parameters)
         transport = self._transport(self._address)
         responses = [
-            transport.infer(self.name, tensors, call.parameters, deadline) for tensors in call.requests
+            waiting.infer(transport, self._address, codec, tensors, call, deadline)
+            for tensors in call.requests
         ]
         return codec.decode(call, responses)
 
@@ -108,7 +112,8 @@ class Client(BaseClient):
 
         Over gRPC, any tensor can be streamed, and closing the generator cancels the request. Over HTTP, a
         stream supports only text and numbers other than FP16 and BF16, with at most one dynamic axis apart
-        from the batch axis, and Triton 24.10 does not cancel the request.
+        from the batch axis, and Triton 24.10 does not cancel the request. A model that tritonbuild built
+        still stops: at once if it runs on the same machine, and otherwise at the timeout.
 
         Args:
             *inputs: The model's inputs, as for `predict`. For a model that streams, the number of rows cannot
@@ -122,6 +127,7 @@ class Client(BaseClient):
         Raises:
             RequestError: The inputs do not match the model's signature, or they cannot be streamed over HTTP.
             InferenceError: The server could not be reached, or it returned an error.
+            Overloaded: The server refused the request, because too many are waiting.
             InferenceTimeout: The stream did not finish within the time limit.
 
         Examples:
@@ -136,7 +142,9 @@ class Client(BaseClient):
             yield self.predict(*inputs, parameters=parameters, timeout=timeout)
             return
         call = streamed_call(codec, inputs, parameters)
-        chunks = self._transport(self._stream_address).stream(codec, call, deadline)
+        chunks = waiting.stream(
+            self._transport(self._stream_address), self._stream_address, codec, call, deadline
+        )
         with contextlib.closing(chunks):
             for chunk in chunks:
                 yield codec.decode(call, [chunk])

@@ -11,11 +11,13 @@ from urllib.parse import quote, urlsplit
 
 from tritonbuild._backends.common.parameters import INVALID_REQUEST
 from tritonbuild.client.codec import Call, Codec, Parameters
-from tritonbuild.errors import InferenceTimeout, ServerError, TritonBuildError, Unreachable
+from tritonbuild.errors import InferenceTimeout, Overloaded, ServerError, TritonBuildError, Unreachable
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 
 UNKNOWN_MODEL = "unknown model"
+QUEUE_FULL = "Exceeds maximum queue size"
+_EXPIRED = "Request timeout expired"
 # Advice for the server's own error messages, by a pattern that recognizes them.
 _SERVER_ADVICE = {
     UNKNOWN_MODEL: "Use `tb.Client(name=...)` to choose one of the server's models, in a version that is loaded.",
@@ -23,18 +25,30 @@ _SERVER_ADVICE = {
     "indices element out of data bounds": (
         "An index is out of range. Usually, an id is too large or a sequence is longer than the model supports."
     ),
+    QUEUE_FULL: (
+        "The model receives more requests than it can run. Try again after a pause, or add capacity with more replicas "
+        "or `tb.build(instances=...)`. If this is only a burst, raise `max_queue_size` in the model's config."
+    ),
+    _EXPIRED: (
+        "The server dropped the request, because it could not finish it in time. To wait longer, set a larger timeout, "
+        "such as with `client.predict(timeout=...)`."
+    ),
 }
 # The HTTP status of the errors for which Triton reports none, or a misleading one, by a pattern that recognizes them.
 _STATUSES = {
     re.escape(INVALID_REQUEST): 400,
     rf"Request for {UNKNOWN_MODEL}": 404,
     "\\AUnable to parse|attempt to access JSON": 400,
-    "Exceeds maximum queue size": 429,
-    "Request timeout expired": 504,
+    QUEUE_FULL: 429,
+    _EXPIRED: 504,
     "Failed to allocate memory|out of memory|bad_alloc": 500,
     # A graph that has loaded fails in one of its operators only because of the sizes or values that it is given.
     "Non-zero status code returned while running": 400,
 }
+
+
+class _Expired(InferenceTimeout, ServerError):
+    """The server noticed that the request's time had run out before the client did."""
 
 
 class Deadline:
@@ -147,9 +161,10 @@ def server_error(model: str, message: str, status: int = 500) -> ServerError:
         return error
     text = f"The request to model '{model}' failed. The server reported: {message.strip()}"
     advice = next((advice for pattern, advice in _SERVER_ADVICE.items() if re.search(pattern, message)), None)
-    error = ServerError(f"{text.removesuffix('.')}. {advice}" if advice else text)
-    error.reason = message.strip()
-    error.status = next((own for pattern, own in _STATUSES.items() if re.search(pattern, message)), status)
+    status = next((own for pattern, own in _STATUSES.items() if re.search(pattern, message)), status)
+    kind = Overloaded if status == 429 else _Expired if status == 504 and _EXPIRED in message else ServerError
+    error = kind(f"{text.removesuffix('.')}. {advice}" if advice else text)
+    error.reason, error.status = message.strip(), status
     return error
 
 

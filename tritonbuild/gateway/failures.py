@@ -9,7 +9,15 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from tritonbuild._backends.common.parameters import INVALID_REQUEST
-from tritonbuild.errors import InferenceError, InferenceTimeout, RequestError, ServerError, Unreachable
+from tritonbuild.client.transport import QUEUE_FULL
+from tritonbuild.errors import (
+    InferenceError,
+    InferenceTimeout,
+    Overloaded,
+    RequestError,
+    ServerError,
+    Unreachable,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +56,8 @@ def as_failure(error: Exception) -> Failure:
         return Failure(error.status_code, message, headers=error.headers)
     if isinstance(error, RequestError):
         return Failure(400, str(error))
+    if isinstance(error, Overloaded):
+        return Failure(429, f"The model is overloaded ({QUEUE_FULL}). Try again in a second.", "overloaded")
     if isinstance(error, ServerError):
         # Triton's 401 or 403 would be about the gateway's own access, which the caller cannot fix.
         return Failure(502 if error.status in (401, 403) else error.status, without_internals(error.reason))

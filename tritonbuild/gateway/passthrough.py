@@ -3,6 +3,7 @@
 The caller's path and headers are never forwarded. The request to Triton is built from the parts that were recognized.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import AsyncGenerator
@@ -12,8 +13,9 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import Response
 
+from tritonbuild._backends.common.parameters import LINE_KEY
 from tritonbuild.client.body import error_text, http_error
-from tritonbuild.client.codec import Codec
+from tritonbuild.client.codec import Codec, Parameters
 from tritonbuild.client.http import JSON_SIZE, lines_of
 from tritonbuild.gateway import over_grpc
 from tritonbuild.gateway.bodies import BODY, handled
@@ -52,7 +54,7 @@ async def pass_through(upstream: Upstream, request: Request) -> Response:
     body = request[BODY]
     await handled(body, partial(check_generate, body, model, upstream.limits))
     if action == "/generate_stream":
-        return EventStream(_events(upstream, path, body), lambda failure: {"error": str(failure)})
+        return EventStream(_events(upstream, model, path, body), lambda failure: {"error": str(failure)})
     return await to_the_end(_forward(upstream, path, body, {}))
 
 
@@ -65,8 +67,8 @@ async def _infer(upstream: Upstream, request: Request, model: Codec, version: st
         await handled(body, partial(check_raw, body, model, upstream.limits))
     else:
         asked = await handled(body, partial(read_infer, body, size, model, upstream.limits))
-        # A wrapper model would finish its stream even if it were canceled.
-        if (transport := upstream.grpc()) and not model.stream_model:
+        # A wrapper model from an earlier build, which has no queue policy, finishes its stream even if it is canceled.
+        if (transport := upstream.grpc()) and (model.drops_expired or not model.stream_model):
             sent = over_grpc.write_request(model.name, version, asked)
             return over_grpc.read_response(
                 await transport.exchange(model.name, sent, upstream.deadline()), asked
@@ -83,8 +85,14 @@ async def _forward(upstream: Upstream, path: str, body: bytes | None, headers: d
     return Response(content, response.status, kept)
 
 
-async def _events(upstream: Upstream, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
-    async with upstream.http().request(path, body, {}, upstream.deadline()) as response:
+async def _events(upstream: Upstream, model: Codec, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
+    async with contextlib.AsyncExitStack() as stack:
+        waiting = stack.enter_context(upstream.waiting_over_http(model))
+        if model.decoupled and model.watches_caller:
+            body = await handled(body, partial(_with_caller, body, waiting.parameters))
+        response = await stack.enter_async_context(
+            upstream.http().request(path, body, {}, upstream.deadline())
+        )
         if response.status != 200:
             raise http_error("", response.status, (await response.read()).removeprefix(b"data:"))
         async for line in lines_of(response):
@@ -93,4 +101,12 @@ async def _events(upstream: Upstream, path: str, body: bytes) -> AsyncGenerator[
                     b"data: " + json.dumps({"error": without_internals(error_text(500, line[5:]))}).encode()
                 )
             if line:
+                waiting.acknowledge()
                 yield line + b"\n\n"
+
+
+def _with_caller(body: bytes, told: Parameters) -> bytes:
+    """Make the gateway the caller that a streaming model watches."""
+    request = json.loads(body)
+    given = {name: value for name, value in request.get("parameters", {}).items() if name != LINE_KEY}
+    return json.dumps({**request, "parameters": {**told, **given}}).encode()

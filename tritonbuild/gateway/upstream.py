@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from tritonbuild._backends.common.parameters import COLLECTED_KEY
 from tritonbuild._backends.python.arrays import ConversionError
 from tritonbuild._backends.python.interface import collect
+from tritonbuild.client import waiting
 from tritonbuild.client.aio import AsyncClient
 from tritonbuild.client.codec import Call, Codec
 from tritonbuild.client.grpc import AsyncGrpcTransport
@@ -45,16 +46,23 @@ class Upstream(AsyncClient):
         deadline = self.deadline()
         return model.outputs([await self._answer_part(model, call, part, deadline) for part in call.requests])
 
-    async def infer(self, name: str, tensors: Tensors, call: Call, deadline: Deadline) -> Tensors:
-        response = self._async_transport(self._stream_address).infer(name, tensors, call.parameters, deadline)
-        return await (response if self._stream_address.grpc else to_the_end(response))
+    async def infer(self, model: Codec, tensors: Tensors, call: Call, deadline: Deadline) -> Tensors:
+        address = self._stream_address
+        response = waiting.infer_async(
+            self._async_transport(address), address, model, tensors, call, deadline
+        )
+        return await (response if address.grpc else to_the_end(response))
 
     async def chunks(self, model: Codec, call: Call, deadline: Deadline) -> AsyncGenerator[Tensors, None]:
         """Yield the outputs in each chunk of a decoupled model's stream. The call must have one request."""
-        chunks = self._async_transport(self._stream_address).stream(model, call, deadline)
+        address = self._stream_address
+        chunks = waiting.stream_async(self._async_transport(address), address, model, call, deadline)
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
                 yield model.outputs([chunk])
+
+    def waiting_over_http(self, model: Codec) -> waiting.Waiting:
+        return waiting.Waiting(model, {}, self.deadline(), self._address)
 
     async def streaming_model(self, model: Codec) -> Codec:
         return await self.catalog.model(model.stream_model) if model.stream_model else model
@@ -87,8 +95,8 @@ class Upstream(AsyncClient):
 
     async def _answer_part(self, model: Codec, call: Call, tensors: Tensors, deadline: Deadline) -> Tensors:
         if not (model.stream_model and self._stream_address.grpc):
-            return await self.infer(model.name, tensors, call, deadline)
-        # A wrapper model cannot pass a cancellation on to its stream in Triton 24.10, so do its job here.
+            return await self.infer(model, tensors, call, deadline)
+        # A wrapper model from an earlier build cannot pass a cancellation on to its stream, so do its job here.
         whole = replace(call, requests=[tensors], parameters={**call.parameters, **_WHOLE_STREAM})
         stream = self.chunks(await self.streaming_model(model), whole, deadline)
         chunks = [chunk async for chunk in stream]

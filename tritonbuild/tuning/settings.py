@@ -9,6 +9,7 @@ from tritonbuild._backends.common.parameters import THREADS_KEY
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.queues import merges_requests, queue_policy, stop_merging
 from tritonbuild.repository.signature import ANY_BATCH_SIZE
 
 _DELAY_SHARES = (0.1, 0.5)  # The queue delays to try, as fractions of the model's compute time per request.
@@ -71,11 +72,13 @@ class Knobs:
     def present(self) -> Settings:
         groups, batcher = self.served.instance_group, self.served.dynamic_batching
         threads = (configs.parameter(self.served, self.threads_key) or "0") if self.threads_key else ""
+        merges = merges_requests(self.served)
+        prefers = merges and self.stored.dynamic_batching.preferred_batch_size
         return Settings(
             groups[0].count if len(groups) == 1 and not self.served.HasField("sequence_batching") else None,
             int(threads) if threads.isdigit() and not self.on_gpu else None,
-            batcher.max_queue_delay_microseconds if self.served.HasField("dynamic_batching") else None,
-            max(batcher.preferred_batch_size) if self.stored.dynamic_batching.preferred_batch_size else None,
+            batcher.max_queue_delay_microseconds if merges else None,
+            max(batcher.preferred_batch_size) if prefers else None,
         )
 
     def layouts(self, base: Settings, cores: int, callers: int) -> Iterator[Settings]:
@@ -90,10 +93,10 @@ class Knobs:
         if not self.on_gpu and configs.backend_of(self.served) != "onnxruntime":
             counts += [2 * cores, 4 * cores]
         for count in counts:
-            if count <= callers:
-                yield replace(
-                    base, instances=count, threads=None if base.threads is None else max(1, cores // count)
-                )
+            threads = None if base.threads is None else max(1, cores // count)
+            layout = replace(base, instances=count, threads=threads)
+            if count <= callers and not self._loses_instances(layout):
+                yield layout
 
     def batchings(self, base: Settings, compute_ms: float, callers: int) -> Iterator[Settings]:
         limit = configs.signature_of(self.served).max_batch_size
@@ -103,18 +106,25 @@ class Knobs:
         decoupled = self.served.model_transaction_policy.decoupled
         if limit < 2 or decoupled or self.served.HasField("sequence_batching"):
             return
-        batcher = self.stored.dynamic_batching
-        # Dynamic batching cannot be turned off if the config uses priorities or a queue policy.
-        if not (batcher.priority_levels or batcher.HasField("default_queue_policy")):
+        if not self.stored.dynamic_batching.priority_levels:  # Priorities need the dynamic batcher.
             yield replace(base, delay_us=None, batch=None)
         yield replace(base, delay_us=0, batch=None)
         # Prefer sizes that the callers can fill, because a full batch runs immediately instead of after the delay.
         full = min(limit, callers // (base.instances or 1))
         for size in sorted({full, full // 2} - {0, 1}, reverse=True):
             for share in _DELAY_SHARES:
-                yield replace(
-                    base, delay_us=max(50, int(float(f"{compute_ms * 1000 * share:.1g}"))), batch=size
-                )
+                delay_us = max(50, int(float(f"{compute_ms * 1000 * share:.1g}")))
+                if not self._loses_instances(delayed := replace(base, delay_us=delay_us, batch=size)):
+                    yield delayed
+
+    def _loses_instances(self, settings: Settings) -> bool:
+        """Whether Triton would use fewer and fewer of the instances.
+
+        With a queue delay, it joins two waiting batches if they fit into one. If the model has a queue policy, it then
+        counts one instance as busy forever. See https://github.com/triton-inference-server/server/issues/8870.
+        """
+        may_join = settings.delay_us and settings.batch and settings.batch < self.served.max_batch_size
+        return bool(may_join) and settings.instances != 1 and queue_policy(self.stored) is not None
 
     def config(self, settings: Settings) -> ModelConfig:
         """Return a copy of the stored config, with only the fields changed that differ from the current settings."""
@@ -126,7 +136,9 @@ class Knobs:
             config.parameters[self.threads_key].string_value = str(settings.threads)
         if (settings.delay_us, settings.batch) != (present.delay_us, present.batch):
             config.max_batch_size = self.served.max_batch_size
-            if settings.delay_us is None:
+            if settings.delay_us is None and queue_policy(config) is not None:
+                stop_merging(config)
+            elif settings.delay_us is None:
                 config.ClearField("dynamic_batching")
             else:
                 config.dynamic_batching.SetInParent()

@@ -9,6 +9,7 @@ from support import build, linear, rows, statuses
 from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 import tritonbuild as tb
+from tritonbuild.repository.queues import merges_requests
 from tritonbuild.repository.targets import resolve_target
 
 
@@ -27,7 +28,7 @@ def test_defaults(source, repo):
     config = written(repo)
     assert (config.name, config.backend, config.max_batch_size) == ("model", "onnxruntime", 32)
     assert [list(tensor.dims) for tensor in (*config.input, *config.output)] == [[4], [3]]
-    assert config.HasField("dynamic_batching")
+    assert merges_requests(config)
     assert [(group.count, group.kind) for group in config.instance_group] == [
         (1, ModelInstanceGroup.KIND_AUTO)
     ]

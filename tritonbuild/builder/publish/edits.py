@@ -8,6 +8,7 @@ from typing import Any
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
+from tritonbuild.repository.queues import bound_queue, queue_policy
 
 DISCARD_ADVICE = "To discard all edits to config.pbtxt instead, use `tb.build(overwrite=True)`."
 
@@ -31,7 +32,12 @@ def keep_edits(path: Path, previous: str | None, generated: ModelConfig) -> Merg
         edited = configs.read(path)
     except TritonBuildError as error:
         raise BuildError(f"{error}\nFix the file and build again. {DISCARD_ADVICE}") from error
-    before, after = configs.to_dict(configs.parse(previous)), configs.to_dict(edited)
+    base, own = configs.parse(previous), configs.read(path)
+    if queue_policy(base) is None and queue_policy(generated) is not None:
+        # The last build did not bound the queue. Adding the bound must not conflict with edits to the batcher.
+        bound_queue(base)
+        bound_queue(own)
+    before, after = configs.to_dict(base), configs.to_dict(own)
     conflicts: list[str] = []
     fields = _merge(before, after, configs.to_dict(generated), "", conflicts)
     if conflicts:

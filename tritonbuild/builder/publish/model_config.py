@@ -11,6 +11,7 @@ from tritonbuild.errors import BuildError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import config_name, to_bytes
+from tritonbuild.repository.queues import bound_queue, merges_requests, queue_policy
 from tritonbuild.repository.signature import Signature, TensorSpec, to_wire
 
 WARMUP_FOLDER = "warmup"
@@ -43,6 +44,7 @@ def generate_config(artifact: Artifact, folder: Path, versions: int) -> ModelCon
     if serving.warmup is not False and not serving.extra_config.model_warmup:
         _add_warmup(config, artifact, folder)
     _merge(config, serving.extra_config)
+    _add_queue_policy(config, serving.queue)
     return config
 
 
@@ -67,7 +69,8 @@ def check_config(config: ModelConfig, artifact: Artifact, origin: str, fix: str)
             f"it sets `max_batch_size: {config.max_batch_size}`, but the model requires "
             f"`max_batch_size: {signature.config_batch_size}` {batching}"
         )
-    if config.HasField("dynamic_batching") and not (config.max_batch_size and signature.max_batch_size):
+    asks_to_batch = artifact.serving.extra_config.HasField("dynamic_batching") or not _only_queues(config)
+    if asks_to_batch and not (config.max_batch_size and signature.max_batch_size):
         reason = (
             "it sets `max_batch_size: 0`"
             if signature.max_batch_size
@@ -83,6 +86,22 @@ def check_config(config: ModelConfig, artifact: Artifact, origin: str, fix: str)
         raise BuildError(
             f"{origin} is not compatible with model '{artifact.name}': {'; '.join(problems)}. {fix}"
         )
+
+
+def _only_queues(config: ModelConfig) -> bool:
+    """Whether the config has no dynamic batcher, or one that is there only for its queue policy."""
+    has_policy = queue_policy(config) is not None
+    return not config.HasField("dynamic_batching") or (has_policy and not merges_requests(config))
+
+
+def _add_queue_policy(config: ModelConfig, asked: Any) -> None:
+    """Bound the queue. `asked` is the user's own policy, and an empty one, as in `max_queue_size: 0`, means none."""
+    # vLLM takes every request at once, and has a queue of its own.
+    if configs.backend_of(config) == "vllm" or (asked is not None and not asked.ListFields()):
+        return
+    bound_queue(config)
+    if asked is not None and config.HasField("dynamic_batching"):
+        config.dynamic_batching.default_queue_policy.MergeFrom(asked)
 
 
 def _as_graph(signature: Signature) -> onnx_rules.Graph:

@@ -38,7 +38,8 @@ async def usage_of(upstream: Upstream, model: Codec, call: Call, is_small: bool)
         if tokenizer and is_small:
             count += tokenizer.count(tensors)
         else:
-            outputs = await upstream.infer(step.model_name, tensors, call, deadline)
+            tokenizing = await upstream.catalog.model(step.model_name)
+            outputs = await upstream.infer(tokenizing, tensors, call, deadline)
             count += int(np.count_nonzero(outputs[_MASK]))
     return {"usage": {"prompt_tokens": count, "total_tokens": count}}
 

@@ -13,6 +13,7 @@ from support import WEIGHTS, build, linear, rows, statistics
 
 import tritonbuild as tb
 from tritonbuild._backends.python import frames
+from tritonbuild.repository.queues import merges_requests
 
 AGES = pd.DataFrame({"age": [30.0, 40.0, 50.0]})
 WAIT_FOR_FOUR = {
@@ -75,13 +76,13 @@ def test_tensors_have_the_same_shape_as_with_batching(server, name, row):
 
 
 def test_a_network_in_a_pipeline_still_merges_requests(built, server):
-    assert not built.config("own_center_on_request").HasField("dynamic_batching")
+    assert not merges_requests(built.config("own_center_on_request"))
     before = statistics(server, "own_net")
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(server.client("own").predict, rows(4)))
     np.testing.assert_allclose(results, rows(4) @ WEIGHTS, atol=1e-5)
     assert np.subtract(statistics(server, "own_net"), before).tolist() == [4, 1]
-    assert built.config("centered_net").HasField("dynamic_batching")
+    assert merges_requests(built.config("centered_net"))
 
 
 @pytest.mark.parametrize("name", ["own", "centered", "limited"])
@@ -103,7 +104,7 @@ def test_a_new_version_next_to_a_version_that_batches(repo):
     build(specs.count_rows, repo, examples=["a b"], max_batch_size=32)
     built = build(specs.count_rows, repo, examples=["a b"], version=2)
     assert names(built.report().warnings[0], "max_batch_size", 32)
-    assert not built.config().HasField("dynamic_batching")
+    assert not merges_requests(built.config())
 
 
 def test_a_new_version_next_to_a_version_whose_dataframe_schema_has_no_notes(repo, monkeypatch):
@@ -117,7 +118,7 @@ def test_a_new_version_next_to_a_version_whose_dataframe_schema_has_no_notes(rep
 @pytest.mark.fast
 def test_an_edit_cannot_turn_batching_on(repo):
     build(specs.count_rows, repo, examples=["a b"])
-    with (repo / "model" / "config.pbtxt").open("a") as config:
-        print("dynamic_batching {}", file=config)
+    config = repo / "model" / "config.pbtxt"
+    config.write_text(config.read_text().replace("preferred_batch_size: [1]", ""))
     with pytest.raises(tb.BuildError, match=naming("dynamic_batching", "config.pbtxt")):
         build(specs.count_rows, repo, examples=["a b"])

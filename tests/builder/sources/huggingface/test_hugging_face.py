@@ -17,6 +17,7 @@ from support import build, snapshot, statistics
 from tiny_hub import TEXTS
 
 import tritonbuild as tb
+from tritonbuild.repository.queues import merges_requests
 
 pytestmark = pytest.mark.usefixtures("quick_exports")
 
@@ -190,7 +191,7 @@ def test_the_packaged_files(built, folders):
     assert not list(built.path.glob("classify_postprocess/1/wheels"))
     assert any_names(built.report("embed_network").notes, 2, "attention", "GELU")
     # On a CPU, dynamic batching is enabled only for a graph that skips padding.
-    assert built.config("embed_network").HasField("dynamic_batching")
+    assert merges_requests(built.config("embed_network"))
     home = str(folders["embed"].parent.parent).encode()
     assert not [name for name, data in snapshot(built.path).items() if home in data or b"/.cache/" in data]
 

@@ -15,6 +15,7 @@ from support import build, cli
 from tiny_hub import TEXTS
 
 import tritonbuild as tb
+from tritonbuild.repository.queues import merges_requests
 
 pytestmark = pytest.mark.usefixtures("quick_exports")
 
@@ -33,7 +34,7 @@ def test_int8_for_another_machine_and_a_target(tmp_path, repo):
     assert config.parameters["intra_op_thread_count"].string_value == "2"
     assert 0.98 < repository.report().outputs[0].cosine < 1
     # On a CPU, this is enabled only for a graph that skips padding.
-    assert config.HasField("dynamic_batching")
+    assert merges_requests(config)
 
 
 def test_for_a_gpu_requests_are_batched_in_buckets(tmp_path, repo):
@@ -41,7 +42,7 @@ def test_for_a_gpu_requests_are_batched_in_buckets(tmp_path, repo):
     repository = tb.build(reranker, repo, accelerator="tensorrt", precision="fp16")
     config = repository.config("model_network")
     [accelerator] = config.optimization.execution_accelerators.gpu_execution_accelerator
-    assert config.HasField("dynamic_batching")
+    assert merges_requests(config)
     assert accelerator.parameters["trt_profile_max_shapes"].startswith("input_ids:64x96,")
     assert "Loop" not in {node.op_type for node in onnx.load(repo / "model_network/1/model.onnx").graph.node}
     with tb.serve(repository, device="cpu") as server:

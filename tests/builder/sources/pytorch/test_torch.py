@@ -14,6 +14,7 @@ from torch import nn
 from torch_modules import Difference, Encoder, Function
 
 import tritonbuild as tb
+from tritonbuild.repository.queues import merges_requests
 
 pytestmark = pytest.mark.usefixtures("quick_exports")
 
@@ -224,7 +225,7 @@ def test_the_report_names_the_exporter(built):
 def test_no_batching_across_requests_unless_rows_are_independent(built, name, reason):
     config = built.config(name)
     assert config.max_batch_size == 0
-    assert not config.HasField("dynamic_batching")
+    assert not merges_requests(config)
     assert names(built.report(name).batching, *reason)
 
 
@@ -232,7 +233,7 @@ def test_no_batching_across_requests_unless_rows_are_independent(built, name, re
 def test_no_batching_where_only_one_batch_size_is_right(built, name, shape):
     config = built.config(name)
     assert (config.max_batch_size, list(config.input[0].dims)) == (0, shape)
-    assert not config.HasField("dynamic_batching")
+    assert not merges_requests(config)
     assert built.report(name).warnings
 
 

@@ -27,9 +27,17 @@ NOT_CONSTRUCTED = {
 _INTRODUCTIONS = {
     "tritonbuild": (
         "Python API",
-        "This page describes the `tritonbuild` package. Deployment is in [`tritonbuild.sagemaker`](api-sagemaker.md)\n"
-        "and [`tritonbuild.djl`](api-djl.md). Names that are not on these three pages are private.\n\n"
+        "This page describes the `tritonbuild` package. Deployment is in\n"
+        "[`tritonbuild.kubernetes`](api-kubernetes.md), [`tritonbuild.sagemaker`](api-sagemaker.md) and\n"
+        "[`tritonbuild.djl`](api-djl.md). Names that are not on these four pages are private.\n\n"
         f"The examples assume this set-up:\n\n```py\n{SET_UP}```",
+    ),
+    "tritonbuild.kubernetes": (
+        "Python API: Kubernetes",
+        "This page describes `tritonbuild.kubernetes`. Everything but `manifests` needs the `kubernetes` extra. For a\n"
+        "walk-through, see [Deploy to Kubernetes](../how-to/deploy-to-kubernetes.md).\n\n"
+        "The examples assume the [set-up of the main page](api.md), `from tritonbuild import kubernetes`, and that\n"
+        "`image` is the name of an image that `tb.containerize` has built from `repo` and pushed.",
     ),
     "tritonbuild.sagemaker": (
         "Python API: SageMaker",

@@ -6,7 +6,7 @@ from pathlib import Path
 import griffe
 
 ROOT = Path(__file__).parents[2]
-MODULES = ("tritonbuild", "tritonbuild.sagemaker", "tritonbuild.djl")
+MODULES = ("tritonbuild", "tritonbuild.kubernetes", "tritonbuild.sagemaker", "tritonbuild.djl")
 # Types that users receive in a result but never import, under the module whose page describes them.
 RESULT_TYPES = {
     "tritonbuild": (

@@ -50,6 +50,8 @@ def reword(message, command):
         ("predict", 'client.stream(parameters={"seed": 1})', """--stream --parameters '{"seed": 1}'"""),
         ("deploy", 'DJLModel(data_type="fp16", image_uri=...)', "--option data_type=fp16 --image"),
         ("register", "sagemaker.deploy(environment=...)", "--setenv"),
+        ("deploy", "kubernetes.deploy(name=..., models=...)", "--deployment-name --name"),
+        ("deploy", "kubernetes.deploy(api_key=False, pull_secrets=...)", "--no-auth --pull-secret"),
         ("build", "tb.Step(inputs=...)", "tb.Step(inputs=...)"),
         ("deploy", "sagemaker.deploy(tolerance=...)", "sagemaker.deploy(tolerance=...)"),
         ("build", "tb.build(model, path)", "tb.build(model, path)"),

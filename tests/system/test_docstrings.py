@@ -1,4 +1,7 @@
-"""The public docstrings are complete, and their examples run. tests/sagemaker/ runs the examples that need AWS."""
+"""The public docstrings are complete, and their examples run.
+
+tests/sagemaker/ and tests/kubernetes/ run the examples that need those platforms.
+"""
 
 import ast
 import re
@@ -13,7 +16,7 @@ from support import ROOT
 import tritonbuild as tb
 
 NAMES = list(public_objects())
-NEEDS_AWS = ("tritonbuild.sagemaker.", "tritonbuild.djl.", "Upload")
+NEEDS_A_PLATFORM = ("tritonbuild.sagemaker.", "tritonbuild.djl.", "Upload", "tritonbuild.kubernetes.")
 
 
 def documented(value, *kinds):
@@ -74,7 +77,7 @@ def namespace(tmp_path_factory):
         yield names
 
 
-@pytest.mark.parametrize("name", [n for n in NAMES if has_examples(n) and not n.startswith(NEEDS_AWS)])
+@pytest.mark.parametrize("name", [n for n in NAMES if has_examples(n) and not n.startswith(NEEDS_A_PLATFORM)])
 def test_the_examples_run(name, namespace, tmp_path, monkeypatch):
     shutil.copytree(namespace["repo"].path, tmp_path / "models")
     monkeypatch.chdir(tmp_path)

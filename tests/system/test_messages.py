@@ -11,9 +11,10 @@ import typer
 from support import ROOT
 
 import tritonbuild as tb
-from tritonbuild import djl, sagemaker
+from tritonbuild import djl, kubernetes, sagemaker
 from tritonbuild.cli import app
 from tritonbuild.cli.flags import ADVICE, ARGUMENTS, parse_call
+from tritonbuild.kubernetes.settings import SETTING_NAMES
 from tritonbuild.sagemaker.settings import Settings
 
 pytestmark = pytest.mark.fast
@@ -34,7 +35,13 @@ VALUE = "\N{OBJECT REPLACEMENT CHARACTER}"  # Stands for each {value} of an f-st
 
 def arguments_of(function):
     """Return the keywords that a public function accepts, or None if any keyword may be valid."""
-    roots = {"tb": tb, "sagemaker": sagemaker, "client": tb.Client, "DJLModel": djl.DJLModel}
+    roots = {
+        "tb": tb,
+        "sagemaker": sagemaker,
+        "kubernetes": kubernetes,
+        "client": tb.Client,
+        "DJLModel": djl.DJLModel,
+    }
     found = roots[function.partition(".")[0]]
     for part in function.split(".")[1:]:
         found = getattr(found, part)
@@ -42,6 +49,8 @@ def arguments_of(function):
     more = {
         "sagemaker.deploy": [field.name for field in dataclasses.fields(Settings)],
         "sagemaker.register": [field.name for field in dataclasses.fields(Settings)],
+        "kubernetes.deploy": SETTING_NAMES,
+        "kubernetes.manifests": SETTING_NAMES,
         "tb.Step": inspect.signature(tb.build).parameters,
     }
     is_open = any(p.kind == p.VAR_KEYWORD for p in parameters.values()) and function not in more
@@ -74,7 +83,7 @@ def problems(text):
             yield f"`{call}` is not a public function"
         except (SyntaxError, ValueError):
             if VALUE not in call and re.match(
-                r"tb\.(build|serve|bench|tune|check)\(|sagemaker\.[a-z]+\(", call
+                r"tb\.(build|serve|bench|tune|check)\(|(sagemaker|kubernetes)\.[a-z]+\(", call
             ):
                 yield f"`{call}` must have only keyword arguments with literal values"
         else:
@@ -84,7 +93,9 @@ def problems(text):
         name, *words = shlex.split(command)
         if name not in FLAGS or not {word for word in words if word.startswith("-")} <= FLAGS[name]:
             yield f"`tritonbuild {command}` is not a valid command"
-    rest = re.sub(r"`[^`]*\([^`]*`|`(tritonbuild|docker|pip|git|conda) [^`]*`", "", ARGUMENTS.sub("", text))
+    rest = re.sub(
+        r"`[^`]*\([^`]*`|`(tritonbuild|docker|kubectl|pip|git|conda) [^`]*`", "", ARGUMENTS.sub("", text)
+    )
     for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*", rest):
         if any(flag in flags for flags in FLAGS.values()):
             yield f"{flag} is a flag, which Python callers do not have"

@@ -31,7 +31,8 @@ for command in (
     *(signing.sign, signing.verify),
     *(measuring.bench, measuring.tune, containers.ps, containers.logs, containers.stop),
     containerizing.containerize,
-    *(deploying.package, deploying.deploy, deploying.register, deploying.delete, inspecting.doctor),
+    *(deploying.package, deploying.deploy, deploying.register, deploying.rollback, deploying.delete),
+    inspecting.doctor,
 ):
     app.command(cls=Command)(command)
 

@@ -1,16 +1,16 @@
-"""The `package`, `deploy`, `register` and `delete` commands."""
+"""The options and help of the `package`, `deploy`, `register`, `rollback` and `delete` commands."""
 
-import re
-from dataclasses import asdict
 from json import dumps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from tritonbuild.cli.building import split_pairs
-from tritonbuild.cli.output import Json, Verbose, print_json, progress, with_flags
-from tritonbuild.errors import DeployError
+from tritonbuild.cli import to_kubernetes, to_sagemaker
+from tritonbuild.cli.output import Json, Verbose, print_json, progress
+
+# The parameters that apply to every platform. Any other belongs to SageMaker, unless Kubernetes lists it.
+_COMMON = {"to", "name", "also", "image", "setenv", "replay", "startup_timeout", "dry_run", "json", "verbose"}
 
 
 def _option(metavar: str, text: str, *names: str, min: int | None = None) -> Any:
@@ -58,9 +58,32 @@ Variables = Annotated[
     _option(
         "NAME=VALUE",
         "Set an environment variable in the container. A name that suggests a secret is rejected, unless its "
-        "value is an ARN. Repeatable.",
+        "value is an ARN on SageMaker. Repeatable.",
     ),
 ]
+To = Annotated[Literal["sagemaker", "kubernetes"], typer.Option(help="The platform.")]
+Deployed = Annotated[str, typer.Argument(metavar="NAME", help="The name of the endpoint or deployment.")]
+Namespace = Annotated[
+    str | None,
+    _option("NAME", "Kubernetes: the namespace. By default, the one of the context.", "--namespace", "-n"),
+]
+Kubeconfig = Annotated[
+    str | None, _option("PATH", "Kubernetes: the kubeconfig. By default, KUBECONFIG or ~/.kube/config.")
+]
+Context = Annotated[str | None, _option("NAME", "Kubernetes: the context. By default, the current one.")]
+
+
+def _refuse_other_options(ctx: Any, platform: str) -> None:
+    for option in ctx.command.params:
+        owner = "kubernetes" if option.name in to_kubernetes.OPTIONS else "sagemaker"
+        is_given = (
+            option.param_type_name == "option" and ctx.get_parameter_source(option.name).name != "DEFAULT"
+        )
+        if is_given and option.name not in _COMMON and owner != platform:
+            raise typer.BadParameter(
+                f"{'/'.join(option.opts + option.secondary_opts)} applies only with --to {owner}, but the platform is "
+                f"{platform}. Remove the option, or use --to {owner}."
+            )
 
 
 def package(
@@ -99,17 +122,52 @@ def package(
 
 
 def deploy(
-    context: typer.Context,
+    ctx: typer.Context,
     source: Annotated[
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A model repository, a model.tar.gz, or the s3:// URL of one. With --server djl, a Hugging Face "
-            "model id, an S3 prefix or a folder.",
+            help="A model repository. SageMaker also takes a model.tar.gz or the s3:// URL of one and, with "
+            "--server djl, a Hugging Face model id, an S3 prefix or a folder.",
         ),
     ],
-    role: Annotated[str, _option("ROLE", "The name or ARN of the IAM role that the endpoint runs as.")],
-    instance_type: Annotated[str, _option("TYPE", "The SageMaker instance type, such as ml.g5.xlarge.")],
+    to: To = "sagemaker",
+    name: Name = None,
+    also: Also = None,
+    image: Annotated[
+        str | None,
+        _option(
+            "IMAGE|RELEASE",
+            "On SageMaker, the container image or a Triton release such as 25.09, which by default follows the "
+            "model's target. On Kubernetes, the image from `tritonbuild containerize`, which is required.",
+        ),
+    ] = None,
+    setenv: Variables = None,
+    startup_timeout: Annotated[
+        int | None,
+        _option(
+            "SECONDS",
+            "How long the container may take to become healthy. It is from 60 to 3600 on SageMaker, and 600 by "
+            "default on Kubernetes.",
+        ),
+    ] = None,
+    replay: Annotated[
+        bool, typer.Option(help="Send the build's examples to the new version and check the outputs.")
+    ] = True,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Print SageMaker's plan or Kubernetes' manifests, without creating or changing anything.",
+        ),
+    ] = False,
+    role: Annotated[
+        str | None,
+        _option("ROLE", "The name or ARN of the IAM role that the endpoint runs as. SageMaker requires it."),
+    ] = None,
+    instance_type: Annotated[
+        str | None, _option("TYPE", "The instance type, such as ml.g5.xlarge. SageMaker requires it.")
+    ] = None,
     endpoint_name: Annotated[
         str | None, _option("NAME", "The endpoint to create or update. The default is tritonbuild-MODEL.")
     ] = None,
@@ -121,13 +179,10 @@ def deploy(
         list[str] | None,
         _option("NAME=VALUE", "With --server djl, set a DJL option, such as data_type=fp16. Repeatable."),
     ] = None,
-    name: Name = None,
-    also: Also = None,
     region: Region = None,
     profile: Profile = None,
     bucket: Bucket = None,
     prefix: Prefix = None,
-    image: Image = None,
     image_config: Annotated[
         str | None, _option("JSON", "SageMaker's ImageConfig, for an image in a private registry.")
     ] = None,
@@ -142,9 +197,6 @@ def deploy(
     volume_size: Annotated[int | None, _option("GB", "The size of each instance's storage volume.")] = None,
     download_timeout: Annotated[
         int | None, _option("SECONDS", "How long SageMaker may take to download the model, from 60 to 3600.")
-    ] = None,
-    startup_timeout: Annotated[
-        int | None, _option("SECONDS", "How long the container may take to become healthy, from 60 to 3600.")
     ] = None,
     subnets: Annotated[
         list[str] | None, _option("ID", "A VPC subnet to run the endpoint in. Repeatable.", "--subnet")
@@ -161,7 +213,6 @@ def deploy(
         str | None, _option("KEY", "The KMS key that encrypts the instances' storage volumes.")
     ] = None,
     tags: Tags = None,
-    setenv: Variables = None,
     data_capture: Annotated[
         int | None, _option("PERCENT", "Save this percentage of requests and responses to S3.")
     ] = None,
@@ -180,9 +231,6 @@ def deploy(
         ),
     ] = False,
     multi_model: MultiModel = False,
-    replay: Annotated[
-        bool, typer.Option(help="Send the build's examples to the endpoint and check the outputs.")
-    ] = True,
     wait: Annotated[
         bool,
         typer.Option(
@@ -190,59 +238,108 @@ def deploy(
             "previous version is neither restored nor removed."
         ),
     ] = True,
-    dry_run: Annotated[
+    deployment_name: Annotated[
+        str | None,
+        _option("NAME", "Kubernetes: the deployment to create or update. The default is tritonbuild-MODEL."),
+    ] = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    replicas: Annotated[
+        int | None,
+        _option(
+            "N",
+            "Kubernetes: the number of pods, or the autoscaler's minimum. By default, the current number or 1.",
+        ),
+    ] = None,
+    max_replicas: Annotated[
+        int | None, _option("N", "Kubernetes: add an autoscaler with this maximum.")
+    ] = None,
+    queue_ms: Annotated[
+        int | None,
+        _option("MS", "Kubernetes: the autoscaler's target for the time in the queue. The default is 50."),
+    ] = None,
+    disruption_budget: Annotated[
         bool,
-        typer.Option("--dry-run", help="Print the deployment plan without creating or changing anything."),
+        typer.Option(
+            "--disruption-budget", help="Kubernetes: let node maintenance evict only one pod at a time."
+        ),
+    ] = False,
+    cpu: Annotated[
+        str | None,
+        _option("CORES", "Kubernetes: the CPU request, such as 2 or 500m. By default, it is estimated."),
+    ] = None,
+    memory: Annotated[
+        str | None,
+        _option(
+            "SIZE",
+            "Kubernetes: the memory request and limit, such as 4Gi. By default, the request is estimated.",
+        ),
+    ] = None,
+    gpus: Annotated[
+        int | None,
+        _option("N", "Kubernetes: the GPUs for each pod. By default, as many as the models require."),
+    ] = None,
+    shm_size: Annotated[
+        str | None, _option("SIZE", "Kubernetes: the limit for /dev/shm, such as 2Gi.")
+    ] = None,
+    node_selector: Annotated[
+        list[str] | None, _option("LABEL=VALUE", "Kubernetes: run only on nodes with this label. Repeatable.")
+    ] = None,
+    arg: Annotated[
+        list[str] | None,
+        _option(
+            "FLAG", "Kubernetes: pass an argument to tritonserver, as in --arg=--log-verbose=1. Repeatable."
+        ),
+    ] = None,
+    signing_secret: Annotated[
+        str | None,
+        _option(
+            "NAME",
+            "Kubernetes: the Secret with the entry signing.key. By default, one is created from your key.",
+        ),
+    ] = None,
+    api_key_secret: Annotated[
+        str | None,
+        _option(
+            "NAME",
+            "Kubernetes: the Secret with the entry api-key. By default, a gateway gets the key in "
+            "TRITONBUILD_API_KEY, the previous version's key, or a random one.",
+        ),
+    ] = None,
+    no_auth: Annotated[bool, typer.Option("--no-auth", help="Kubernetes: serve without an API key.")] = False,
+    env_secrets: Annotated[
+        list[str] | None,
+        _option(
+            "NAME", "Kubernetes: set environment variables from this Secret. Repeatable.", "--env-secret"
+        ),
+    ] = None,
+    pull_secrets: Annotated[
+        list[str] | None,
+        _option(
+            "NAME", "Kubernetes: a Secret with credentials for the registry. Repeatable.", "--pull-secret"
+        ),
+    ] = None,
+    kserve: Annotated[
+        bool,
+        typer.Option("--kserve", help="Kubernetes: with --dry-run, print an InferenceService for KServe."),
     ] = False,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Deploy a model to a new or existing SageMaker endpoint.
+    """Deploy a model to a SageMaker endpoint or to Kubernetes.
 
-    If an update fails to start or returns wrong outputs, the endpoint goes back to its previous version.
+    If an update fails to start or returns wrong outputs, the previous version stays in service. The options up to
+    --dry-run apply to both platforms, those from --role to --wait to SageMaker, and the rest as they are marked.
 
     \b
     Examples:
       tritonbuild deploy models --role MyRole --instance-type ml.g5.xlarge --dry-run
       tritonbuild deploy models --role MyRole --instance-type ml.g5.xlarge
+      tritonbuild deploy models --to kubernetes --image registry.example.com/ranker:1
     """
-    if option and server != "djl":
-        raise typer.BadParameter("--option sets DJL options. Add --server djl, or remove --option.")
-    if not wait and (autoscaling or multi_model):
-        raise typer.BadParameter(
-            f"{'--autoscaling' if autoscaling else '--multi-model'} can be applied only after the endpoint is in "
-            "service. Remove --no-wait."
-        )
-    with progress():
-        from tritonbuild import sagemaker
-        from tritonbuild.client.reading import parse_json
-
-        options = {**_settings(context), "wait": wait, "dry_run": dry_run}
-        options.update(
-            image_config=image_config and parse_json(image_config, "--image-config"),
-            autoscaling=autoscaling and sagemaker.Autoscaling(*_parse_autoscaling(autoscaling)),
-            multi_model=multi_model or None,
-            replay=None if replay else False,
-        )
-        result: Any
-        if server == "djl":
-            from tritonbuild.djl import DJLModel
-
-            own = {key: _djl_value(key, text) for key, text in split_pairs(option, "=", "--option").items()}
-            model = DJLModel(source, **{"image_uri": options.pop("image", None), **own})
-            result = model.deploy(**options)
-        else:
-            result = sagemaker.deploy(source, **options)
-    if dry_run:
-        print(dumps(asdict(result), default=str) if json else result)
-    elif json:
-        print_json(
-            {"endpoint": result.name, "status": result.status, "checks": [asdict(c) for c in result.checks]}
-        )
-    else:
-        print(f"{result.name} is {result.status}")
-        for check in result.checks:
-            print(f"{check.name}: {with_flags(check)}")
+    _refuse_other_options(ctx, to)
+    (to_kubernetes if to == "kubernetes" else to_sagemaker).deploy(ctx.params)
 
 
 def register(
@@ -291,67 +388,59 @@ def register(
             instance_types=instance_types or (),
             approval=approval,
             description=description,
-            **_settings(context),
+            **to_sagemaker.settings(context.params),
         )
     print(dumps({"arn": arn}) if json else arn)
 
 
-def delete(
-    endpoint_name: Annotated[str, typer.Argument(metavar="ENDPOINT", help="The name of the endpoint.")],
+def rollback(
+    ctx: typer.Context,
+    endpoint_name: Deployed,
+    to: To = "sagemaker",
     region: Region = None,
     profile: Profile = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     verbose: Verbose = False,
 ) -> None:
-    """Delete a SageMaker endpoint that tritonbuild deployed.
+    """Go back to the previous version of a SageMaker endpoint or a Kubernetes deployment.
 
-    This also deletes the endpoint configs, models, autoscaling settings and archives that were created for it.
-    The S3 bucket and any captured data are kept.
+    This waits until the previous version is serving.
+
+    \b
+    Examples:
+      tritonbuild rollback tritonbuild-ranker
+      tritonbuild rollback ranker --to kubernetes --namespace search
     """
+    _refuse_other_options(ctx, to)
     with progress():
-        from tritonbuild import sagemaker
-
-        sagemaker.Endpoint(endpoint_name, _open_session(region, profile)).delete()
-
-
-def _settings(context: typer.Context) -> dict[str, Any]:
-    """Return the AWS session, and the command's options that have the same names in the Python API."""
-    from tritonbuild.sagemaker.settings import SETTING_NAMES
-
-    given = context.params
-    return {
-        **{name: given[name] for name in SETTING_NAMES if given.get(name) not in (None, ())},
-        "session": _open_session(given["region"], given["profile"]),
-        "tags": split_pairs(given["tags"], "=", "--tag"),
-        "environment": split_pairs(given["setenv"], "=", "--setenv"),
-    }
+        (to_kubernetes if to == "kubernetes" else to_sagemaker).find(ctx.params).rollback()
+    print(f"{endpoint_name} is serving its previous version")
 
 
-def _open_session(region: str | None, profile: str | None) -> Any:
-    from tritonbuild.host.imports import require
-    from tritonbuild.sagemaker.aws import translated
+def delete(
+    ctx: typer.Context,
+    endpoint_name: Deployed,
+    to: To = "sagemaker",
+    region: Region = None,
+    profile: Profile = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    verbose: Verbose = False,
+) -> None:
+    """Delete a SageMaker endpoint or a Kubernetes deployment that tritonbuild created.
 
-    with translated("start an AWS session"):
-        session = require("boto3", "sagemaker").Session(region_name=region, profile_name=profile)
-    if not session.region_name:
-        raise DeployError(
-            "No AWS region is set. Add --region, as in --region us-west-2, or set AWS_DEFAULT_REGION."
-        )
-    return session
+    On SageMaker, this also deletes the endpoint configs, models, autoscaling settings and archives that were
+    created for it. The S3 bucket and any captured data are kept. On Kubernetes, it also deletes the Service,
+    autoscaler, disruption budget and Secrets that were created for it.
 
-
-def _djl_value(name: str, text: str) -> Any:
-    if name == "dependencies":
-        return text.split(",")
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    return int(text) if re.fullmatch(r"-?\d+", text) and not name.startswith("option.") else text
-
-
-def _parse_autoscaling(text: str) -> tuple[int, int, float]:
-    try:
-        minimum, maximum, target = text.split(",")
-        return int(minimum), int(maximum), float(target)
-    except ValueError:
-        raise typer.BadParameter(
-            f"'{text}' is not MIN,MAX,TARGET. For example, use 1,4,600.", param_hint="--autoscaling"
-        ) from None
+    \b
+    Examples:
+      tritonbuild delete tritonbuild-ranker
+      tritonbuild delete ranker --to kubernetes --namespace search
+    """
+    _refuse_other_options(ctx, to)
+    with progress():
+        (to_kubernetes if to == "kubernetes" else to_sagemaker).find(ctx.params).delete()

@@ -63,6 +63,8 @@ _RENAMED = {
     "path": "output",
     "precisions": "precision",
 }
+# Arguments whose name the command already uses for something else.
+_RENAMED_IN = {("tb.serve", "env"): "setenv", ("kubernetes.deploy", "name"): "deployment_name"}
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class CommandLine:
         command = self.running if is_shared else _COMMANDS[function]
         words = ["--stream"] if function == "client.stream" else []
         for name, value in arguments.items():
-            option = self._option(command, "setenv" if (function, name) == ("tb.serve", "env") else name)
+            option = self._option(command, _RENAMED_IN.get((function, name), name))
             if function == "DJLModel" and name != "image_uri":
                 option, value = self._option(command, "option"), {name: value}
             if option is None or not (spelled := _spell(option, value)):

@@ -177,7 +177,8 @@ def test_an_update_replaces_the_earlier_version(cloud, network):
     assert endpoint.status == "Updating"
     assert set(before["models"]) < set(cloud.inventory()["models"])
     after = endpoint.wait() and cloud.inventory()
-    assert all(len(after[kind]) == 1 and after[kind] != before[kind] for kind in after)
+    assert after["endpoints"] != before["endpoints"]
+    assert all(len(after[kind]) == 2 for kind in ("configs", "models", "objects"))
     assert cloud.sent("UpdateEndpoint")[-1]["RetainAllVariantProperties"]
 
     del cloud.calls[:]
@@ -233,7 +234,7 @@ def test_a_config_that_is_never_found_leaves_nothing(cloud, network):
     assert cloud.inventory() == NOTHING
 
 
-def test_an_update_that_cannot_be_checked_keeps_the_earlier_version(cloud, network, caplog):
+def test_an_update_keeps_one_earlier_version(cloud, network):
     seen = []
     for scale in (1, 2, 3, 3):
         assert cloud.deploy(network(scale)).checks[0].status == "skipped"
@@ -241,13 +242,12 @@ def test_an_update_that_cannot_be_checked_keeps_the_earlier_version(cloud, netwo
     after = cloud.inventory()
     assert after["configs"] == after["models"] == sorted(seen[1:3])
     assert len(after["objects"]) == 2
-    assert seen[1] in caplog.text
 
 
 def test_a_multi_model_endpoint_keeps_the_earlier_archive_too(cloud, network):
     for scale in (1, 2, 3, 3):
         endpoint = cloud.deploy(network(scale), endpoint_name="many", multi_model=True)
-    assert len(cloud.inventory()["objects"]) == 3  # Two archives and the index.
+    assert len(cloud.inventory()["objects"]) == 4  # Two archives, the index and the earlier index.
     endpoint.delete()
     assert cloud.inventory() == NOTHING
 

@@ -45,10 +45,10 @@ def deploy(
 
     This uploads the model archive under the hash of its content, creates a SageMaker model and an endpoint
     config, and creates or updates the endpoint. It then replays up to 64 of the examples stored by the build
-    and compares the outputs with the source model's. The earlier version is removed only after this check
-    has passed, or if `replay` is False. If the outputs cannot be compared, for example because you are not
-    allowed to invoke the endpoint, the new version stays in service and the earlier version's model, config
-    and archive are kept so that you can go back to them.
+    and compares the outputs with the source model's. If they differ, the earlier version is restored. If they
+    cannot be compared, for example because you are not allowed to invoke the endpoint, the new version stays in
+    service. The earlier version's model, config and archive are kept for `Endpoint.rollback`, and older ones are
+    removed.
 
     Settings are not inherited from the previous deployment, except for autoscaling, so pass all of them each
     time. For every argument under "Keyword Args", None selects the default. Requires the `sagemaker` extra.

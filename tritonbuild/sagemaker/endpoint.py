@@ -1,4 +1,4 @@
-"""`Endpoint`, which waits for, calls and deletes a SageMaker endpoint."""
+"""`Endpoint`, which waits for, calls, rolls back and deletes a SageMaker endpoint."""
 
 import contextlib
 import logging
@@ -16,6 +16,7 @@ from tritonbuild.sagemaker import resources, scaling, storage
 from tritonbuild.sagemaker.aws import Aws, translated
 from tritonbuild.sagemaker.clients import archive_of, endpoint_client
 from tritonbuild.sagemaker.resources import Serving
+from tritonbuild.sagemaker.rollback import roll_back
 from tritonbuild.sagemaker.rollout import Rollout
 
 logger = logging.getLogger(__name__)
@@ -79,6 +80,25 @@ class BaseEndpoint:
                 f"SageMaker's reason: {found.get('FailureReason') or 'none was given.'}"
             )
         return self
+
+    def rollback(self) -> None:
+        """Switch back to the version that the endpoint served before its last deployment, and wait for it.
+
+        One earlier version is kept, so a second rollback undoes the first. On a multi-model endpoint, this undoes
+        the last deployment for all of its models. Autoscaling keeps its current settings.
+
+        Raises:
+            DeployError: There is no earlier version, tritonbuild did not deploy the current one, or the earlier
+                version did not start.
+
+        Examples:
+            >>> endpoint = sagemaker.deploy(repo, role="SageMakerRole", instance_type="ml.g4dn.xlarge")
+            >>> endpoint = sagemaker.deploy(repo, role="SageMakerRole", instance_type="ml.g4dn.2xlarge")
+            >>> endpoint.rollback()
+        """
+        now = self.wait()._serving()
+        with translated(f"roll back the endpoint '{self.name}'"):
+            roll_back(self._aws, now)
 
     def delete(self) -> None:
         """Delete the endpoint and the configs, models, autoscaling and archives that `deploy` created for it.

@@ -60,6 +60,10 @@ def serving(aws: Aws, name: str) -> Serving | None:
     return Serving(endpoint, config, _container(model))
 
 
+def serves(endpoint: dict[str, Any], config: str) -> bool:
+    return endpoint.get("EndpointStatus") == "InService" and endpoint["EndpointConfigName"] == config
+
+
 def is_busy(endpoint: dict[str, Any]) -> bool:
     return endpoint["EndpointStatus"] in _BUSY
 
@@ -163,7 +167,7 @@ def remove_archives(aws: Aws, urls: set[str]) -> None:
     for url in sorted(unused):
         names = [""]
         if url.endswith("/"):
-            names = [*sorted(storage.archives_in(storage.read_index(aws, url))), storage.INDEX_FILE]
+            names = [*sorted(storage.kept_archives(aws, url)), storage.EARLIER_FILE, storage.INDEX_FILE]
         for name in names:
             aws.s3.delete_object(**storage.locate(url + name))
 

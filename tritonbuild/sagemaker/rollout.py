@@ -8,7 +8,7 @@ from tritonbuild.deploy.bundle import Bundle
 from tritonbuild.deploy.replay import NoResponse, not_checked, replay
 from tritonbuild.errors import DeployError, ParityError
 from tritonbuild.repository.report import Check
-from tritonbuild.sagemaker import resources, scaling, storage
+from tritonbuild.sagemaker import resources, rollback, scaling, storage
 from tritonbuild.sagemaker.aws import Aws, or_none, translated
 from tritonbuild.sagemaker.clients import endpoint_client
 from tritonbuild.sagemaker.plan import Plan, has_gpu, tag_list
@@ -17,7 +17,6 @@ from tritonbuild.sagemaker.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_KEPT = "The outputs of the new version were not checked, so the earlier version was kept for a rollback: %s"
 _OTHER_ENDPOINT = (
     "To create a separate endpoint, choose another name with `sagemaker.deploy(endpoint_name=...)`."
 )
@@ -102,18 +101,17 @@ class Rollout:
         return bool(self._settings.autoscaling or self._plan.index)
 
     def finish(self) -> list[Check]:
-        """Wait for the endpoint, replay the examples, and only then remove the earlier version."""
+        """Wait for the endpoint, replay the examples, and only then remove the versions before the earlier one."""
         with translated(f"wait for the endpoint '{self._name}', which may still be deploying"):
             endpoint = resources.wait_until_stable(self._aws, self._name)
-        if not endpoint or not _serves(endpoint, self._config):
+        if not endpoint or not resources.serves(endpoint, self._config):
             state = f"Its status is {endpoint['EndpointStatus']}." if endpoint else "It was deleted."
             reason = (endpoint or {}).get("FailureReason") or state
             raise self._failure(f"did not start. SageMaker reports: {reason}")
         try:
             checks = self._replay()
-            is_verified = not self._settings.replay or all(check.status == "passed" for check in checks)
             with translated("write the list of models"):
-                replaced = self._commit_index(is_verified)
+                replaced = self._commit_index()
         except (ParityError, DeployError) as error:
             raise self._failure(f"started, but it was rejected. {error}") from error
         with translated(
@@ -125,23 +123,20 @@ class Rollout:
                 )
             self._resume_scaling()
         try:
-            with translated("remove the earlier version"):
-                self._remove_earlier(is_verified)
+            with translated("remove old versions"):
+                self._remove_old()
                 resources.remove_archives(self._aws, replaced)
         except DeployError as error:
             logger.warning("%s", error)
         return checks
 
-    def _remove_earlier(self, is_verified: bool) -> None:
-        keep = {self._config}
-        if self._earlier and not is_verified:
-            previous = self._earlier.endpoint["EndpointConfigName"]
-            if previous == self._config:
-                # The same version was deployed again, so keep what its first deployment kept for a rollback.
-                return
-            logger.warning(_KEPT, previous)
-            keep.add(previous)
-        resources.remove_unused(self._aws, self._name, keep)
+    def _remove_old(self) -> None:
+        """Keep the earlier version for a rollback. If the config has not changed, keep what was kept before."""
+        if self._earlier is None:
+            resources.remove_unused(self._aws, self._name, {self._config})
+        elif (previous := self._earlier.endpoint["EndpointConfigName"]) != self._config:
+            logger.info("Keeping the earlier version for a rollback: %s", previous)
+            resources.remove_unused(self._aws, self._name, {self._config, previous})
 
     def _make_resources(self) -> None:
         aws, plan = self._aws, self._plan
@@ -168,7 +163,7 @@ class Rollout:
             tags = self._plan.endpoint_config["Tags"]
             resources.request_switch(aws, aws.sagemaker.create_endpoint, self._name, self._config, Tags=tags)
             self._is_accepted = True
-        elif self._earlier.endpoint["EndpointConfigName"] != self._config:
+        elif (previous := self._earlier.endpoint["EndpointConfigName"]) != self._config:
             scaled = scaling.current(aws, self._name)
             configs = filter(None, (self._earlier.config, self._plan.endpoint_config))
             types = {config["ProductionVariants"][0].get("InstanceType") for config in configs}
@@ -179,6 +174,7 @@ class Rollout:
             self._is_autoscaled = scaled is not None
             self._update(self._config)
             self._is_accepted = True
+            rollback.record_earlier(aws, self._name, self._config, previous)
             if self._settings.tags:
                 aws.sagemaker.add_tags(
                     ResourceArn=self._earlier.endpoint["EndpointArn"], Tags=tag_list(self._settings.tags)
@@ -217,20 +213,18 @@ class Rollout:
                 checks.append(not_checked(name, str(error.__cause__)))
         return checks
 
-    def _commit_index(self, is_verified: bool) -> set[str]:
+    def _commit_index(self) -> set[str]:
         """Point a multi-model endpoint's index at the new archives, and return the URLs of the obsolete ones."""
         if not self._plan.index:
             return set()
-        before = storage.read_index(self._aws, self._url)
+        aws, url, kms_key = self._aws, self._url, self._settings.kms_key
+        before, kept = storage.read_index(aws, url), storage.kept_archives(aws, url)
         after = {**before, **{name: self._plan.index[name] for name in self._bundle.members}}
-        for name in () if is_verified else before.keys() & self._bundle.members.keys():
-            if before[name]["archive"] == after[name]["archive"]:
-                after[name] = before[name]
-            else:
-                after[name] = {**after[name], "earlier": before[name]["archive"]}
-                logger.warning(_KEPT, self._url + before[name]["archive"])
-        storage.write_index(self._aws, self._url, after, self._settings.kms_key)
-        return {self._url + archive for archive in storage.archives_in(before) - storage.archives_in(after)}
+        previous = self._earlier.endpoint["EndpointConfigName"] if self._earlier else self._config
+        if before and (before, previous) != (after, self._config):
+            storage.write_earlier(aws, url, storage.Earlier(previous, before, kms_key))
+        storage.write_index(aws, url, after, kms_key)
+        return {url + archive for archive in kept - storage.kept_archives(aws, url)}
 
     def _resume_scaling(self) -> None:
         if self._paused is not None:
@@ -284,7 +278,7 @@ class Rollout:
             logger.info("Rolling back to the earlier version")
             self._update(previous)
             now = resources.wait_until_stable(aws, name) or {}
-        if not _serves(now, previous):
+        if not resources.serves(now, previous):
             raise DeployError(
                 f"The endpoint '{name}' could not be rolled back to the config '{previous}'. "
                 f"Its status is {now.get('EndpointStatus')}. Check it in the SageMaker console."
@@ -296,7 +290,3 @@ class Rollout:
                 EndpointName=name, DesiredWeightsAndCapacities=counts
             )
             resources.wait_until_stable(aws, name)
-
-
-def _serves(endpoint: dict[str, Any], config: str) -> bool:
-    return endpoint.get("EndpointStatus") == "InService" and endpoint["EndpointConfigName"] == config

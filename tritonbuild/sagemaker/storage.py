@@ -5,7 +5,7 @@ import json
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 # and the "digests" of the signed manifests in that archive.
 INDEX_FILE = "tritonbuild-index.json"
 Index = dict[str, dict[str, Any]]
+EARLIER_FILE = "tritonbuild-earlier.json"
 
 _DIGEST_KEY = "tritonbuild-sha256"
 
@@ -46,6 +47,15 @@ class Upload:
     url: str
     sha256: str
     size: int
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The config and the index that a multi-model endpoint had before its last change, and the key of its files."""
+
+    config: str
+    index: Index
+    kms_key: str | None
 
 
 def locate(url: str) -> dict[str, str]:
@@ -121,14 +131,30 @@ def read_index(aws: Aws, prefix: str) -> Index:
     return json.load(found["Body"]) if found else {}
 
 
-def archives_in(index: dict[str, Any]) -> set[str]:
-    """Return each model's current archive, and any "earlier" archive that an unchecked deployment kept."""
-    return {entry[key] for entry in index.values() for key in ("archive", "earlier") if key in entry}
+def read_earlier(aws: Aws, prefix: str) -> Earlier | None:
+    found = or_none(aws.s3.get_object, **locate(prefix + EARLIER_FILE))
+    return Earlier(**json.load(found["Body"])) if found else None
+
+
+def kept_archives(aws: Aws, prefix: str) -> set[str]:
+    """Return the names of the archives that a multi-model endpoint serves, or would serve after a rollback."""
+    earlier = read_earlier(aws, prefix)
+    entries = [*read_index(aws, prefix).values(), *(earlier.index.values() if earlier else ())]
+    # The first release named a second archive in an entry, as "earlier".
+    return {entry[key] for entry in entries for key in ("archive", "earlier") if key in entry}
 
 
 def write_index(aws: Aws, prefix: str, index: Index, kms_key: str | None) -> None:
-    body = json.dumps(index, indent=2, sort_keys=True).encode()
-    aws.s3.put_object(**locate(prefix + INDEX_FILE), Body=body, **_write_options(aws, prefix, kms_key))
+    _write_json(aws, prefix + INDEX_FILE, index, kms_key)
+
+
+def write_earlier(aws: Aws, prefix: str, earlier: Earlier) -> None:
+    _write_json(aws, prefix + EARLIER_FILE, asdict(earlier), earlier.kms_key)
+
+
+def _write_json(aws: Aws, url: str, value: dict[str, Any], kms_key: str | None) -> None:
+    body = json.dumps(value, indent=2, sort_keys=True).encode()
+    aws.s3.put_object(**locate(url), Body=body, **_write_options(aws, url, kms_key))
 
 
 def _progress(item: Upload) -> Callable[[int], None]:

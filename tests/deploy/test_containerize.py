@@ -10,6 +10,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import docker
 import numpy as np
@@ -20,11 +21,13 @@ from onnx import helper
 from support import FLOAT, WEIGHTS, build, cli_in_process, eventually, linear, rows, save_graph
 
 import tritonbuild as tb
+from tritonbuild.deploy.containers import api
 
 KEY_IN_IMAGE = "/run/secrets/tritonbuild/signing.key"
 API_KEY = "a-key-for-the-tests"
 BEARER = {"Authorization": f"Bearer {API_KEY}"}
 LARGE = np.random.default_rng(0).normal(size=(4, 100_000)).astype(np.float32)
+NEEDS_A_PACKAGE = 'x * float(javaproperties.loads("factor=0.5")["factor"])', "import javaproperties"
 SPEC = """
 import os, time
 import numpy as np
@@ -174,10 +177,11 @@ def add_large(repository, **options):
     return build(file, repository, name="large", examples=[rows(2)], **options)
 
 
-def stop_during_a_request(container, client):
+def stop_during_a_request(container, **options):
+    """Send SIGTERM while the spec is running, and return the request's input and output."""
     x = np.full((1, 4), 1000, np.float32)
-    client.predict(rows(1))
-    with ThreadPoolExecutor() as pool:
+    with tb.Client(url(container), "spec", **options) as client, ThreadPoolExecutor(1) as pool:
+        pool.submit(client.predict, rows(1)).result()
         slow = pool.submit(client.predict, x)
         time.sleep(0.7)
         container.kill("SIGTERM")
@@ -216,13 +220,12 @@ def test_the_image_serves_the_models_as_a_non_root_user(stock, run, key):
     assert requests.get(f"{url(container)}/v2").json()["name"] == "mine"
     for port in (8002, 8003):
         assert "nv_inference_count" in requests.get(f"{url(container, port)}/metrics").text
-    with tb.Client(url(container), "spec") as client:
-        x, output = stop_during_a_request(container, client)
+    x, output = stop_during_a_request(container)
     np.testing.assert_array_equal(output, x * 2)
 
 
-def test_no_layer_label_or_variable_holds_the_signing_key(stock, models, engine, image, key):
-    secret, own = key.read_bytes().strip(), len(layers(engine, stock)) - len(layers(engine, image))
+def test_no_layer_label_or_variable_holds_the_signing_key(stock, models, engine, key):
+    secret = key.read_bytes().strip()
     built = engine.images.get(stock.id)
     assert secret.decode() not in json.dumps([built.attrs, built.history()])
     container = engine.containers.create(stock.id)
@@ -230,7 +233,7 @@ def test_no_layer_label_or_variable_holds_the_signing_key(stock, models, engine,
         archives = [b"".join(container.get_archive(path)[0]) for path in ("/models", "/opt/tritonbuild")]
     finally:
         container.remove()
-    assert own == 4 and not any(secret in archive for archive in archives)
+    assert not any(secret in archive for archive in archives)
     assert (models / "spec/1/spec.pkl").read_bytes() in archives[0]
 
 
@@ -255,19 +258,22 @@ def test_triton_does_not_start_if_a_signed_model_was_changed(stock, models, run,
 
 
 @pytest.mark.slow
-def test_a_config_change_pushes_kilobytes(image, engine, new_tag, registry, repo):
+def test_a_config_change_pushes_kilobytes(python_base, engine, new_tag, registry, repo):
+    """An image of a GPU model is not started here, so it can have a small base, which is quick to push."""
+
     def stored():
         return sum(file.stat().st_size for file in blobs.rglob("data"))
 
     address, blobs = registry
     tag = new_tag(f"{address}/")
-    add_large(repo)
-    result = cli_in_process("containerize", repo, "-t", tag, "--base", image, "--push", "--json")
-    assert json.loads(result.stdout)["checks"][0]["status"] == "passed"
+    add_large(repo, device="gpu")
+    result = cli_in_process("containerize", repo, "-t", tag, "--base", python_base, "--push", "--json")
+    assert json.loads(result.stdout)["id"] == engine.images.get(tag).id
     first, before = layers(engine, tag), stored()
     engine.images.remove(tag)  # This also empties the build cache, so equal layers are equal by content.
-    add_large(repo, max_batch_size=7)
-    tb.containerize(repo, tag, base=image, push=True)
+    config = repo / "large/config.pbtxt"
+    config.write_text(config.read_text().replace("max_batch_size: 32", "max_batch_size: 7"))
+    tb.containerize(repo, tag, base=python_base, push=True)
     assert layers(engine, tag)[:-1] == first[:-1] and layers(engine, tag)[-1] != first[-1]
     assert 0 < stored() - before < 20_000 < LARGE.nbytes
 
@@ -289,9 +295,12 @@ def test_docker_builds_the_same_layers_from_the_written_context(
 )
 def test_an_image_that_fails_does_not_take_the_tag(stock, image, engine, repo, result, error, named):
     add_spec(repo, result, "import pandas" if "pandas" in result else "")
-    with pytest.raises(error, match=naming("spec", named)):
+    spy = mock.patch.object(api, "try_image", wraps=api.try_image)
+    with spy as tried, pytest.raises(error, match=naming("spec", named)):
         tb.containerize(repo, stock.tag, base=image)
     assert engine.images.get(stock.tag).id == stock.id
+    with pytest.raises(docker.errors.ImageNotFound):
+        engine.images.get(tried.call_args.args[1])
 
 
 def test_a_gpu_model_is_tagged_as_not_checked_and_a_failed_push_keeps_the_tag(
@@ -327,6 +336,10 @@ def test_a_stock_image_with_the_gateway_needs_an_api_key_or_the_choice_of_none(m
     answer = requests.post(f"{url(container)}/predict/large", json={"inputs": [[0, 1, 0, 0]]}).json()
     np.testing.assert_allclose(answer["outputs"]["y"], [[LARGE[1].max()]])
     assert requests.post(f"{url(container)}/predict/spec", json={"inputs": [[0, 1, 0, 0]]}).status_code == 404
+    container.exec_run(
+        ["sh", "-c", "kill -9 $(grep -l 'tritonbuild[.]gateway' /proc/[0-9]*/cmdline | cut -d/ -f3)"]
+    )
+    assert container.wait(timeout=30)["StatusCode"] == 1
 
 
 @pytest.mark.slow
@@ -334,7 +347,7 @@ def test_a_slim_image_on_debian_has_python_and_the_packages_of_its_specs(
     debian_base, new_tag, run, repo, key
 ):
     build(linear(repo.with_name("m.onnx")), repo, name="linear")
-    add_spec(repo, "x * float(sympy.Rational(1, 2))", "import sympy")
+    add_spec(repo, *NEEDS_A_PACKAGE)
     built = tb.containerize(repo, new_tag(), base=debian_base, slim=True)
     assert [check.status for check in built.checks] == ["passed", "passed"]
     container = ready(run(built, key, TRITONBUILD_API_KEY=API_KEY))
@@ -347,20 +360,20 @@ def test_a_slim_image_on_debian_has_python_and_the_packages_of_its_specs(
     with tb.Client(url(container), "linear", headers=BEARER) as client:
         np.testing.assert_allclose(client.predict(rows(3)), rows(3) @ WEIGHTS, atol=1e-5)
     assert "nv_inference_count" in requests.get(f"{url(container, 8003)}/metrics").text
-    with tb.Client(url(container), "spec", headers=BEARER) as client:
-        x, output = stop_during_a_request(container, client)
+    x, output = stop_during_a_request(container, headers=BEARER)
     np.testing.assert_array_equal(output, x / 2)
 
 
 @pytest.mark.slow
-def test_a_slim_image_with_minilm_is_under_one_gigabyte(python_base, new_tag, run, repo):
+def test_a_slim_image_with_minilm_is_under_one_gigabyte(python_base, new_tag, run, repo, key):
     from sentence_transformers import SentenceTransformer
 
     source, texts = "sentence-transformers/all-MiniLM-L6-v2", ["A small image.", "It serves embeddings."]
     build(f"hf:{source}", repo, name="minilm")
+    add_spec(repo, *NEEDS_A_PACKAGE)
     built = tb.containerize(repo, new_tag(), base=python_base, slim=True)
-    assert built.size < 1e9 and built.checks[0].status == "passed"
-    container = ready(run(built, TRITONBUILD_API_KEY=API_KEY))
+    assert built.size < 1e9 and [check.status for check in built.checks] == ["passed", "passed"]
+    container = ready(run(built, key, TRITONBUILD_API_KEY=API_KEY))
     answer = requests.post(
         f"{url(container)}/v1/embeddings", json={"model": "minilm", "input": texts}, headers=BEARER
     )

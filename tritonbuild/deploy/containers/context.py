@@ -44,7 +44,7 @@ def _dockerfile(base: str, layers: list[str], gateway: bool) -> str:
         "WORKDIR /tmp",
         "USER 1000:1000",
         f"EXPOSE {' '.join(map(str, [*ports, PROBE_PORT]))}",
-        f"HEALTHCHECK --interval=10s --timeout=5s --start-period=10m CMD {json.dumps(probe)}",
+        f"HEALTHCHECK --interval=10s --start-period=10m CMD {json.dumps(probe)}",
         f"ENTRYPOINT {json.dumps([python, '-B', f'{HOME}/entrypoint.py'])}",
     ]
     return "\n".join(lines) + "\n"

@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -44,6 +45,8 @@ class StartError(Exception):
 
 
 def main(arguments: list[str]) -> int:
+    # A container's first process ignores a signal that it has no handler for.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
     settings = json.loads(Path(SETTINGS).read_bytes())
     api_key = os.environ.pop(API_KEY_VARIABLE, "")
     try:

@@ -22,7 +22,9 @@ _LARGE_BYTES = 100_000
 
 def model_layers(bundle: Bundle) -> dict[str, Files]:
     """Return the layers by name, starting with the one that changes least often."""
-    layers: dict[str, Files] = {"environments": {}, "weights": {}, "files": {}, "configs": {}}
+    layers: dict[str, Files] = {
+        name: {} for name in ("environments", "weights", "files", "examples", "configs")
+    }
     key = key_path()
     for name in bundle.names:
         folder, environment = bundle.repository.path / name, _environment(bundle, name)
@@ -50,7 +52,9 @@ def _layer_of(file: Path, model: Path, environment: Path | None) -> str:
         return "configs"
     if environment is not None and file.is_relative_to(environment):
         return "environments"
-    return "weights" if file.name != EXAMPLES_FILE and file.stat().st_size >= _LARGE_BYTES else "files"
+    if file.name == EXAMPLES_FILE or file.parent == model / "warmup":
+        return "examples"
+    return "weights" if file.stat().st_size >= _LARGE_BYTES else "files"
 
 
 def _environment(bundle: Bundle, name: str) -> Path | None:

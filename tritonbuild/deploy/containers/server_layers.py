@@ -62,7 +62,10 @@ def settings_file(bundle: Bundle, slim: bool, gateway: bool) -> Files:
     repository = bundle.repository
     # The configs that tritonbuild writes are complete, and auto-completion costs Triton a second per model.
     is_complete = all(
-        (repository.path / name / MANIFEST_FILE).is_file() and config.input and config.output
+        (repository.path / name / MANIFEST_FILE).is_file()
+        and config.input
+        and config.output
+        and backend_of(config) != "vllm"
         for name, config in zip(bundle.names, map(repository.config, bundle.names), strict=True)
     )
     flags = ["--disable-auto-complete-config"] if is_complete else []

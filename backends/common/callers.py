@@ -24,16 +24,18 @@ from .parameters import LINE_KEY, TIMEOUT_KEY
 # Starts like Triton's own message for a request that expires in a queue, so that clients treat the two alike.
 ABANDONED = "Request timeout expired, or the caller stopped waiting"
 _ADDRESS = "\0tritonbuild-{}"  # An abstract address, which leaves no file behind.
-_MAX_UNREAD_BYTES = 32_000_000
+_MAX_UNREAD_BYTES = 8_000_000  # Over HTTP, Triton needs up to ten times as much for their JSON.
 _MAX_PAUSE_SECONDS = 60
 _POLL_SECONDS = 0.1
 _CHUNK_OVERHEAD_BYTES = 1000  # What Triton needs for a chunk apart from its data.
 _MAX_KEPT_BYTES = 1_000_000_000
-_MAX_GROWTH_BYTES = 256_000_000
+_LARGE_BYTES = 100_000_000
 
 
 class StreamEnded(BadRequest):
     """A stream was ended to protect the server."""
+
+    blames_request = False
 
 
 class Line:
@@ -137,11 +139,18 @@ class Caller:
         return line
 
     def _check_memory(self, size: int) -> None:
-        """End a stream that fills Triton's memory. Triton 24.10 keeps even the chunks that gRPC has delivered."""
+        """End a stream that fills Triton's memory. Triton 24.10 keeps even the chunks that gRPC has delivered.
+
+        Either figure can mislead: Triton may reuse memory that an earlier stream has freed, and JSON is larger than
+        the tensors. So it is enough that one of them is over the limit, if the other is large too.
+        """
         self._sent_bytes += size
         if not self._memory_before and self._sent_bytes > _MAX_UNREAD_BYTES:
             self._memory_before = _triton_memory()
-        if self._sent_bytes > _MAX_KEPT_BYTES and _triton_memory() - self._memory_before > _MAX_GROWTH_BYTES:
+        if self._sent_bytes <= _LARGE_BYTES:
+            return
+        growth = _triton_memory() - self._memory_before
+        if growth > _LARGE_BYTES and max(growth, self._sent_bytes) > _MAX_KEPT_BYTES:
             raise StreamEnded(
                 f"The stream was ended after {self._sent_bytes / 1e6:,.0f} MB, because Triton is keeping its chunks "
                 "in memory. Ask for less output in one request"

@@ -39,7 +39,7 @@ async def _measure(label: str, url: str, name: str) -> list[Result]:
     async with tb.AsyncClient(url, name, timeout=_TIMEOUT_SECONDS) as client:
         latency = float(np.median([await _latency(client) for _ in range(50)]))
         outcomes: collections.Counter[str] = collections.Counter()
-        in_time, memory, calls = 0, [], set()
+        in_time, memory, calls = 0, [], []
         start = time.perf_counter()
         end = start + _LOAD_SECONDS
 
@@ -53,10 +53,10 @@ async def _measure(label: str, url: str, name: str) -> list[Result]:
                 outcomes["refused" if isinstance(error, tb.Overloaded) else "timed out"] += 1
 
         for number in itertools.count():
-            if (due := start + number * latency / _LOAD) >= end:
+            if (due := start + number * _WORK_SECONDS / _LOAD) >= end:
                 break
             await asyncio.sleep(due - time.perf_counter())
-            calls.add(asyncio.create_task(call()))
+            calls.append(asyncio.create_task(call()))
             if due - start >= len(memory):
                 memory.append(_server_memory())
         while await _latency(client) > 2 * latency and time.perf_counter() < end + 60:
@@ -64,7 +64,7 @@ async def _measure(label: str, url: str, name: str) -> list[Result]:
         recovery = time.perf_counter() - end
         await asyncio.gather(*calls)
     early, late = max(memory[:10]), max(memory[10:])
-    goodput = 100 * in_time * latency / _LOAD_SECONDS
+    goodput = 100 * in_time * _WORK_SECONDS / _LOAD_SECONDS
     counts = ", ".join(f"{count} {outcome}" for outcome, count in sorted(outcomes.items()))
     sizes = f"{late / 1e6:.0f} MB vs. {early / 1e6:.0f} MB"
     return [

@@ -33,9 +33,9 @@ def test_acknowledgements_that_did_not_fit_into_the_socket_are_sent_later(ends, 
     monkeypatch.setattr(callers, "_MAX_PAUSE_SECONDS", 0)
     line, caller = ends
     for _ in range(3):
-        for _ in range(20_000):
+        for _ in range(5000):
             caller.keep_pace(1)
-        for _ in range(20_000):
+        for _ in range(5000):
             line.acknowledge()
         assert not caller.has_left()
         line.acknowledge()
@@ -51,11 +51,12 @@ def test_a_caller_that_closed_its_line_early_has_left():
     assert Caller(line.parameters, bool).has_left()
 
 
-@pytest.mark.parametrize("kept", [0, 100_000_000])
-def test_a_huge_stream_is_ended_only_if_triton_keeps_it(monkeypatch, kept):
-    monkeypatch.setattr(callers, "_triton_memory", itertools.count(1, 3 * kept).__next__)
-    caller = Caller({}, bool)
-    for _ in range(9):
-        caller.keep_pace(100_000_000)
-    with pytest.raises(StreamEnded, match="1,000 MB") if kept else contextlib.nullcontext():
-        caller.keep_pace(100_000_000)
+@pytest.mark.parametrize(("growth", "chunks"), [(0, 50), (20_000_000, 9), (400_000_000, 2)])
+def test_a_huge_stream_is_ended_only_if_triton_keeps_it(monkeypatch, growth, chunks):
+    monkeypatch.setattr(callers, "_triton_memory", itertools.count(1, growth).__next__)
+    caller, sent = Caller({}, bool), 0
+    with contextlib.suppress(StreamEnded):
+        while sent < 50:
+            caller.keep_pace(100_000_000)
+            sent += 1
+    assert sent == chunks

@@ -157,6 +157,7 @@ def test_the_gateway_answers_a_full_queue_with_429(server, busy):
         assert json.load(error)["error"]["code"] == "overloaded"
 
 
+@pytest.mark.slow
 def test_a_burst_is_not_refused_and_not_merged(server):
     async def burst(name, inputs):
         async with tb.AsyncClient(server.grpc_url, name) as client:
@@ -255,16 +256,16 @@ def test_the_deadline_is_not_among_the_parameters(server, protocol):
     assert list(client.stream(ONE, parameters={"own": 1})) == ["own"]
 
 
-@pytest.mark.parametrize("protocol", ["grpc_url", pytest.param("url", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("protocol", ["url", "grpc_url"])
 def test_a_paused_reader_pauses_the_generator(server, tmp_path, protocol):
-    sent, parameters = tmp_path / "sent", {"count": 60, "size": 250_000}  # Each chunk has 1 MB.
+    sent, parameters = tmp_path / "sent", {"count": 20, "size": 250_000}  # Each chunk has 1 MB.
     client = tb.Client(getattr(server, protocol), "ticks")
     chunks = client.stream(ONE, parameters={**parameters, "sent": str(sent)})
     assert next(chunks)[0] == 0
-    eventually(lambda: count(sent) >= 32)
+    eventually(lambda: count(sent) >= 8)
     time.sleep(1)
-    assert count(sent) <= 34
-    assert [chunk[0] for chunk in chunks] == list(range(1, 60))
+    assert count(sent) <= 10
+    assert [chunk[0] for chunk in chunks] == list(range(1, 20))
 
 
 def test_a_paused_reader_of_the_gateway_pauses_the_generator(server, tmp_path):
@@ -276,7 +277,7 @@ def test_a_paused_reader_of_the_gateway_pauses_the_generator(server, tmp_path):
     }
     body = json.dumps({"inputs": ONE.tolist(), "parameters": parameters, "stream": True}).encode()
     with urllib.request.urlopen(f"{server.gateway_url}/predict/ticks", body):
-        eventually(lambda: count(tmp_path / "sent") >= 32)
+        eventually(lambda: count(tmp_path / "sent") >= 8)
         time.sleep(2)
-        assert count(tmp_path / "sent") < 70  # The sockets hold some chunks too.
+        assert count(tmp_path / "sent") < 40  # The sockets hold some chunks too.
     eventually((tmp_path / "closed").exists)

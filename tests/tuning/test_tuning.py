@@ -14,7 +14,7 @@ from support import VECTOR, WEIGHTS, build, cli, linear, python_model, rows, sna
 import tritonbuild as tb
 from tritonbuild.builder.publish.staging import staging_area
 from tritonbuild.client.reading import read_requests
-from tritonbuild.repository.queues import merges_requests
+from tritonbuild.repository.queues import merges_requests, queue_policy
 from tritonbuild.tuning import goal, search, workload
 from tritonbuild.tuning.display import write_chart
 from tritonbuild.tuning.load import Measurement
@@ -283,3 +283,20 @@ def test_a_latency_limit_lowers_the_load(server):
     calls = workload.make_workload(client, None, [[1.0]], None, "bench")
     run = goal.Goal("throughput", 16, 100).measure(client, calls, 0.3)
     assert run.concurrency <= 5  # Each caller adds 20 ms.
+
+
+@pytest.mark.fast
+def test_every_candidate_keeps_the_queue_bound(repo, tmp_path):
+    config = build(linear(tmp_path / "m.onnx"), repo, instances=2).config()
+    knobs = Knobs("model", config, config, None)
+    candidates = list(knobs.batchings(knobs.present, compute_ms=10, callers=64))
+    assert [(own.delay_us, own.batch) for own in candidates] == [
+        (None, None),
+        (0, None),
+        (1000, 32),
+        (5000, 32),
+    ]
+    for candidate in candidates:
+        changed = knobs.config(candidate)
+        assert queue_policy(changed) == queue_policy(config)
+        assert Knobs("model", changed, changed, None).present == candidate

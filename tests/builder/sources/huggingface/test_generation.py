@@ -18,6 +18,8 @@ from support import snapshot, statistics
 from tiny_hub import generated
 
 import tritonbuild as tb
+from tritonbuild._backends.common.callers import ABANDONED
+from tritonbuild._backends.common.parameters import TIMEOUT_KEY
 from tritonbuild.checks.images import sagemaker_image
 
 STORY = "Once upon a time, a fox"
@@ -226,3 +228,20 @@ def test_requests_are_batched_and_a_bad_one_fails_alone(served):
         with pytest.raises(tb.InferenceError, match=naming(*named)):
             call.result()
     assert statistics(server, "model_stream")[1] - before[1] < 16
+
+
+def test_nothing_is_generated_for_a_caller_that_has_left(served):
+    body = {"text": STORY, "parameters": {TIMEOUT_KEY: 0}}
+    url = f"{served('bytes').server.url}/v2/models/model_stream/generate_stream"
+    events = urllib3.request("POST", url, json=body).data.split(b"data:")[1:]
+    assert [json.loads(event) for event in events] == [{"error": ABANDONED}]
+
+
+@pytest.mark.slow
+def test_a_timeout_over_http_stops_the_generation(served):
+    server, long = served("gpt2").server, {"min_new_tokens": 1000, "max_new_tokens": 1000}
+    client = tb.Client(server.url)
+    with pytest.raises(tb.InferenceTimeout):
+        client.predict(STORY, parameters=long, timeout=1)
+    # The thousand tokens would take several times as long.
+    assert client.predict(STORY, parameters={"max_new_tokens": 1}, timeout=4)

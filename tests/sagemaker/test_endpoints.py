@@ -128,7 +128,9 @@ def test_a_multi_model_endpoint(cloud, relay, hosted, repo, tmp_path):
     cloud.deploy(build(specs.Tripwire(), repo, name="spec", examples=rows(1)), name="spec", **options)
     assert pinned() == tb.verify(repo)["spec"]
     assert client.predict([1, 1, 1, 1]).tolist() == [3] * 4
-    assert len(cloud.inventory()["objects"]) == 4
+    assert (
+        len(cloud.inventory()["objects"]) == 6
+    )  # Three archives and the index, and one of each for a rollback.
 
     with pytest.raises(tb.DeployError, match="third") as raised:
         endpoint.client("third")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import socket
@@ -208,6 +209,16 @@ def test_the_rehearsal_finds_a_failure_that_happens_only_on_sagemaker(image, eng
         assert server.client().predict([1, 2, 3, 4]).tolist() == [2, 4, 6, 8]
 
 
+def test_a_container_recovers_from_a_killed_python_process(built, image, engine):
+    with served(built, models=["network"], image=image) as server:
+        before = engine.api.top(f"tritonbuild-{server.id}")["Processes"]
+        stub = next(int(row[1]) for row in before if "triton_python_backend_stub" in row[-1])
+        os.kill(stub, signal.SIGKILL)
+        eventually(lambda: server.logs().count("Started HTTPService") == 2)
+        assert_correct_outputs(server.client("network"), "network")
+        assert "signal 9" in server.logs()
+
+
 def test_how_a_container_is_set_up(built, image, engine, repo):
     shutil.copytree(built.path, repo)
     (repo / "words/1/__pycache__").mkdir(exist_ok=True)
@@ -222,7 +233,7 @@ def test_how_a_container_is_set_up(built, image, engine, repo):
     assert (bytecode.exit_code, bytecode.output) == (0, b"")  # Bytecode is not signed, so it is hidden.
     bindings = [binding for found in details["NetworkSettings"]["Ports"].values() for binding in found]
     assert [binding["HostIp"] for binding in bindings] == ["127.0.0.1"] * 3
-    assert [mount["RW"] for mount in details["Mounts"]] == [False] * 3
+    assert [mount["RW"] for mount in details["Mounts"]] == [False] * 4
     assert details["HostConfig"]["ShmSize"] == 3 * 256 << 20
     assert "GREETING=hi" in details["Config"]["Env"]
     assert details["Config"]["Cmd"][-1] == "--log-verbose=1"

@@ -36,7 +36,7 @@ _STABLE_SECONDS = 60  # After this long without a restart, the back-off starts o
 _FAILED_RESTARTS = 3
 _REQUEST_SECONDS = 5
 _SILENT_CHECKS = 3
-_UNLOAD_SECONDS = 5
+_SEARCH_SECONDS, _UNLOAD_SECONDS = 0.5, 5
 _CRASHES = (signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 
@@ -104,22 +104,20 @@ class _Supervisor:
         in_a_row = failed_starts = 0
         while self._keep_going():
             time.sleep(_TICK_SECONDS)
-            triton = self.triton
-            code = triton.exit_code()
-            if code is not None and triton.ready_at is None:
+            code, ready_at = self.triton.exit_code(), self.triton.ready_at
+            cause = self.triton.fault() if code is None else f"Triton {_ending(code)}"
+            if not cause:
+                continue
+            if ready_at is None:
                 failed_starts += 1
                 if not self.restarts or failed_starts == _FAILED_RESTARTS:
-                    return code or 1
-                cause = f"Triton exited with code {code} while it was loading the models again"
-            elif code is not None:
-                if code - 128 not in _CRASHES:
-                    return code
-                cause = f"Triton crashed with {signal.Signals(code - 128).name}"
-            elif not (cause := triton.fault()):
-                continue
-            if triton.ready_at is not None:
+                    _say(f"{cause}. The models could not be loaded.")
+                    return _as_exit_code(code or 1)
+            elif code is not None and -code not in _CRASHES:
+                return _as_exit_code(code)
+            else:
                 failed_starts = 0
-                in_a_row = 0 if time.monotonic() - triton.ready_at > _STABLE_SECONDS else in_a_row
+                in_a_row = 0 if time.monotonic() - ready_at > _STABLE_SECONDS else in_a_row
             self._restart(cause, _BACK_OFF_SECONDS[min(in_a_row, len(_BACK_OFF_SECONDS) - 1)])
             in_a_row += 1
         return 0
@@ -156,7 +154,8 @@ class _Triton:
             start_new_session=True,
             preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
         )
-        self._stubs = _Stubs(self._process.pid, any(flag.startswith("--model-control") for flag in command))
+        self._stubs = _Stubs(self._process.pid)
+        self._may_reload = any(flag.startswith("--model-control") for flag in command)
         threading.Thread(target=self._keep_asking, daemon=True).start()
 
     def is_ready(self) -> bool:
@@ -164,18 +163,18 @@ class _Triton:
         return is_serving and _get(f"{self._url}/ready")[0] == 200
 
     def exit_code(self) -> int | None:
-        code = self._process.poll()
-        return code if code is None or code >= 0 else 128 - code
+        """Return None while Triton runs. A negative code is the number of the signal that ended it."""
+        return self._process.poll()
 
     def fault(self) -> str:
         """Return why this Triton must be replaced, or an empty string."""
         self._leftovers.watch()
         self._reap_orphan()
         if self.ready_at is None:
-            return ""
+            return self._stubs.death(is_settled=False)  # Triton would wait for that model forever.
         if self._is_silent:
             return f"Triton has not responded to {_SILENT_CHECKS} health checks in a row"
-        death = self._stubs.death()
+        death = self._stubs.death(is_settled=not self._may_reload)
         # A Triton that was told to stop unloads its models, and one that was killed takes them with it.
         return death if death and self._is_still_serving() else ""
 
@@ -219,27 +218,33 @@ class _Triton:
 class _Stubs:
     """The processes in which Triton runs Python models, one for each instance."""
 
-    def __init__(self, triton: int, may_unload: bool) -> None:
-        """With `may_unload`, models come and go, so a stub has died only if Triton does not collect its exit code."""
-        self._triton, self._may_unload = triton, may_unload
+    def __init__(self, triton: int) -> None:
+        self._triton = triton
         self._models: dict[int, str] = {}
         self._ended_at: dict[int, float] = {}
-        self._next_search = 0.0
+        self._searched_at, self._was_settled = time.monotonic(), False
 
-    def death(self) -> str:
-        """Describe a stub that has died, or return an empty string. Call this only once the models have loaded."""
+    def death(self, is_settled: bool) -> str:
+        """Describe a stub that has died, or return an empty string.
+
+        Until the models are settled, Triton starts and ends stubs itself. One has then died only if Triton does not
+        collect its exit code.
+        """
         now = time.monotonic()
-        if now >= self._next_search:
-            self._next_search = now + 1 if self._may_unload else float("inf")
+        if not self._was_settled and (is_settled or now - self._searched_at > _SEARCH_SECONDS):
+            self._searched_at, self._was_settled = now, is_settled
             stubs = [pid for pid in _children(self._triton) if b"(triton_python_b" in _read(pid, "stat")]
             self._models = {pid: self._models.get(pid) or _model_of(pid) for pid in stubs}
         for pid, model in self._models.items():
             fields = _stat(pid)
-            has_ended = fields[:1] in ([], ["Z"])
-            if has_ended and self._may_unload:
-                has_ended = bool(fields) and now - self._ended_at.setdefault(pid, now) > _UNLOAD_SECONDS
-            if has_ended:
-                return f"The Python process of {model} {_ending(int(fields[-1])) if fields else 'has ended'}"
+            if not fields and is_settled:
+                return f"The Python process of {model} has ended"
+            if fields[:1] == ["Z"] and (
+                is_settled or now - self._ended_at.setdefault(pid, now) > _UNLOAD_SECONDS
+            ):
+                status = int(fields[-1])
+                code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                return f"The Python process of {model} {_ending(code)}"
         return ""
 
 
@@ -336,12 +341,15 @@ def _model_of(stub: int) -> str:
     return f"model instance {arguments[8]!r}" if len(arguments) > 8 else "a model"
 
 
-def _ending(status: int) -> str:
-    if not os.WIFSIGNALED(status):
-        return f"exited with code {os.WEXITSTATUS(status)}. If it hung or failed, its traceback is in the server's log"
-    number = os.WTERMSIG(status)
-    hint = ", which often means that it ran out of memory" if number == signal.SIGKILL else ""
-    return f"was ended by signal {number} ({signal.strsignal(number)}){hint}"
+def _ending(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    hint = ", which often means that it ran out of memory" if code == -signal.SIGKILL else ""
+    return f"was ended by signal {-code} ({signal.strsignal(-code)}){hint}"
+
+
+def _as_exit_code(code: int) -> int:
+    return code if code >= 0 else 128 - code
 
 
 def _say(message: str) -> None:

@@ -32,9 +32,12 @@ nav:
       - how-to/run-a-server.md
       - how-to/call-a-model.md
       - how-to/use-the-gateway.md
+      - how-to/handle-overload.md
       - how-to/check-a-repository.md
       - how-to/measure-and-tune.md
       - how-to/manage-signing-keys.md
+      - how-to/build-an-image.md
+      - how-to/deploy-to-kubernetes.md
       - how-to/deploy-to-sagemaker.md
       - how-to/deploy-with-djl.md
       - how-to/migrate.md
@@ -42,6 +45,7 @@ nav:
   - Reference:
       - reference/cli.md
       - reference/api.md
+      - reference/api-kubernetes.md
       - reference/api-sagemaker.md
       - reference/api-djl.md
       - reference/gateway.md

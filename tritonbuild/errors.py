@@ -150,6 +150,10 @@ class Overloaded(ServerError):
     The request itself is valid, so it is safe to send it again after a pause, or to another replica. This error is
     also an `InferenceError`.
 
+    Attributes:
+        reason: The server's own message.
+        status: The HTTP status for this error, which is 429.
+
     Examples:
         >>> try:
         ...     server.client().predict(x).shape

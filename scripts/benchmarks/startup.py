@@ -1,5 +1,6 @@
-"""Measures how long it takes to import tritonbuild, to print --help, and to start and stop a server."""
+"""Measures how long it takes to import tritonbuild, to print --help, and to start, stop and recover a server."""
 
+import contextlib
 import statistics
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+
+import psutil
 
 import tritonbuild as tb
 from benchmarks.measure import Result, median_latencies, seconds
@@ -31,3 +34,19 @@ def run(scratch: Path) -> Iterator[Result]:
         "start a server for a small model, with a warm cache", statistics.median(starts), "s", at_most=5
     )
     yield Result("stop the server", statistics.median(stops), "s", at_most=2)
+    recovery = statistics.median(_seconds_to_recover(repository) for _ in range(5))
+    yield Result("answer again after the model's process is killed", recovery, "s", at_most=15)
+
+
+def _seconds_to_recover(repository: tb.Repository) -> float:
+    with tb.serve(repository) as server, server.client() as client:
+        x = [[1.0] * client.signature.inputs[0].shape[-1]]
+        for process in psutil.Process().children(recursive=True):
+            if process.name().startswith("triton_python_b"):
+                process.kill()
+        start = time.perf_counter()
+        while True:
+            with contextlib.suppress(tb.InferenceError):
+                client.predict(x)
+                return time.perf_counter() - start
+            time.sleep(0.05)

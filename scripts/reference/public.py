@@ -10,6 +10,7 @@ MODULES = ("tritonbuild", "tritonbuild.kubernetes", "tritonbuild.sagemaker", "tr
 # Types that users receive in a result but never import, under the module whose page describes them.
 RESULT_TYPES = {
     "tritonbuild": (
+        "deploy.containers.api.BuiltImage",
         "repository.report.Check",
         "repository.report.OutputParity",
         "tuning.load.Measurement",

@@ -214,7 +214,7 @@ def test_a_container_recovers_from_a_killed_python_process(built, image, engine)
         before = engine.api.top(f"tritonbuild-{server.id}")["Processes"]
         stub = next(int(row[1]) for row in before if "triton_python_backend_stub" in row[-1])
         os.kill(stub, signal.SIGKILL)
-        eventually(lambda: server.logs().count("Started HTTPService") == 2)
+        eventually(lambda: server.logs().count("Started Metrics Service") == 2)
         assert_correct_outputs(server.client("network"), "network")
         assert "signal 9" in server.logs()
 

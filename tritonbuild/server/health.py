@@ -297,7 +297,7 @@ def _serve_probes(port: int, supervisor: _Supervisor, metrics_url: str, gateway_
             status = 200 if body else 404 if self.path not in checks else 200 if checks[self.path]() else 503
             with contextlib.suppress(ConnectionError):
                 self.send_response(status)
-                self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+                self.send_header("Content-Type", "text/plain;version=0.0.4;charset=utf-8")
                 self.end_headers()
                 self.wfile.write(body)
 

@@ -40,13 +40,12 @@ def run(scratch: Path) -> Iterator[Result]:
 
 def _seconds_to_recover(repository: tb.Repository) -> float:
     with tb.serve(repository) as server, server.client() as client:
-        x = [[1.0] * client.signature.inputs[0].shape[-1]]
         for process in psutil.Process().children(recursive=True):
             if process.name().startswith("triton_python_b"):
                 process.kill()
         start = time.perf_counter()
         while True:
             with contextlib.suppress(tb.InferenceError):
-                client.predict(x)
+                client.predict([[1.0]])
                 return time.perf_counter() - start
             time.sleep(0.05)

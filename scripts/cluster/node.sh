@@ -7,7 +7,7 @@ home=$1 api_port=$2 registry_port=$3
 address=10.88.0.1 pods=10.88.0.0/24 services=10.96.0.0/24
 cd "$home"
 exec 3>&1 >node.log 2>&1
-export KUBECONFIG=$home/admin.conf
+export KUBECONFIG=$home/admin.conf CONTAINERD_ADDRESS=$home/containerd.sock
 
 start() { "$@" >"$1.log" 2>&1 3>&- & }
 retry() {
@@ -53,6 +53,7 @@ END
 cat >containerd.toml <<END
 version = 2
 root = "$home/containerd"
+grpc = {address = "$CONTAINERD_ADDRESS"}
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "localhost/pause:1"
@@ -69,9 +70,10 @@ cat >kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: $home/pki/ca.crt}}
-containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+containerRuntimeEndpoint: unix://$CONTAINERD_ADDRESS
 volumePluginDir: $home/plugins
 resolvConf: ""
+clusterDNS: [10.96.0.10] # Nothing answers there, so Services are called by their address.
 failSwapOn: false
 oomScoreAdj: 0
 # The host's disk is shared with other programs, so its use must not evict pods or remove images.
@@ -82,16 +84,14 @@ start containerd --config containerd.toml
 start docker-registry serve registry.yaml
 start etcd --data-dir /run/etcd
 
-common=(--cert-dir "$home/pki" --apiserver-advertise-address "$address" --control-plane-endpoint "127.0.0.1:$api_port"
-    --kubernetes-version "$(kubeadm version -o short | grep -oE '^v[0-9.]+')")
-for part in ca apiserver apiserver-kubelet-client; do
-    case $part in
-    apiserver) kubeadm init phase certs $part "${common[@]}" --service-cidr $services ;;
-    *) kubeadm init phase certs $part "${common[@]:0:2}" "${common[@]:6}" ;;
-    esac
-done
-kubeadm init phase certs sa "${common[@]:0:2}"
-kubeadm init phase kubeconfig super-admin "${common[@]}" --kubeconfig-dir "$home"
+phase() { kubeadm init phase "$@" --cert-dir "$home/pki"; }
+version=(--kubernetes-version "$(kubeadm version -o short | grep -oE '^v[0-9.]+')")
+server=(--apiserver-advertise-address "$address" --control-plane-endpoint "127.0.0.1:$api_port")
+phase certs ca "${version[@]}"
+phase certs apiserver "${version[@]}" "${server[@]}" --service-cidr $services
+phase certs apiserver-kubelet-client "${version[@]}"
+phase certs sa
+phase kubeconfig super-admin "${version[@]}" "${server[@]}" --kubeconfig-dir "$home"
 mv super-admin.conf admin.conf
 
 start kube-apiserver --etcd-servers http://127.0.0.1:2379 --secure-port "$api_port" --advertise-address $address \

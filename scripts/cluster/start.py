@@ -1,6 +1,6 @@
 """Runs a real one-node Kubernetes cluster and an image registry for the tests. No image is pulled from outside.
 
-When the cluster is ready, this prints one line of JSON with the path of its kubeconfig and the registry's address.
+When the cluster is ready, this prints one line of JSON with its kubeconfig, registry and containerd socket.
 It runs until it is interrupted or its standard input is closed, and then removes everything. It requires root,
 cgroup v1, and the Debian packages that .ci/run installs.
 
@@ -75,7 +75,7 @@ def main() -> None:
             for listener in listeners:
                 threading.Thread(target=relay, args=(listener,), daemon=True).start()
             found = {"kubeconfig": f"{home}/admin.conf", "registry": f"127.0.0.1:{registry_port}"}
-            print(json.dumps(found), flush=True)
+            print(json.dumps({**found, "containerd": f"{home}/containerd.sock"}), flush=True)
             select.select([sys.stdin, node.stdout], [], [])
         finally:
             node.kill()

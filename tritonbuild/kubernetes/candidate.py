@@ -56,7 +56,9 @@ class Candidate:
         for model in bundle.members:
             logger.info("Checking the outputs of model '%s' in the candidate pod", model)
             try:
-                with PodClient(self.cluster, lambda: [pod], model, timeout=300) as client:
+                with PodClient(
+                    f"http://{self.name}", self.cluster, lambda: [pod], model, timeout=300
+                ) as client:
                     self._require_same_signature(client)
                     on_gpu = self.workload.size.gpus > 0
                     checks.append(

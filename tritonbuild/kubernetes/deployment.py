@@ -92,7 +92,7 @@ class Deployment:
                 f"Set the argument `name` to one of: {', '.join(models)}."
             )
         default = "model" if "model" in models else models[0]
-        return PodClient(self._cluster, self._ready_pods, name or default, timeout)
+        return PodClient(self.url, self._cluster, self._ready_pods, name or default, timeout)
 
     def rollback(self) -> None:
         """Go back to the previous version, and wait until only its pods get traffic.

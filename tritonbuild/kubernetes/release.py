@@ -37,9 +37,6 @@ def release(cluster: Cluster, workload: Workload, replay: bool, tolerance: Toler
         _pin_image(wanted[0], candidate, pod)
         wanted[0]["spec"]["replicas"] = _replicas(workload, before.get("Deployment"))
         rollout.roll_out(cluster, wanted, before)
-        for kind in sorted(before.keys() - {body["kind"] for body in wanted}):
-            logger.warning("Removing the %s '%s', which this deployment does not ask for.", kind, name)
-            cluster.delete(kind, name)
     finally:
         with rollout.tidying(name):
             rollout.remove_unused(cluster, name)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import logging
+import time
 from collections.abc import Iterator
 
 from tritonbuild.errors import DeployError
@@ -16,6 +17,8 @@ logger = logging.getLogger(__name__)
 OPTIONAL_KINDS = ("HorizontalPodAutoscaler", "PodDisruptionBudget")
 KINDS = ("Deployment", "Service", *OPTIONAL_KINDS)
 _REVISION, _HASH = "deployment.kubernetes.io/revision", "pod-template-hash"
+# A Service refuses connections until the nodes have learned of its first ready pod, which they do about once a second.
+_ROUTING_SECONDS = 2
 
 
 class Superseded(DeployError):
@@ -67,14 +70,24 @@ def restorable(kind: str, found: Object) -> Object:
 
 
 def roll_out(cluster: Cluster, wanted: list[Object], before: dict[str, Object]) -> None:
-    """Apply `wanted`, which starts with the Deployment. On failure, go back to `before`, which is keyed by kind."""
-    name, touched = wanted[0]["metadata"]["name"], ["Deployment"]
+    """Replace the objects in `before`, which is keyed by kind, and restore them on failure.
+
+    `wanted` starts with the Deployment.
+    """
+    name, touched = wanted[0]["metadata"]["name"], []
     known = {own["metadata"]["name"] for own in cluster.owned("ReplicaSet", name)}
     try:
-        _wait(cluster, cluster.apply(wanted[0]))
-        for body in wanted[1:]:
+        applied = []
+        for body in wanted:
             touched.append(body["kind"])
-            cluster.apply(body)
+            applied.append(cluster.apply(body))
+        for kind in sorted(before.keys() - touched):
+            logger.warning("Removing the %s '%s', which this deployment does not ask for.", kind, name)
+            touched.append(kind)
+            cluster.delete(kind, name)
+        _wait(cluster, applied[0])
+        if not before.get("Deployment", {}).get("status", {}).get("availableReplicas"):
+            time.sleep(_ROUTING_SECONDS)
     except Superseded:
         raise
     except BaseException:
@@ -116,12 +129,12 @@ def _undo(
     cluster: Cluster, name: str, touched: list[str], before: dict[str, Object], known: set[str]
 ) -> None:
     logger.info("Undoing the changes to '%s'", name)
-    for kind in reversed(touched):
+    for kind in reversed(touched):  # The Deployment is the last.
         if kind in before:
             restored = cluster.apply(restorable(kind, before[kind]))
         else:
             cluster.delete(kind, name)
-    if "Deployment" in before:
+    if touched and "Deployment" in before:
         # Only wait if the earlier pods were healthy, because they may be the reason for this update.
         if before["Deployment"]["status"].get("availableReplicas"):
             _wait(cluster, restored)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -90,6 +91,20 @@ def test_throttling_limits_and_the_models_own_error(cloud, relay, hosted, sums):
     relay.throttle = 1000
     with pytest.raises(tb.InferenceTimeout):
         client.predict([1, 2], timeout=0.3)
+
+
+def test_a_full_queue_raises_overloaded(cloud, relay, hosted, repo):
+    def slow(x, parameters):
+        time.sleep(parameters.get("wait", 0))
+        return x
+
+    queue = {"dynamic_batching": {"default_queue_policy": {"max_queue_size": 1}}}
+    client = cloud.deploy(build(slow, repo, examples=rows(1), config=queue), image="own:1").client()
+    url = relay.container(None)
+    relay.container = lambda target: url
+    with ThreadPoolExecutor(6) as pool:
+        calls = [pool.submit(client.predict, rows(1), parameters={"wait": 1}) for _ in range(6)]
+    assert {type(call.exception()) for call in calls} == {type(None), tb.Overloaded}
 
 
 def test_an_asynchronous_endpoint(cloud, hosted, sums):

@@ -187,6 +187,15 @@ def test_a_watched_server_tells_a_reload_from_a_death(repo):
         assert client.predict([0]) > 0
 
 
+@pytest.mark.parametrize(("size", "scheduler"), [(None, os.SCHED_OTHER), (8, os.SCHED_BATCH)])
+def test_a_queue_policy_changes_tritons_scheduling_class_for_any_backend(repo, size, scheduler):
+    policy = f"dynamic_batching {{ default_queue_policy {{ max_queue_size: {size} }} }}" if size else ""
+    python_model(repo, "model", f"{VECTOR}\n{policy}", RETURNS_ITS_PID)
+    before = descendants()
+    with tb.serve(repo):
+        assert os.sched_getscheduler(triton_of(descendants() - before).pid) == scheduler
+
+
 def test_the_probe_port_tells_the_truth(repo, tmp_path):
     python_model(repo, "model", VECTOR, RETURNS_ITS_PID)
     triton = assemble_embedded(tmp_path / "triton")

@@ -13,7 +13,7 @@ from tritonbuild.client.body import http_error
 from tritonbuild.client.invocations import REAL_TIME_LIMIT
 from tritonbuild.client.transport import Deadline
 from tritonbuild.deploy.replay import ModelFailed, NotAllowed
-from tritonbuild.errors import InferenceError
+from tritonbuild.errors import InferenceError, InferenceTimeout, Overloaded
 from tritonbuild.sagemaker import storage
 from tritonbuild.sagemaker.aws import Aws, code_of, is_denied, or_none
 
@@ -177,5 +177,6 @@ def _send_with_retries(aws: Aws, model: str, send: Callable[[Any], Any], deadlin
         time.sleep(min(pause, deadline.remaining() or pause))
 
 
-def _model_error(model: str, status: int, body: bytes) -> ModelFailed:
-    return ModelFailed(str(http_error(model, status, body)))
+def _model_error(model: str, status: int, body: bytes) -> InferenceError:
+    error = http_error(model, status, body)
+    return error if isinstance(error, Overloaded | InferenceTimeout) else ModelFailed(str(error))

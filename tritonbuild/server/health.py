@@ -146,13 +146,21 @@ class _Triton:
         self._is_silent = False
         self._leftovers = _Leftovers()
         self._unrelated = set(_children(os.getpid()))  # Such as a gateway.
-        prctl = ctypes.CDLL(None).prctl
+        prctl, has_queue_policy = ctypes.CDLL(None).prctl, _has_queue_policy(command)
+
+        def prepare() -> None:
+            prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+            # backends/common/batcher.py gives the reason. This also covers backends that do not run that code.
+            with contextlib.suppress(OSError):
+                if has_queue_policy and os.sched_getscheduler(0) == os.SCHED_OTHER:
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
         self._process = subprocess.Popen(
-            [command[0], self._leftovers.flag, *command[1:]],
+            [*command, self._leftovers.flag],
             env=env,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
-            preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
+            preexec_fn=prepare,
         )
         self._stubs = _Stubs(self._process.pid)
         self._may_reload = any(flag.startswith("--model-control") for flag in command)
@@ -317,6 +325,12 @@ def _get(url: str) -> tuple[int, bytes]:
             return response.status, response.read()
         except (OSError, http.client.HTTPException):
             return 0, b""
+
+
+def _has_queue_policy(command: list[str]) -> bool:
+    folders = [Path(flag.partition("=")[2]) for flag in command if flag.startswith("--model-repository=")]
+    configs = [config for folder in folders for config in folder.glob("*/config.pbtxt") if config.is_file()]
+    return any(b"default_queue_policy" in config.read_bytes() for config in configs)
 
 
 def _read(pid: int, name: str) -> bytes:

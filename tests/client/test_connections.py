@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import http.server
+import inspect
 import json
 import os
 import select
@@ -12,6 +13,8 @@ import socketserver
 import ssl
 import threading
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -40,6 +43,7 @@ class Canned(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
+        self.headers["Peer"] = str(self.client_address[1])
         self.server.posts.append(self.headers)
         model = self.path.split("/")[-2]
         self.close_connection = model in ("hangs_up", "closes_afterwards")
@@ -248,6 +252,22 @@ def test_a_connection_that_was_closed_while_idle_is_replaced(start):
         assert client.predict([0]) == [7]
         assert server.hung_up.wait(60)
         assert client.predict([0]) == [7]
+
+
+@pytest.mark.parametrize("kind", [tb.Client, tb.AsyncClient])
+def test_a_connection_is_reused_until_it_is_old(start, kind, monkeypatch):
+    server, clock = start(Canned), SimpleNamespace(monotonic=lambda: len(server.posts) // 3 * 11)
+    monkeypatch.setattr("tritonbuild.client.connections.time", clock)
+
+    async def call_six_times():
+        client = kind(f"127.0.0.1:{server.port}")
+        for step in [partial(client.predict, [0])] * 6 + [client.close]:
+            if inspect.isawaitable(result := step()):
+                await result
+
+    asyncio.run(call_six_times())
+    ports = [headers["Peer"] for headers in server.posts]
+    assert ports == [ports[0]] * 3 + [ports[3]] * 3 and ports[0] != ports[3]
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])

@@ -7,6 +7,8 @@ can be used from only one thread.
 
 import contextlib
 import os
+import time
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +21,23 @@ from tritonbuild.client.route import Route
 from tritonbuild.client.transport import Address, Deadline
 
 _BLOCK = 1 << 16
+# A load balancer picks a replica for each connection. Renewing connections moves a busy client to new replicas, and
+# away from one that is shutting down.
+MAX_AGE_SECONDS = 10
+
+
+class Ages:
+    """Remembers when each connection was first seen."""
+
+    def __init__(self) -> None:
+        self._first_seen: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+
+    def add(self, connection: Any) -> None:
+        self._first_seen.setdefault(connection, time.monotonic())
+
+    def is_old(self, connection: Any) -> bool:
+        self.add(connection)
+        return time.monotonic() - self._first_seen[connection] > MAX_AGE_SECONDS
 
 
 class _Timed:
@@ -39,7 +58,7 @@ class _Timed:
 class ConnectionPool:
     def __init__(self, address: Address) -> None:
         self._idle: list[HTTPConnection] = []  # `append` and `pop` are atomic.
-        self._process = os.getpid()
+        self._process, self._ages = os.getpid(), Ages()
         self._address = address
         self._route = route = Route(address)
         self._prefix = (route.origin if route.proxy and not address.secure else "") + address.base_path
@@ -59,6 +78,7 @@ class ConnectionPool:
             connection = self._take() or self._new(deadline)
             if connection.is_closed:
                 connection.connect()
+                self._ages.add(connection)
             timed: Any = _Timed(connection, deadline)
             for part in (head, body) if body and len(body) > _BLOCK else (head + (body or b""),):
                 timed.send(part)
@@ -89,8 +109,9 @@ class ConnectionPool:
             self.close()
             self._process = os.getpid()
         with contextlib.suppress(IndexError):
-            while not (connection := self._idle.pop()).is_connected:
-                connection.close()  # The server closed the connection while it was idle.
+            # The server may have closed a connection while it was idle.
+            while self._ages.is_old(connection := self._idle.pop()) or not connection.is_connected:
+                connection.close()
             return connection
         return None
 

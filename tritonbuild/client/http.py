@@ -11,7 +11,7 @@ from urllib.parse import quote
 from tritonbuild.client import events
 from tritonbuild.client.body import http_error, read_body, write_body
 from tritonbuild.client.codec import Call, Codec, Parameters
-from tritonbuild.client.connections import ConnectionPool
+from tritonbuild.client.connections import Ages, ConnectionPool
 from tritonbuild.client.route import Route
 from tritonbuild.client.transport import Address, Deadline
 from tritonbuild.errors import InferenceError
@@ -94,9 +94,17 @@ class AsyncHttpTransport(_Http):
     def __init__(self, address: Address, version: str) -> None:
         import aiohttp
 
+        ages = Ages()
+
+        class Renewing(aiohttp.TCPConnector):
+            async def connect(self, *arguments: Any, **options: Any) -> Any:
+                while ages.is_old((connection := await super().connect(*arguments, **options)).protocol):
+                    connection.close()
+                return connection
+
         super().__init__(address, version)
         self._route = Route(address)
-        connector = aiohttp.TCPConnector(ssl=self._route.tls or True, limit=0)
+        connector = Renewing(ssl=self._route.tls or True, limit=0)
         # Triton would compress every response for a client that accepts it, which is slower than sending it.
         self._session = aiohttp.ClientSession(connector=connector, skip_auto_headers=["Accept-Encoding"])
 

@@ -38,6 +38,7 @@ PUBLIC_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
 PROBE_PORT = 8003
 _PORTS_BEHIND_GATEWAY = {"http": 18000, "grpc": 18001, "metrics": 18002}
 _GRACE_SECONDS = 25
+_MAX_AGE_FLAG, _MAX_AGE_MILLISECONDS = "grpc-max-connection-age", 5000
 
 
 class StartError(Exception):
@@ -50,7 +51,7 @@ def main(arguments: list[str]) -> int:
     settings = json.loads(Path(SETTINGS).read_bytes())
     api_key = os.environ.pop(API_KEY_VARIABLE, "")
     try:
-        command = [*_triton(settings["slim"]), *_flags(settings, arguments)]
+        command = [*_triton(settings["slim"], settings["gateway"]), *_flags(settings, arguments)]
         variables = _trusting(settings["signed"])
         if settings["gateway"]:
             return _run_behind_gateway(command, variables, api_key, settings["slim"])
@@ -67,11 +68,14 @@ def main(arguments: list[str]) -> int:
     )
 
 
-def _triton(is_slim: bool) -> list[str]:
+def _triton(is_slim: bool, has_gateway: bool) -> list[str]:
     if is_slim:
         return [f"{EMBEDDED_TRITON}/bin/tritonserver", f"--backend-directory={EMBEDDED_BACKENDS}"]
     if program := shutil.which("tritonserver") or shutil.which("/opt/tritonserver/bin/tritonserver"):
-        return [program]
+        # A gRPC caller keeps its connection to a pod that is being removed, and gets errors once Triton stops.
+        # Limiting the connection's age moves the caller first. Running requests and streams are not affected.
+        can_renew = not has_gateway and _MAX_AGE_FLAG.encode() in Path(program).read_bytes()
+        return [program, *([f"--{_MAX_AGE_FLAG}={_MAX_AGE_MILLISECONDS}"] if can_renew else [])]
     raise StartError(
         "The base image has no tritonserver program on PATH or in /opt/tritonserver/bin. Build on a Triton image, "
         "or add the embedded Triton with `tb.containerize(slim=True)`."

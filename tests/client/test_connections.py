@@ -256,7 +256,7 @@ def test_a_connection_that_was_closed_while_idle_is_replaced(start):
 
 @pytest.mark.parametrize("kind", [tb.Client, tb.AsyncClient])
 def test_a_connection_is_reused_until_it_is_old(start, kind, monkeypatch):
-    server, clock = start(Canned), SimpleNamespace(monotonic=lambda: len(server.posts) // 3 * 11)
+    server, clock = start(Canned), SimpleNamespace(monotonic=lambda: len(server.posts) // 3 * 6)
     monkeypatch.setattr("tritonbuild.client.connections.time", clock)
 
     async def call_six_times():

@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
-import importlib
+import importlib.util
 import inspect
 import textwrap
 import typing
@@ -19,7 +19,7 @@ from pathlib import Path
 import typer
 import yaml
 
-MODULES = ("tritonbuild", "tritonbuild.sagemaker", "tritonbuild.djl")
+MODULES = ("tritonbuild", "tritonbuild.sagemaker", "tritonbuild.djl", "tritonbuild.kubernetes")
 PROTOCOLS = {"__enter__", "__exit__", "__aenter__", "__aexit__", "__fspath__", "__iter__", "__call__"}
 # Users get a Server from `serve`. Its constructor requires internal values, so it is not part of the API.
 NOT_CONSTRUCTED_BY_USERS = {"tritonbuild.Server"}
@@ -28,7 +28,7 @@ HEADER = "# Written by public_surface.py, and never edited. A name without a mod
 
 def describe():
     """Describe the public API of the tritonbuild that is on the import path, with one entry for each name."""
-    modules = [importlib.import_module(name) for name in MODULES]
+    modules = [importlib.import_module(name) for name in MODULES if importlib.util.find_spec(name)]
     surface = describe_modules(modules)
     for name, options in _keyword_options().items():
         surface[name]["options"] = options

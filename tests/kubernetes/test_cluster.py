@@ -46,8 +46,8 @@ class Spec(tb.InferenceSpec):
     def invoke(self, input, model):
         return input * {scale}
 """
-# Calls the Service from the cluster's network until standard input is closed. Two callers make a new connection
-# for each request, and two keep theirs for two seconds.
+# Calls the Service from the cluster's network until standard input is closed. One caller makes a new connection
+# for each request, and the others keep one client, over HTTP or gRPC.
 LOAD = """
 import json, sys, threading, time
 import numpy as np
@@ -55,18 +55,20 @@ import tritonbuild as tb
 
 answers, errors, done = [], [], threading.Event()
 
-def call(max_age):
-    client, opened = tb.Client(sys.argv[1], "model", timeout=30), time.monotonic()
+def call(url, reconnects):
+    client = tb.Client(url, "model", timeout=30)
     while not done.wait(0.03):
         try:
             answers.append(float(client.predict(np.ones((1, 4), np.float32))[0, 0]))
         except tb.TritonBuildError as error:
             errors.append(f"After {len(answers)} answers: {error}")
-        if time.monotonic() - opened > max_age:
+        if reconnects:
             client.close()
-            opened = time.monotonic()
 
-threads = [threading.Thread(target=call, args=(age,)) for age in (0, 0, 2, 2)]
+http = sys.argv[1]
+grpc = http.replace("http", "grpc").replace(":8000", ":8001")
+callers = [(http, True), (http, False), (http, False), (grpc, False)]
+threads = [threading.Thread(target=call, args=caller) for caller in callers]
 [thread.start() for thread in threads]
 while not answers and not errors:
     time.sleep(0.01)

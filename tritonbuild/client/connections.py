@@ -23,7 +23,7 @@ from tritonbuild.client.transport import Address, Deadline
 _BLOCK = 1 << 16
 # A load balancer picks a replica for each connection. Renewing connections moves a busy client to new replicas, and
 # away from one that is shutting down.
-MAX_AGE_SECONDS = 10
+MAX_AGE_SECONDS = 5
 
 
 class Ages:

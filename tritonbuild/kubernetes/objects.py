@@ -17,8 +17,9 @@ NO_AUTH_VARIABLE = "TRITONBUILD_NO_AUTH"
 SIGNING_ENTRY, API_KEY_ENTRY = "signing.key", "api-key"
 HTTP_PORT, GRPC_PORT, HEALTH_PORT = 8000, 8001, 8003
 QUEUE_METRIC = "triton_queue_microseconds"
-# A pod that is being removed keeps serving for this long, while the nodes stop sending it new connections.
-DRAIN_SECONDS = 5
+# A pod that is being removed keeps serving for this long, while the nodes stop sending it new connections and callers
+# renew the ones that they have.
+DRAIN_SECONDS = 10
 _EXIT_SECONDS = 30  # The image finishes its running requests within 25 seconds.
 _USER = 1000
 

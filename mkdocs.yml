@@ -23,14 +23,21 @@ nav:
   - How-to guides:
       - how-to/export-a-model.md
       - how-to/serve-a-hugging-face-model.md
+      - how-to/serve-a-vision-model.md
+      - how-to/classify-without-training.md
+      - how-to/transcribe-speech.md
       - how-to/generate-text.md
+      - how-to/serve-a-tabular-model.md
+      - how-to/serve-an-mlflow-model.md
       - how-to/serve-python-code.md
+      - how-to/keep-state-between-requests.md
       - how-to/pack-an-environment.md
       - how-to/build-a-pipeline.md
       - how-to/reduce-precision.md
       - how-to/use-tensorrt.md
       - how-to/run-a-server.md
       - how-to/call-a-model.md
+      - how-to/use-table-files.md
       - how-to/use-the-gateway.md
       - how-to/handle-overload.md
       - how-to/check-a-repository.md

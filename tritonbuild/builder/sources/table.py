@@ -16,6 +16,7 @@ from tritonbuild.builder.sources.keras import is_keras_source, keras_adapter
 from tritonbuild.builder.sources.onnx_file import OnnxAdapter, is_onnx_file
 from tritonbuild.builder.sources.pipeline.adapter import PipelineAdapter, is_pipeline
 from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter, ProgramAdapter, is_module, is_program
+from tritonbuild.builder.sources.pytorch.torchscript import TorchScriptAdapter, is_torchscript
 from tritonbuild.builder.sources.reference import load_reference
 from tritonbuild.builder.sources.tensorflow.adapter import TensorFlowAdapter, is_tensorflow_source
 from tritonbuild.errors import BuildError
@@ -37,6 +38,7 @@ SOURCES = [
     Kind(is_tensorflow_source, TensorFlowAdapter, "a tf.Module, a tf.function or a SavedModel"),
     Kind(is_code, CodeAdapter, "an InferenceSpec or a function"),
     Kind(is_keras_source, keras_adapter, "a Keras model, or a .keras or .h5 file"),
+    Kind(is_torchscript, TorchScriptAdapter, "a TorchScript module or .pt file"),
     Kind(is_module, ModuleAdapter, "a torch.nn.Module"),
     Kind(is_program, ProgramAdapter, "an ExportedProgram or a .pt2 file"),
     Kind(is_onnx_file, OnnxAdapter, "a .onnx file"),

@@ -44,6 +44,9 @@ TASKS = [
         "classifying.images",
         ("ForImageClassification", "ForImageClassificationWithTeacher"),
     ),
+    TaskKind("image-embedding", "vision.embedding", (), ("image-feature-extraction",)),
+    TaskKind("object-detection", "detecting.objects", ("ForObjectDetection",)),
+    TaskKind("zero-shot-classification", "zero_shot.classification", (), ("zero-shot",)),
     GENERATION,
 ]
 

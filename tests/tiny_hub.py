@@ -1,13 +1,16 @@
 """Tiny Hugging Face models with random weights, saved in the libraries' standard formats."""
 
 import functools
+import io
 import string
 
 import sentence_transformers
 import tokenizers
 import torch
 import transformers
+from PIL import Image
 from sentence_transformers.sentence_transformer import modules
+from sklearn.datasets import load_sample_images
 
 LETTERS = string.ascii_letters + string.digits + "москва東京"
 WORDS = ["the", "and", "film", "key", "query", "Maria", "Lisbon", "##ing", "##ed"]
@@ -85,6 +88,51 @@ def image_model(folder):
     transformers.ViTForImageClassification(config).save_pretrained(folder)
     transformers.ConvNextImageProcessorPil(size={"shortest_edge": 32}).save_pretrained(folder)
     return folder
+
+
+def image_encoder(folder, kind=transformers.Dinov2Model, **config):
+    torch.manual_seed(0)
+    kind(kind.config_class(image_size=32, patch_size=8, **{**_ENCODER, **config})).save_pretrained(folder)
+    transformers.BitImageProcessorPil(size={"shortest_edge": 36}, crop_size=32).save_pretrained(folder)
+    return folder
+
+
+def detector(folder, kind=transformers.DetrForObjectDetection, processor=transformers.DetrImageProcessorPil):
+    """Save a model of the DETR family. Its weights are large enough for the boxes to depend on the image."""
+    torch.manual_seed(0)
+    backbone = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[16], depths=[1], layer_type="basic", out_indices=[1]
+    )
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+    config = kind.config_class(
+        backbone_config=backbone,
+        d_model=32,
+        num_queries=12,
+        id2label=dict(enumerate(["boat", "flor", "塔"])),
+        **{f"{part}_{name}": size for part in ("encoder", "decoder") for name, size in sizes.items()},
+    )
+    model = kind(config)
+    for name, weight in model.named_parameters():
+        if "backbone" not in name and weight.ndim > 1:
+            torch.nn.init.normal_(weight, std=2.0 if "query_position" in name else 0.2)
+    model.save_pretrained(folder)
+    processor(size={"shortest_edge": 48, "longest_edge": 80}).save_pretrained(folder)
+    return folder
+
+
+def photographs():
+    """Return the two photographs that ship with scikit-learn, as a JPEG file and a PNG file."""
+    temple, flower = map(Image.fromarray, load_sample_images().images)
+    return [saved(temple, "JPEG"), saved(flower)]
+
+
+def saved(image, form="PNG", **options):
+    image.save(file := io.BytesIO(), form, **options)
+    return file.getvalue()
+
+
+def opened(files):
+    return [Image.open(io.BytesIO(file)) for file in files]
 
 
 def generator(folder, kind=transformers.GPT2LMHeadModel, **config):

@@ -57,3 +57,35 @@ class Relevance(torch.nn.Module):  # type: ignore[misc]
             inputs = part(inputs)
         scores = self.activation(inputs["scores"])
         return {"score": scores[:, 0] if scores.ndim == 2 and scores.shape[1] == 1 else scores}
+
+
+class ImageEmbedding(torch.nn.Module):  # type: ignore[misc]
+    """Returns one vector for each image.
+
+    `pooling` is "image_features", "class_token", "mean", or the name of one of the model's outputs.
+    """
+
+    def __init__(self, model: Any, pooling: str) -> None:
+        super().__init__()
+        self.model, self._pooling = model, pooling
+
+    def forward(self, pixel_values: Any) -> dict[str, Any]:
+        if self._pooling == "image_features":
+            return {"embedding": self.model.get_image_features(pixel_values=pixel_values).pooler_output}
+        result = self.model(pixel_values=pixel_values)
+        if self._pooling in ("class_token", "mean"):
+            patches = result.last_hidden_state
+            return {"embedding": patches.mean(1) if self._pooling == "mean" else patches[:, 0]}
+        return {"embedding": result[self._pooling].flatten(1)}
+
+
+class Boxes(torch.nn.Module):  # type: ignore[misc]
+    """Returns the class logits and the boxes of an object detector, for images without padding."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values: Any) -> dict[str, Any]:
+        result = self.model(pixel_values=pixel_values)
+        return {"logits": result.logits, "pred_boxes": result.pred_boxes}

@@ -21,7 +21,8 @@ class Pixels:
     """Decodes, resizes, crops and normalizes images.
 
     The setting `resize` is [height, width] or the length of the shorter side, `resample` is a Pillow filter, and
-    `crop` is [height, width] or None. Each channel is normalized as `pixel * scale + shift`.
+    `crop` is [height, width] or None. If `longest` is set, it limits the longer side, and both sides are rounded down
+    to a multiple of `multiple`. Each channel is normalized as `pixel * scale + shift`.
     """
 
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
@@ -32,13 +33,21 @@ class Pixels:
 
     def __call__(self, tensors: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
         reject_unknown(parameters, [])
-        images = [np.asarray(self._fit(data, row)) for row, data in enumerate(tensors["image"].flat)]
-        pixels = np.stack(images).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        images = [self.read(data, row)[0] for row, data in enumerate(tensors["image"].flat)]
+        return {"pixel_values": self.normalize(images)}
+
+    def read(self, data: bytes, row: int) -> tuple[Any, tuple[int, int]]:
+        """Return the resized and cropped image, and the width and height of the original after its EXIF rotation."""
+        image = self._decode(data, row)
+        return self._fit(image), image.size
+
+    def normalize(self, images: list[Any]) -> Any:
+        pixels = np.stack(list(map(np.asarray, images))).transpose(0, 3, 1, 2).astype(np.float32, order="C")
         pixels *= self._scale
         pixels += self._shift
-        return {"pixel_values": pixels}
+        return pixels
 
-    def _fit(self, data: bytes, row: int) -> Any:
+    def _decode(self, data: bytes, row: int) -> Any:
         try:
             image: Any = Image.open(io.BytesIO(data), formats=FORMATS)
             size = self._resized(*image.size)
@@ -52,7 +61,7 @@ class Pixels:
                     f"The image at index {row} is {image.width} by {image.height} pixels. Resizing it for the "
                     f"model would exceed the limit of {_MAX_PIXELS:,} pixels. Crop its longer side"
                 )
-            image = ImageOps.exif_transpose(image).convert("RGB")
+            return ImageOps.exif_transpose(image).convert("RGB")
         except Image.DecompressionBombError as error:
             raise BadRequest(
                 f"The image at index {row} is too large to decode ({error}). Send a smaller image"
@@ -62,6 +71,8 @@ class Pixels:
                 f"The image at index {row} cannot be decoded ({error}). Send the bytes of a complete image file "
                 f"in one of these formats: {', '.join(FORMATS)}"
             ) from None
+
+    def _fit(self, image: Any) -> Any:
         image = image.resize(self._resized(*image.size), self._settings["resample"])
         if self._settings["crop"] is None:
             return image
@@ -73,6 +84,17 @@ class Pixels:
         wanted = self._settings["resize"]
         if isinstance(wanted, list):
             return wanted[1], wanted[0]
-        if width <= height:
-            return wanted, int(wanted * height / width)
-        return int(wanted * width / height), wanted
+        short, long = sorted((width, height))
+        if self._settings["longest"] is None:
+            sides = [wanted, int(wanted * long / short)]
+        else:
+            sides = self._limited(short, long)
+        return (sides[0], sides[1]) if width <= height else (sides[1], sides[0])
+
+    def _limited(self, short: int, long: int) -> list[int]:
+        """Return the new shorter and longer side, with the same rounding as in transformers."""
+        wanted, longest, multiple = (self._settings[key] for key in ("resize", "longest", "multiple"))
+        if long / short * wanted > longest:
+            wanted = longest * short / long
+        sides = [short, long] if round(wanted) == short else [round(wanted), int(wanted * long / short)]
+        return [max(multiple, side - side % multiple) for side in sides]

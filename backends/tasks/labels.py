@@ -16,6 +16,10 @@ def softmax(logits: Any) -> Any:
     return raised / raised.sum(-1, keepdims=True)
 
 
+def sigmoid(logits: Any) -> Any:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
 def json_rows(rows: list[Any]) -> Any:
     return np.array([json.dumps(row, ensure_ascii=False).encode() for row in rows], object)
 
@@ -32,7 +36,7 @@ class Classify:
         if self._settings["function"] == "softmax":
             scores = softmax(scores)
         elif self._settings["function"] == "sigmoid":
-            scores = np.exp(-np.logaddexp(0, -scores))
+            scores = sigmoid(scores)
         outputs = {"label": self._labels[scores.argmax(-1)], "score": scores.max(-1)}
         if self._settings["multi_label"]:
             outputs["labels"] = json_rows([self._likely(row) for row in scores])

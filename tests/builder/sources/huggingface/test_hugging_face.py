@@ -1,6 +1,5 @@
 """Hugging Face tasks. Expected values come from the libraries, on inputs that no build saw."""
 
-import io
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,10 +10,8 @@ import tiny_hub
 import torch
 import transformers
 from naming import any_names, naming
-from PIL import Image
-from sklearn.datasets import load_sample_images
 from support import build, snapshot, statistics
-from tiny_hub import TEXTS
+from tiny_hub import TEXTS, opened, photographs
 
 import tritonbuild as tb
 from tritonbuild.repository.queues import merges_requests
@@ -124,17 +121,9 @@ def test_an_answer_is_the_likeliest_span_of_any_window(folders, server):
     assert actual["score"].tolist() == pytest.approx([score, 0], rel=1e-4)
 
 
-def photographs():
-    files = []
-    for pixels, form in zip(load_sample_images().images, ("JPEG", "PNG"), strict=True):
-        Image.fromarray(pixels).save(file := io.BytesIO(), form)
-        files.append(file.getvalue())
-    return files
-
-
 def test_image_classification(folders, server):
     pipeline = transformers.pipeline("image-classification", folders["image"])
-    expected = [pipeline(Image.open(io.BytesIO(file)))[0] for file in photographs()]
+    expected = [pipeline(image)[0] for image in opened(photographs())]
     actual = server.client("image").predict(photographs())
     assert actual["label"].tolist() == [row["label"] for row in expected]
     np.testing.assert_allclose(actual["score"], [row["score"] for row in expected], atol=1e-4)

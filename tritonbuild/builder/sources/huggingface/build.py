@@ -1,8 +1,10 @@
-"""Builds a Hugging Face model: the network, its pre- and postprocessing steps, and the ensemble of all three."""
+"""Builds a Hugging Face model: its network, and the Python steps around it, which are checked as a whole."""
 
 import contextlib
 import importlib
+import json
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,37 +13,29 @@ from tritonbuild._backends.common import BadRequest
 from tritonbuild._backends.python import kinds
 from tritonbuild.builder.artifact import Artifact, Expectation
 from tritonbuild.builder.engines.table import network_engine
-from tritonbuild.builder.ensemble import Link, ensemble_artifact
 from tritonbuild.builder.examples import match_examples, split_examples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface import tasks
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.layout import Layout, choose_layout
 from tritonbuild.builder.sources.huggingface.loading import loading
-from tritonbuild.builder.sources.huggingface.steps import build_step, write_step
 from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
 from tritonbuild.builder.sources.huggingface.tasks.table import TaskKind
+from tritonbuild.builder.sources.huggingface.wiring import Driven, Ensemble, Wired, Wiring
 from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter
 from tritonbuild.builder.sources.pytorch.rounding import with_rounding_noise
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.imports import describe, versions
 from tritonbuild.host.quiet import quiet_logging
 from tritonbuild.parity.cases import Case, Origin, Run
-from tritonbuild.parity.comparator import Comparator
+from tritonbuild.parity.comparator import Comparator, Outcome
 from tritonbuild.parity.parity_check import comparison_notes
 from tritonbuild.parity.policy import Policy, Tolerances
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
-from tritonbuild.repository.signature import Signature
 
 logger = logging.getLogger(__name__)
-
-_LENGTH = "seq"
-_USUAL_LENGTH = 128
-# Minimum padded lengths. On a CPU the network skips padding, so a long minimum is cheap, and it gives nearly all
-# texts the same shape.
-_GPU_LENGTH, _CPU_LENGTH = 16, 128
 
 
 class _TaskNetwork(ModuleAdapter):
@@ -51,7 +45,7 @@ class _TaskNetwork(ModuleAdapter):
 
 
 def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
-    """Return the steps, followed by the ensemble, which is checked end to end."""
+    """Return the parts, followed by the model that callers use, which is checked end to end."""
     logger.info("Loading %s for %s", snapshot.description, kind.name)
     module, _, function = kind.loader.partition(".")
     load = getattr(importlib.import_module(f"{tasks.__name__}.{module}"), function)
@@ -61,22 +55,24 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
     serving = network_engine(job.conversion).placed(job.serving)
     layout = choose_layout(serving, job.hub.machine, weights, task.medium.is_heavy)
     rows, network_rows = task.medium.batch_limits(serving.max_batch_size, layout.on_gpu)
-    unpadded = write_step(job.workspace.folder / "unpadded", task.before, 0)
-    examples, probes = _cases(task, unpadded, job.checking.examples, rows)
-    network = _build_network(task, [unpadded(case.inputs) for case in examples], network_rows, layout, job)
-    members = _with_steps(network, task, rows, layout, job)
-
-    def run(inputs: Tensors) -> Tensors:
-        found = dict(inputs)
-        for member in members:
-            taken = {spec.name: found[spec.name] for spec in member.signature.inputs}
-            found.update(member.expectation.source(taken))
-        return {spec.name: found[spec.name] for spec in task.outputs}
-
-    comparator = _comparator(task, examples, job.checking.tolerance, network.precision)
-    logger.info("Comparing the ensemble's outputs with those of the Hugging Face library")
+    wiring = (Driven if task.before.calls_network else Ensemble)(task, job, layout, rows)
+    examples, probes = _cases(task, wiring, job.checking.examples, rows)
+    calls = [
+        task.medium.for_export(inputs) for case in examples for inputs in wiring.network_inputs(case.inputs)
+    ]
+    network = _build_network(task, calls, network_rows, layout, job)
+    wired = wiring.around(network)
+    comparator = _comparator(task, task.parameters, job.checking.tolerance, network.precision)
+    comparator.policy.check(examples[0].outputs)
+    # The accuracy of a reduced precision cannot be measured on one example.
+    others = task.other_parameters if network.precision is Precision.FP32 else ()
+    logger.info("Comparing the model's outputs with those of the Hugging Face library")
     try:
-        outcome = comparator.compare(run, [*examples, *probes]).require()
+        outcome = comparator.compare(partial(wired.run, task.parameters), [*examples, *probes]).require()
+        for parameters in others:
+            outcome.counts += _compare_with(
+                parameters, task, wired, examples[0], job.checking.tolerance
+            ).counts
     except ParityError as error:
         fix = 'To keep the full precision, use `tb.build(precision="fp32")`.'
         if network.precision is Precision.FP32:
@@ -85,10 +81,11 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
                 "load the model in an `InferenceSpec` and build that."
             )
         raise ParityError(
-            f"The ensemble built for {snapshot.description} does not match the Hugging Face library's outputs: "
+            f"The model built for {snapshot.description} does not match the Hugging Face library's outputs: "
             f"{error}. {fix}"
         ) from error
     edge_cases = ", ".join(case.about for case in probes)
+    edge_cases += "".join(f", the parameters {json.dumps(own, ensure_ascii=False)}" for own in others)
     checks = [
         outcome.check(
             "parity",
@@ -102,29 +99,32 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
     report = Report(
         snapshot.description,
         network.report.exporter,
-        f"{kind.name}: an ensemble of {', '.join(member.name for member in members)}",
+        f"{kind.name}: {wired.description}",
         f"up to {rows} rows per request" if rows else "off; a request can have any number of rows",
         tuple(checks),
         outcome.outputs,
         (*task.notes, *task.medium.notes(), str(layout), *comparison_notes(outcome, comparator)),
         network.report.speed,
     )
-    whole = job.changed(config=None, target=network.serving.target)
-    signature = Signature(tuple(task.inputs), tuple(task.outputs), rows)
-    expectation = Expectation(task.reference, comparator, examples, probes)
-    ensemble = ensemble_artifact(whole, map(_link, members), True, signature, report, expectation)
-    return [*members, replace(ensemble, tools=versions("transformers", "sentence-transformers"))]
+    # The load check sends no parameters, so it cannot send examples that need some.
+    expectation = Expectation(
+        _reference(task, task.parameters), comparator, examples, probes, replay=not task.parameters
+    )
+    *parts, whole = wired.finish(report, expectation)
+    return [
+        *parts,
+        replace(whole, tools={**whole.tools, **versions("transformers", "sentence-transformers")}),
+    ]
 
 
 def _build_network(task: Task, calls: list[Tensors], rows: int, layout: Layout, job: Job) -> Artifact:
     """Build the network like any other torch module, and then optimizes it for the serving machine."""
     engine = network_engine(job.conversion)
     own: dict[str, Any] = {"examples": calls, "instances": layout.groups, "max_batch_size": rows}
-    if isinstance(task.medium, Text):
-        longest = task.medium.max_length
-        own["dynamic"] = {name: {1: _LENGTH} for name in calls[0]}
+    if axes := task.medium.axes():
+        own["dynamic"] = {name: {axis.number: axis.label for axis in axes} for name in calls[0]}
         if engine.is_bounded:
-            own["bounds"] = {_LENGTH: (1, min(_USUAL_LENGTH, longest), longest), **job.conversion.bounds}
+            own["bounds"] = {**{axis.label: axis.sizes for axis in axes}, **job.conversion.bounds}
     step = job.step("network", takes_inputs=True, is_network=True, config=job.serving.config, **own)
     [network] = _TaskNetwork(task.network).build(replace(step, trusts_inputs=True))
     if not layout.on_gpu:
@@ -132,34 +132,14 @@ def _build_network(task: Task, calls: list[Tensors], rows: int, layout: Layout, 
     return engine.fit_transformer(network, layout.on_gpu, isinstance(task.medium, Text))
 
 
-def _with_steps(network: Artifact, task: Task, rows: int, layout: Layout, job: Job) -> list[Artifact]:
-    min_length = (_GPU_LENGTH if layout.on_gpu else _CPU_LENGTH) if network.dynamic_batching else 0
-    signature = Signature(tuple(task.inputs), network.signature.inputs, rows)
-    before = build_step(task.before, job.step("preprocess"), signature, min_length, layout.helpers)
-    if task.after is None:
-        return [before, network]
-    made = network.signature.outputs
-    inputs = (*made, *(spec for spec in task.inputs if spec.name in task.after.takes))
-    outputs = tuple(spec for spec in task.outputs if spec.name not in {own.name for own in made})
-    signature = Signature(inputs, outputs, rows)
-    after = build_step(task.after, job.step("postprocess"), signature, min_length, layout.helpers)
-    return [before, network, after]
-
-
-def _link(member: Artifact) -> Link:
-    """Link a step into the ensemble. Each tensor has the same name in every step."""
-    inputs, outputs = member.signature.inputs, member.signature.outputs
-    return Link(member.name, {s.name: s.name for s in inputs}, {s.name: s.name for s in outputs})
-
-
-def _cases(task: Task, before: Run, given: Any, rows: int) -> tuple[list[Case], list[Case]]:
+def _cases(task: Task, wiring: Wiring, given: Any, rows: int) -> tuple[list[Case], list[Case]]:
     """Return the examples and the edge cases, with the library's outputs. Edge cases that it rejects are skipped."""
     calls = [[call] if kinds.is_image(call) else call for call in split_examples(given)]
-    examples = []
+    reference, examples = _reference(task, task.parameters), []
     for number, call in enumerate(match_examples(calls or None, task.inputs) or task.examples, 1):
         try:
-            before(call)
-            examples.append(Case(f"example {number}", call, _quietly(task.reference, call)))
+            wiring.network_inputs(call)
+            examples.append(Case(f"example {number}", call, reference(call)))
         except Exception as error:
             cause = error if isinstance(error, BadRequest) else describe(error)
             raise BuildError(
@@ -170,17 +150,30 @@ def _cases(task: Task, before: Run, given: Any, rows: int) -> tuple[list[Case], 
     for about, whole in task.edge_cases.items():
         call = {name: array[: rows or None] for name, array in whole.items()}
         with contextlib.suppress(Exception):
-            probes.append(Case(about, call, _quietly(task.reference, call), Origin.RESAMPLED))
+            probes.append(Case(about, call, reference(call), Origin.RESAMPLED))
     return examples, probes
 
 
-def _quietly(run: Run, call: Tensors) -> Tensors:
-    with quiet_logging():
-        return run(call)
+def _compare_with(
+    parameters: Mapping[str, Any], task: Task, wired: Wired, example: Case, tolerance: Tolerances
+) -> Outcome:
+    about = f"{example.about} with the parameters {json.dumps(parameters, ensure_ascii=False)}"
+    case = Case(about, example.inputs, _reference(task, parameters)(example.inputs))
+    comparator = _comparator(task, parameters, tolerance, Precision.FP32)
+    return comparator.compare(partial(wired.run, parameters), [case]).require()
 
 
-def _comparator(task: Task, examples: list[Case], tolerance: Tolerances, precision: Precision) -> Comparator:
+def _reference(task: Task, parameters: Mapping[str, Any]) -> Run:
+    def quietly(call: Tensors) -> Tensors:
+        with quiet_logging():
+            return task.reference(call, **parameters)
+
+    return quietly
+
+
+def _comparator(
+    task: Task, parameters: Mapping[str, Any], tolerance: Tolerances, precision: Precision
+) -> Comparator:
     policy = Policy(tolerance, "FP32", {s.name: s.kind for s in task.outputs}, precision.reduction)
-    policy.check(examples[0].outputs)
-    reference = partial(_quietly, task.reference)
+    reference = _reference(task, parameters)
     return Comparator(policy, reference, with_rounding_noise(reference))

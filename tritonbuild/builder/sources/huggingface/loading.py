@@ -38,12 +38,18 @@ def loading(snapshot: Snapshot, wrap_errors: bool = True) -> Iterator[None]:
             transformers.logging.enable_progress_bar()
 
 
-def load_model(kind: Any, snapshot: Snapshot) -> Any:
-    """Load the model in FP32, whatever it was saved in. Rejects a model whose head would be randomly initialized."""
+def load_model(kind: Any, snapshot: Snapshot, optional: str | None = None, **options: Any) -> Any:
+    """Load the model in FP32, whatever it was saved in. Rejects a model whose head would be randomly initialized.
+
+    `optional` names a part that is removed instead if it has no weights. `options` go to `from_pretrained`.
+    """
     model, found = kind.from_pretrained(
-        snapshot.folder, dtype="float32", output_loading_info=True, trust_remote_code=False
+        snapshot.folder, dtype="float32", output_loading_info=True, trust_remote_code=False, **options
     )
-    if missing := sorted(found["missing_keys"]):
+    missing = sorted(found["missing_keys"])
+    if optional and {name.partition(".")[0] for name in missing} == {optional}:
+        setattr(model, optional, None)
+    elif missing:
         raise BuildError(
             f"{snapshot.description} was not trained for this task: it has no weights for "
             f"{', '.join(missing[:3])}. Use a model that is fine-tuned for the task, or choose another task with "

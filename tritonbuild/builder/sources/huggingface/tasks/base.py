@@ -1,12 +1,14 @@
 """What the ensemble builder needs to know about a task."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple
 
 from tritonbuild.parity.cases import Run
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import TensorSpec
+
+_USUAL_LENGTH = 128
 
 
 @dataclass(frozen=True)
@@ -17,15 +19,25 @@ class Step:
         packages: The packages that it imports, other than NumPy.
         tokenizer: The content of its tokenizer.json.
         takes: For a step after the network, the task inputs that it reads in addition to the network's outputs.
+        calls_network: Whether the class is a `Driver`, which does the work both before and after the network.
     """
 
     settings: dict[str, Any]
     packages: Sequence[str] = ()
     tokenizer: str | None = None
     takes: Sequence[str] = ()
+    calls_network: bool = False
 
     def changed(self, takes: Sequence[str] = (), **settings: Any) -> "Step":
         return replace(self, settings={**self.settings, **settings}, takes=takes)
+
+
+class Axis(NamedTuple):
+    """A dynamic axis of the network's inputs. `sizes` are its smallest, usual and largest size."""
+
+    number: int
+    label: str
+    sizes: tuple[int, int, int]
 
 
 class Medium:
@@ -42,6 +54,13 @@ class Medium:
     def notes(self) -> list[str]:
         return []
 
+    def axes(self) -> list[Axis]:
+        return []
+
+    def for_export(self, inputs: Tensors) -> Tensors:
+        """Return the example to export the network with, given its inputs for one of the task's examples."""
+        return inputs
+
 
 class Images(Medium):
     rows, is_heavy = 16, True
@@ -55,6 +74,9 @@ class Text(Medium):
     def notes(self) -> list[str]:
         return [f"texts are truncated to {self.max_length} tokens"]
 
+    def axes(self) -> list[Axis]:
+        return [Axis(1, "seq", (1, min(_USUAL_LENGTH, self.max_length), self.max_length))]
+
 
 @dataclass(frozen=True)
 class Task:
@@ -62,9 +84,12 @@ class Task:
 
     Attributes:
         network: A torch module that accepts the first step's outputs and returns a dict of tensors.
-        reference: Computes the expected outputs with the Hugging Face library.
+        reference: Computes the expected outputs with the Hugging Face library. It gets any request parameters as
+            keyword arguments.
         examples: The examples to use if the user gives none.
         edge_cases: Additional inputs for the parity check, keyed by a description of each.
+        parameters: The request parameters that the examples and edge cases are sent with.
+        other_parameters: Further sets of parameters, each of which is checked on the first example.
     """
 
     medium: Medium
@@ -77,3 +102,5 @@ class Task:
     edge_cases: dict[str, Tensors]
     after: Step | None = None
     notes: Sequence[str] = ()
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    other_parameters: Sequence[Mapping[str, Any]] = ()

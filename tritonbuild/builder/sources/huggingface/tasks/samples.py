@@ -1,9 +1,11 @@
 """Default examples, and the edge cases on which every build must match the Hugging Face library."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+from sklearn.datasets import load_sample_images
 
 TEXTS = [
     "A small, sharp and thoroughly useful tool.",
@@ -43,6 +45,7 @@ def edge_case_images() -> dict[str, list[bytes]]:
     rotated = Image.Exif()
     rotated[0x0112] = 6  # The EXIF orientation that a phone writes for a portrait photo.
     return {
+        "two photographs": [Path(file).read_bytes() for file in load_sample_images().filenames],
         "grayscale, transparent and tiny images": [
             _saved(_picture(2, (300, 257)).convert("L"), "PNG"),
             _saved(_picture(3, (231, 400)).convert("RGBA"), "PNG"),
@@ -50,6 +53,10 @@ def edge_case_images() -> dict[str, list[bytes]]:
         ],
         "an image with an EXIF rotation": [_saved(_picture(5, (400, 300)), "JPEG", exif=rotated)],
     }
+
+
+def thin_image() -> bytes:
+    return _saved(_picture(6, (1500, 131)), "JPEG")
 
 
 def _picture(seed: int, size: tuple[int, int]) -> Image.Image:

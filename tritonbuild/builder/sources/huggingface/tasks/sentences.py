@@ -9,6 +9,7 @@ import transformers
 
 from tritonbuild._backends.python.heads import Embedding, Relevance
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
+from tritonbuild.builder.sources.huggingface.image_encoders import is_image_encoder
 from tritonbuild.builder.sources.huggingface.loading import load_model
 from tritonbuild.builder.sources.huggingface.tasks import samples
 from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task, Text
@@ -21,6 +22,11 @@ _OPTIONS: dict[str, Any] = {"device": "cpu", "model_kwargs": {"dtype": "float32"
 
 
 def embedding(snapshot: Snapshot) -> Task:
+    if is_image_encoder(snapshot):
+        raise BuildError(
+            f"The task 'embedding' is for text, but {snapshot.description} is an image model. Use "
+            '`tb.build(task="image-embedding")`.'
+        )
     model = sentence_transformers.SentenceTransformer(str(snapshot.folder), **_OPTIONS).eval()
     before = _tokenizing(model, ["text"], snapshot)
     if not all(getattr(part, "include_prompt", True) for part in model):

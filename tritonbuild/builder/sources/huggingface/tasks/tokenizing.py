@@ -4,6 +4,9 @@ import inspect
 import json
 from typing import Any
 
+import transformers
+
+from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.tasks import samples
 from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task, Text
 from tritonbuild.builder.sources.huggingface.tensors import encoded, tensor
@@ -48,6 +51,17 @@ def tokenizing(tokenizer: Any, model: Any, inputs: list[str], max_length: int) -
     # not use them.
     stored = {**json.loads(tokenizer.backend_tokenizer.to_str()), "padding": None, "truncation": None}
     return Step(settings, ["tokenizers"], json.dumps(stored, ensure_ascii=False))
+
+
+def text_pipeline(task: str, model: Any, snapshot: Snapshot) -> tuple[Any, Step]:
+    """Return the transformers pipeline for a task, and the step that tokenizes as it does."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(snapshot.folder, trust_remote_code=False)
+    tokenizer.model_max_length = max_length_of(tokenizer, model)
+    # A decoder model uses the padding token to find the end of each row.
+    if model.config.pad_token_id is None:
+        model.config.pad_token_id = tokenizer.eos_token_id
+    pipeline = transformers.pipeline(task, model, tokenizer=tokenizer, device="cpu")
+    return pipeline, tokenizing(tokenizer, model, ["text"], tokenizer.model_max_length)
 
 
 def text_task(

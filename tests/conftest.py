@@ -35,6 +35,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The test workers share the CPU cores, so spinning OpenMP threads would slow each other down.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # A test may import ONNX Runtime before tritonbuild.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # The tests start hundreds of Python processes. Let them cache bytecode, as they would for a user.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

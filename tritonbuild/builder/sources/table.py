@@ -13,11 +13,13 @@ from tritonbuild.builder.sources.base import Adapter
 from tritonbuild.builder.sources.code import CodeAdapter, is_code
 from tritonbuild.builder.sources.huggingface.adapter import HuggingFaceAdapter, is_hugging_face
 from tritonbuild.builder.sources.keras import is_keras_source, keras_adapter
+from tritonbuild.builder.sources.mlflow.adapter import MlflowAdapter, is_mlflow
 from tritonbuild.builder.sources.onnx_file import OnnxAdapter, is_onnx_file
 from tritonbuild.builder.sources.pipeline.adapter import PipelineAdapter, is_pipeline
 from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter, ProgramAdapter, is_module, is_program
 from tritonbuild.builder.sources.pytorch.torchscript import TorchScriptAdapter, is_torchscript
 from tritonbuild.builder.sources.reference import load_reference
+from tritonbuild.builder.sources.tabular.adapter import TabularAdapter, is_tabular
 from tritonbuild.builder.sources.tensorflow.adapter import TensorFlowAdapter, is_tensorflow_source
 from tritonbuild.errors import BuildError
 
@@ -33,6 +35,11 @@ class Kind(NamedTuple):
 # The first match wins, so the order matters: a `tf.function` is also a function, and a Keras model may also be a
 # torch module.
 SOURCES = [
+    Kind(
+        is_mlflow,
+        lambda source: MlflowAdapter(source, adapter_for),
+        "an MLflow folder, 'models:/...' or 'runs:/...'",
+    ),
     Kind(is_hugging_face, HuggingFaceAdapter, "a Hugging Face folder or 'hf:org/name'"),
     Kind(is_pipeline, lambda pipeline: PipelineAdapter(pipeline, adapter_for), "a tb.Pipeline"),
     Kind(is_tensorflow_source, TensorFlowAdapter, "a tf.Module, a tf.function or a SavedModel"),
@@ -42,6 +49,7 @@ SOURCES = [
     Kind(is_module, ModuleAdapter, "a torch.nn.Module"),
     Kind(is_program, ProgramAdapter, "an ExportedProgram or a .pt2 file"),
     Kind(is_onnx_file, OnnxAdapter, "a .onnx file"),
+    Kind(is_tabular, TabularAdapter, "a scikit-learn, XGBoost or LightGBM model, or its saved file"),
 ]
 
 
@@ -98,11 +106,6 @@ def _unsupported_path(path: Path) -> str:
         return (
             f"{path} is a checkpoint, which cannot be loaded without the model's code. In a Python file, create the "
             "model and load the checkpoint, for example with `load_state_dict`. Then build it as 'file.py:model'."
-        )
-    if suffix in (".joblib", ".pkl", ".pickle"):
-        return (
-            f"{path} is a pickled object, and tritonbuild does not know how to call it. Write an InferenceSpec that "
-            "loads the file, build it as 'file.py:Spec', and include the file with `tb.build(files=...)`."
         )
     return f"{path} is not in a model format that tritonbuild recognizes. {_supported_kinds()}"
 

@@ -1,0 +1,46 @@
+"""The spec that runs an MLflow model through MLflow's generic `pyfunc` interface."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ..common.steps import reject_unknown
+
+FOLDER = "mlflow"
+
+# A served model must not contact anyone. MLflow reads this when it is imported, which is after this module.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+
+
+class Pyfunc:
+    """`load_model` is MLflow's function. Storing it makes the pickle name MLflow as a package that it needs."""
+
+    def __init__(self, load_model: Any) -> None:
+        self._load_model = load_model
+
+    def load(self, model_dir: str) -> Any:
+        # MLflow imports the model's code from its folder, and would run any cached bytecode there, which is not
+        # signed. It gets a folder of links to the signed files instead.
+        scratch = tempfile.TemporaryDirectory()
+        links, skipped = Path(scratch.name, FOLDER), shutil.ignore_patterns("__pycache__")
+        shutil.copytree(Path(model_dir, FOLDER).resolve(), links, copy_function=os.symlink, ignore=skipped)
+        return self._load_model(str(links), suppress_warnings=True), scratch
+
+    def invoke(self, value: Any, loaded: Any, parameters: dict[str, Any]) -> Any:
+        from mlflow.exceptions import MlflowException
+
+        model = loaded[0]
+        declared = model.metadata.get_params_schema()
+        known = [parameter.name for parameter in declared or ()]
+        reject_unknown(parameters, known)  # MLflow would ignore them.
+        is_text = getattr(value, "dtype", None) == "O" and getattr(value, "ndim", 0) == 1
+        try:
+            return model.predict(value.tolist() if is_text else value, params=parameters or None)
+        except MlflowException as error:
+            if error.error_code != "INVALID_PARAMETER_VALUE":
+                raise
+            raise ValueError(error.message) from error  # The request is at fault.

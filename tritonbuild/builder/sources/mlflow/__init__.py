@@ -1,0 +1,1 @@
+"""MLflow models, as a folder or a URI."""

@@ -1,0 +1,1 @@
+"""Tabular source models: scikit-learn, XGBoost and LightGBM."""

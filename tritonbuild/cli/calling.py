@@ -1,6 +1,7 @@
 """The `predict` command."""
 
 import contextlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,8 +32,8 @@ def predict(
         str,
         typer.Argument(
             metavar="INPUT",
-            help="Inline JSON, a .json, .npy, .npz or .txt file, any other file (sent as bytes), or - to read JSON "
-            "from standard input.",
+            help="Inline JSON, a .json, .npy, .npz or .txt file, a table (.csv, .tsv or .parquet), any other file "
+            "(sent as bytes), or - to read JSON from standard input.",
         ),
     ],
     name: Annotated[
@@ -82,7 +83,7 @@ def predict(
             "--output",
             "-o",
             metavar="FILE",
-            help="Write the outputs to a .json, .npy or .npz file instead of printing them.",
+            help="Write the outputs to a .json, .npy, .npz, .csv, .tsv or .parquet file instead of printing them.",
         ),
     ] = None,
     json: Json = False,
@@ -94,29 +95,30 @@ def predict(
     Examples:
       tritonbuild predict http://127.0.0.1:8000 input.json -m ranker
       tritonbuild predict models '[[1, 2, 3, 4]]' -o output.npz
+      tritonbuild predict models customers.csv -o scores.csv
       tritonbuild predict models '"Text is quoted as a JSON string."'
     """
     if output is not None and stream:
         raise typer.BadParameter(
             "A stream cannot be written with --output. Remove --stream, or redirect standard output to a file."
         )
-    if output is not None and output.suffix.lower() not in (".json", ".npy", ".npz"):
-        raise typer.BadParameter(
-            f"{output} has an unsupported extension. Use .json, .npy or .npz.", param_hint="--output"
-        )
-    from tritonbuild.cli.values import write_outputs
+    from tritonbuild.cli.results import check_output_path, write_outputs
     from tritonbuild.client.discovery import connect, is_url
     from tritonbuild.client.reading import read_input
+    from tritonbuild.client.tables import is_table_file
     from tritonbuild.client.writing import to_json
 
+    if output is not None:
+        check_output_path(output)
     settings = parse_parameters(parameters)
     options: dict[str, Any] = {
         "version": version,
         "timeout": timeout,
         "headers": split_pairs(header, ":", "--header"),
     }
-    value = read_input(input)
-    inputs = value if isinstance(value, tuple) else (value,)
+    # Reading a table requires the model's signature. Any other input is read before a server starts.
+    is_table = is_table_file(input) and os.path.isfile(input)  # noqa: PTH113 - JSON can be too long for a path.
+    value = None if is_table else read_input(input)
     with contextlib.ExitStack() as stack:
         if where.startswith("sagemaker://"):
             from tritonbuild.sagemaker import Endpoint
@@ -129,6 +131,11 @@ def predict(
                 server = stack.enter_context(tb.serve(where, models=[name] if name else None))
             client = server.client(name, **options)
         stack.enter_context(client)
+        if is_table:
+            with progress(spinner=False):
+                value = read_input(input, client.signature.inputs)
+        inputs = value if isinstance(value, tuple) else (value,)
+        rows = len(next(iter(value.values()))) if is_table and isinstance(value, dict) else None
         names = [spec.name for spec in client.signature.outputs]
         if stream:
             responses: Iterable[Any] = client.stream(*inputs, parameters=settings)
@@ -139,7 +146,7 @@ def predict(
             if output is None:
                 print_json(to_json(outputs))
             else:
-                write_outputs(output, outputs)
+                write_outputs(output, outputs, client.signature.outputs, rows)
 
 
 def _predictions(

@@ -23,8 +23,9 @@ Inputs = Annotated[
         "--inputs",
         "-i",
         metavar="PATH",
-        help="The requests to send: a .jsonl or .txt file with one on each line, a .json list, a .npy or .npz file, "
-        "or a folder with one in each file. By default, the build's examples.",
+        help="The requests to send: a .jsonl or .txt file with one on each line, a .csv, .tsv or .parquet file with "
+        "one in each row, a .json list, a .npy or .npz file, or a folder with one in each file. By default, the "
+        "build's examples.",
     ),
 ]
 Chart = Annotated[

@@ -1,43 +1,47 @@
-"""Reads examples from command-line arguments, and writes outputs as JSON or files."""
+"""Reads examples from command-line arguments."""
 
-import json
+import contextlib
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import Any
 
 from tritonbuild.client.reading import read_input
-from tritonbuild.client.writing import to_json
-from tritonbuild.errors import ExampleError, TritonBuildError
+from tritonbuild.client.tables import is_table_file
+from tritonbuild.errors import BuildError, ExampleError
 from tritonbuild.host.imports import attribute, import_file, split_reference
-from tritonbuild.repository.dtypes import dtype_name
-from tritonbuild.repository.signature import Signature
+from tritonbuild.repository.reader import Repository
+from tritonbuild.repository.signature import BATCH, Signature
 
 logger = logging.getLogger(__name__)
 
-_Built = TypeVar("_Built")
 
-
-def build_with_examples(arguments: list[str], build: Callable[..., _Built]) -> _Built:
+def build_with_examples(arguments: list[str], build: Callable[..., Repository]) -> Repository:
     """Call `build` with the examples that the command-line arguments name.
 
-    A JSON list of records is ambiguous. It is several examples for code that takes one record, and one example
-    for code that takes a list. Only running the code shows which it is.
+    Two kinds of argument are ambiguous, and only running the code shows which is meant. A JSON list of records is
+    several examples for code that takes one record, and one example for code that takes a list. A table file is
+    a table, unless the code parses the file's bytes itself.
     """
     separate: list[Any] = []
     whole: list[Any] = []
+    tables: list[Path] = []
     for argument in arguments:
         if reference := split_reference(argument):
             value = attribute(import_file(reference[0]), reference[1])
             value = value() if callable(value) else value
             calls = value if isinstance(value, list) else [value]
             separate, whole = separate + calls, whole + calls
+        elif is_table_file(argument) and os.path.isfile(argument):  # noqa: PTH113 - JSON can be too long for a path.
+            tables.append(Path(argument))
+            separate, whole = [*separate, tables[-1]], [*whole, tables[-1]]
         else:
             value = read_input(argument)
             separate += value if _is_list_of(value, dict | str) else [value]
             whole.append(value)
+    if tables:
+        return _build_with_tables(separate, build)
     try:
         return build(examples=separate or None)
     except ExampleError as first:
@@ -54,6 +58,29 @@ def build_with_examples(arguments: list[str], build: Callable[..., _Built]) -> _
             ) from second
 
 
+def _build_with_tables(examples: list[Any], build: Callable[..., Repository]) -> Repository:
+    def with_bytes(reason: object) -> Repository:
+        logger.info("Trying the file's bytes as the example")
+        built = build(examples=[own.read_bytes() if isinstance(own, Path) else own for own in examples])
+        logger.warning("The model takes the bytes of the example file, and not a table. %s", reason)
+        return built
+
+    try:
+        built = build(examples=examples)
+    except ExampleError as as_table:
+        try:
+            return with_bytes(as_table)
+        except (BuildError, OSError) as as_bytes:
+            raise ExampleError(
+                f"{as_table}\nThe file's bytes do not work as an example either: {as_bytes}"
+            ) from as_table
+    # Code that loops over rows of bytes can also run on a DataFrame, where it loops over the column names instead.
+    if not any(spec.labels[:1] == (BATCH,) for spec in built.signature().outputs):
+        with contextlib.suppress(BuildError):
+            return with_bytes("With a table, it does not return one output for each row.")
+    return built
+
+
 def takes_one_record(signature: Signature, value: Any) -> bool:
     """Whether `value` is a list of records, and the model is one that `build` would give them to separately."""
     if not _is_list_of(value, dict):
@@ -64,33 +91,3 @@ def takes_one_record(signature: Signature, value: Any) -> bool:
 
 def _is_list_of(value: Any, kind: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], kind)
-
-
-def write_outputs(path: Path, outputs: dict[str, Any]) -> None:
-    suffix = path.suffix.lower()
-    if suffix == ".npy" and len(outputs) > 1:
-        raise TritonBuildError(
-            f"The model has several outputs ({', '.join(outputs)}), but a .npy file can store only one. "
-            f"Use --output {path.with_suffix('.npz')}."
-        )
-    try:
-        if suffix == ".json":
-            path.write_text(json.dumps(to_json(outputs), ensure_ascii=False) + "\n", encoding="utf-8")
-            return
-        arrays = {name: _storable(name, np.asarray(value)) for name, value in outputs.items()}
-        with path.open("wb") as stream:
-            np.save(stream, *arrays.values()) if suffix == ".npy" else np.savez(stream, **arrays)
-    except OSError as error:
-        raise TritonBuildError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from error
-
-
-def _storable(name: str, array: Any) -> Any:
-    """Convert an array to a dtype that NumPy can load without pickle or extra packages."""
-    if dtype_name(array.dtype) == "BF16":
-        return array.astype(np.float32)
-    plain = np.array(array.tolist()) if array.dtype.kind == "O" else array
-    if plain.dtype.kind == "O":
-        raise TritonBuildError(
-            f"Output '{name}' contains Python objects, which a NumPy file cannot store. Use a .json file for --output."
-        )
-    return plain

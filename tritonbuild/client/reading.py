@@ -1,22 +1,31 @@
 """Reads model inputs from files and command-line arguments."""
 
 import json
+import logging
 import sys
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tritonbuild.client.table_inputs import table_inputs, takes_table
+from tritonbuild.client.tables import SUFFIXES
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.host.files import MAX_TEXT_BYTES, decode_text, read_text_file
+from tritonbuild.repository.signature import TensorSpec
+
+logger = logging.getLogger(__name__)
+
+_MAX_ROW_REQUESTS = 2000  # A measurement encodes all its requests before it starts.
 
 
-def read_input(argument: str) -> Any:
+def read_input(argument: str, specs: Sequence[TensorSpec] | None = None) -> Any:
     """Read the inputs of one request.
 
     `argument` is a .json, .npy, .npz or .txt file, any other file (read as bytes), "-" for JSON on standard
-    input, or a JSON string.
+    input, or a JSON string. If the model's inputs are given as `specs`, it can also be a table file.
     """
     if argument == "-":
         text = decode_text(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "standard input")
@@ -25,7 +34,7 @@ def read_input(argument: str) -> Any:
     suffix = path.suffix.lower()
     if not _is_file(path):
         starts_as_json = argument.lstrip()[:1] in (*'[{"-0123456789', "")
-        if starts_as_json and suffix not in (".json", ".npy", ".npz"):
+        if starts_as_json and suffix not in (".json", ".npy", ".npz", *SUFFIXES):
             shown = argument if len(argument) <= 60 else f"{argument[:60]}..."
             # Under an ASCII locale, Python escapes the bytes of any other character in an argument.
             text = decode_text(argument.encode(errors="surrogateescape"), f"the input {shown!r}")
@@ -34,6 +43,8 @@ def read_input(argument: str) -> Any:
             f"There is no input file named {argument}. Check the path. To send text instead of a file, write it as a "
             "JSON string, with both kinds of quotes: '\"some text\"'."
         )
+    if specs is not None and takes_table(path, specs):
+        return table_inputs(path, specs)
     if suffix == ".json":
         return _read_json(read_text_file(path), argument)
     if suffix in (".npy", ".npz"):
@@ -41,17 +52,19 @@ def read_input(argument: str) -> Any:
     return read_text_file(path).removesuffix("\n") if suffix == ".txt" else path.read_bytes()
 
 
-def read_requests(path: Path) -> list[Any]:
-    """Read several requests: one per line of a .jsonl or .txt file, item of a JSON list, or file in a folder."""
+def read_requests(path: Path, specs: Sequence[TensorSpec] | None = None) -> list[Any]:
+    """Read one request per line of a .jsonl or .txt file, row of a table, item of a JSON list, or file in a folder."""
     suffix = path.suffix.lower()
     if path.is_dir():
         return [
-            read_input(str(file)) for file in sorted(path.iterdir()) if file.is_file() and file.name[0] != "."
+            read_input(str(file), specs)
+            for file in sorted(path.iterdir())
+            if file.is_file() and file.name[0] != "."
         ]
     if not _is_file(path):
         raise TritonBuildError(
             f"There is no file or folder named {path}. Check the path. It must be a file of requests (.jsonl, .json, "
-            ".txt, .npy or .npz), or a folder with one file per request."
+            ".txt, .npy, .npz, .csv, .tsv or .parquet), or a folder with one file per request."
         )
     if suffix in (".jsonl", ".ndjson", ".txt"):
         lines = [(n, line) for n, line in enumerate(read_text_file(path).split("\n"), 1) if line.strip()]
@@ -59,6 +72,8 @@ def read_requests(path: Path) -> list[Any]:
             line if suffix == ".txt" else _read_json(line, f"line {number} of {path}")
             for number, line in lines
         ]
+    if specs is not None and takes_table(path, specs):
+        return _rows(table_inputs(path, specs), path)
     value = read_input(str(path))
     return [_from_request(item, str(path)) for item in value] if isinstance(value, list) else [value]
 
@@ -79,6 +94,14 @@ def parse_json(text: str, origin: str) -> Any:
         ) from None
     except ValueError as error:
         raise TritonBuildError(f"Cannot parse {origin} as JSON: {error}.") from error
+
+
+def _rows(inputs: dict[str, Any], path: Path) -> list[Any]:
+    count = len(next(iter(inputs.values())))
+    if count > _MAX_ROW_REQUESTS:
+        logger.warning("Only the first %d of the %d rows in %s are sent.", _MAX_ROW_REQUESTS, count, path)
+    rows = range(min(count, _MAX_ROW_REQUESTS))
+    return [{name: value[row : row + 1] for name, value in inputs.items()} for row in rows]
 
 
 def _read_json(text: str, origin: str) -> Any:

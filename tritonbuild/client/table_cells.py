@@ -3,8 +3,11 @@
 import contextlib
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
+
+from tritonbuild._backends.python.cells import FROM_TEXT
 
 # How pandas, R, spreadsheets and databases write a missing value. In a text column, only an empty cell is missing.
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "\\n"}
@@ -14,6 +17,12 @@ _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf(inity
 _NUMBER_WITH_COMMA = re.compile(r"[+-]?[0-9][0-9.]*(,[0-9]+)+(\.[0-9]+)?")
 _CODE = re.compile(r"0[0-9]+|[0-9]{20,}")
 _DATE = re.compile(r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}([T ].+)?")
+_SAMPLES = {
+    "date": "2024-01-31",
+    "time": "14:30:00",
+    "Decimal": "1234.50",
+    "UUID": "123e4567-e89b-12d3-a456-426614174000",
+}
 _NUMBER_RULE = "Write numbers with a decimal point, and without thousands separators or units, as in 1234.5."
 
 
@@ -27,6 +36,11 @@ class CellError(Exception):
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def looks_like_numbers(row: Sequence[str]) -> bool:
+    present = _present(row).values()
+    return bool(present) and all(is_number(cell) or cell.lower() in _BOOLEANS for cell in present)
 
 
 def text(cells: Sequence[str]) -> Any:
@@ -71,8 +85,8 @@ def booleans(cells: Sequence[str]) -> Any:
     return pd.Series(values, dtype="boolean" if None in values else bool)
 
 
-def times(cells: Sequence[str]) -> Any:
-    """Parse times that start with the year. Times with different UTC offsets stay separate objects."""
+def times(cells: Sequence[str], zone: Any = None) -> Any:
+    """Parse times that start with the year. If `zone` is given, times with a UTC offset are converted to it."""
     import pandas as pd
 
     values = [pd.NaT] * len(cells)
@@ -85,12 +99,44 @@ def times(cells: Sequence[str]) -> Any:
                 "but the model requires a date. Write it with the year first, as in 2024-01-31 or "
                 "2024-01-31 14:30:00, so that the day and the month cannot be confused.",
             )
+        if zone and values[row].tz:
+            values[row] = values[row].tz_convert(zone)
     return pd.Series(values)
+
+
+def categories(cells: Sequence[str], known: Sequence[Any]) -> Any:
+    """Return text. A model would treat a misspelled category as a new one, so near misses are rejected."""
+    exact = {category for category in known if isinstance(category, str)}
+    spellings = {_plain(category): category for category in sorted(exact)}
+    for cell in dict.fromkeys(cells):
+        if cell.strip() and cell not in exact and _plain(cell) in spellings:
+            raise CellError(
+                cells.index(cell),
+                f"but the model knows this category as {spellings[_plain(cell)]!r}. Use that spelling.",
+            )
+    return text(cells)
+
+
+def objects(cells: Sequence[str], kind: str) -> Any:
+    """Return Python objects of one of the types in `FROM_TEXT`, such as "date"."""
+    import pandas as pd
+
+    values = [None] * len(cells)
+    for row, cell in _present(cells).items():
+        try:
+            values[row] = FROM_TEXT[kind](cell)
+        except (ValueError, ArithmeticError):
+            raise CellError(
+                row, f"but the model requires a {kind}. Write it as in {_SAMPLES[kind]}."
+            ) from None
+    return pd.Series(values, dtype=object)
 
 
 def inferred(cells: Sequence[str], may_be_text: bool) -> Any:
     """Choose a type from the cells. If the model may take text, times and codes such as 01234 stay text."""
     present = _present(cells)
+    if not present and may_be_text and any(cells):
+        return text(cells)
     if present and all(cell.lower() in _BOOLEANS for cell in present.values()):
         return booleans(cells)
     others = {row: cell for row, cell in present.items() if not is_number(cell)}
@@ -106,6 +152,18 @@ def inferred(cells: Sequence[str], may_be_text: bool) -> Any:
     if not may_be_text and all(map(_DATE.fullmatch, present.values())):
         return times(cells)
     return text(cells)
+
+
+def stray_text(series: Any) -> int | None:
+    """Return the first row with text, if at least half of the cells in a text column are numbers."""
+    present = _present([cell if isinstance(cell, str) else "" for cell in series])
+    rows = [row for row, cell in present.items() if not is_number(cell)]
+    return rows[0] if 0 < len(rows) <= len(present) / 2 else None
+
+
+def _plain(category: str) -> str:
+    """Remove what a spreadsheet or a person may change: spaces, letter case, Unicode form and leading zeros."""
+    return unicodedata.normalize("NFKC", category).strip().casefold().lstrip("0")
 
 
 def _present(cells: Sequence[str]) -> dict[int, str]:

@@ -81,7 +81,7 @@ class Table:
             )
         if len(names) == 1 and (advice := self._separator_advice()):
             raise TritonBuildError(f"{self.path} has only one column, named {names[0]!r}. {advice}")
-        if all(map(cells.is_number, names[has_index:])) and not all(map(str.isdigit, names[has_index:])):
+        if cells.looks_like_numbers(names[has_index:]) and not all(map(str.isdigit, names[has_index:])):
             raise self.no_header()
         return names[has_index:]
 
@@ -95,7 +95,7 @@ class Table:
         return _key(name) in map(_key, self.header)
 
     def column(self, name: Any, parse: Callable[[Sequence[str]], Any]) -> Any:
-        """Return a column as a pandas Series. `parse` is a function from `table_cells`, and Parquet does not need it."""
+        """Return a column as a pandas Series. `parse` converts the cells of a CSV or TSV file."""
         place = self._place(name)
         if self.lines is None:
             return self.contents[place]
@@ -110,7 +110,11 @@ class Table:
             ) from None
 
     def inferred_column(self, name: Any, may_be_text: bool) -> Any:
-        return self.column(name, lambda texts: cells.inferred(texts, may_be_text))
+        series = self.column(name, lambda texts: cells.inferred(texts, may_be_text))
+        if self.lines and (row := cells.stray_text(series)) is not None:
+            message = "The column %r is read as text although it has mostly numbers, because %s has %r."
+            logger.warning(message, name, self.where(row), series[row][:80])
+        return series
 
     def where(self, row: int) -> str:
         return (

@@ -101,8 +101,9 @@ def bench(
             ignored for a `Client`.
         inputs: The requests to send, which are repeated in order. This is a list in which each item is what you
             would pass to `Client.predict`, with a tuple for several arguments. It can also be the path of a
-            .jsonl or .txt file with one request per line, a .json file with a list of requests, or a folder with
-            one request per file. The default is the examples stored by the build. Required for a `Client` or a URL.
+            .jsonl or .txt file with one request per line, a .json file with a list of requests, a .csv, .tsv or
+            .parquet file with one request per row, or a folder with one request per file. The default is the examples
+            stored by the build. Required for a `Client` or a URL.
         parameters: The request parameters to send with every request. By default, none are sent.
         concurrency: The number of concurrent callers, from 1 to 1024, or a list of such numbers. Each caller waits
             for its response before it sends the next request. The default is `[1, 8]`, unless `rate` is given.

@@ -42,7 +42,8 @@ def make_workload(
     if inputs is None:
         examples = _examples(repository, client.name, _INPUTS_ADVICE[function])
         return Workload([encode_tensors(client, own, parameters) for own in examples])
-    given = read_requests(Path(inputs)) if isinstance(inputs, str | os.PathLike) else inputs
+    is_path = isinstance(inputs, str | os.PathLike)
+    given = read_requests(Path(inputs), client.signature.inputs) if is_path else inputs
     calls = []
     for number, values in enumerate(given if isinstance(given, list) else [given], 1):
         call = values if isinstance(values, tuple) else (values,)

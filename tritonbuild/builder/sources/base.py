@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,7 +13,9 @@ from tritonbuild.builder.engines.table import network_engine
 from tritonbuild.builder.examples import split_examples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.binding import InputNames
-from tritonbuild.errors import BuildError
+from tritonbuild.client.table_inputs import read_matrix
+from tritonbuild.client.tables import is_table_file, read_table
+from tritonbuild.errors import BuildError, ExampleError, TritonBuildError
 
 
 class Adapter(ABC):
@@ -41,8 +44,9 @@ class Adapter(ABC):
         return None
 
     def example_calls(self, job: Job) -> list[Any]:
+        """Return the examples as a list, in which a table file has become a DataFrame."""
         if calls := split_examples(job.checking.examples):
-            return calls
+            return _with_tables(calls, read_table)
         raise BuildError(
             f"tritonbuild has to run {self.description} to find its inputs and outputs, but no examples were "
             "given. Provide at least one with `tb.build(examples=...)`."
@@ -53,7 +57,14 @@ class NetworkAdapter(Adapter):
     """An adapter for a neural network, which runs in the engine that `format` selects."""
 
     def build(self, job: Job) -> list[Artifact]:
+        if job.checking.examples is not None:
+            job = job.changed(examples=_with_tables(job.checking.examples, self._matrix))
         return network_engine(job.conversion).build(self, job)
+
+    def _matrix(self, path: Path) -> Any:
+        """A saved model converts an example to its own input type. For any other network, numbers are float32."""
+        matrix = read_matrix(path)
+        return matrix if self.has_own_axes else matrix.astype("float32")
 
     @abstractmethod
     def network(self, examples: Any, stack: ExitStack) -> Network:
@@ -76,3 +87,15 @@ def has_suffix(source: Any, *suffixes: str) -> bool:
     """Whether `source` is an existing path with one of these suffixes, in any letter case."""
     is_path = isinstance(source, str | os.PathLike)
     return is_path and Path(source).suffix.lower() in suffixes and Path(source).exists()
+
+
+def _with_tables(examples: Any, read: Callable[[Path], Any]) -> Any:
+    """Replace each path of a table file with its contents. A string is a text example, and not a path."""
+
+    def contents(example: Any) -> Any:
+        return read(Path(example)) if isinstance(example, os.PathLike) and is_table_file(example) else example
+
+    try:
+        return list(map(contents, examples)) if isinstance(examples, list) else contents(examples)
+    except TritonBuildError as error:
+        raise ExampleError(str(error)) from error

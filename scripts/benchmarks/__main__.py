@@ -20,6 +20,7 @@ BENCHMARKS = (
     "distilbert",
     "resnet",
     "generation",
+    "tabular",
     "gateway",
     "check",
     "spec",

@@ -134,17 +134,21 @@ def _native_categories(model: Any) -> dict[int, tuple[Any, ...]]:
     """Return the categories of each column that a boosted model was given as a pandas categorical."""
     if library_of(model) == "lightgbm":
         booster = getattr(model, "booster_", model)
-        lists = booster.pandas_categorical or []
+        known = booster.pandas_categorical or []
         positions = (
             booster.params.get("categorical_column") or booster.params.get("categorical_feature") or []
         )
-        return dict(zip(positions, map(tuple, lists), strict=True)) if len(lists) == len(positions) else {}
+        return dict(zip(positions, map(tuple, known), strict=True)) if len(known) == len(positions) else {}
     if library_of(model) == "xgboost":
         booster = model if is_a(model, "Booster") else model.get_booster()
         if "c" not in (booster.feature_types or ()) or not hasattr(booster, "get_categories"):
             return {}  # Before release 3.1, XGBoost does not store the categories.
         columns = booster.get_categories(export_to_arrow=True).to_arrow()
-        return {i: tuple(values.to_pylist()) for i, (_, values) in enumerate(columns) if values is not None}
+        lists = {index: values for index, (_, values) in enumerate(columns) if values is not None}
+        try:
+            return {index: tuple(values.to_pylist()) for index, values in lists.items()}
+        except UnicodeDecodeError:  # XGBoost 3.2 cuts short the categories that are not ASCII.
+            return {}
     if getattr(model, "is_categorical_", None) is not None:  # A HistGradientBoosting model.
         lists = model._preprocessor.named_transformers_["encoder"].categories_
         return dict(

@@ -16,11 +16,18 @@ class InferenceSpec:
     | `invoke(self, input, model)` | For each request or batch | The output, or it yields chunks of a stream |
     | `postprocess(self, output)` | On the result of `invoke`, or on each chunk | The output for the client |
 
-    These arguments are passed by position, so you can rename them. A hook can also declare either of two optional
+    These arguments are passed by position, so you can rename them. A hook can also declare any of these optional
     parameters, which are passed by name:
 
     - `parameters` receives the request's parameters as a dict. In `load`, the dict is empty.
     - `device` receives the device of the model instance: `"cpu"` or `"cuda:N"`, where N is the GPU's index.
+    - `sequence` receives the request's sequence, if you build with `config={"sequence_batching": {}}`. It has the
+      attributes `id`, `start` and `end`, and `state`, a dict that is kept from one request of the sequence to the
+      next. `load` cannot declare it.
+
+    If the keys of an example name several arguments of the first hook, as `{"x": ..., "mask": ...}` does for
+    `invoke(self, x, model, mask=None)`, each input is passed to the argument with its name. A request can leave out an
+    input whose argument has a default.
 
     The object is pickled before `load` runs. Load large files such as weights in `load`, and include them in the
     model with the `files` argument of `build`.

@@ -75,7 +75,13 @@ class Collector:
                 for tensor in request.inputs()
             ]
             parameters = {**forwarded(sent), COLLECTED_KEY: True}
-            call = pb_utils.InferenceRequest(inputs=inputs, parameters=parameters, **self._call)
+            call = pb_utils.InferenceRequest(
+                inputs=inputs,
+                parameters=parameters,
+                correlation_id=request.correlation_id(),  # These two place the request in its sequence.
+                flags=request.flags(),
+                **self._call,
+            )
             chunks = []
             with triton.streamed(call) as stream:
                 for reply in stream:

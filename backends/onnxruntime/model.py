@@ -10,11 +10,12 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 if TYPE_CHECKING or __package__:
-    from . import batcher, bfloat16, onnx_rules
+    from . import batcher, bfloat16, onnx_rules, sequences
 else:  # Triton imports a backend's files as top-level modules.
     import batcher
     import bfloat16
     import onnx_rules
+    import sequences
 
 if TYPE_CHECKING:
     from .onnx_session import Session
@@ -50,6 +51,12 @@ class TritonPythonModel:
             )
         self._batching = config["max_batch_size"] > 0
         self._outputs = [tensor["name"] for tensor in config["output"]]
+        # The Python backend cannot write to Triton's implicit state, so Triton passes the initial state with every
+        # request. The later states are kept here, in the instance that gets all requests of the sequence.
+        states = config.get("sequence_batching", {}).get("state", [])
+        self._states = {state["input_name"]: state["output_name"] for state in states}
+        self._sequences = sequences.sequences_for(config)
+        self._computed = list(dict.fromkeys([*self._outputs, *self._states.values()]))
         self._scalar_inputs = {
             name for name, t in {**graph.inputs, **graph.overridable}.items() if not t.shape
         }
@@ -59,7 +66,28 @@ class TritonPythonModel:
         self._bfloat16 = {name for side in graph for name, t in side.items() if t.data_type == "TYPE_BF16"}
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        feeds = [self._read(request) for request in requests]
+        if self._states:
+            return self._execute_with_state(requests)
+        return list(map(self._respond, self._run_all([self._read(request) for request in requests])))
+
+    def _execute_with_state(self, requests: list[Any]) -> list[Any]:
+        results: list[Any] = [{}] * len(requests)
+        states = {}
+        for index, request in enumerate(requests):
+            try:
+                if not sequences.is_filler(request):
+                    states[index] = self._sequences.enter(sequences.position_of(request)).state
+            except LookupError as error:
+                results[index] = error
+        feeds = [{**self._read(requests[index]), **state} for index, state in states.items()]
+        for (index, state), result in zip(states.items(), self._run_all(feeds)):
+            results[index] = result
+            if not isinstance(result, Exception):
+                state.update({name: result[output].copy() for name, output in self._states.items()})
+        return list(map(self._respond, results))
+
+    def _run_all(self, feeds: list[dict[str, Any]]) -> list[Any]:
+        """Return the outputs of each request by name, or the exception that it caused."""
         if len(feeds) > 1:
             try:
                 return self._run_together(feeds)
@@ -78,20 +106,22 @@ class TritonPythonModel:
 
     def _run_alone(self, feed: dict[str, Any]) -> Any:
         try:
-            return self._respond(self._run(feed))
+            return dict(zip(self._computed, self._run(feed)))
         except Exception as error:
-            return pb_utils.InferenceResponse(error=pb_utils.TritonError(f"ONNX Runtime failed: {error}"))
+            return RuntimeError(f"ONNX Runtime failed: {error}")
 
     def _run_together(self, feeds: list[dict[str, Any]]) -> list[Any]:
         """Run the scheduler's whole batch in one call. The rows of all its requests have the same shape."""
         results = self._run({name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
         ends = np.cumsum([_rows(feed) for feed in feeds])[:-1]
-        return [self._respond(parts) for parts in zip(*(np.split(result, ends) for result in results))]
+        return [
+            dict(zip(self._computed, parts)) for parts in zip(*(np.split(result, ends) for result in results))
+        ]
 
     def _run(self, feed: dict[str, Any]) -> list[Any]:
-        results = self._session.run(feed, self._outputs)
+        results = self._session.run(feed, self._computed)
         if self._batching:
-            for name, result in zip(self._outputs, results):
+            for name, result in zip(self._computed, results):
                 if result.shape[:1] != (_rows(feed),):
                     raise ValueError(
                         f"output '{name}' has shape {list(result.shape)}, but a batch of {_rows(feed)} rows "
@@ -101,8 +131,11 @@ class TritonPythonModel:
         return results
 
     def _respond(self, results: Any) -> Any:
+        if isinstance(results, Exception):
+            return pb_utils.InferenceResponse(error=pb_utils.TritonError(str(results)))
         tensors = []
-        for name, array in zip(self._outputs, results):
+        for name in self._outputs if results else ():
+            array = results[name]
             if name in self._scalar_outputs:
                 array = array.reshape(self._scalar_outputs[name])
             if name in self._bfloat16:
@@ -135,7 +168,6 @@ def _reject_unsupported(config: dict[str, Any]) -> None:
         "batch_input": config.get("batch_input"),
         "batch_output": config.get("batch_output"),
         "allow_ragged_batch": any(tensor.get("allow_ragged_batch") for tensor in config["input"]),
-        "sequence state": config.get("sequence_batching", {}).get("state"),
     }
     used = [name for name, value in features.items() if value]
     if used:

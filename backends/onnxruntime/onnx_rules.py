@@ -42,10 +42,13 @@ class Fault(NamedTuple):
     message: str
     fix: str
 
+    def __str__(self) -> str:
+        return f"{self.message}. {self.fix[:-1]}"
+
 
 def faults(config: dict[str, Any], graph: Graph) -> Iterator[str]:
     """Yield every reason why NVIDIA's backend would reject this graph with this config, each with its fix."""
-    return (f"{fault.message}. {fault.fix[:-1]}" for fault in located_faults(config, graph, ()))
+    return map(str, located_faults(config, graph, ()))
 
 
 def located_faults(config: dict[str, Any], graph: Graph, unshaped: Container[str]) -> Iterator[Fault]:
@@ -67,14 +70,7 @@ def located_faults(config: dict[str, Any], graph: Graph, unshaped: Container[str
             message,
             "Declare each of the graph's inputs exactly once, as a required input.",
         )
-    for name in _generated_inputs(config):
-        if name not in graph.inputs:
-            message = (
-                f"the config tells Triton to generate the input '{name}', but the graph has no such input"
-            )
-            yield Fault(
-                "not-in-graph", (), message, "Remove it from the config, or add the input to the graph."
-            )
+    yield from generated_faults(config, graph, unshaped)
     scattered = [name for rule in config.get("batch_output", []) for name in rule.get("target_name", [])]
     for side, known in (("input", {**graph.inputs, **graph.overridable}), ("output", graph.outputs)):
         for index, tensor in enumerate(config.get(side, [])):
@@ -89,6 +85,46 @@ def located_faults(config: dict[str, Any], graph: Graph, unshaped: Container[str
             compare_shape = name not in unshaped and (side == "input" or name not in scattered)
             for code, key, message, fix in _tensor_problems(side, tensor, known, batching, compare_shape):
                 yield Fault(code, (side, index, key), f"{side} '{name}' {message}", fix)
+
+
+def generated_faults(config: dict[str, Any], graph: Graph, unshaped: Container[str]) -> Iterator[Fault]:
+    """Yield the problems with the tensors that Triton itself passes to the graph, such as a sequence's state."""
+    for name in _generated_inputs(config):
+        if name not in graph.inputs:
+            message = (
+                f"the config tells Triton to generate the input '{name}', but the graph has no such input"
+            )
+            fix = f"Remove it from the config, or use one of the graph's inputs: {', '.join(graph.inputs)}."
+            yield Fault("not-in-graph", (), message, fix)
+    batcher, batching = config.get("sequence_batching", {}), int(config.get("max_batch_size", 0)) > 0
+    for index, entry in enumerate(batcher.get("control_input", [])):
+        name, at = entry.get("name", ""), ("sequence_batching", "control_input", index)
+        for control in entry.get("control", []) if name in graph.inputs else ():
+            yield from _control_faults(name, control, graph.inputs[name], batching, name not in unshaped, at)
+    states = batcher.get("state", [])
+    for index, state in enumerate(states):
+        yield from _state_faults(state, graph, batching, unshaped, ("sequence_batching", "state", index))
+    # Triton keeps the inputs and the outputs in two sorted maps, and pairs them by position.
+    outputs = [
+        output for _, output in sorted((s.get("input_name", ""), s.get("output_name", "")) for s in states)
+    ]
+    if outputs != sorted(outputs):
+        inputs = sorted(state.get("input_name", "") for state in states)
+        message = (
+            "Triton pairs the inputs and outputs of several states in alphabetical order, so it would pass "
+            f"{', '.join(sorted(outputs))} to {', '.join(inputs)}, and mix the states up"
+        )
+        fix = "Rename the tensors in the graph and the config, so that the outputs sort like their inputs."
+        yield Fault("conflicting-fields", ("sequence_batching", "state"), message, fix)
+    if states and config.get("model_warmup"):
+        message = "the model has implicit state, which Triton cannot update in a warmup request"
+        yield Fault("conflicting-fields", ("model_warmup",), message, "Remove the field `model_warmup`.")
+
+
+def control_type(control: dict[str, Any]) -> str:
+    """Return the `data_type` of the tensor that Triton generates for a sequence control."""
+    given = [name for name in ("INT32", "FP32", "BOOL") if control.get(f"{name.lower()}_false_true")]
+    return f"TYPE_{given[0]}" if given else control.get("data_type", "TYPE_INVALID")
 
 
 def complete(config: dict[str, Any], graph: Graph) -> dict[str, Any]:
@@ -124,6 +160,47 @@ def _generated_inputs(config: dict[str, Any]) -> list[str]:
         *(control.get("name", "") for control in sequence.get("control_input", [])),
         *(state.get("input_name", "") for state in sequence.get("state", [])),
     ]
+
+
+def _control_faults(
+    name: str,
+    control: dict[str, Any],
+    actual: GraphTensor,
+    batching: bool,
+    compare_shape: bool,
+    at: tuple[Any, ...],
+) -> Iterator[Fault]:
+    if control_type(control) != actual.data_type:
+        message = (
+            f"control '{name}' is {control_type(control)} in the config, but {actual.data_type} in the graph"
+        )
+        yield Fault("graph-type-mismatch", at, message, "Give the control values of the graph's type.")
+    if compare_shape and actual.shape[batching:] != (1,):
+        wanted = "[batch, 1]" if batching else "[1]"
+        message = (
+            f"control input '{name}' has shape {list(actual.shape)} in the graph, but Triton sends {wanted}"
+        )
+        yield Fault(
+            "graph-shape-mismatch", at, message, f"Export the model with shape {wanted} for this input."
+        )
+
+
+def _state_faults(
+    state: dict[str, Any], graph: Graph, batching: bool, unshaped: Container[str], at: tuple[Any, ...]
+) -> Iterator[Fault]:
+    """NVIDIA's backend loads a model with these problems, but then fails in every sequence."""
+    for side, known in (("input", graph.inputs), ("output", graph.outputs)):
+        name = state.get(f"{side}_name", "")
+        if side == "input" and name not in known:
+            continue  # This is reported for all generated inputs alike.
+        dims = [int(size) for size in state.get("dims", [])]
+        shape = known[name].shape[batching:] if name in known else ()
+        if len(dims) == len(shape):  # Either side may be dynamic where the other is fixed.
+            dims = [own if -1 in (size, own) else size for size, own in zip(dims, shape)]
+        tensor = {"name": name, "data_type": state.get("data_type"), "dims": dims}
+        for code, key, message, fix in _tensor_problems(side, tensor, known, batching, name not in unshaped):
+            field = f"{side}_name" if key == "name" else key
+            yield Fault(code, (*at, field), f"state {side} '{name}' {message}", fix)
 
 
 def _tensor_problems(

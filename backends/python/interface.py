@@ -31,18 +31,18 @@ class Interface:
         self._input_form, self._output_form = input_form, output_form
 
     def arguments(self, tensors: Mapping[str, Any]) -> Any:
-        values = []
+        """An optional input that the request leaves out is missing from the spec's dict too."""
+        values = {}
         for spec in self.inputs:
-            array = tensors[spec["name"]]
+            if (array := tensors.get(spec["name"])) is None:
+                continue
             try:
-                values.append(array if spec["dtype"] != "BYTES" else _decode(array, spec))
+                values[spec["name"]] = array if spec["dtype"] != "BYTES" else _decode(array, spec)
             except ConversionError as error:
                 raise ConversionError(f"Input '{spec['name']}' {error}") from None
         if self._input_form == "single":
-            return values[0]
-        if self._input_form == "tuple":
-            return tuple(values)
-        return {spec["name"]: value for spec, value in zip(self.inputs, values)}
+            return values[self.inputs[0]["name"]]
+        return tuple(values.values()) if self._input_form == "tuple" else values
 
     def frame_types(self, tensors: Mapping[str, Any]) -> tuple[str, ...]:
         """Return the column types of each DataFrame input.
@@ -53,7 +53,7 @@ class Interface:
         return tuple(
             frames.types_of(tensors[spec["name"]], spec.get("schema"))
             for spec in self.inputs
-            if spec["kind"] == "frame"
+            if spec["kind"] == "frame" and spec["name"] in tensors
         )
 
     def tensors(self, result: Any, rows: int | None = None) -> dict[str, Any]:

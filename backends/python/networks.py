@@ -15,6 +15,24 @@ from . import nesting
 from .arrays import as_array, object_array
 
 
+class Default:
+    """Holds the place of an input whose argument has a default, which applies if a request leaves the input out."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def defaults_in(arguments: Any) -> dict[Any, Any]:
+    """Return the value of each `Default` in a function's args and kwargs, by its path."""
+    found = nesting.leaves(arguments, lambda leaf: isinstance(leaf, Default))
+    return {path: leaf.value for path, leaf in found if isinstance(leaf, Default)}
+
+
+def inputs_with_defaults(payload: dict[str, Any]) -> list[str]:
+    places = defaults_in(payload.get("arguments"))
+    return [name for name, path in payload.get("paths", {}).items() if path in places]
+
+
 class _Network:
     def __init__(self, payload: dict[str, Any]) -> None:
         self._payload = payload
@@ -27,6 +45,7 @@ class TorchSpec(_Network):
     """
 
     def load(self, model_dir: str, device: str) -> Any:
+        self._defaults = defaults_in(self._payload["arguments"])
         return self._payload["object"].to(device)
 
     def invoke(self, inputs: dict[str, Any], model: Any, device: str) -> dict[str, Any]:
@@ -34,7 +53,7 @@ class TorchSpec(_Network):
 
         paths = self._payload["paths"]
         tensors = {paths[name]: torch.tensor(array, device=device) for name, array in inputs.items()}
-        args, kwargs = nesting.substitute(self._payload["arguments"], tensors)
+        args, kwargs = nesting.substitute(self._payload["arguments"], {**self._defaults, **tensors})
         with torch.inference_mode():
             result = model(*args, **kwargs)
         return _named(result, torch.is_tensor, as_array)

@@ -23,6 +23,7 @@ from ..common.parameters import (
     THREADS_KEY,
     parse_parameters,
 )
+from ..common.sequences import Sequence, is_filler, position_of, sequences_for
 from ..common.streams import Collector
 from . import hooks
 from .arrays import ConversionError
@@ -46,9 +47,7 @@ def start(checked: Checked, args: dict[str, str]) -> Any:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, threads))
     decoupled = config.get("model_transaction_policy", {}).get("decoupled")
     try:
-        return (_Streaming if decoupled else _NonStreaming)(
-            checked, triton.device_of(args), 0 < config["max_batch_size"] < ANY_BATCH_SIZE
-        )
+        return (_Streaming if decoupled else _NonStreaming)(checked, triton.device_of(args), config)
     except WrongPython as error:
         raise pb_utils.TritonModelException(str(error)) from None
     except _FAILURES as error:
@@ -56,22 +55,26 @@ def start(checked: Checked, args: dict[str, str]) -> Any:
 
 
 class _Served:
-    def __init__(self, checked: Checked, device: str, batching: bool) -> None:
+    def __init__(self, checked: Checked, device: str, config: dict[str, Any]) -> None:
         self._hooks, self._interface = load(checked, device)
-        self._batching = batching
+        self._batching = 0 < config["max_batch_size"] < ANY_BATCH_SIZE
+        self._sequences = sequences_for(config) if self._hooks.takes_sequence else None
         self._scalars = {spec["name"] for spec in self._interface.inputs if not spec["shape"]}
 
     def _read(self, request: Any) -> dict[str, Any]:
         tensors = triton.tensors_of(request.inputs())
-        for name in self._scalars:
+        for name in self._scalars.intersection(tensors):
             tensors[name] = tensors[name].reshape(())
         return tensors
 
-    def _call(self, tensors: dict[str, Any], parameters: str) -> Any:
+    def _call(self, tensors: dict[str, Any], parameters: str, sequence: Sequence | None) -> Any:
         arguments = self._interface.arguments(tensors)
         parsed = parse_parameters(json.loads(parameters)) if parameters != "{}" else {}
         with watchdog.working:
-            return self._hooks(arguments, parsed)
+            return self._hooks(arguments, parsed, sequence)
+
+    def _sequence(self, request: Any) -> Sequence | None:
+        return None if self._sequences is None else self._sequences.enter(position_of(request))
 
     def _parameters(self, request: Any) -> str:
         return triton.raw_parameters(request) if self._hooks.takes_parameters else "{}"
@@ -79,6 +82,8 @@ class _Served:
 
 class _NonStreaming(_Served):
     def execute(self, requests: list[Any]) -> list[Any]:
+        if self._sequences is not None:
+            return list(map(self._run_in_sequence, requests))
         if len(requests) == 1:
             return [self._run_alone(self._read(requests[0]), self._parameters(requests[0]), copy=False)]
         inputs = [self._read(request) for request in requests]
@@ -113,9 +118,23 @@ class _NonStreaming(_Served):
         except _FAILURES as error:
             return triton.failure(triton.report(error, _INPUT_ERRORS))
 
-    def _run(self, tensors: dict[str, Any], parameters: str) -> dict[str, Any]:
+    def _run_in_sequence(self, request: Any) -> Any:
+        """A request that changes state is never merged with another, and so never run twice."""
+        if is_filler(request):
+            return triton.response({})
+        try:
+            sequence = self._sequence(request)
+            return triton.response(
+                self._run(self._read(request), self._parameters(request), sequence), copy=True
+            )
+        except _FAILURES as error:
+            return triton.failure(triton.report(error, _INPUT_ERRORS))
+
+    def _run(
+        self, tensors: dict[str, Any], parameters: str, sequence: Sequence | None = None
+    ) -> dict[str, Any]:
         rows = _rows(tensors) if self._batching else None
-        return self._interface.tensors(self._call(tensors, parameters), rows)
+        return self._interface.tensors(self._call(tensors, parameters, sequence), rows)
 
 
 class _Streaming(_Served):
@@ -129,17 +148,20 @@ class _Streaming(_Served):
             last, reader_left = None, False
             with contextlib.closing(Caller(sent, partial(triton.is_cancelled, sender))) as caller:
                 try:
+                    sequence = self._sequence(request)
                     if caller.has_left():
                         last = triton.failure(ABANDONED)
-                    elif not self._stream(request, sender, caller, is_collected):
+                    elif not self._stream(request, sequence, sender, caller, is_collected):
                         last, reader_left = triton.failure(ABANDONED), not is_collected
                 except _FAILURES as error:
                     last = triton.failure(triton.report(error, _INPUT_ERRORS))
             triton.end_stream(sender, last, reader_left)
 
-    def _stream(self, request: Any, sender: Any, caller: Caller, is_collected: bool) -> bool:
+    def _stream(
+        self, request: Any, sequence: Sequence | None, sender: Any, caller: Caller, is_collected: bool
+    ) -> bool:
         """Send the chunks. Return False if the caller left before the last one."""
-        result = self._call(self._read(request), self._parameters(request))
+        result = self._call(self._read(request), self._parameters(request), sequence)
         chunks = result if isinstance(result, Iterator) else iter([result])
         buffered: list[Any] = []
         try:

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from ..common.sequences import Position, Sequences
 from .arrays import ConversionError, object_array
 from .hooks import close
 from .loading import Checked, WrongPython, load
@@ -34,6 +35,7 @@ def main(checked: Checked) -> None:
         send(responses, "error", _failure(error))
         return
     send(responses, "done", None)
+    sequences = Sequences()
     while requests.peek(1):
         kind, content = pickle.load(requests)
         try:
@@ -41,7 +43,9 @@ def main(checked: Checked) -> None:
                 found = (set(sys.modules) - before, unpickled)
                 send(responses, "done", [{name.split(".")[0] for name in names} for names in found])
                 continue
-            result = hooks(interface.arguments(unpack(content["tensors"])), content["parameters"])
+            position = content.get("position")
+            sequence = sequences.enter(Position(*position)) if position and hooks.takes_sequence else None
+            result = hooks(interface.arguments(unpack(content["tensors"])), content["parameters"], sequence)
             for chunk in result if isinstance(result, Iterator) else [result]:
                 send(responses, "piece", pack(interface.tensors(chunk, content["rows"])))
                 if pickle.load(requests)[0] == "cancel":

@@ -3,16 +3,37 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from tritonbuild.builder.settings import Serving
 from tritonbuild.parity.cases import Case, Run
-from tritonbuild.parity.comparator import Comparator
+from tritonbuild.parity.comparator import Comparator, Outcome
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
+from tritonbuild.repository.sequences import Position
 from tritonbuild.repository.signature import Signature
+
+StatefulRun: TypeAlias = Callable[[Tensors, Position], Tensors]
+
+
+@dataclass(frozen=True)
+class SequenceCases:
+    """Requests that belong to sequences, in the order to send them, with their reference outputs."""
+
+    positions: Sequence[Position]
+    cases: Sequence[Case]
+
+    def compare(self, run: StatefulRun, like: Comparator) -> Outcome:
+        """Compare under the policy of `like`, but without its source model, which cannot repeat a single request."""
+        comparator, positions = Comparator(like.policy), iter(self.positions)
+        comparator.unstable = like.unstable
+        return comparator.compare(lambda inputs: run(inputs, next(positions)), self.cases)
+
+    def __str__(self) -> str:
+        count = len({position.id for position in self.positions})
+        return f"{count} sequences of {len(self.positions) // count} requests"
 
 
 @dataclass(frozen=True)
@@ -28,6 +49,8 @@ class Expectation:
         needs_triton: Whether the probes must also be sent to Triton, as for a model that only Triton can run.
         replay: Whether the examples are sent to this model. False for a model that is checked through another
             one, such as a streaming model through its non-streaming wrapper model.
+        sequences: For a stateful model, the sequences that Triton must reproduce. Each of its examples is then a
+            sequence of one request.
     """
 
     source: Run
@@ -36,6 +59,7 @@ class Expectation:
     probes: Sequence[Case] = ()
     needs_triton: bool = True
     replay: bool = True
+    sequences: SequenceCases | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +70,7 @@ class Artifact:
         folder: The folder that becomes the version's folder in the repository.
         config: The config fields that this kind of model needs, other than those from its signature.
         requires: What a server must provide to load the model.
-        shared_files: Files to put in the model's top-level folder, by name. All versions share them.
+        shared_files: Files to put in the model's top-level folder, by path. All versions share them.
         dynamic_batching: Whether Triton should merge requests, provided that the rows are independent.
         takes_any_batch: Whether the batch limit is only tritonbuild's default, so that a pipeline may remove it.
         is_bounded: Whether the model accepts only the sizes within its `bounds`.

@@ -53,18 +53,22 @@ def match_examples(examples: Any, specs: Sequence[TensorSpec]) -> list[Tensors]:
     return matched
 
 
-def check_examples(examples: Sequence[Tensors]) -> None:
-    """Raise `BuildError` unless all examples can be requests to the same Triton model."""
-    first = examples[0]
-    if not first:
-        raise BuildError(
-            "Example 1 contains no tensor, but a Triton model needs at least one input. Add an array or a tensor "
-            "to the example."
-        )
+def check_examples(examples: Sequence[Tensors], allow_missing: bool = False) -> None:
+    """Raise `BuildError` unless all examples can be requests to the same Triton model.
+
+    With `allow_missing`, an example may have only some of the inputs of the example that has the most.
+    """
+    first = max(examples, key=len) if allow_missing else examples[0]
+    first_number = next(number for number, example in enumerate(examples, 1) if example is first)
     for number, example in enumerate(examples, 1):
-        if list(example) != list(first):
+        if not example:
             raise BuildError(
-                f"Example {number} has the inputs {list(example)}, but example 1 has {list(first)}. "
+                f"Example {number} contains no tensor, but a Triton model needs at least one input. Add an array or "
+                "a tensor to the example."
+            )
+        if list(example) != [name for name in first if name in example or not allow_missing]:
+            raise BuildError(
+                f"Example {number} has the inputs {list(example)}, but example {first_number} has {list(first)}. "
                 "Use the same inputs in all examples."
             )
         for name, array in example.items():
@@ -76,8 +80,8 @@ def check_examples(examples: Sequence[Tensors]) -> None:
             if (array.dtype, array.ndim) != (first[name].dtype, first[name].ndim):
                 raise BuildError(
                     f"Input '{name}' is {_type_and_shape(array)} in example {number}, but "
-                    f"{_type_and_shape(first[name])} in example 1. Use the same type and the same number of axes "
-                    "in all examples."
+                    f"{_type_and_shape(first[name])} in example {first_number}. Use the same type and the same number "
+                    "of axes in all examples."
                 )
             if array.size == 0:
                 raise BuildError(

@@ -16,6 +16,7 @@ from tritonbuild.errors import InferenceError, RequestError
 from tritonbuild.repository import config as configs
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Array, Tensors
+from tritonbuild.repository.sequences import SEQUENCE_PARAMETERS, position_in
 from tritonbuild.repository.signature import (
     BATCH,
     CHUNKS,
@@ -29,8 +30,9 @@ from tritonbuild.repository.signature import (
 Parameters = dict[str, str | int | float | bool]
 
 # Triton's scheduler reads these itself, so they are always sent as plain Triton parameters.
-SCHEDULING = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
+SCHEDULING = (*SEQUENCE_PARAMETERS, "priority", "timeout")
 _MAX_BYTES = 2**31
+_RERANKER_INPUTS = tuple(TensorSpec(name, "BYTES", (-1,), "text", (BATCH,)) for name in ("text", "text_pair"))
 
 
 @dataclass(slots=True)
@@ -74,8 +76,11 @@ class Codec:
         # Whether this is a streaming model from tritonbuild, or its wrapper. Earlier builds ignore what they are told.
         self.watches_caller = self._takes_json_parameters and bool(self.decoupled or self.stream_model)
         self._has_bytes = any(spec.dtype == "BYTES" for spec in self.signature.inputs)
+        self._has_optional = len(self._required) < len(self._inputs)
+        self._has_sequences = config.HasField("sequence_batching")
         takes_text = [(spec.name, spec.kind) for spec in self.signature.inputs] == [("text", "text")]
         self.generates_text = takes_text and self._usual_outputs == ["generated_text"]
+        self._reranks = self.signature.inputs == _RERANKER_INPUTS and self._usual_outputs == ["score"]
 
     def encode(self, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
         return self.encode_named(self.by_name(inputs), parameters)
@@ -89,6 +94,10 @@ class Codec:
                 )
             values = {"text": conversations.as_texts(values["text"])}
             parameters = {**(parameters or {}), "chat": True}
+        if self._has_optional:
+            values = self._without_left_out(values)
+        if self._reranks:
+            values = self._query_for_each_document(values)
         tensors: Tensors = {}
         unbatched, index = [], None
         for name, value in values.items():
@@ -105,7 +114,28 @@ class Codec:
             self._check_shared_axes(tensors, unbatched)
         sent_text = self._has_bytes and any(map(_contains_text, values.values()))
         encoded = self.encode_parameters(parameters) if parameters else {}
-        return Call(self.requests(tensors), encoded, bool(unbatched), sent_text, index)
+        requests = self.requests(tensors)
+        self.check_sequence(requests, encoded)
+        return Call(requests, encoded, bool(unbatched), sent_text, index)
+
+    def check_sequence(self, requests: Sequence[Tensors], parameters: Parameters) -> None:
+        """Reject a call that the model's sequence batcher would refuse or misread."""
+        if not self._has_sequences:
+            return
+        position = position_in(parameters)
+        if not (isinstance(position.id, str) or (type(position.id) is int and position.id > 0)):
+            raise RequestError(
+                f"Model '{self.name}' keeps state between requests, so each request needs the parameter "
+                "`sequence_id`, which is a positive integer or a string. Also set `sequence_start` to true in the "
+                "first request of a sequence, and `sequence_end` in the last."
+            )
+        rows = sum(max(map(len, tensors.values()), default=0) for tensors in requests) if self._limit else 0
+        # Every part of a split call has the same flags, so each would start or end the sequence again.
+        if rows > len(requests) or (len(requests) > 1 and (position.start or position.end)):
+            raise RequestError(
+                f"Model '{self.name}' takes one row in each request of a sequence, but this request has {rows}. "
+                "Send the rows one after another."
+            )
 
     def decode(self, call: Call, responses: Sequence[Tensors]) -> Any:
         """Combine and decode the responses to a call. Return a single output directly, and several as a dict."""
@@ -136,10 +166,32 @@ class Codec:
             return dict(zip(self._inputs, inputs, strict=True))
         if len(inputs) == len(self._required):
             return {spec.name: value for spec, value in zip(self._required, inputs, strict=True)}
+        if len(inputs) < len(self._inputs) and all(s.optional for s in self.signature.inputs[len(inputs) :]):
+            return dict(zip(self._inputs, inputs, strict=False))
         raise RequestError(
             f"Model '{self.name}' received the wrong number of inputs ({len(inputs)}). {self._describe_inputs()} "
             f"Pass them by name, as in {dict_with_keys(self._inputs)}."
         )
+
+    def _without_left_out(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Remove the optional inputs that are None, except where that is a JSON value."""
+        given = {
+            name: value
+            for name, value in values.items()
+            if value is not None or not self._inputs[name].optional or self._inputs[name].kind == "json"
+        }
+        if not given and self._takes_json_parameters:
+            raise RequestError(
+                f"The request for model '{self.name}' has no inputs. Pass at least one. {self._describe_inputs()}"
+            )
+        return given
+
+    def _query_for_each_document(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Repeat a reranker's query if there is only one. The model itself takes a pair of texts in each row."""
+        query, documents = (cast(values[name], spec) for name, spec in self._inputs.items())
+        if query.shape not in ((), (1,)) or documents.ndim != 1:
+            return values
+        return {"text": np.repeat(query, len(documents)), "text_pair": documents}
 
     def _is_one_value(self, mapping: Mapping[str, Any]) -> bool:
         """Whether a dict is the value of the only input (a JSON object or a record), not a dict of inputs by name."""

@@ -1,6 +1,7 @@
 """Runs a built inference spec in a subprocess, without a Triton server."""
 
 import contextlib
+import json
 import os
 import pickle
 import select
@@ -17,6 +18,7 @@ from tritonbuild._backends.common.parameters import parse_parameters
 from tritonbuild._backends.python import worker
 from tritonbuild._backends.python.arrays import ConversionError
 from tritonbuild._backends.python.interface import collect
+from tritonbuild._backends.python.model import DESCRIPTION_FILE
 from tritonbuild.client.codec import Call, Codec, Parameters
 from tritonbuild.client.sync import Client
 from tritonbuild.client.transport import Address, Deadline, Transport
@@ -27,6 +29,7 @@ from tritonbuild.repository import environments, signing
 from tritonbuild.repository.config import ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.reader import Repository, as_repository, choose_model
+from tritonbuild.repository.sequences import SEQUENCE_PARAMETERS, Position, position_in
 from tritonbuild.repository.signature import Signature, is_padded, signature_to_json
 
 
@@ -70,13 +73,19 @@ class SpecProcess:
             self._resources = stack.pop_all()
 
     def pieces(
-        self, tensors: Tensors, parameters: Mapping[str, Any], rows: int | None, deadline: Deadline
+        self,
+        tensors: Tensors,
+        parameters: Mapping[str, Any],
+        rows: int | None,
+        deadline: Deadline,
+        position: Position | None = None,
     ) -> Generator[Tensors, None, None]:
         """Yield the spec's outputs as one chunk, or as several if the spec yields.
 
         If `rows` is given, the outputs must have that many rows.
         """
-        self._send("call", {"tensors": worker.pack(tensors), "parameters": dict(parameters), "rows": rows})
+        call = {"tensors": worker.pack(tensors), "parameters": dict(parameters), "rows": rows}
+        self._send("call", {**call, "position": position and tuple(position)})
         while (message := self._receive(deadline))[0] == "piece":
             try:
                 yield worker.unpack(message[1])
@@ -156,9 +165,13 @@ class _LocalTransport:
         self._start = (folder / str(version or repository.versions(spec_model)[-1]), signing.trust(), prefix)
         self._process = SpecProcess(*self._start)
         self._lock = threading.Lock()
+        self._has_sequences = "takes_sequence" in json.loads((self._start[0] / DESCRIPTION_FILE).read_bytes())
 
     def config(self, model: str, deadline: Deadline) -> ModelConfig:
-        return self._repository.config(model)
+        config = self._repository.config(model)
+        if not self._has_sequences:  # No scheduler runs here, so only a spec that takes `sequence` needs one.
+            config.ClearField("sequence_batching")
+        return config
 
     def infer(self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline) -> Tensors:
         chunks = list(self._chunks(tensors, parameters, deadline))
@@ -177,12 +190,15 @@ class _LocalTransport:
         self, tensors: Tensors, parameters: Parameters, deadline: Deadline
     ) -> Generator[Tensors, None, None]:
         rows = len(next(iter(tensors.values()))) if self._signature.max_batch_size else None
+        position = position_in(parameters) if self._has_sequences else None
+        if position:
+            parameters = {key: value for key, value in parameters.items() if key not in SEQUENCE_PARAMETERS}
         with self._lock:
             if not self._process.is_running:
                 self._process.close()
                 self._process = SpecProcess(*self._start)
             yield from self._process.pieces(
-                _unpadded(tensors, self._signature), parse_parameters(parameters), rows, deadline
+                _unpadded(tensors, self._signature), parse_parameters(parameters), rows, deadline, position
             )
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from tritonbuild.client import waiting
 from tritonbuild.client.base import BaseClient, plain_call, streamed_call
 from tritonbuild.repository.dtypes import Tensors
+from tritonbuild.repository.sequences import Position, as_parameters, whole_sequence
 
 
 class Client(BaseClient):
@@ -58,7 +59,7 @@ class Client(BaseClient):
 
         A single row can be passed without the batch axis, and the outputs then have no batch axis either.
         A batch that exceeds the model's maximum batch size is split into several requests, and their outputs
-        are concatenated.
+        are concatenated. An optional input can be left out. A reranker also takes one query with many documents.
 
         Args:
             *inputs: The model's inputs, either in the order of its signature or as one dict by name. An input
@@ -160,10 +161,13 @@ class Client(BaseClient):
         self.close()
 
 
-def exchange(client: Client, tensors: Tensors) -> Tensors:
-    """Send tensors that already match the model's signature, and return the output tensors without decoding them."""
+def exchange(client: Client, tensors: Tensors, position: Position | None = None) -> Tensors:
+    """Send tensors that already match the model's signature, and return the output tensors without decoding them.
+
+    For a model with a sequence batcher, the request is by default a sequence by itself.
+    """
     deadline = client._deadline(None)
     codec, transport = client._describe(deadline), client._transport(client._address)
-    return codec.outputs(
-        [transport.infer(client.name, part, {}, deadline) for part in codec.requests(tensors)]
-    )
+    parts, parameters = codec.requests(tensors), as_parameters(position or whole_sequence(codec.config))
+    codec.check_sequence(parts, parameters)
+    return codec.outputs([transport.infer(client.name, part, parameters, deadline) for part in parts])

@@ -25,6 +25,14 @@ _SERVER_ADVICE = {
     "indices element out of data bounds": (
         "An index is out of range. Usually, an id is too large or a sequence is longer than the model supports."
     ),
+    "must specify a non-zero or non-empty correlation ID": (
+        "The model keeps state, so send the parameter `sequence_id` with each request. Triton 24.10 drops it from a "
+        "stream over HTTP, so stream over gRPC."
+    ),
+    "must specify the START flag": (
+        "The sequence was not started, has ended or was idle for too long. Start it with the parameter "
+        "`sequence_start`."
+    ),
     QUEUE_FULL: (
         "The model receives more requests than it can run. Try again after a pause, or add capacity with more replicas "
         "or `tb.build(instances=...)`. If this is only a burst, raise `max_queue_size` in the model's config."

@@ -15,6 +15,7 @@ from tritonbuild.repository.dtypes import Array, Tensors, is_float
 from tritonbuild.repository.examples import MAX_REPLAYED, Example, read_examples
 from tritonbuild.repository.reader import Repository
 from tritonbuild.repository.report import Check, OutputParity
+from tritonbuild.repository.sequences import whole_sequence_for
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +79,9 @@ def replay(
         for n, own in enumerate(stored[:MAX_REPLAYED], 1)
     ]
     policy = _policy([built[key] for key in names if key in built], offered, on_gpu, tolerance)
-    outcome = Comparator(policy, scales=stored[0].scales).compare(partial(exchange, client), cases)
+    # Each request to a stateful model is a whole sequence, because the next one may go to another replica.
+    send = partial(exchange, client, position=whole_sequence_for(repository, name))
+    outcome = Comparator(policy, scales=stored[0].scales).compare(send, cases)
     cause = outcome.cause
     if isinstance(cause, RequestError | NotAllowed):
         return not_checked(name, str(cause))  # Retrying as the same user would fail in the same way.

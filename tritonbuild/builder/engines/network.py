@@ -1,6 +1,6 @@
 """The framework-independent values that an adapter passes to an engine: a network to export, or code to pickle."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -81,6 +81,7 @@ class Network:
         free: The inputs, if the source model only declares some axes as dynamic, and others may be dynamic too.
         advice: Tells the user what to change in the source model when no export is correct.
         rounded: Given the dynamic axes, returns a version of the source model with different internal rounding.
+        defaults: The inputs whose arguments have a default in the source model. An export still requires them.
     """
 
     description: str
@@ -94,6 +95,7 @@ class Network:
     notes: Sequence[str] = ()
     free: Sequence[TensorSpec] = ()
     rounded: Callable[[Axes], Rounded | None] = lambda axes: None
+    defaults: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class Code:
         is_network: Whether the code is a neural network. A network accepts any numbers, so it can be tested
             with more extreme probes than arbitrary code.
         rounded: Given a function that runs the code, returns a version with different internal rounding.
+        defaults: The inputs that are passed to arguments with a default.
     """
 
     description: str
@@ -114,3 +117,4 @@ class Code:
     keras_backend: str | None = None
     notes: Sequence[str] = ()
     rounded: Callable[[Run], Rounded | None] = lambda run: None
+    defaults: Collection[str] = ()

@@ -98,6 +98,7 @@ def _stage_model(
     if artifact.signed and existing is not None and signing.is_signed(destination):
         _check_signed(destination, [*carried, *([CONFIG_FILE] if merged.note else [])])
     for name, file in artifact.shared_files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         # Copy instead of linking, so that editing the file in the repository cannot change the cached file.
         shutil.copyfile(file, folder / name)
 

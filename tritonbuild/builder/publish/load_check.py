@@ -17,6 +17,7 @@ from tritonbuild.errors import BuildError, InferenceError, LoadFailure, ParityEr
 from tritonbuild.parity.cases import Case
 from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
 from tritonbuild.repository.report import Check
+from tritonbuild.repository.sequences import whole_sequence_for
 from tritonbuild.repository.targets import EMBEDDED, Target
 from tritonbuild.server.api import Server, serve
 from tritonbuild.server.installation import find_installed
@@ -112,25 +113,31 @@ def _start_with_plans(staged: Repository, plan: dict[str, Any], target: Target |
 
 def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
     expectation, name = model.artifact.expectation, model.folder.name
-    config = Repository(model.folder.parent).config(name)
+    staged = Repository(model.folder.parent)
+    config = staged.config(name)
     where = " on the CPU" if needs_gpu(config) and on_cpu else ""
     with server.client(name, version=model.version) as client:
-        # The examples cannot be sent if a version policy stops the new version from loading, or if the model uses
-        # sequence batching, which needs control inputs.
-        is_sequence = config.HasField("sequence_batching")
-        if is_sequence or not (expectation.replay and expectation.examples and _is_loaded(client)):
+        # The examples cannot be sent if a version policy stops the new version from loading, or if the model is behind
+        # the sequence batcher and keeps its state in a way that the build does not know.
+        is_opaque = config.HasField("sequence_batching") and not expectation.sequences
+        if is_opaque or not (expectation.replay and expectation.examples and _is_loaded(client)):
             detail = f"Triton loaded the model{where}, but no example was sent to it"
             model.record(Check(_NAME, "skipped", detail, 0))
             return
         offered = [spec.name for spec in client.signature.outputs if not spec.optional]
         probes = expectation.probes if expectation.needs_triton else []
         cases = [_with_outputs(case, offered) for case in (*expectation.examples, *probes)]
-        outcome = expectation.comparator.compare(partial(exchange, client), cases)
+        send = partial(exchange, client, position=whole_sequence_for(staged, name))
+        outcome = expectation.comparator.compare(send, cases)
+        if expectation.sequences and not outcome.failure:
+            later = expectation.sequences.compare(partial(exchange, client), expectation.comparator)
+            outcome = later if later.failure else replace(outcome, counts=outcome.counts + later.counts)
     if outcome.failure:
         raise ParityError(
             f"When served by Triton, model '{name}' does not match the source model: {outcome.failure}"
         ) from outcome.cause
     sent = f"the examples and {len(probes)} generated test inputs" if probes else "the examples"
+    sent += f", and {expectation.sequences}" if expectation.sequences else ""
     check = outcome.check(
         _NAME,
         f"Triton loaded the model{where}, and its outputs match the source model's on {sent}",

@@ -78,14 +78,33 @@ def check_config(config: ModelConfig, artifact: Artifact, origin: str, fix: str)
         )
         problems.append(f"the field `dynamic_batching` requires batching, but {reason}")
     problems += artifact.config_errors(config)
-    if not problems:
-        # Treat the signature as a graph, so that the ONNX backend's rules for tensors also check a Python model.
-        rules = onnx_rules.faults(configs.to_dict(config), _as_graph(signature))
-        problems += rules if backend != "ensemble" else ()
+    if backend == "python" and config.sequence_batching.state:
+        problems.append(
+            "it sets `sequence_batching.state`, which Triton's Python backend does not support. In a spec, declare the "
+            "argument `sequence` and use `sequence.state`"
+        )
+    elif config.sequence_batching.state and not artifact.expectation.sequences:
+        problems.append(
+            "it sets `sequence_batching.state`, but the model was not checked with that state. This requires the ONNX "
+            "format, and the state in `tb.build(config=...)`"
+        )
+    if artifact.config.HasField("sequence_batching") and not config.HasField("sequence_batching"):
+        problems.append("it has no `sequence_batching`, but the model keeps state between requests")
+    if not problems and backend != "ensemble":
+        problems += _tensor_problems(config, artifact)
     if problems:
         raise BuildError(
             f"{origin} is not compatible with model '{artifact.name}': {'; '.join(problems)}. {fix}"
         )
+
+
+def _tensor_problems(config: ModelConfig, artifact: Artifact) -> list[str]:
+    """Treat the signature as a graph, so that the ONNX backend's rules for tensors also check a Python model."""
+    fields, is_python = configs.to_dict(config), configs.backend_of(config) == "python"
+    if is_python or artifact.expectation.sequences:  # The signature lacks the inputs that Triton generates.
+        fields.pop("sequence_batching", None)
+    faults = onnx_rules.located_faults(fields, _as_graph(artifact.signature), ())
+    return [str(fault) for fault in faults if not (is_python and fault.code == "optional-with-batching")]
 
 
 def _only_queues(config: ModelConfig) -> bool:
@@ -123,6 +142,8 @@ def _add_warmup(config: ModelConfig, artifact: Artifact, folder: Path) -> None:
     for name, inputs in (artifact.warmups or {_EXAMPLE: example.inputs}).items():
         warmup = config.model_warmup.add(name=name, batch_size=1)
         for index, spec in enumerate(artifact.signature.inputs):
+            if spec.name not in inputs:
+                continue
             array = to_wire(inputs[spec.name], spec, limit)
             row = array[0] if limit else array
             if limit and name != _EXAMPLE:  # Triton repeats the row.

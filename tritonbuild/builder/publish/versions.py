@@ -22,6 +22,18 @@ def match_existing_signature(old: Signature, artifact: Artifact) -> Artifact:
         outputs=_keep_old_schemas(old.outputs, new.outputs),
     )
     warnings = artifact.report.warnings
+    required = {spec.name for spec in old.inputs if not spec.optional}
+    if kept := [spec.name for spec in signature.inputs if spec.optional and spec.name in required]:
+        inputs = tuple(replace(s, optional=False) if s.name in kept else s for s in signature.inputs)
+        if all(set(kept) <= case.inputs.keys() for case in artifact.expectation.examples):
+            signature = replace(signature, inputs=inputs)
+            probes = [case for case in artifact.expectation.probes if set(kept) <= case.inputs.keys()]
+            artifact = artifact.expecting(probes=probes)
+            warnings += tuple(
+                f"input '{name}' has a default, but it stays required, because all versions share one config and the "
+                "earlier versions require it"
+                for name in kept
+            )
     if old.max_batch_size and signature.keeps_batch_axis:
         warnings += (
             "the new version does not batch requests, and all versions share one config, so the earlier versions no "
@@ -43,7 +55,9 @@ def check_shared(existing: Manifest, artifact: Artifact, destination: Path, othe
     which = f"the existing version{'s' if len(others) > 1 else ''} {', '.join(map(str, others))}"
     only_stops_batching = old.max_batch_size and new == replace(old, max_batch_size=0, keeps_batch_axis=True)
     backend = configs.backend_of(artifact.config)
-    only_adds_options = backend in ("python", "vllm") and old == _without_added_options(old, new)
+    # A spec is given every input of a request, so an earlier version could not ignore a new one.
+    ignores_options = backend in ("python", "vllm") and not artifact.signed
+    only_adds_options = ignores_options and old == _without_added_options(old, new)
     if old != new and not only_stops_batching and not only_adds_options:
         raise BuildError(
             f"All versions of {model} share one config, but the new version has a different signature.\n"

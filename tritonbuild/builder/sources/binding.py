@@ -1,11 +1,14 @@
 """Converts the examples for a Python function to named inputs, and named inputs back to its arguments."""
 
 import inspect
+import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tritonbuild._backends.python import nesting
+from tritonbuild._backends.python.networks import Default, defaults_in, inputs_with_defaults
 from tritonbuild.builder.examples import check_names
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.signature import dict_with_keys
@@ -27,26 +30,34 @@ class Layout:
     paths: dict[str, Any]
 
     def __call__(self, tensors: Mapping[str, Any]) -> tuple[Any, Any]:
-        return nesting.substitute(self.arguments, {self.paths[name]: t for name, t in tensors.items()})
+        given = {self.paths[name]: tensor for name, tensor in tensors.items()}
+        return nesting.substitute(self.arguments, {**self._defaults, **given})
+
+    @property
+    def inputs_with_defaults(self) -> list[str]:
+        return inputs_with_defaults(vars(self))
+
+    @cached_property
+    def _defaults(self) -> dict[Any, Any]:
+        return defaults_in(self.arguments)
 
 
 def bind_calls(
-    function: str, signature: inspect.Signature, calls: list[Any], is_input: Callable[[Any], bool]
+    function: str,
+    signature: inspect.Signature,
+    calls: list[Any],
+    is_input: Callable[[Any], bool],
+    keep_defaults: bool = False,
 ) -> tuple[list[dict[str, Any]], Layout, list[str]]:
-    """Return each example's unconverted inputs by name, their layout, and notes for the report."""
+    """Return each example's unconverted inputs by name, their layout, and notes for the report.
+
+    With `keep_defaults`, the layout fills in the default of an argument whose input is left out.
+    """
     bound = [_bind(function, signature, call, number) for number, call in enumerate(calls, 1)]
-    examples = []
-    paths: dict[str, Any] = {}
-    for arguments in bound:
-        found = [
-            (p, leaf) for p, leaf in nesting.leaves(dict(arguments.arguments), is_input) if is_input(leaf)
-        ]
-        names = [_input_name(path, arguments) for path, _ in found]
-        check_names(names, "input")
-        paths = paths or dict(zip(names, (path for path, _ in found), strict=True))
-        example = dict(zip(names, (leaf for _, leaf in found), strict=True))
-        examples.append({name: example[name] for name in paths} if set(example) == set(paths) else example)
-    template = bound[0]
+    found = [_inputs(arguments, is_input) for arguments in bound]
+    template, fullest = max(zip(bound, found, strict=True), key=lambda pair: len(pair[1]))
+    paths = {name: path for name, (path, _) in fullest.items()}
+    examples = [{name: own[name][1] for name in {**paths, **own} if name in own} for own in found]
     notes = [
         f"the model's argument '{_input_name(path, template)}' is not a tensor, so it is fixed at {leaf!r}"
         for path, leaf in nesting.leaves(dict(template.arguments), is_input)
@@ -57,8 +68,10 @@ def bind_calls(
     call = inspect.BoundArguments(template.signature, marked)
     marks = nesting.leaves((call.args, call.kwargs), lambda value: isinstance(value, set))
     places = {next(iter(leaf)): path for path, leaf in marks if isinstance(leaf, set)}
-    layout = Layout(nesting.substitute((call.args, call.kwargs), dict.fromkeys(places.values())), places)
-    return examples, layout, notes
+    holders = {
+        places[name]: _holder(signature, path) if keep_defaults else None for name, path in paths.items()
+    }
+    return examples, Layout(nesting.substitute((call.args, call.kwargs), holders), places), notes
 
 
 def parameter_names(signature: inspect.Signature) -> InputNames:
@@ -100,6 +113,23 @@ def _bind(function: str, signature: inspect.Signature, call: Any, number: int) -
         f"Example {number} does not match the model's {function}({names}): {failures[0]}.{keys} "
         f"{example_advice(signature)}"
     )
+
+
+def _inputs(
+    arguments: inspect.BoundArguments, is_input: Callable[[Any], bool]
+) -> dict[str, tuple["nesting.Path", Any]]:
+    """Return the path and the value of each input in a call, by name."""
+    found = [(p, leaf) for p, leaf in nesting.leaves(dict(arguments.arguments), is_input) if is_input(leaf)]
+    names = [_input_name(path, arguments) for path, _ in found]
+    check_names(names, "input")
+    return dict(zip(names, found, strict=True))
+
+
+def _holder(signature: inspect.Signature, path: "nesting.Path") -> Default | None:
+    """Return the default of an input that is a whole argument. A sentinel object would not survive pickling."""
+    default = signature.parameters[str(path[0])].default
+    is_plain = default is None or isinstance(default, numbers.Real) or hasattr(default, "__array__")
+    return Default(default) if len(path) == 1 and is_plain else None
 
 
 def _input_name(path: "nesting.Path", arguments: inspect.BoundArguments) -> str:

@@ -8,6 +8,7 @@ from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.network import Code
 from tritonbuild.builder.engines.python.engine import Python
 from tritonbuild.builder.job import Job
+from tritonbuild.builder.sources.arguments import with_arguments
 from tritonbuild.builder.sources.base import Adapter
 from tritonbuild.errors import BuildError
 from tritonbuild.spec import InferenceSpec
@@ -35,4 +36,5 @@ class CodeAdapter(Adapter):
                 "`invoke(self, input, model)` in its class."
             )
         form = "spec" if hasattr(self.source, "invoke") else "function"
-        return Code(self.description, {"form": form, "object": self.source}, calls)
+        code = Code(self.description, {"form": form, "object": self.source}, calls)
+        return with_arguments(code, job.serving.extra_config.HasField("sequence_batching"))

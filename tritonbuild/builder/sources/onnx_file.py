@@ -10,11 +10,15 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.network import Export, Exporter, Network
+from tritonbuild.builder.engines.onnxruntime.state import examples_with_state, has_state
 from tritonbuild.builder.examples import match_examples
 from tritonbuild.builder.graph.onnx_graph import GraphError, opset_of
 from tritonbuild.builder.graph.rounding import with_rounding_noise
 from tritonbuild.builder.graph.runner import OnnxRunner
+from tritonbuild.builder.job import Job
+from tritonbuild.builder.settings import Serving
 from tritonbuild.builder.sources.advice import ExportAdvice, is_type_error
 from tritonbuild.builder.sources.base import NetworkAdapter, has_suffix
 from tritonbuild.builder.sources.generated_inputs import NO_EXAMPLES_NOTE, generate_example
@@ -35,11 +39,17 @@ def is_onnx_file(source: Any) -> bool:
 
 
 class OnnxAdapter(NetworkAdapter):
+    _serving: Serving | None = None  # It says which of the graph's inputs Triton generates.
+
+    def build(self, job: Job) -> list[Artifact]:
+        self._serving = job.serving
+        return super().build(job)
+
     def network(self, examples: Any, stack: contextlib.ExitStack) -> Network:
-        return _open(Path(self.source), examples)
+        return _open(Path(self.source), examples, self._serving)
 
 
-def _open(path: Path, examples: Any) -> Network:
+def _open(path: Path, examples: Any, serving: Serving | None = None) -> Network:
     model = _load(path)
     weights = [
         value.const_value for value in model.graph.initializers.values() if value.const_value is not None
@@ -59,7 +69,10 @@ def _open(path: Path, examples: Any) -> Network:
                 f"Input '{value.name}' of {path} does not declare a shape. Export the model again with a shape "
                 "for this input. The sizes of its axes may be dynamic."
             )
-    calls = match_examples(examples, runner.inputs)
+    if serving and has_state(serving):
+        calls = examples_with_state(examples, runner, serving)
+    else:
+        calls = match_examples(examples, runner.inputs)
     notes = [] if calls else [NO_EXAMPLES_NOTE]
     precision = coarsest(_WEIGHT_TYPES.get(tensor.dtype) for tensor in weights if tensor.size > 1)
 

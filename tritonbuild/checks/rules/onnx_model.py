@@ -82,6 +82,8 @@ def _against_graph(model: Model, header: Header, version: int) -> Iterator[Fault
 
 def _has_unsupported_type(model: Model, header: Header, at: Field) -> bool:
     """Whether the graph gives the config's tensor at `at`, such as ("output", 0), a type that Triton does not have."""
+    if at[0] not in ("input", "output"):
+        return False
     name = getattr(model.config, str(at[0]))[at[1]].name
     tensors = {**header.graph.inputs, **header.graph.overridable, **header.graph.outputs}
     return tensors[name].data_type == NOT_A_TENSOR

@@ -20,6 +20,22 @@ def or_use_python(network: Network, job: Job) -> str:
     return f", or serve the model as Python code with {job.python_format_advice()}"
 
 
+def required_inputs(network: Network, job: Job) -> dict[str, str]:
+    """Explain for each input that has a default in the source model why callers must still send it."""
+    batcher = job.serving.extra_config.sequence_batching
+    generated = {
+        *(state.input_name for state in batcher.state),
+        *(entry.name for entry in batcher.control_input),
+    }
+    return {
+        name: f"input '{name}' has a default in the source model, but is required, because an exported graph has no "
+        "optional inputs. To let callers omit it, leave it out of all examples so that the default always applies"
+        f"{or_use_python(network, job)}"
+        for name in (() if job.is_step else network.defaults)
+        if name not in generated
+    }
+
+
 def guard_notes(kept: Sequence[Guard]) -> Iterator[str]:
     for site in dict.fromkeys(guard.site for guard in kept if guard.site):
         yield (

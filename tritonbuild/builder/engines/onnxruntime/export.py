@@ -67,6 +67,9 @@ def open_network(model: Model, job: Job) -> tuple[Network, ParityCheck]:
             f"graph. Remove it{caveats.or_use_python(network, job)}."
         )
     logger.info("Running the source model on the examples")
+    for name, note in caveats.required_inputs(network, job).items():
+        if not all(name in example for example in network.examples):
+            raise BuildError(f"Only some of the examples have the input '{name}'. The {note}.")
     check_examples(network.examples)
     axes = find_axes(network.examples, checking.dynamic, network.declared, network.free)
     kinds = {spec.name: spec.kind for spec in network.declared or network.free}
@@ -196,7 +199,13 @@ def _attempt(
         batching.reason,
         (verdict.parity,),
         verdict.outputs,
-        (*network.notes, *export.notes, *caveats.guard_notes(kept), *verdict.notes),
+        (
+            *network.notes,
+            *caveats.required_inputs(network, job).values(),
+            *export.notes,
+            *caveats.guard_notes(kept),
+            *verdict.notes,
+        ),
         warnings=(*caveats.guard_warnings(network, export, kept, accepted, job), *verdict.warnings),
     )
     expectation = Expectation(

@@ -37,31 +37,34 @@ class GivenInputs:
     examples: list[Tensors]
 
 
-def describe_inputs(calls: Sequence[Any]) -> GivenInputs:
+def describe_inputs(calls: Sequence[Any], by_name: bool = False) -> GivenInputs:
+    """`by_name` says that each call is a dict of inputs. An example that is a dict may leave some inputs out."""
     if isinstance(calls[0], GivenInputs):  # The inputs come from earlier steps of a pipeline.
         return calls[0]
     first = calls[0]
-    if isinstance(first, tuple):
-        form = "tuple"
+    if isinstance(first, Mapping):
+        form = "dict" if by_name or not _is_json(first) or _is_columns(first) else "single"
     else:
-        form = (
-            "dict" if isinstance(first, Mapping) and (not _is_json(first) or _is_columns(first)) else "single"
-        )
+        form = "tuple" if isinstance(first, tuple) else "single"
     named = [_named_inputs(call, form, number) for number, call in enumerate(calls, 1)]
-    check_names(list(named[0]), "input")
+    fullest = max(named, key=len) if form == "dict" else named[0]
+    check_names(list(fullest), "input")
     specs = []
-    for name in named[0]:
+    for name in fullest:
         values = [call[name] for call in named if name in call]
         specs.append(_describe("Input", name, values, one_row=True))
     examples = []
     for number, call in enumerate(named, 1):
-        if set(call) != set(named[0]):
+        if not set(call) <= set(fullest) or (form == "tuple" and len(call) < len(fullest)):
             raise ExampleError(
-                f"Example {number} has the inputs {list(call)}, but example 1 has {list(named[0])}. "
-                "Use the same inputs in all examples."
+                f"Example {number} has the inputs {list(call)}, but another example has {list(fullest)}. Use the same "
+                "inputs in all examples. If some inputs are optional, write the examples as dicts, and include one "
+                "that has every input."
             )
         try:
-            tensors = {spec.name: cast(_without_index(call[spec.name]), spec) for spec in specs}
+            tensors = {
+                spec.name: cast(_without_index(call[spec.name]), spec) for spec in specs if spec.name in call
+            }
         except RequestError as error:
             problem = "cannot be sent to a model" if number == 1 else "does not match the types of example 1"
             raise ExampleError(f"Example {number} {problem}. {error}") from error

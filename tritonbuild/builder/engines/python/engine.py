@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,28 +21,26 @@ from tritonbuild.builder.bundle.pickling import Pickle, write_pickle
 from tritonbuild.builder.bundle.runtime import SPEC, copy_runtime
 from tritonbuild.builder.engines.base import NetworkEngine, Picklable
 from tritonbuild.builder.engines.network import Code
+from tritonbuild.builder.engines.python.examine import examine
 from tritonbuild.builder.engines.python.needs import needed_distributions
 from tritonbuild.builder.engines.python.observed import DATA_FILE_ADVICE, Observed
 from tritonbuild.builder.engines.python.signatures import collected_signature, observed_signature
+from tritonbuild.builder.engines.python.stateful import examine_state
 from tritonbuild.builder.engines.python.trial import Passed, Trial
+from tritonbuild.builder.engines.sequences import single_rows
 from tritonbuild.builder.ensemble import python_config, with_wrapper
-from tritonbuild.builder.examples import check_examples
 from tritonbuild.builder.job import Job
-from tritonbuild.builder.settings import Checking, Serving
 from tritonbuild.client.local import SpecFailure
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.files import folder_size, human_size
 from tritonbuild.host.imports import versions
-from tritonbuild.parity.axes import find_axes
 from tritonbuild.parity.cases import Case
-from tritonbuild.parity.parity_check import ParityCheck, Source
-from tritonbuild.parity.policy import Policy, coarsest
 from tritonbuild.parity.precision import Precision
-from tritonbuild.parity.rows import Batching
 from tritonbuild.repository.environments import ENV_FILE, ENV_KEY, MODEL_DIRECTORY
 from tritonbuild.repository.manifest import hash_version
 from tritonbuild.repository.report import Report
-from tritonbuild.repository.signature import BATCH, signature_to_json
+from tritonbuild.repository.sequences import whole_sequence
+from tritonbuild.repository.signature import signature_to_json
 from tritonbuild.repository.targets import DEFAULT_RELEASE, Target, releases
 
 logger = logging.getLogger(__name__)
@@ -93,24 +92,31 @@ def _build(code: Code, job: Job) -> list[Artifact]:
 
     logger.info("Running %s on the examples", code.description)
     hashes_before = hash_version(folder)
-    observed = Observed(code, folder / FILES_FOLDER)
-    parity_check, probes, batching = _examine(code, observed, job.checking, serving)
+    alone = whole_sequence(serving.extra_config) if "sequence" in code.payload else None
+    observed = Observed(code, folder / FILES_FOLDER, alone)
+    if alone and serving.max_batch_size:
+        observed.examples = single_rows(observed.examples)
+    examined = examine(code, observed, job)
+    comparator, batching = examined.full.parity_check.comparator, examined.batching
+    stateful = examine_state(observed, comparator, serving) if alone else None
     if written := {name for name, _ in hash_version(folder).items() ^ hashes_before.items()}:
         raise BuildError(
             f"{code.description} writes to {min(written)} in the model's folder. The model is signed, so its files "
             "must not change. Write to a temporary folder instead."
         )
-    signature = observed_signature(observed, parity_check.axes, batching, job.checking.dynamic)
+    signature = observed_signature(observed, examined, job.checking.dynamic)
     description = {
         "input_form": observed.inputs.form,
         "output_form": observed.outputs.form,
         "keras_backend": code.keras_backend,
+        **({"takes_sequence": True} if alone else {}),
     }
-    trial = Trial(folder, description, signature, observed, parity_check, probes)
+    sequences = stateful.sequences if stateful else None
+    trial = Trial(folder, description, signature, observed, examined, sequences)
     passed, pickle, env = _package(trial, pickles, job.packaging.env, serving.target)
 
     packages = [] if env else sorted(needed_distributions(passed, trial))
-    notes = [*observed.notes, *passed.verdict.notes, *(env.notes if env else ())]
+    notes = [*observed.notes, *examined.notes, *passed.verdict.notes, *(env.notes if env else ())]
     python = env.facts.python if env else pickle.python
     in_images = {own.python for own in releases() if own.release >= DEFAULT_RELEASE}
     if python and python not in in_images and not serving.target:
@@ -126,19 +132,23 @@ def _build(code: Code, job: Job) -> list[Artifact]:
         else "pickle",
         _summary(folder, passed, env, packages),
         batching.reason,
-        (passed.verdict.parity,),
+        (passed.verdict.parity, *passed.more_checks),
         passed.verdict.outputs,
         tuple(notes),
         warnings=tuple(passed.verdict.warnings),
     )
     serving = replace(serving, warmup=code.is_network if serving.warmup is None else serving.warmup)
-    expectation = Expectation(observed, parity_check.comparator, parity_check.examples)
+    expectation = Expectation(observed, comparator, *examined.cases(observed.examples), sequences=sequences)
     artifact = replace(
         Artifact(job.name, serving, folder, signature, python_config(), report, expectation),
         tools=versions("cloudpickle", "numpy"),
         requires={"python": pickle.python, "env": None, "packages": packages},
         signed=True,
     )
+    if stateful:
+        artifact.config.MergeFrom(stateful.batcher.defaults)
+        artifact = replace(artifact.with_notes(stateful.batcher.note), dynamic_batching=False)
+        artifact = artifact.reporting(warnings=(*report.warnings, *stateful.warnings))
     artifact = with_environment(artifact, env) if env else artifact
     return _with_wrapper(artifact, observed, workspace / "wrapper") if observed.streams else [artifact]
 
@@ -156,63 +166,6 @@ def _pickles(code: Code, env: Any, workspace: Path) -> list[Pickle]:
         with contextlib.suppress(BuildError):
             pickles.append(write_pickle(code.payload, workspace / "by-value.pkl", sys.modules[home]))
     return pickles
-
-
-def _examine(
-    code: Code, observed: Observed, checking: Checking, serving: Serving
-) -> tuple[ParityCheck, list[Case], Batching]:
-    """Set up the parity check, generate the probes and decide whether requests can be batched."""
-    outputs = {spec.name for spec in observed.outputs.specs} - {spec.name for spec in observed.inputs.specs}
-    dynamic = {name: axes for name, axes in checking.dynamic.items() if name not in outputs}
-    check_examples(observed.examples)
-    inputs, output_kinds = (
-        {spec.name: spec.kind for spec in side.specs} for side in (observed.inputs, observed.outputs)
-    )
-    source = Source(
-        observed,
-        observed.examples,
-        find_axes(observed.examples, dynamic),
-        inputs,
-        code.rounded(observed),
-        is_arbitrary=not code.is_network,
-        may_be_random=True,
-    )
-    policy = Policy(checking.tolerance, coarsest(spec.dtype for spec in observed.inputs.specs), output_kinds)
-    parity_check = ParityCheck(source, policy, checking.ranges, serving.max_batch_size)
-    _check_encoding(code, observed, parity_check)
-    if observed.streams:
-        if serving.max_batch_size:
-            raise BuildError(
-                f"{code.description} yields its output, so it handles one request at a time, but the maximum batch "
-                f"size is {serving.max_batch_size}. Remove the argument `max_batch_size`, or that field of the config."
-            )
-        pair = parity_check.prober.batch(2) if BATCH in parity_check.axes.names else None
-        return parity_check, [pair] if pair else [], Batching(0, "off, because the spec streams its output")
-    probes = parity_check.probes(parity_check.axes)
-    logger.info("Checking that rows are independent")
-    # A scheduler in `config` is an explicit request for batching, just like `max_batch_size`.
-    is_asked = serving.extra_config.WhichOneof("scheduling_choice") is not None
-    return (
-        parity_check,
-        probes,
-        parity_check.batching(observed, parity_check.axes, probes, by_default=is_asked),
-    )
-
-
-def _check_encoding(code: Code, observed: Observed, parity_check: ParityCheck) -> None:
-    """Check that encoding and decoding the examples does not change the spec's outputs.
-
-    The reference outputs come from the user's original values, but a client's values are encoded as tensors.
-    """
-    if not observed.has_given_values:
-        return
-    outcome = parity_check.comparator.compare(lambda inputs: observed(dict(inputs)), parity_check.examples)
-    if outcome.failure:
-        raise ParityError(
-            f"{code.description} returns a different output when an example is sent as a request than when it is "
-            f"passed directly: {outcome.failure}. In a request, a DataFrame loses its index, and tuples and arrays "
-            "inside JSON values become lists. Move the index into a column, or convert those values in your code."
-        ) from outcome.cause
 
 
 def _package(
@@ -292,15 +245,29 @@ def _with_wrapper(streaming: Artifact, observed: Observed, folder: Path) -> list
     copy_runtime(folder, SPEC, "python")
     scalars = [spec.name for spec in streaming.signature.outputs if not spec.shape]
     (folder / DESCRIPTION_FILE).write_bytes(json.dumps({"scalar_pieces": scalars}).encode() + b"\n")
-    examples = []
-    if not observed.is_truncated:
-        for case, (inputs, chunks) in zip(streaming.expectation.examples, observed.seen, strict=False):
+    chunks = {id(inputs): own for inputs, own in reversed(observed.seen)}
+
+    def collected(cases: Sequence[Case]) -> Iterator[Case]:
+        for case in () if observed.is_truncated else cases:
             with contextlib.suppress(ConversionError):  # Chunks of different shapes cannot be collected.
-                rows = max(next(iter(inputs.values())).shape[:1], default=1)
-                outputs = collect(chunks, signature_to_json(signature)["outputs"], rows)
-                examples.append(replace(case, outputs=outputs))
+                rows = max(next(iter(case.inputs.values())).shape[:1], default=1)
+                outputs = collect(chunks[id(case.inputs)], signature_to_json(signature)["outputs"], rows)
+                yield replace(case, outputs=outputs)
+
+    expected = streaming.expectation
+    examples, probes = list(collected(expected.examples)), list(collected(expected.probes))
+    sequences = expected.sequences and replace(
+        expected.sequences, cases=list(collected(expected.sequences.cases))
+    )
+    if sequences and len(sequences.cases) < len(sequences.positions):
+        sequences = None
     # Each instance of the wrapper waits for one stream. On GPUs, a group's count applies to each GPU.
     groups = streaming.serving.groups
     count = sum(group.count * (1 if isinstance(group.device, str) else len(group.device)) for group in groups)
     stream, wrapper = with_wrapper(streaming, folder, count)
-    return [stream, replace(wrapper.expecting(examples=examples), signature=signature)]
+    return [
+        stream,
+        replace(
+            wrapper.expecting(examples=examples, probes=probes, sequences=sequences), signature=signature
+        ),
+    ]

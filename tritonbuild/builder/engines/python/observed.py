@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tritonbuild._backends.common.sequences import Position, Sequences
 from tritonbuild._backends.python import frames, hooks, kinds, nesting
 from tritonbuild._backends.python.arrays import ConversionError, object_array
 from tritonbuild._backends.python.interface import Interface
@@ -36,7 +37,7 @@ class Observed:
 
     When it is called with one of `examples`, the spec receives the user's original values instead of decoded ones.
     For a spec that yields, a call returns the chunks of each output flattened and concatenated, which is enough
-    for comparing them.
+    for comparing them. For a spec that takes `sequence`, a call without a position is a sequence by itself.
 
     Attributes:
         examples: The examples as tensors.
@@ -44,9 +45,12 @@ class Observed:
         seen: The inputs and the output chunks of every successful call.
     """
 
-    def __init__(self, code: Code, model_dir: Path) -> None:
-        given = describe_inputs(code.calls)
+    def __init__(self, code: Code, model_dir: Path, alone: Position | None = None) -> None:
+        """`alone` is the position of a request that is a sequence by itself."""
+        self.alone, self._sequences = alone, Sequences()
+        given = describe_inputs(code.calls, code.payload.get("by_name", False))
         self.inputs, self.examples = given.side, given.examples
+        self._originals = given.examples  # These must stay alive, because `_given` has their ids.
         self.notes = list(code.notes)
         self.seen: list[tuple[Tensors, list[Tensors]]] = []
         self._limit: int | None = None
@@ -65,7 +69,8 @@ class Observed:
         self._interface = self._create_interface(Side("single", ()))
         results, yields = [], set()
         read_as = ", ".join(map(str, self.inputs.specs))
-        for number, example in enumerate(self.examples, 1):
+        # The outputs take their types from the first result, which must be that of an example with every input.
+        for number, example in sorted(enumerate(self.examples, 1), key=lambda pair: -len(pair[1])):
             with _as_build_error(
                 f"{code.description} fails on example {number} (read as {read_as})", ExampleError
             ):
@@ -83,7 +88,7 @@ class Observed:
                 "yields at least one chunk."
             )
         self.streams = yields == {True}
-        first = next(iter(self.examples[0].values()))
+        first = next(iter(self.fullest.values()))
         if not self.streams:
             # A list of lists can only be recognized as ragged if the input has rows that differ.
             with contextlib.suppress(Exception):
@@ -91,8 +96,8 @@ class Observed:
         self.outputs = describe_outputs(results, len(first) if first.ndim else None)
         self._interface = self._create_interface(self.outputs)
 
-    def __call__(self, inputs: Tensors) -> Tensors:
-        result = self._invoke(inputs)
+    def __call__(self, inputs: Tensors, position: Position | None = None) -> Tensors:
+        result = self._invoke(inputs, position)
         try:
             chunks = self.limited(map(self._tensors, result)) if self.streams else [self._tensors(result)]
         except ConversionError as error:
@@ -102,6 +107,11 @@ class Observed:
                 hooks.close(result)
         self.seen.append((inputs, chunks))
         return self.comparable(chunks)
+
+    @property
+    def fullest(self) -> Tensors:
+        """The first example that has every input."""
+        return max(self.examples, key=len)
 
     @property
     def has_given_values(self) -> bool:
@@ -123,16 +133,15 @@ class Observed:
             name: np.concatenate([chunk[name].ravel() for chunk in chunks] or [np.empty(0)]) for name in names
         }
 
-    def _invoke(self, inputs: Tensors) -> Any:
+    def _invoke(self, inputs: Tensors, position: Position | None = None) -> Any:
         # Pass copies, because the spec may modify its input.
         argument = self._interface.arguments({name: a.copy() for name, a in inputs.items()})
         given = self._given.get(id(inputs), {})
         renumbered = {p: v.reset_index(drop=True) for p, v in given.items() if _has_own_index(v)}
 
         def run(values: dict["nesting.Path", Any]) -> Any:
-            return self._hooks(
-                nesting.substitute(argument, copy.deepcopy(values)) if values else argument, {}
-            )
+            value = nesting.substitute(argument, copy.deepcopy(values)) if values else argument
+            return self._hooks(value, {}, self.alone and self._sequences.enter(position or self.alone))
 
         result = run({**given, **renumbered})
         # The client restores the index of the result, so ignore it. The values must not depend on the input's index.
@@ -144,7 +153,7 @@ class Observed:
         """Return a batch of two rows: the first row of the first example, and a variant of that row."""
         call = {}
         for spec in self.inputs.specs:
-            row = self.examples[0][spec.name][:1]
+            row = self.fullest[spec.name][:1]
             other = row
             if spec.kind:
                 other = object_array(variants(list(row.flat), spec.kind)[:1] * row.size, row.shape)
@@ -189,6 +198,8 @@ def _given_values(call: Any, inputs: Side) -> dict["nesting.Path", Any]:
     for index, spec in enumerate(inputs.specs):
         paths: dict[str, nesting.Path] = {"single": (), "tuple": (index,), "dict": (spec.name,)}
         path = paths[inputs.form]
+        if inputs.form == "dict" and spec.name not in call:
+            continue
         value = call[path[0]] if path else call
         if spec.kind in ("json", "image") and spec.shape:
             value = list(value) if isinstance(value, list | tuple | np.ndarray) else [value]

@@ -4,20 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tritonbuild.builder.engines.python.examine import Examined
 from tritonbuild.builder.engines.python.observed import Observed
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.axes import Axes
-from tritonbuild.parity.rows import Batching
+from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import BATCH, CHUNKS, Signature, TensorSpec
 
 
-def observed_signature(
-    observed: Observed, axes: Axes, batching: Batching, dynamic: Mapping[str, Any]
-) -> Signature:
+def observed_signature(observed: Observed, examined: Examined, dynamic: Mapping[str, Any]) -> Signature:
     """Return the signature of one response or one chunk of a stream. `dynamic` can add dynamic output axes."""
-    inputs = [axes.spec(spec, observed.examples[0]) for spec in observed.inputs.specs]
+    axes, batching = examined.full.parity_check.axes, examined.batching
+    inputs = [
+        replace(axes.spec(spec, observed.fullest), optional=spec.name in examined.optional)
+        for spec in observed.inputs.specs
+    ]
     results = [(call, chunk) for call, chunks in observed.seen for chunk in chunks]
-    batches = [axes.size(call, BATCH) for call, _ in results] if BATCH in axes.names else None
+    batches = [_rows(call, axes) for call, _ in results]
     # Probes cannot vary the size of a single JSON value or image, so any output axis might depend on that input.
     opaque = any(spec.kind in ("json", "image") and not spec.shape for spec in inputs)
     outputs = []
@@ -28,6 +31,8 @@ def observed_signature(
         outputs.append(
             replace(output, labels=(BATCH, *output.labels[1:])) if batching.keeps_batch_axis else output
         )
+    if observed.alone and batching.max_batch_size:  # Such a spec need not accept or return more than one row.
+        inputs, outputs = list(map(_with_batch_axis, inputs)), list(map(_with_batch_axis, outputs))
     return Signature(tuple(inputs), tuple(outputs), batching.max_batch_size, batching.keeps_batch_axis)
 
 
@@ -51,8 +56,16 @@ def collected_signature(streamed: Signature) -> Signature:
     return replace(streamed, outputs=tuple(outputs))
 
 
+def _rows(call: Tensors, axes: Axes) -> int | None:
+    return next((call[name].shape[axis] for name, axis in axes.places(BATCH) if name in call), None)
+
+
+def _with_batch_axis(spec: TensorSpec) -> TensorSpec:
+    return replace(spec, shape=(-1, *spec.shape[1:]), labels=(BATCH, *spec.labels[1:]))
+
+
 def _narrowed(
-    spec: TensorSpec, seen: Sequence[tuple[int, ...]], batches: list[int] | None, free: Any
+    spec: TensorSpec, seen: Sequence[tuple[int, ...]], batches: list[int | None], free: Any
 ) -> TensorSpec:
     """Fix each output axis that had the same size in all `seen` shapes, unless it is listed in `free`."""
     rank = len(spec.shape)

@@ -3,26 +3,30 @@
 import contextlib
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tritonbuild._backends.python import model as loader
 from tritonbuild._backends.python.loading import FILES_FOLDER, VENDORED_FOLDER
+from tritonbuild.builder.artifact import SequenceCases, StatefulRun
 from tritonbuild.builder.bundle.files import copy_modules
 from tritonbuild.builder.bundle.modules import Modules, find_modules, is_local
 from tritonbuild.builder.bundle.pickling import Pickle
 from tritonbuild.builder.bundle.runtime import SPEC, copy_cloudpickle, copy_runtime
+from tritonbuild.builder.engines.python.examine import Examined, without
 from tritonbuild.builder.engines.python.observed import Observed
 from tritonbuild.client.local import SpecFailure, SpecProcess
 from tritonbuild.client.transport import Deadline
 from tritonbuild.errors import ParityError
 from tritonbuild.host.files import link_or_copy, remove_tree
-from tritonbuild.parity.cases import Case
-from tritonbuild.parity.parity_check import ParityCheck, Verdict
+from tritonbuild.parity.cases import Run, counted
+from tritonbuild.parity.parity_check import Verdict
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.manifest import MANIFEST_FILE, hash_version
+from tritonbuild.repository.report import Check
+from tritonbuild.repository.sequences import Position
 from tritonbuild.repository.signature import Signature, signature_to_json
 
 logger = logging.getLogger(__name__)
@@ -33,11 +37,13 @@ class Passed:
     """The result of a successful trial.
 
     Attributes:
+        more_checks: The checks of calls that leave inputs out, and of sequences.
         loaded: The top-level modules that were imported while the spec ran.
         unpickled: The top-level modules that the spec's pickles refer to.
     """
 
     verdict: Verdict
+    more_checks: tuple[Check, ...]
     modules: Modules
     loaded: set[str]
     unpickled: set[str]
@@ -51,8 +57,8 @@ class Trial:
     description: dict[str, Any]
     signature: Signature
     observed: Observed
-    parity_check: ParityCheck
-    probes: list[Case]
+    examined: Examined
+    sequences: SequenceCases | None
 
     def run(self, pickle: Pickle, prefix: Path | None) -> Passed:
         """Raise `SpecFailure` if the packaged spec fails, and `ParityError` if its outputs differ."""
@@ -102,14 +108,28 @@ class Trial:
             SpecProcess(self.folder, {loader.DIGESTS_VARIABLE: loader.digest(manifest)}, prefix, hidden)
         ) as process:
 
-            def built(inputs: Tensors) -> Tensors:
-                with contextlib.closing(process.pieces(inputs, {}, None, Deadline(None))) as chunks:
+            def built(inputs: Tensors, position: Position | None = self.observed.alone) -> Tensors:
+                with contextlib.closing(process.pieces(inputs, {}, None, Deadline(None), position)) as chunks:
                     return self.observed.comparable(self.observed.limited(chunks))
 
+            full = self.examined.full
             try:
-                verdict = self.parity_check.verify(built, self.parity_check.axes, self.probes)
+                verdict = full.parity_check.verify(built, full.parity_check.axes, full.probes)
+                more_checks = (*self._check_left_out(built), *self._check_sequences(built))
             except ParityError as error:
                 if isinstance(error.__cause__, SpecFailure):
                     raise error.__cause__ from None
                 raise
-            return Passed(verdict, modules, *process.modules())
+            return Passed(verdict, more_checks, modules, *process.modules())
+
+    def _check_left_out(self, built: Run) -> Iterator[Check]:
+        for own in self.examined.partial:
+            comparator, cases = own.parity_check.comparator, [*own.parity_check.examples, *own.probes]
+            detail = f"{without(own.left_out)}, the outputs match the source model on {counted(len(cases), 'call')}"
+            yield comparator.compare(built, cases).check("optional", detail)
+            self.examined.full.parity_check.comparator.unstable |= comparator.unstable
+
+    def _check_sequences(self, built: StatefulRun) -> Iterator[Check]:
+        if self.sequences:
+            outcome = self.sequences.compare(built, self.examined.full.parity_check.comparator)
+            yield outcome.check("sequence", f"the outputs match the source model on {self.sequences}")

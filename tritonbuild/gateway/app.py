@@ -12,7 +12,7 @@ from tritonbuild.gateway.admission import OPEN_PATHS, Admission
 from tritonbuild.gateway.catalog import Recent
 from tritonbuild.gateway.docs import routes as docs
 from tritonbuild.gateway.metrics import Metrics
-from tritonbuild.gateway.openai import completions, embeddings, models, roles
+from tritonbuild.gateway.openai import completions, embeddings, models, roles, transcriptions
 from tritonbuild.gateway.passthrough import pass_through
 from tritonbuild.gateway.predict import predict
 from tritonbuild.gateway.responses import json_response
@@ -27,6 +27,7 @@ _ROUTES: list[tuple[str, str, _Route]] = [
     ("POST", roles.RERANK.path, embeddings.rerank),
     ("POST", roles.COMPLETIONS.path, completions.completions),
     ("POST", roles.CHAT.path, completions.chat),
+    ("POST", roles.TRANSCRIPTIONS.path, transcriptions.transcribe),
     ("POST", "/predict/{model}", predict),
     ("GET", "/v1/models", models.list_models),
     ("GET", "/v1/models/{model}", models.show_model),

@@ -12,7 +12,7 @@ from tritonbuild.gateway import values
 from tritonbuild.gateway.bodies import BODY, handled, read_object
 from tritonbuild.gateway.failures import Failure
 from tritonbuild.gateway.responses import EventStream, event, json_response
-from tritonbuild.gateway.uploads import read_form, read_parts
+from tritonbuild.gateway.uploads import is_form, read_form, read_parts
 from tritonbuild.gateway.upstream import Upstream
 from tritonbuild.repository.dtypes import Tensors
 
@@ -21,8 +21,7 @@ _FIELDS = ("inputs", "parameters", "stream")
 
 async def predict(upstream: Upstream, request: Request) -> Response:
     model, body = await upstream.catalog.model(request.path_params["model"]), request[BODY]
-    is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
-    parts = await read_parts(request, upstream.limits) if is_form else None
+    parts = await read_parts(request, upstream.limits) if is_form(request) else None
 
     def read() -> tuple[Call, bool]:
         if parts is None:

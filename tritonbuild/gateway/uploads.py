@@ -16,6 +16,10 @@ Parts = dict[str, list[bytes | str]]  # The contents by field name. A file is by
 _OPTIONS = ("parameters", "stream")
 
 
+def is_form(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
 async def read_parts(request: Request, limits: Limits) -> Parts:
     parts: Parts = {}
     try:

@@ -12,7 +12,7 @@ from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import require
 from tritonbuild.parity.precision import Precision
 
-_CUDA = 12  # The CTranslate2 wheel loads this CUDA version's cuBLAS from the server's image.
+CUDA = 12  # The CTranslate2 wheel loads this CUDA version's cuBLAS from the server's image.
 
 
 class CTranslate2(GenerationEngine):
@@ -43,7 +43,7 @@ class CTranslate2(GenerationEngine):
 
     def complete(self, stream: Artifact, model: LanguageModel, job: Job) -> list[Artifact]:
         versions, requires = add_wheels(stream.folder, ["tokenizers", "ctranslate2"], job.serving.target)
-        return [replace(stream, tools=versions, requires={**requires, "cuda": _CUDA})]
+        return [replace(stream, tools=versions, requires={**requires, "cuda": CUDA})]
 
 
 def has_architecture(model: LanguageModel) -> bool:

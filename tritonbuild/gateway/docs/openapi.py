@@ -111,6 +111,9 @@ def _openai(role: Role, names: list[str], shared: dict[str, Schema]) -> dict[str
     schema = role.request.model_json_schema(ref_template="#/components/schemas/{model}")
     shared.update(schema.pop("$defs", {}))
     schema["properties"]["model"]["enum"] = names
+    if role.is_upload:
+        text = {JSON: {"schema": object_of({"text": {"type": "string"}})}, "text/plain": {}}
+        return _operation(role.summary, {"multipart/form-data": {"schema": schema}}, text)
     request = {JSON: {"schema": schema, "example": {"model": names[0], **role.example}}}
     streams: dict[str, Any] = {EVENTS: {}} if "stream" in schema["properties"] else {}
     return _operation(role.summary, request, {JSON: {"schema": {"type": "object"}}, **streams})

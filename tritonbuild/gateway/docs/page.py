@@ -8,7 +8,7 @@ from urllib.parse import quote
 from tritonbuild.client.codec import Codec
 from tritonbuild.gateway.docs.examples import Example
 from tritonbuild.gateway.docs.tensor_schemas import request_schema, response_schema
-from tritonbuild.gateway.openai.roles import ROLES
+from tritonbuild.gateway.openai.roles import ROLES, Role
 from tritonbuild.gateway.settings import KEY_VARIABLE
 from tritonbuild.gateway.values import FILE_KINDS
 
@@ -45,10 +45,7 @@ class Page:
     def _section(self, model: Codec, example: Example | None) -> str:
         name = quote(model.name, safe="")
         parts = [f"<h2>{escape(model.name)}</h2>", f"<pre>{escape(str(model.signature))}</pre>"]
-        for role in ROLES:
-            if role.objection(model) is None:
-                body = json.dumps({"model": model.name, **role.example})
-                parts.append(_command(f"{role.summary}:", self._post(role.path, shlex.quote(body))))
+        parts += [self._openai(role, model) for role in ROLES if role.objection(model) is None]
         if example:
             parts.append(self._predict(name, example))
         if [spec.kind in FILE_KINDS for spec in model.signature.inputs] == [True]:
@@ -58,6 +55,13 @@ class Page:
             text = escape(json.dumps(schema, indent=2, ensure_ascii=False))
             parts.append(f"<details><summary>{title} schema</summary><pre>{text}</pre></details>")
         return f'<section id="{escape(model.name)}">\n' + "\n".join(parts) + "\n</section>"
+
+    def _openai(self, role: Role, model: Codec) -> str:
+        if role.is_upload:
+            upload = f"{self._curl(role.path)} -F {shlex.quote(f'model={model.name}')} -F file=@FILE"
+            return f"<p>{role.summary}:</p><pre>{escape(upload)}</pre>"
+        body = json.dumps({"model": model.name, **role.example})
+        return _command(f"{role.summary}:", self._post(role.path, shlex.quote(body)))
 
     def _predict(self, name: str, example: Example) -> str:
         origin = (

@@ -16,13 +16,17 @@ _REBUILD = "It was built by an earlier version of tritonbuild, so build it again
 
 @dataclass(frozen=True)
 class Role:
-    """One route. `objection` returns the reason why a model cannot answer it, or None if the model can."""
+    """One route. `objection` returns the reason why a model cannot answer it, or None if the model can.
+
+    `is_upload` means that the request is a multipart form with a `file`, for which there is no `example`.
+    """
 
     path: str
     summary: str
     request: type[schemas.ModelRequest]
     example: dict[str, Any]
     objection: Callable[[Codec], str | None]
+    is_upload: bool = False
 
     def require(self, model: Codec) -> None:
         if reason := self.objection(model):
@@ -36,9 +40,7 @@ class Role:
 def text_inputs(model: Codec) -> list[str]:
     """Return the names of the required inputs if each takes one text per row, and otherwise nothing."""
     required = [spec for spec in model.signature.inputs if not spec.optional]
-    is_text = all(
-        s.dtype == "BYTES" and s.kind in ("text", None) and s.shape in ((-1,), (-1, 1)) for s in required
-    )
+    is_text = all(_is_one_string(spec, "text") for spec in required)
     return [spec.name for spec in required] if is_text and not model.decoupled else []
 
 
@@ -78,6 +80,25 @@ def _chat(model: Codec) -> str | None:
     return _completion(model) or "It has no chat template, so send a prompt to /v1/completions"
 
 
+def transcript_output(model: Codec) -> TensorSpec | None:
+    """Return the only output or else the one named "text", if it has one text per row."""
+    outputs = model.signature.outputs
+    return next(
+        (s for s in outputs if _is_one_string(s, "text") and (len(outputs) == 1 or s.name == "text")), None
+    )
+
+
+def _is_one_string(spec: TensorSpec, kind: str) -> bool:
+    return spec.dtype == "BYTES" and spec.kind in (kind, None) and spec.shape in ((-1,), (-1, 1))
+
+
+def _transcription(model: Codec) -> str | None:
+    required = [(s.name, _is_one_string(s, "bytes")) for s in model.signature.inputs if not s.optional]
+    if required == [("audio", True)] and transcript_output(model) and not model.decoupled:
+        return None
+    return "Choose a model that takes a file as its input 'audio' and returns a text"
+
+
 EMBEDDINGS = Role("/v1/embeddings", "Embed texts", schemas.EmbeddingRequest, {"input": ["Hello"]}, _embedding)
 RERANK = Role(
     "/v1/rerank",
@@ -100,4 +121,12 @@ CHAT = Role(
     {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 32},
     _chat,
 )
-ROLES = (EMBEDDINGS, RERANK, COMPLETIONS, CHAT)
+TRANSCRIPTIONS = Role(
+    "/v1/audio/transcriptions",
+    "Transcribe an audio file",
+    schemas.TranscriptionRequest,
+    {},
+    _transcription,
+    is_upload=True,
+)
+ROLES = (EMBEDDINGS, RERANK, COMPLETIONS, CHAT, TRANSCRIPTIONS)

@@ -123,6 +123,18 @@ class ChatRequest(GenerationRequest):
     max_completion_tokens: _Count = None
 
 
+class TranscriptionRequest(ModelRequest):
+    """A multipart form, so every value but the file is a string."""
+
+    neutral: ClassVar = {"prompt": ("",), "stream": ("false",), "temperature": ("0", "0.0")}
+
+    file: bytes = Field(description="an uploaded audio file", json_schema_extra={"format": "binary"})
+    language: str | None = Field(None, max_length=40, description="the code of a language, such as 'en'")
+    response_format: Literal["json", "text"] = Field(
+        "json", description="'json' or 'text', because timestamps and subtitles are not supported"
+    )
+
+
 def validated(kind: type[_Request], body: dict[str, Any]) -> _Request:
     try:
         return kind.model_validate(body)

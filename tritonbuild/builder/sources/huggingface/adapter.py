@@ -9,7 +9,8 @@ from tritonbuild.builder.engines.table import network_engine
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.base import Adapter
 from tritonbuild.builder.sources.huggingface.hub import fetch
-from tritonbuild.builder.sources.huggingface.tasks.table import GENERATION, detect_task, task_named
+from tritonbuild.builder.sources.huggingface.speech.build import build_speech
+from tritonbuild.builder.sources.huggingface.tasks.table import GENERATION, SPEECH, detect_task, task_named
 from tritonbuild.errors import BuildError
 from tritonbuild.host.imports import require
 
@@ -48,9 +49,11 @@ class HuggingFaceAdapter(Adapter):
         job.hub.reject_generation_arguments()
         if job.packaging.env and not network_engine(job.conversion).takes_env:
             raise BuildError(
-                f"The argument `env` does not apply to {snapshot.description}, because its ensemble already "
+                f"The argument `env` does not apply to {snapshot.description}, because the built model already "
                 "includes the packages that it needs. Leave it out."
             )
+        if kind is SPEECH:
+            return build_speech(snapshot, job)
         for module in ("torch", "transformers", "sentence_transformers", "PIL"):
             require(module, "huggingface")
         from tritonbuild.builder.sources.huggingface.build import build_task

@@ -22,7 +22,13 @@ class TaskKind(NamedTuple):
     aliases: tuple[str, ...] = ()
 
 
-# Text generation is not built as an ensemble, so it has no loader.
+# Speech recognition and text generation are not built as ensembles, so they have no loader.
+SPEECH = TaskKind(
+    "speech-recognition",
+    "",
+    ("WhisperForConditionalGeneration", "ForCTC"),
+    ("automatic-speech-recognition",),
+)
 GENERATION = TaskKind(
     "text-generation",
     "",
@@ -47,6 +53,7 @@ TASKS = [
     TaskKind("image-embedding", "vision.embedding", (), ("image-feature-extraction",)),
     TaskKind("object-detection", "detecting.objects", ("ForObjectDetection",)),
     TaskKind("zero-shot-classification", "zero_shot.classification", (), ("zero-shot",)),
+    SPEECH,
     GENERATION,
 ]
 
@@ -76,8 +83,9 @@ def detect_task(snapshot: Snapshot) -> TaskKind:
         raise BuildError(
             f"tritonbuild cannot detect the task of {snapshot.description}, whose architecture is "
             f"{architecture or 'not specified'}. Choose it with `tb.build(task=...)` from: {_names()}. For a "
-            "plain text encoder, choose 'embedding'. For any other task, such as speech, or a model from another "
-            "library, such as timm, load the model yourself and build it as a torch module or in a spec."
+            "plain text encoder, choose 'embedding', and for a plain image encoder, 'image-embedding'. For any other "
+            "task, or a model from another library such as timm, load the model yourself and build it as a torch "
+            "module or in a spec."
         )
     return task
 

@@ -1,0 +1,1 @@
+"""Speech recognition: decoding audio files, and transcribing them with Whisper or a CTC model such as wav2vec2."""

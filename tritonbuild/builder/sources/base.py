@@ -57,9 +57,10 @@ class NetworkAdapter(Adapter):
     """An adapter for a neural network, which runs in the engine that `format` selects."""
 
     def build(self, job: Job) -> list[Artifact]:
-        if job.checking.examples is not None:
-            job = job.changed(examples=_with_tables(job.checking.examples, self._matrix))
-        return network_engine(job.conversion).build(self, job)
+        return network_engine(job.conversion).build(self, self.with_tables_as_arrays(job))
+
+    def with_tables_as_arrays(self, job: Job) -> Job:
+        return job.changed(examples=_with_tables(job.checking.examples, self._matrix))
 
     def _matrix(self, path: Path) -> Any:
         """A saved model converts an example to its own input type. For any other network, numbers are float32."""

@@ -1,10 +1,13 @@
 """The adapters for a `torch.nn.Module`, and for an exported program or its .pt2 file."""
 
+import copy
 import sys
 from contextlib import ExitStack
 from typing import Any
 
+from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.network import Code, Network
+from tritonbuild.builder.examples import split_examples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.base import NetworkAdapter, has_suffix
 from tritonbuild.builder.sources.binding import InputNames, parameter_names
@@ -25,6 +28,17 @@ def is_program(source: Any) -> bool:
 
 
 class ModuleAdapter(NetworkAdapter):
+    def build(self, job: Job) -> list[Artifact]:
+        if not getattr(job.conversion, "to_float32", False):
+            return super().build(job)
+        from tritonbuild.builder.sources.pytorch.float32 import in_float32
+
+        converted = copy.copy(self)
+        calls = split_examples(self.with_tables_as_arrays(job).checking.examples)
+        converted.source, calls, notes = in_float32(self.source, calls, self.description)
+        *parts, built = NetworkAdapter.build(converted, job.changed(examples=calls or None))
+        return [*parts, built.reporting(notes=(*notes, *built.report.notes))]
+
     def network(self, examples: Any, stack: ExitStack) -> Network:
         from tritonbuild.builder.sources.pytorch.module import open_module
 

@@ -29,29 +29,40 @@ from tritonbuild.parity.policy import coarsest
 from tritonbuild.repository.dtypes import FLOATS, NUMPY_TYPES, Array, Tensors, dtype_name
 from tritonbuild.repository.signature import TensorSpec
 
+HALF_TYPES = (torch.float16, torch.bfloat16)
 _CONVERT_MODULE = "Convert the module to float32 with `model.float()`, and use float32 examples."
 _CONVERT_PROGRAM = (
     "Convert the original module to float32 with `model.float()`, and export it again with float32 examples."
 )
 
 
-@contextlib.contextmanager
-def open_module(module: Any, examples: Any, is_from_hub: bool) -> Iterator[Network]:
+def unwrapped(module: Any) -> Any:
     while isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         module = module.module
-    module = getattr(module, "_orig_mod", module)  # Unwrap a module from torch.compile.
+    return getattr(module, "_orig_mod", module)  # Unwrap a module from torch.compile.
+
+
+@contextlib.contextmanager
+def open_module(
+    module: Any, examples: Any, is_from_hub: bool, description: str | None = None
+) -> Iterator[Network]:
+    module = unwrapped(module)
+    description = description or type(module).__name__
     calls = split_examples(examples)
     if not calls:
         raise BuildError(
-            f"The torch module {type(module).__name__} does not declare its inputs, and no examples were given. "
+            f"The torch module {description} does not declare its inputs, and no examples were given. "
             f"Provide at least one with `tb.build(examples=...)`. {example_advice(forward_signature(module))}"
         )
     with in_eval_mode_on_cpu(module) as working:
         tensors, layout, notes = bind_examples(working, calls)
-        is_script = any(isinstance(part, torch.jit.ScriptModule) for part in working.modules())
-        # The Python format pickles the module, and TorchScript cannot be pickled.
-        advice = ExportAdvice(_CONVERT_MODULE, can_be_python=not is_script, is_from_hub=is_from_hub)
-        yield _network(type(module).__name__, working, tensors, layout, notes, advice)
+        # The Python format saves TorchScript or pickles other modules, so it cannot store a mix of the two.
+        is_mixed = len({isinstance(part, torch.jit.ScriptModule) for part in working.modules()}) > 1
+        advice = ExportAdvice(
+            _conversion_advice(working), can_be_python=not is_mixed, is_from_hub=is_from_hub
+        )
+        network = _network(description, working, tensors, layout, notes, advice)
+        yield replace(network, defaults=layout.inputs_with_defaults)
 
 
 @contextlib.contextmanager
@@ -111,7 +122,7 @@ def in_eval_mode_on_cpu(module: Any) -> Iterator[Any]:
             )
         # Work on a CPU copy. On a GPU, a probe with an invalid index would break the caller's CUDA context.
         module = copy.deepcopy(module).cpu()
-    modes = [(part, part.training) for part in module.modules()]
+    modes = [(part, getattr(part, "training", False)) for part in module.modules()]
     buffers = [
         (part, name, b, b.clone())
         for part in module.modules()
@@ -136,7 +147,9 @@ def in_eval_mode_on_cpu(module: Any) -> Iterator[Any]:
 
 def bind_examples(module: Any, calls: list[Any]) -> tuple[list[Tensors], Layout, list[str]]:
     """Return the examples as named arrays, the layout of `forward`'s arguments, and notes for the report."""
-    found, layout, notes = bind_calls("forward", forward_signature(module), calls, _is_array)
+    found, layout, notes = bind_calls(
+        "forward", forward_signature(module), calls, _is_array, keep_defaults=True
+    )
     weights = {parameter.dtype for parameter in module.parameters() if parameter.is_floating_point()}
     # Python lists and NumPy default to float64, so a float64 example rarely means that the user wants it.
     usual = NUMPY_TYPES[
@@ -180,8 +193,23 @@ def check_python_format(module: Any, example: Tensors, layout: Layout) -> None:
     if any(torch.is_tensor(value) and value.dtype == torch.bfloat16 for _, value in values):
         raise BuildError(
             f"{type(module).__name__} has bfloat16 weights and bfloat16 inputs or outputs, which Triton's Python "
-            f"backend does not support. {_CONVERT_MODULE}"
+            f"backend does not support. {_conversion_advice(module)}"
         )
+
+
+def runs_on(module: Any, call: Any) -> bool:
+    """Whether the module accepts an example."""
+    with contextlib.suppress(BuildError), in_eval_mode_on_cpu(module) as working:
+        (example,), layout, _ = bind_examples(working, [call])
+        tensors = {name: to_tensor(array) for name, array in example.items()}
+        return _try_forward(working, tensors, layout) is not None
+    return False
+
+
+def _conversion_advice(module: Any) -> str:
+    if any(parameter.dtype in HALF_TYPES for parameter in module.parameters()):
+        return f'{_CONVERT_MODULE} Alternatively, `tb.build(precision="fp32")` converts a copy of the module.'
+    return _CONVERT_MODULE
 
 
 def _check_float_types(module: Any, example: Tensors, layout: Layout, weights: set[Any]) -> None:
@@ -196,7 +224,7 @@ def _check_float_types(module: Any, example: Tensors, layout: Layout, weights: s
         if _try_forward(module, tensors, layout) is not None:
             return
         if _try_forward(module, {**tensors, **{n: tensors[n].to(dtype) for n in other}}, layout) is not None:
-            fix = "Use float32 examples." if weights == {torch.float32} else _CONVERT_MODULE
+            fix = "Use float32 examples." if weights == {torch.float32} else _conversion_advice(module)
             raise BuildError(
                 f"{type(module).__name__} has {str(dtype).removeprefix('torch.')} weights, and fails on example 1 "
                 f"because input '{other[0]}' is {example[other[0]].dtype}. {fix}"

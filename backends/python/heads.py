@@ -27,6 +27,24 @@ class Logits(torch.nn.Module):  # type: ignore[misc]
         return outputs
 
 
+class BartLogits(torch.nn.Module):  # type: ignore[misc]
+    """Returns the logits of a BART classifier, which reads the end token of each row.
+
+    transformers finds that token by its ID. In a batch, one text that contains "</s>" would then make the exported
+    graph read the wrong token for other rows. This takes the last token before the padding, which is the same one.
+    """
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: Any, attention_mask: Any) -> dict[str, Any]:
+        states = self.model.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+        places = attention_mask.cumsum(1)
+        is_last = (places == places[:, -1:]) & (attention_mask > 0)
+        return {"logits": self.model.classification_head((states * is_last[..., None]).sum(1))}
+
+
 class Embedding(torch.nn.Module):  # type: ignore[misc]
     """Runs a SentenceTransformer's modules. `pooling_mask` is for models that exclude the prompt from pooling."""
 

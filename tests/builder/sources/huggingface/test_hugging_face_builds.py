@@ -76,12 +76,23 @@ def test_multi_label_classification(tmp_path, repo):
 
 
 @pytest.mark.slow
-def test_a_classifier_that_needs_its_end_token(tmp_path, repo):
+def test_bart_reads_the_end_token_of_each_row(tmp_path, repo):
+    """On a GPU the rows run as one batch, in which a text that contains the end token must not affect the others."""
     sizes = {"decoder_layers": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
-    folder = tiny_hub.text_model(
-        tmp_path / "bart", transformers.BartForSequenceClassification, list("abc"), eos_token_id=3, **sizes
-    )
-    assert build(folder, repo).signature().max_batch_size == 64
+    kind, classes = transformers.BartForSequenceClassification, ["contradiction", "neutral", "entailment"]
+    folder = tiny_hub.text_model(tmp_path / "bart", kind, classes, eos_token_id=3, init_std=0.2, **sizes)
+    texts = ["a [SEP] key [SEP] film", "Maria liked the film", "No!"]
+    build(folder, repo, name="topics", task="zero-shot-classification", instances=1)
+    build(folder, repo, name="classes", device="gpu")
+    with tb.serve(repo, device="cpu") as server:
+        topics = server.client("topics").predict(texts, parameters={"labels": ["film", "a key"]})
+        scores = server.client("classes").predict(texts)["score"]
+    expected = transformers.pipeline("zero-shot-classification", folder)(texts, ["film", "a key"])
+    assert topics["labels"].tolist() == [row["labels"] for row in expected]
+    np.testing.assert_allclose(topics["scores"], [row["scores"] for row in expected], atol=1e-5)
+    expected = transformers.pipeline("text-classification", folder)(texts)
+    np.testing.assert_allclose(scores, [row["score"] for row in expected], atol=1e-5)
+    assert np.ptp(scores) > 1e-3
 
 
 def test_the_parity_check_catches_preprocessing_that_differs(tmp_path, repo, monkeypatch):

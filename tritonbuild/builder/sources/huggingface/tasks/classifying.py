@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from tritonbuild._backends.python.heads import Logits
+from tritonbuild._backends.python.heads import BartLogits, Logits
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.loading import load_model
 from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task
@@ -28,7 +28,7 @@ def texts(snapshot: Snapshot) -> Task:
     pipeline, before = text_pipeline("text-classification", model, snapshot)
     after, outputs, comparator = _classes(model, lambda text: pipeline(text, top_k=None, truncation=True))
     return text_task(
-        outputs, Logits(model, ["logits"]), before, lambda call: comparator(decoded(call["text"])), after
+        outputs, text_classifier(model), before, lambda call: comparator(decoded(call["text"])), after
     )
 
 
@@ -58,6 +58,11 @@ def images(snapshot: Snapshot) -> Task:
     return image_task(
         outputs, network, preprocessing(processor), lambda call: comparator(opened(call)), after
     )
+
+
+def text_classifier(model: Any) -> Any:
+    """Return the network of a model that classifies whole texts."""
+    return BartLogits(model) if model.config.model_type == "bart" else Logits(model, ["logits"])
 
 
 def _labels(model: Any) -> list[str]:

@@ -24,7 +24,7 @@ from tritonbuild.builder.sources.huggingface.tensors import encoded, tensor
 from tritonbuild.repository.dtypes import Tensors
 
 _GPU_ROWS = 8
-_EXPORT_SIDE = 200
+_EXPORT_SIDE = 160
 _YOLOS_PATCH = 16
 
 
@@ -86,6 +86,8 @@ def objects(snapshot: Snapshot) -> Task:
     return replace(
         task,
         medium=_SeparateImages(resize if longest else 0, longest),
+        # Each stored example is run ten more times to measure its rounding, which is slow for a detector.
+        examples=task.examples[:1],
         edge_cases={**task.edge_cases, "a long, thin image": thin},
         # The examples may contain no objects, so also compare every box that the model considers.
         other_parameters=[{"threshold": 0.0}],

@@ -5,11 +5,11 @@ from typing import Any
 
 import transformers
 
-from tritonbuild._backends.python.heads import Logits
 from tritonbuild._backends.tasks.entailment import PAIRS_PER_CALL
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.loading import load_model
 from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
+from tritonbuild.builder.sources.huggingface.tasks.classifying import text_classifier
 from tritonbuild.builder.sources.huggingface.tasks.tokenizing import text_pipeline, text_task
 from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, floats, tensor
 from tritonbuild.errors import BuildError
@@ -54,7 +54,7 @@ def classification(snapshot: Snapshot) -> Task:
 
     outputs = [tensor("labels", "text", -1), tensor("scores", "FP32", -1)]
     step = replace(step, calls_network=True)
-    task = text_task(outputs, Logits(model, ["logits"]), step, reference)  # type: ignore[arg-type]
+    task = text_task(outputs, text_classifier(model), step, reference)  # type: ignore[arg-type]
     return replace(
         task,
         medium=_Pairs(step.settings["max_length"]),

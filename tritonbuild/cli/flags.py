@@ -145,3 +145,8 @@ def _plain(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(_plain, value))
     return "..." if value is ... else str(value)
+
+
+def was_given(context: Any, option: str) -> bool:
+    """Whether the user passed an option, even if with its default value."""
+    return bool(context.get_parameter_source(option).name != "DEFAULT")

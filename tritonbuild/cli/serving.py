@@ -26,12 +26,14 @@ from tritonbuild.cli.building import (
     parse_env,
     split_pairs,
 )
+from tritonbuild.cli.flags import was_given
 from tritonbuild.cli.gateway import Host, Limit, NoAuth, parse_limits, port_option
 from tritonbuild.cli.inspecting import describe_model
 from tritonbuild.cli.output import Json, Verbose, print_json, progress, stderr
 
 
 def serve(
+    context: typer.Context,
     what: Annotated[
         str,
         typer.Argument(
@@ -162,7 +164,7 @@ def serve(
         "task": task,
         "engine": engine,
         "format": format,
-        "precision": precision,
+        **({"precision": precision} if was_given(context, "precision") else {}),
         "instances": instances,
         "max_batch_size": max_batch_size,
     }

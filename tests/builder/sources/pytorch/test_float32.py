@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from naming import any_names, naming
-from support import build
+from support import build, cli_in_process
 from torch import nn
 
 import tritonbuild as tb
@@ -50,6 +50,15 @@ def test_a_float32_copy_is_served_and_the_module_is_unchanged(repo):
 def test_nothing_is_converted_by_default(repo):
     with pytest.raises(tb.BuildError, match=naming("bfloat16", 'precision="fp32"')):
         build(network(torch.bfloat16), repo, examples=X)
+
+
+def test_the_command_line_converts_only_with_the_option(tmp_path, repo):
+    torch.jit.script(nn.Linear(4, 2).half()).save(tmp_path / "half.pt")
+    np.save(tmp_path / "x.npy", X.half().numpy())
+    command = ["build", tmp_path / "half.pt", "-o", repo, "-e", tmp_path / "x.npy", "--no-load-check"]
+    for option, dtype in (([], "FP16"), (["--precision", "fp32"], "FP32")):
+        assert cli_in_process(*command, *option).returncode == 0
+        assert tb.Repository(repo).signature().inputs[0].dtype == dtype
 
 
 def test_a_module_that_casts_its_input_keeps_its_types(repo):

@@ -112,6 +112,8 @@ def test_one_example_must_have_every_input(repo):
 def test_a_tuple_still_goes_to_the_only_required_argument(repo):
     with tb.load(build(specs.takes_a_pair, repo, examples=(X, W))) as client:
         np.testing.assert_array_equal(client.predict(X, S), specs.takes_a_pair((X, S)))
+    with pytest.raises(tb.BuildError, match=naming('{"x": ..., "mean": ...}')):
+        build(specs.center, repo, examples=(X, W))
 
 
 def test_a_new_version_does_not_change_what_an_earlier_one_requires(repo):

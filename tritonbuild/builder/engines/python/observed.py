@@ -72,7 +72,7 @@ class Observed:
         # The outputs take their types from the first result, which must be that of an example with every input.
         for number, example in sorted(enumerate(self.examples, 1), key=lambda pair: -len(pair[1])):
             with _as_build_error(
-                f"{code.description} fails on example {number} (read as {read_as})", ExampleError
+                f"{code.description} fails on example {number} (read as {read_as})", ExampleError, code.notes
             ):
                 result = self._invoke(example)
                 yields.add(isinstance(result, Iterator))
@@ -181,14 +181,20 @@ class Observed:
 
 
 @contextlib.contextmanager
-def _as_build_error(what: str, kind: type[BuildError] = BuildError) -> Iterator[None]:
-    """Turn an exception from the user's code into a `BuildError` whose message starts with `what`."""
+def _as_build_error(
+    what: str, kind: type[BuildError] = BuildError, notes: Sequence[str] = ()
+) -> Iterator[None]:
+    """Turn an exception from the user's code into a `BuildError` whose message starts with `what`.
+
+    `notes` are the choices that the build has made so far, which may be the cause.
+    """
     try:
         yield
     except TritonBuildError:
         raise
     except Exception as error:
         hint = f" {DATA_FILE_ADVICE}" if isinstance(error, FileNotFoundError) else ""
+        hint += "".join(f" Note that {note}." for note in notes)
         raise kind(f"{what}: {describe(error)}.{hint}") from error
 
 

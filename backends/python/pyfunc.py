@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +22,16 @@ class Pyfunc:
         self._load_model = load_model
 
     def load(self, model_dir: str) -> Any:
-        # MLflow imports the model's code from its folder, and would run any cached bytecode there, which is not
-        # signed. It gets a folder of links to the signed files instead.
-        scratch = tempfile.TemporaryDirectory()
-        links, skipped = Path(scratch.name, FOLDER), shutil.ignore_patterns("__pycache__")
-        shutil.copytree(Path(model_dir, FOLDER).resolve(), links, copy_function=os.symlink, ignore=skipped)
-        return self._load_model(str(links), suppress_warnings=True), scratch
+        # MLflow imports the model's code from its folder, where Python would run cached bytecode. That is not signed.
+        folder = Path(model_dir, FOLDER)
+        sys.dont_write_bytecode = True
+        for cache in folder.rglob("__pycache__"):
+            raise RuntimeError(f"The model has unsigned bytecode in {cache.relative_to(model_dir)}. Remove that folder")
+        return self._load_model(str(folder), suppress_warnings=True)
 
-    def invoke(self, value: Any, loaded: Any, parameters: dict[str, Any]) -> Any:
+    def invoke(self, value: Any, model: Any, parameters: dict[str, Any]) -> Any:
         from mlflow.exceptions import MlflowException
 
-        model = loaded[0]
         declared = model.metadata.get_params_schema()
         known = [parameter.name for parameter in declared or ()]
         reject_unknown(parameters, known)  # MLflow would ignore them.

@@ -115,6 +115,11 @@ def test_any_other_model_is_served_through_pyfunc(repo, shipping):
         ]
         with pytest.raises(tb.InferenceError, match=naming("vat", "tax")):
             client.predict(ORDERS, parameters={"vat": 0.5})
+    with tb.load(built) as client:  # Serving must leave no bytecode behind, because that would stop the next load.
+        assert client.predict(ORDERS)["cost"].tolist() == [6, 35]
+    next(repo.rglob("rates.py")).with_name("__pycache__").mkdir()
+    with pytest.raises(tb.TritonBuildError, match=naming("__pycache__")):
+        tb.load(built)
 
 
 def test_a_csv_example_gets_the_signatures_types(shipping, tmp_path):
@@ -149,7 +154,8 @@ def test_a_network_takes_its_shapes_from_the_signature(repo, tmp_path):
     mlflow.pytorch.save_model(model, tmp_path / "embed", pip_requirements=[], **options)
     built = build(tmp_path / "embed", repo)
     assert any_names(built.report().notes, "generated", "signature")
-    with tb.load(built) as client:
+    with tb.serve(built) as server:
+        client = server.client("model")
         np.testing.assert_allclose(client.predict(ids), model(torch.tensor(ids)).detach())
 
 
@@ -158,8 +164,8 @@ def test_an_onnx_model_is_served_as_it_is(repo, tmp_path):
     mlflow.onnx.save_model(
         graph, tmp_path / "linear", signature=infer_signature(rows(2)), pip_requirements=[]
     )
-    with tb.load(build(tmp_path / "linear", repo)) as client:
-        np.testing.assert_allclose(client.predict(rows(3)), rows(3) @ WEIGHTS, rtol=1e-5)
+    with tb.serve(build(tmp_path / "linear", repo)) as server:
+        np.testing.assert_allclose(server.client("model").predict(rows(3)), rows(3) @ WEIGHTS, rtol=1e-5)
 
 
 def test_another_installed_version_is_a_warning(repo, tmp_path):

@@ -1,5 +1,6 @@
 """Builds an MLflow model in its native flavor if tritonbuild supports that, and otherwise through pyfunc."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +68,7 @@ def _pyfunc(logged: Logged, description: str, job: Job) -> Adapter:
             f"The argument `files` does not apply to {description}, because an MLflow model has its own artifacts. "
             "Leave it out."
         )
+    job.workspace.stack.callback(setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode)  # The spec sets it.
     adapter = CodeAdapter(Pyfunc(require("mlflow.pyfunc", "mlflow").load_model))
     adapter.description = description
     return adapter

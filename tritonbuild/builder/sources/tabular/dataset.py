@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ class Table:
     def first(self) -> pd.DataFrame:
         return self.examples[0]
 
-    @property
+    @cached_property
     def dtypes(self) -> list[str]:
         """The type of each column, as the model's signature declares it."""
         if self.input.schema is None:
@@ -61,7 +62,7 @@ class Table:
 
     def native(self, rows: pd.DataFrame) -> Any:
         """Return the rows in the form that a caller sends."""
-        return rows if self.input.kind else rows.to_numpy(self.first.dtypes.iloc[0])
+        return rows if self.input.kind else rows.to_numpy(self.dtypes[0])
 
     def answers(self, value: Any) -> Tensors:
         """Run the source model on a DataFrame or an array."""

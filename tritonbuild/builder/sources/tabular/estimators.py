@@ -94,7 +94,7 @@ def column_uses(model: Any) -> dict[int, ColumnUse] | None:
 
 
 def _uses(steps: list[Any], positions: list[int]) -> dict[int, ColumnUse]:
-    step = next((own for own in steps if not is_a(own, "SimpleImputer")), None)
+    step: Any = next((own for own in steps if not is_a(own, "SimpleImputer")), None)
     if is_a(step, "ColumnTransformer"):
         found: dict[int, ColumnUse] = {}
         for branch, own in branches_of(step):

@@ -133,17 +133,12 @@ def _members(table: Table, nodes: Nodes, refused: dict[Slot, list[str]], job: Jo
     """Write the graph, and before it the step that reads the rows if the graph cannot take them as they are."""
     slots, rows = list(refused), job.serving.max_batch_size or 0
     if not table.input.kind and not any(slot.categories or MISSING in refused[slot] for slot in slots):
-        entry = Nodes()
-        selected = entry.add(
-            "Gather", INPUT, np.int64([slot.column for slot in slots]), axis=1, output="selected"
+        columns = np.array([slot.column for slot in slots], np.int64)
+        nodes.add(
+            "Cast", nodes.add("Gather", INPUT, columns, axis=1), output=SLOTS, to=onnx.TensorProto.DOUBLE
         )
-        entry.add("Cast", selected, output=SLOTS, to=onnx.TensorProto.DOUBLE)
-        entry.constants[0].name = entry.nodes[0].input[1] = "columns"
-        return [
-            _graph(
-                Nodes(entry.nodes + nodes.nodes, entry.constants + nodes.constants), table.input, table, job
-            )
-        ]
+        nodes.nodes[:] = [*nodes.nodes[-2:], *nodes.nodes[:-2]]  # These two run first.
+        return [_graph(nodes, table.input, table, job)]
     if job.is_step:
         raise NotExportable("the export would be an ensemble, and a step of a pipeline must be one model")
     matrix = TensorSpec(SLOTS, "FP64", (-1, len(slots)), labels=(BATCH, None))

@@ -39,7 +39,7 @@ def add_estimator(
             classes = np.asarray(model.classes_).astype(NUMPY_TYPES[spec.dtype])
             nodes.add("Gather", classes, nodes.add("ArgMax", scores, axis=1, keepdims=0), output=spec.name)
         else:
-            shaped = nodes.add("Reshape", result, np.int64(spec.shape))
+            shaped = nodes.add("Reshape", result, np.array(spec.shape, np.int64))
             nodes.add("Cast", shaped, output=spec.name, to=_element_type(spec))
 
 

@@ -85,7 +85,7 @@ class Preprocessing:
 
     def _numbers(self, columns: list[int]) -> Matrix:
         for column in columns:
-            name, dtype = self.table.first.columns[column], self.table.first.dtypes.iloc[column]
+            name, dtype = self.table.first.columns[column], self.table.first.iloc[:, column].dtype
             if not pd.api.types.is_numeric_dtype(dtype):
                 raise NotExportable(
                     f"it reads the column {name!r}, whose type is {dtype}, without an encoder"

@@ -1,6 +1,6 @@
 """Generates the rows that an export is checked on, and finds the values that the source model rejects."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,18 +25,15 @@ def special_values(table: Table, slots: Sequence[Slot]) -> tuple[dict[Slot, list
     refused: dict[Slot, list[str]] = {slot: [] for slot in slots}
     cases = []
     for kind, about in _ABOUT.items():
-        rows = {
-            slot: table.with_values(slot.column, value)
-            for slot in slots
-            if (value := _special(table, slot, kind))
-        }
-        accepted = list(_accepted(table, rows, list(rows)))
-        for slot in rows.keys() - set(accepted):
-            refused[slot].append(kind)
-        if accepted:
-            cases.append(
-                table.case(f"rows with {about}", _stacked(table, [rows[s] for s in accepted]), Origin.RANDOM)
-            )
+        values = {slot: value[0] for slot in slots if (value := _special(table, slot, kind))}
+        # Most models accept all of them, and trying them together keeps a wide table fast.
+        if values and not _accepts(table, _one_each(table, values)):
+            for slot, value in list(values.items()):
+                if not _accepts(table, table.with_values(slot.column, [value])):
+                    refused[slot].append(kind)
+                    del values[slot]
+        if values:
+            cases.append(table.case(f"rows with {about}", _one_each(table, values), Origin.RANDOM))
     return refused, cases
 
 
@@ -66,7 +63,7 @@ def random_rows(table: Table, slots: Sequence[Slot], refused: dict[Slot, list[st
 
 def _special(table: Table, slot: Slot, kind: str) -> list[Any]:
     """Return a list with the slot's value of this kind, which is empty if a request cannot contain one."""
-    dtype = table.first.dtypes.iloc[slot.column]
+    dtype = table.first.iloc[:, slot.column].dtype
     if kind == MISSING:
         return [np.nan]
     if kind == NONE:
@@ -77,18 +74,17 @@ def _special(table: Table, slot: Slot, kind: str) -> list[Any]:
     return [np.inf] if slot.categories is None and dtype.kind == "f" else []
 
 
-def _accepted(table: Table, rows: dict[Slot, pd.DataFrame], slots: list[Slot]) -> Iterator[Slot]:
-    """Yield the slots whose row the source model accepts. Trying many rows at once keeps a wide table fast."""
+def _accepts(table: Table, rows: pd.DataFrame) -> bool:
     try:
-        if slots:
-            table.answers(table.native(_stacked(table, [rows[slot] for slot in slots])))
+        table.answers(table.native(rows))
     except Exception:
-        if len(slots) > 1:
-            yield from _accepted(table, rows, slots[: len(slots) // 2])
-            yield from _accepted(table, rows, slots[len(slots) // 2 :])
-    else:
-        yield from slots
+        return False
+    return True
 
 
-def _stacked(table: Table, rows: list[pd.DataFrame]) -> pd.DataFrame:
-    return table.with_columns(np.concatenate([own.to_numpy(object) for own in rows]).T.tolist())
+def _one_each(table: Table, values: dict[Slot, Any]) -> pd.DataFrame:
+    """Return one copy of the first row for each slot, with that slot's value in it."""
+    cells = np.repeat(table.first[:1].to_numpy(object), len(values), axis=0)
+    for row, (slot, value) in enumerate(values.items()):
+        cells[row, slot.column] = value
+    return table.with_columns(cells.T.tolist())

@@ -79,7 +79,7 @@ class SplitProbes:
         }
         sources: dict[int, _Source] = {}
         for column, known in categories.items():
-            dtype = self._table.first.dtypes.iloc[column]
+            dtype = self._table.first.iloc[:, column].dtype
             is_continuous = known is None and dtype.kind != "b"
             values = list(known or (_extremes(dtype) if is_continuous else (False, True)))
             values += [np.nan] if column in self._optional else []
@@ -117,23 +117,25 @@ class SplitProbes:
     def _bisected(
         self, columns: Array, features: Array, thresholds: Array, left: Array, right: Array
     ) -> Iterator[tuple[Any, Any]]:
-        rows = self._table.first.iloc[[0] * len(columns)].reset_index(drop=True)
+        first = self._table.first
+        data = {index: own.array.take([0] * len(columns)) for index, (_, own) in enumerate(first.items())}
+        places = {column: np.flatnonzero(columns == column) for column in np.unique(columns).tolist()}
+        for column in places:
+            data[column] = np.zeros(len(columns), _numpy_type(first.iloc[:, column].dtype))
 
         def place(keys: Array) -> Array:
             """Put one value in each row, and return the values as their columns store them."""
             values, stored = _from_ordered(keys), np.empty(len(keys), object)
-            for column in np.unique(columns).tolist():
-                own, series = columns == column, rows.iloc[:, column].copy()
-                typed = pd.Series(values[own] if series.dtype.kind == "f" else np.floor(values[own]))
-                series[own] = typed.astype(series.dtype).array
-                rows.isetitem(column, series)
-                stored[own] = series[own].tolist()
+            for column, own in places.items():
+                data[column][own] = values[own] if data[column].dtype.kind == "f" else np.floor(values[own])
+                stored[own] = data[column][own].tolist()
             return stored
 
         left, right = _ordered(left), _ordered(right)
         for _ in range(64):
             middle = (left >> 1) + (right >> 1) + (left & right & 1)
             place(middle)
+            rows = pd.DataFrame(data).set_axis(first.columns, axis=1)
             goes_left = self._features(rows)[np.arange(len(rows)), features] <= thresholds
             left, right = np.where(goes_left, middle, left), np.where(goes_left, right, middle)
         return zip(place(left), place(right), strict=True)
@@ -170,11 +172,15 @@ def _with(row: list[Any], column: int, value: Any) -> list[Any]:
     return [*row[:column], value, *row[column + 1 :]]
 
 
+def _numpy_type(dtype: Any) -> Any:
+    return getattr(dtype, "numpy_dtype", dtype)
+
+
 def _extremes(dtype: Any) -> tuple[float, float, float]:
     """Return a very low value, zero and a very high value that the column can store."""
     if dtype.kind == "f":
         return -_FAR, 0.0, _FAR
-    limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
+    limits = np.iinfo(_numpy_type(dtype))
     return max(limits.min, -int(_FAR)), 0, min(limits.max, int(_FAR))
 
 

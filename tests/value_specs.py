@@ -14,7 +14,7 @@ def seen(frame):
 
     With text, an error in encoding the request cannot be canceled out by the reverse error in decoding the response.
     """
-    types = repr(frame.dtypes.to_dict())
+    types = repr(frame.dtypes.to_dict()).replace("storage='python', ", "")  # This depends on pyarrow.
     rows = zip(*(frame[name].tolist() for name in frame), strict=True)
     return np.array([f"{row!r} {types}" for row in rows], dtype=object)
 

@@ -80,9 +80,17 @@ def unpack(packed: dict[str, Any]) -> dict[str, Any]:
 def _hide(names: list[str]) -> None:
     """Make these modules appear not to be installed, both to an import and to a lookup of their version."""
     import importlib.metadata
+    from importlib.machinery import PathFinder
 
-    absent: Any = None
-    sys.modules.update(dict.fromkeys(names, absent))
+    # An entry of None in `sys.modules` would stop an import too, but libraries also look there for loaded modules.
+    class Finder(PathFinder):
+        @classmethod
+        def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> Any:
+            return None if fullname in names else super().find_spec(fullname, path, target)
+
+    sys.meta_path[:] = [Finder if finder is PathFinder else finder for finder in sys.meta_path]
+    for name in names:
+        sys.modules.pop(name, None)
     distribution: Any = importlib.metadata.Distribution
     discover = distribution.discover
     distribution.discover = lambda **query: iter(()) if query.get("name") in names else discover(**query)

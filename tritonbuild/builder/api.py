@@ -32,6 +32,13 @@ from tritonbuild.repository.targets import resolve_target
 logger = logging.getLogger(__name__)
 
 
+class _Default(str):
+    """A default value that can be told apart from the same string passed by the caller."""
+
+
+_OWN_TYPES = _Default("fp32")
+
+
 def build(
     source: Any,
     path: str | os.PathLike[str],
@@ -42,7 +49,7 @@ def build(
     dynamic: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
     task: str | None = None,
     format: str | None = None,
-    precision: str = "fp32",
+    precision: str = _OWN_TYPES,
     device: Device = "auto",
     instances: int | Sequence[InstanceGroup] | None = None,
     max_batch_size: int | None = None,
@@ -75,10 +82,14 @@ def build(
         source: The model to build. It can be:
 
             - A `torch.nn.Module`, a `torch.export.ExportedProgram`, or the path of a `.pt2` file.
+            - A TorchScript module, or the path of a file from `torch.jit.save`.
             - A Keras model, a `tf.Module`, a `tf.function`, or the path of a `.keras` file, an `.h5` file
               or a SavedModel.
             - The path of an `.onnx` file.
             - A Hugging Face model, as a local folder, `"hf:org/name"` or `"hf:org/name@revision"`.
+            - A fitted scikit-learn, XGBoost or LightGBM model, or the path of its saved file. Loading a joblib or
+              pickle file runs the code in it.
+            - An MLflow model, as a folder or as a `"models:/..."` or `"runs:/..."` URI.
             - Python code, as an `InferenceSpec` instance or a function.
             - A `Pipeline` of several steps.
             - `"file.py:object"`, which imports the file and builds that object. A class, or a function
@@ -92,10 +103,13 @@ def build(
         examples: Example inputs, which determine the names, types and shapes of the model's tensors. Pass
             one example or a list of examples. An example is an array or tensor, a tuple of inputs by
             position, or a dict of inputs by name. Python code also accepts text, bytes, JSON values, pandas
-            DataFrames and PIL images. Axis 0 is the batch axis, and any other axis whose size differs
-            between examples becomes dynamic.
+            DataFrames and PIL images. A `Path` of a CSV, TSV or Parquet file is read as a table. Axis 0
+            is the batch axis, and any other axis whose size differs between examples becomes dynamic.
 
-            Examples are required for a `torch.nn.Module` and for Python code. They are optional for a
+            A dict whose keys name a function's arguments passes each input by name, and an argument with a
+            default becomes an optional input.
+
+            Examples are required for a `torch.nn.Module`, TorchScript and Python code. They are optional for a
             source model that declares its inputs, such as an ONNX file or a Hugging Face model. For
             `"file.py:object"`, the default is the file's `examples` variable. The examples are stored in the
             repository, so do not use confidential data.
@@ -104,7 +118,8 @@ def build(
             a request. `{"ids": [1]}` does the same without choosing a label. For Python code, you can name
             outputs too. An axis that is fixed in an ONNX file or an `ExportedProgram` cannot be made dynamic.
         task: The task of a Hugging Face model: `"embedding"`, `"reranking"`, `"text-classification"`,
-            `"token-classification"`, `"question-answering"`, `"image-classification"` or
+            `"token-classification"`, `"question-answering"`, `"zero-shot-classification"`,
+            `"image-classification"`, `"image-embedding"`, `"object-detection"`, `"speech-recognition"` or
             `"text-generation"`. By default, the task is detected from the model's config.
         format: The format in which a network is served. Python code is always served as `"python"`.
 
@@ -112,11 +127,16 @@ def build(
             - `"tensorrt"` builds a TensorRT plan. The build needs the same kind of GPU as the server.
             - `"python"` serves a `torch.nn.Module`, or a TensorFlow or Keras model, in its own framework
               without exporting it.
-        precision: The precision of the weights and of the computation. The types of the inputs and outputs
-            do not change. A model with reduced precision must also pass the accuracy check. Python code and
+
+            A scikit-learn, XGBoost or LightGBM model is exported to ONNX if that gives the same answers, and is
+            otherwise served as `"python"`.
+        precision: The precision of the weights and of the computation. If you leave it out, the source model
+            keeps its types. Reduced precision does not change the types of the inputs and outputs.
+            A model with reduced precision must also pass the accuracy check. Python code and
             `format="python"` support only `"fp32"`.
 
-            - `"fp32"` (the default) keeps the types that the source model has.
+            - `"fp32"`, if you pass it, builds a float32 copy of a torch module that has bfloat16 or float16
+              weights, with FP32 inputs and outputs. Any other source model keeps its types.
             - `"fp16"` converts the model to half precision, which suits GPUs.
             - `"int8-dynamic"` quantizes the weights, and scales the activations at run time. It suits
               transformers on a CPU.
@@ -134,7 +154,7 @@ def build(
 
             By default, an exported network uses up to 32 rows if its rows are independent, and batching is
             off for Python code and `format="python"`. A Hugging Face model accepts 64 texts, 16 images or
-            32 prompts.
+            32 prompts, and a tabular model 1,024 rows.
         target: The Triton release (such as `"25.09"`) or the container image that will serve the model. It
             limits the ONNX opset and IR version, and selects the Python version of a packed environment and
             the TensorRT version of a plan. By default, networks are exported for release 23.12 and later,
@@ -154,7 +174,8 @@ def build(
             Your own Python modules are copied automatically.
         config: Additional fields for the model's `config.pbtxt`, as a dict or as pbtxt text. Any field of
             Triton's `ModelConfig` is accepted. A list replaces the generated list, except that `input` and
-            `output` entries are merged by name.
+            `output` entries are merged by name. `{"sequence_batching": {}}` lets a model keep state between
+            requests.
         tolerance: How far the outputs may differ from those of the source model, as one `Tolerance` for all
             outputs or as a dict of them by output name. The default depends on the type of each output and
             on `precision`. In a `Pipeline`, set `rtol` and `atol` for a single step on its `Step`.
@@ -225,10 +246,11 @@ def build(
         destination = Destination(repository, name, version, overwrite)
         stage = stack.enter_context(staging_area(repository))
         release = None if target is None else resolve_target(target)
+        to_float32 = precision == "fp32" and precision is not _OWN_TYPES
         job = Job(
             name,
             Checking(examples, dynamic or {}, ranges or {}, tolerance),
-            Conversion(format, accelerator, Precision(precision), bounds or {}),
+            Conversion(format, accelerator, Precision(precision), bounds or {}, to_float32),
             Serving(release, device, instances, max_batch_size, config, warmup),
             Packaging(env, files),
             HubSettings(task, machine, engine, tensor_parallel, engine_args or None),

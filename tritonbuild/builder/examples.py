@@ -1,12 +1,15 @@
 """Validates the user's examples and converts them to named tensors."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tritonbuild._backends.python import nesting
 from tritonbuild.client.casting import cast
+from tritonbuild.client.table_inputs import table_inputs, takes_table
 from tritonbuild.errors import BuildError, RequestError
 from tritonbuild.parity.cases import counted
 from tritonbuild.repository.dtypes import Tensors, dtype_name
@@ -27,6 +30,8 @@ def match_examples(examples: Any, specs: Sequence[TensorSpec]) -> list[Tensors]:
     names = [spec.name for spec in specs]
     matched = []
     for number, call in enumerate(split_examples(examples), 1):
+        if isinstance(call, os.PathLike) and takes_table(call, specs):
+            call = table_inputs(Path(call), specs)
         given = call if isinstance(call, Mapping | tuple) else (call,)
         if len(given) != len(names) or (isinstance(given, Mapping) and set(given) != set(names)):
             has = f"the inputs {list(given)}" if isinstance(given, Mapping) else counted(len(given), "input")

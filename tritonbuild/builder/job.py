@@ -17,7 +17,7 @@ from tritonbuild.parity.precision import Precision
 
 _PARTS = {"checking": Checking, "conversion": Conversion, "serving": Serving, "packaging": Packaging}
 _PART_OF = {field.name: part for part, kind in _PARTS.items() for field in fields(kind)}
-STEP_ARGUMENTS = sorted(_PART_OF.keys() - {"examples", "target"})
+STEP_ARGUMENTS = sorted(_PART_OF.keys() - {"examples", "target", "to_float32"})
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,8 @@ class Job:
             defaults.update(format=None, accelerator=None, bounds={})
         if not is_network or own.get("format") == "python":
             defaults.update(precision=Precision.FP32)
+        if "precision" in own:
+            defaults.update(to_float32=own["precision"] == "fp32")
         model = f"{self.name}_{name}"
         workspace = replace(self.workspace, folder=self.workspace.folder / model)
         return replace(self.changed(**{**defaults, **own}), name=model, workspace=workspace, is_step=True)

@@ -81,6 +81,7 @@ class Conversion:
     accelerator: str | None
     precision: Precision
     bounds: Bounds
+    to_float32: bool = False  # Whether the user asked for FP32. By default, a model keeps its own types.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import tritonbuild as tb
+from tritonbuild.cli.flags import was_given
 from tritonbuild.cli.inspecting import describe_model, model_as_json
 from tritonbuild.cli.output import Json, Verbose, print_json, progress
 
@@ -19,8 +20,9 @@ Examples = Annotated[
         "--example",
         "-e",
         metavar="INPUT",
-        help="An example input for the model: a .json, .npy or .npz file, inline JSON, or a Python object as "
-        "file.py:name. Examples determine the input types and shapes, and the outputs are checked on them. Repeatable.",
+        help="An example input for the model: a .json, .npy, .npz, .csv, .tsv or .parquet file, inline JSON, or a "
+        "Python object as file.py:name. "
+        "Examples determine the input types and shapes, and the outputs are checked on them. Repeatable.",
     ),
 ]
 Dynamic = Annotated[
@@ -60,7 +62,7 @@ Precision = Annotated[
     typer.Option(
         metavar="PRECISION",
         help="The precision of the weights and the computation: fp32, fp16, int8, int8-dynamic or int8-static. "
-        "Inputs and outputs keep their types.",
+        "Without this option, the model keeps its types. Passing fp32 converts a 16-bit torch module to float32.",
     ),
 ]
 Instances = Annotated[
@@ -107,8 +109,9 @@ def build(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="The model: a .onnx, .pt2, .keras or .h5 file, a SavedModel or Hugging Face folder, a Hub model "
-            "as hf:org/name, or a Python object as file.py:name.",
+            help="The model: a .onnx, .pt2, TorchScript, .keras or .h5 file, a saved scikit-learn, XGBoost or "
+            "LightGBM model, a SavedModel, Hugging Face or MLflow folder, a Hub model as hf:org/name, an MLflow "
+            "URI, or a Python object as file.py:name.",
         ),
     ],
     output: Annotated[
@@ -282,6 +285,8 @@ def build(
     arguments = {key: value for key, value in context.params.items() if key not in _NOT_ARGUMENTS}
     arguments.update(dynamic=parse_dynamic(dynamic), device=parse_device(device), env=parse_env(env))
     arguments.update(ranges=_parse_ranges(ranges), bounds=_parse_bounds(bounds), files=files)
+    if not was_given(context, "precision"):
+        del arguments["precision"]
     pairs = split_pairs(engine_args, "=", "--engine-arg")
     arguments.update(engine_args={key: _json_or_text(text) for key, text in pairs.items()})
     with progress():

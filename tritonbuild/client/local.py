@@ -168,8 +168,10 @@ class _LocalTransport:
         self._has_sequences = "takes_sequence" in json.loads((self._start[0] / DESCRIPTION_FILE).read_bytes())
 
     def config(self, model: str, deadline: Deadline) -> ModelConfig:
+        """Return the config without its scheduler, because none runs here to read a request's queue timeout."""
         config = self._repository.config(model)
-        if not self._has_sequences:  # No scheduler runs here, so only a spec that takes `sequence` needs one.
+        config.ClearField("dynamic_batching")
+        if not self._has_sequences:  # A spec that takes `sequence` still needs each request's position.
             config.ClearField("sequence_batching")
         return config
 

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 # Starting with these versions, the packages are compiled for NumPy 2 and crash under NumPy 1, although their
 # metadata allows NumPy 1.
-_FIRST_FOR_NUMPY_2 = {"tensorflow": "2.22", "tensorflow-cpu": "2.22"}
+_FIRST_FOR_NUMPY_2 = {"tensorflow": "2.22", "tensorflow-cpu": "2.22", "pyarrow": "26"}
 
 
 def owners(modules: Iterable[str]) -> dict[str, set[str]]:

@@ -173,7 +173,7 @@ def _for_numpy1(packages: Iterable[str], version: str) -> list[Path]:
     bounds = [
         crashes_under_numpy1(name) or f"{name}<{public_version(name)}"
         for name, numpy in needs.items()
-        if numpy and (NUMPY not in numpy.specifier or crashes_under_numpy1(name))
+        if crashes_under_numpy1(name) or (numpy and NUMPY not in numpy.specifier)
     ]
     if not bounds:
         return []

@@ -74,7 +74,7 @@ def test_bfloat16_outputs_in_the_python_format_are_told_to_convert(repo):
 
 
 def test_a_module_that_cannot_be_pickled_is_told_to_use_a_spec(repo):
-    message = error_of(torch.jit.script(nn.Linear(4, 2)), repo, examples=X, format="python")
+    message = error_of(nn.Sequential(torch.jit.script(nn.Linear(4, 2))), repo, examples=X, format="python")
     assert names(message, "model", "spec", "load")
     assert "__init__" not in message
 
@@ -89,7 +89,13 @@ def test_a_wrong_shape_is_not_blamed_on_the_type(repo):
     assert advice_in(error_of(nn.Linear(5, 2).half(), repo, examples=X)) == set()
 
 
-@pytest.mark.parametrize("wrap", [torch.jit.trace, lambda module, x: torch.export.export(module, (x,))])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda module, x: nn.Sequential(torch.jit.trace(module, x)),
+        lambda module, x: torch.export.export(module, (x,)),
+    ],
+)
 def test_the_python_format_is_not_advised_for_a_model_that_it_rejects(repo, wrap):
     x = torch.randn(2, 3, 3)
     source = wrap(Function(torch.linalg.svdvals), x)

@@ -217,3 +217,18 @@ def test_rebuilding_an_unchanged_spec_writes_identical_files(repo):
     assert tb.build(specs.Double(), repo, examples=ONE).report().checks[1].status == "passed"
     assert snapshot(repo) == first
     assert not any(str(repo.parent).encode() in data for data in first.values())
+
+
+def test_a_spec_that_runs_without_triton_gets_only_the_callers_parameters(repo):
+    def names(x, parameters):
+        return [",".join(parameters)] * len(x)
+
+    with tb.load(build(names, repo, examples=np.ones((1, 2)))) as client:
+        assert list(client.predict(np.ones((1, 2)), parameters={"gain": 2})) == ["gain"]
+
+
+def test_a_spec_that_holds_arrow_strings_loads_in_the_embedded_server(repo):
+    """pandas keeps text in pyarrow, whose recent releases do not import under the server's NumPy 1."""
+    towns = pd.Series(["Oslo", "Lima"], dtype="string[pyarrow]")
+    with tb.serve(build(lambda at: towns[at].tolist(), repo, examples=np.array([1, 0]))) as server:
+        assert list(server.client().predict(np.array([1]))) == ["Lima"]

@@ -29,7 +29,7 @@ def is_program(source: Any) -> bool:
 
 class ModuleAdapter(NetworkAdapter):
     def build(self, job: Job) -> list[Artifact]:
-        if not getattr(job.conversion, "to_float32", False):
+        if not job.conversion.to_float32:
             return super().build(job)
         from tritonbuild.builder.sources.pytorch.float32 import in_float32
 

@@ -67,7 +67,7 @@ class Whisper(Recognizer):
             proceed()
             encoded = self._encode(features[:, position : position + window])
             language = language or self._model.detect_language(encoded)[0][0][0].strip("<|>")
-            generated = self._generate(encoded, language, with_timestamps=frames > window)
+            generated = self._generate(encoded, language, with_timestamps=len(samples) > window * hop)
             finished, covered = self._finished(generated)
             tokens += finished
             position += covered or window

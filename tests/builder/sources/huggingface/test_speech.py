@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import openai
 import pytest
+import torch
 import transformers
 from gateway_calls import KEY, assert_refused, get, predict, request
 from naming import any_names, names, naming
@@ -79,7 +80,7 @@ def test_a_long_recording_is_transcribed_to_its_end(server, name):
     file = saved(np.concatenate([spoken(8.5), spoken(0, 8.5), spoken(21.6, 24.2)]), form="FLAC")
     text = server.client(name).predict(file)
     assert text == expected(name, file)
-    assert names(text, "market", "river", "bridge") and text.lower().count("umbrella") == 2
+    assert names(text, "market", "river", "bridge") and text.lower().count("nobody") == 2
 
 
 def test_the_language_is_detected_for_each_file_unless_it_is_given(server):
@@ -174,6 +175,25 @@ def test_whisper_runs_where_only_numpy_is_installed(built, tmp_path):
     """
     printed = output_of(sys.executable, "-ISBc", program, built.path.resolve() / "whisper/1", cwd=tmp_path)
     assert printed.strip() == FIRST_SENTENCE
+
+
+def test_another_ctc_architecture_joins_many_windows_as_transformers_does(tmp_path, repo):
+    """With random weights, nearly every frame is another character, so a window that is off by one frame shows."""
+    (tmp_path / "vocab.json").write_text(
+        json.dumps({c: n for n, c in enumerate(["<pad>", "<unk>", *"|ABCDE"])})
+    )
+    transformers.Wav2Vec2CTCTokenizer(tmp_path / "vocab.json").save_pretrained(tmp_path)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
+    torch.manual_seed(0)
+    config = transformers.HubertConfig(vocab_size=8, conv_dim=[8] * 7, **sizes)
+    transformers.HubertForCTC(config).save_pretrained(tmp_path)
+    reference = transformers.pipeline("automatic-speech-recognition", tmp_path, device="cpu")
+    files = [saved(np.tile(spoken(), 3)[:size]) for size in (480_000, 480_001, 800_000, 1_234_567)]
+    with tb.serve(build(tmp_path, repo, version=2, instances=1)) as running:
+        texts = list(running.client().predict(files))
+    assert texts == [reference(heard(file), chunk_length_s=30)["text"] for file in files]
+    assert min(map(len, texts)) > 200
 
 
 def test_int8_is_measured_on_the_users_examples(repo):

@@ -106,12 +106,12 @@ def _settings(snapshot: Snapshot, model: Any, extractor: Any) -> dict[str, Any]:
 def _transcribe(model: Any, processor: Any, settings: dict[str, Any], samples: Any) -> str:
     """Transcribe with transformers, which uses timestamps to continue a recording that is longer than a window."""
     extractor = processor.feature_extractor
-    whole = {"truncation": False, "padding": "longest"} if len(samples) > extractor.n_samples else {}
+    is_long = len(samples) > extractor.n_samples
+    whole = {"truncation": False, "padding": "longest"} if is_long else {}
     inputs = extractor(
         samples, sampling_rate=settings["rate"], return_tensors="pt", return_attention_mask=True, **whole
     )
     task = {"task": "transcribe", "language": settings["language"]} if settings["transcribe"] else {}
-    is_long = inputs.input_features.shape[-1] > settings["window"]
     [tokens] = model.generate(
         **inputs, **task, **_GREEDY, return_timestamps=is_long, max_length=settings["context"]
     )

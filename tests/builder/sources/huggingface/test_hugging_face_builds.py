@@ -115,16 +115,15 @@ def sources(tmp_path_factory):
     (home / "remote").mkdir()
     custom = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
     (home / "remote" / "config.json").write_text(json.dumps(custom))
-    whisper = transformers.WhisperConfig(architectures=["WhisperForConditionalGeneration"])
-    whisper.save_pretrained(home / "whisper")
-    transformers.WhisperFeatureExtractor().save_pretrained(home / "whisper")
+    transformers.BlipConfig(architectures=["BlipForConditionalGeneration"]).save_pretrained(home / "captions")
+    transformers.BlipImageProcessorPil().save_pretrained(home / "captions")
     return {"misspelt": "hf:a/b/c", "module": torch.nn.ReLU(), **{path.name: path for path in home.iterdir()}}
 
 
 @pytest.mark.parametrize(
     ("name", "options", "named"),
     [
-        ("whisper", {}, ["whisper", "WhisperForConditionalGeneration", "task"]),
+        ("captions", {}, ["captions", "BlipForConditionalGeneration", "task"]),
         ("bare", {}, ["bare", "BertModel", "task"]),
         ("bare", {"task": "ner"}, ["bare", "classifier.weight"]),
         ("bare", {"task": "rerank"}, ["bare", "classifier.weight"]),

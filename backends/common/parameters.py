@@ -21,6 +21,8 @@ THREADS_KEY = "tritonbuild.threads"
 WHOLE_REQUESTS_KEY = "tritonbuild.whole_requests"
 # Set in the config of a text generation model that takes conversations.
 CHAT_KEY = "tritonbuild.chat"
+# Set in the config of a model that requires request parameters. The value is a JSON object with those of its examples.
+EXAMPLE_PARAMETERS_KEY = "tritonbuild.example_parameters"
 # Marks a request for a whole stream at once. When one model calls another, Triton drops an error that follows a
 # chunk. For these requests the streaming model must therefore send nothing until it has finished.
 COLLECTED_KEY = "tritonbuild.collected"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tritonbuild._backends.common.parameters import CHAT_KEY
+from tritonbuild._backends.common.parameters import CHAT_KEY, EXAMPLE_PARAMETERS_KEY
 from tritonbuild._backends.python import frames, kinds
 from tritonbuild._backends.python.arrays import ConversionError, is_series
 from tritonbuild.client import conversations
@@ -81,6 +81,11 @@ class Codec:
         takes_text = [(spec.name, spec.kind) for spec in self.signature.inputs] == [("text", "text")]
         self.generates_text = takes_text and self._usual_outputs == ["generated_text"]
         self._reranks = self.signature.inputs == _RERANKER_INPUTS and self._usual_outputs == ["score"]
+
+    @property
+    def example_parameters(self) -> dict[str, Any]:
+        """The request parameters that the model's stored examples are sent with."""
+        return json.loads(configs.parameter(self.config, EXAMPLE_PARAMETERS_KEY) or "{}")
 
     def encode(self, inputs: Sequence[Any], parameters: Mapping[str, Any] | None) -> Call:
         return self.encode_named(self.by_name(inputs), parameters)

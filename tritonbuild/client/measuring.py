@@ -19,7 +19,8 @@ def encode_inputs(client: Client, inputs: Sequence[Any], parameters: Mapping[str
 
 def encode_tensors(client: Client, tensors: Tensors, parameters: Mapping[str, Any] | None) -> Call:
     codec = client._describe(client._deadline(None))
-    return Call(codec.requests(tensors), codec.encode_parameters(parameters or {}), False, False)
+    sent = codec.encode_parameters({**codec.example_parameters, **(parameters or {})})
+    return Call(codec.requests(tensors), sent, False, False)
 
 
 def send(client: Client, call: Call) -> Tensors:

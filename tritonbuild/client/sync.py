@@ -170,4 +170,5 @@ def exchange(client: Client, tensors: Tensors, position: Position | None = None)
     codec, transport = client._describe(deadline), client._transport(client._address)
     parts, parameters = codec.requests(tensors), as_parameters(position or whole_sequence(codec.config))
     codec.check_sequence(parts, parameters)
+    parameters = {**codec.encode_parameters(codec.example_parameters), **parameters}
     return codec.outputs([transport.infer(client.name, part, parameters, deadline) for part in parts])

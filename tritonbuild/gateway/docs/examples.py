@@ -45,6 +45,8 @@ def example_of(model: Codec, repository: str, max_elements: int) -> Example | No
     tensors = stored or {name: _made_up(spec) for name, spec in specs.items()}
     inputs = {name: values.to_json(tensors[name], spec) for name, spec in specs.items()}
     body = {"inputs": next(iter(inputs.values())) if len(inputs) == 1 else inputs}
+    if model.example_parameters:
+        body["parameters"] = model.example_parameters
     return Example(dumps({**body, "stream": True} if model.decoupled else body), stored is not None)
 
 

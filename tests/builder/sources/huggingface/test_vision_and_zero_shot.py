@@ -18,7 +18,7 @@ import tritonbuild as tb
 
 pytestmark = pytest.mark.usefixtures("quick_exports")
 
-TASKS = {"embed": "image-embedding", "detect": "object-detection", "sort": "zero-shot-classification"}
+TASKS = {"embed": None, "detect": None, "sort": "zero-shot-classification"}
 SOME_TEXTS = [text for text in TEXTS if text]  # The pipeline rejects an empty text.
 LABELS = ["film", "a key", "東京", "No!", "{0}", "Lisbon and Maria"]
 
@@ -224,6 +224,12 @@ def test_the_command_line(server, detect, classify, tmp_path):
     assert_same_ranking(predict("sort", '["the film"]', labels=LABELS), [classify("the film", LABELS)])
 
 
+def test_the_gateway_shows_an_example_that_works(server, classify):
+    example = httpx.get(f"{server.gateway_url}/docs/sort.json").json()
+    outputs = httpx.post(f"{server.gateway_url}/predict/sort", json=example, timeout=60).json()["outputs"]
+    assert_same_ranking(outputs, classify(example["inputs"], example["parameters"]["labels"]))
+
+
 def test_the_server_loads_no_torch(server):
     server.client("sort").predict("a", parameters={"labels": LABELS})
     for name in ("embed", "detect"):
@@ -238,7 +244,8 @@ def test_the_server_loads_no_torch(server):
 
 
 def test_the_reports(built):
-    assert statuses(built.report("detect")) == {"parity": "passed", "triton": "passed"}
+    for name in ("detect", "sort"):
+        assert statuses(built.report(name)) == {"parity": "passed", "triton": "passed"}
     for name, checked in (("embed", "photographs"), ("detect", "threshold"), ("sort", "multi_label")):
         assert any_names([check.detail for check in built.report(name).checks], checked)
     assert any_names(built.report("sort").notes, "entailment", "contradiction")

@@ -106,10 +106,7 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
         (*task.notes, *task.medium.notes(), str(layout), *comparison_notes(outcome, comparator)),
         network.report.speed,
     )
-    # The load check sends no parameters, so it cannot send examples that need some.
-    expectation = Expectation(
-        _reference(task, task.parameters), comparator, examples, probes, replay=not task.parameters
-    )
+    expectation = Expectation(_reference(task, task.parameters), comparator, examples, probes)
     *parts, whole = wired.finish(report, expectation)
     return [
         *parts,

@@ -1,11 +1,12 @@
 """The two ways to connect a task's Python code with its network: an ensemble, or a model that calls the network."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tritonbuild._backends.common.parameters import CALLS_KEY
+from tritonbuild._backends.common.parameters import CALLS_KEY, EXAMPLE_PARAMETERS_KEY
 from tritonbuild._backends.common.steps import open_step
 from tritonbuild.builder.artifact import Artifact, Expectation
 from tritonbuild.builder.ensemble import Link, ensemble_artifact, python_config
@@ -105,6 +106,8 @@ class Driven(Wiring):
         driver = open_step(built.folder)
         config = python_config()
         config.parameters[CALLS_KEY].string_value = network.name
+        if self.task.parameters:
+            config.parameters[EXAMPLE_PARAMETERS_KEY].string_value = json.dumps(self.task.parameters)
 
         def run(parameters: Mapping[str, Any], inputs: Tensors) -> Tensors:
             return driver.run(inputs, dict(parameters), network.expectation.source)

@@ -23,13 +23,14 @@ from tritonbuild.builder.sources.huggingface.speech.serving import speech_artifa
 from tritonbuild.builder.sources.huggingface.speech.transcripts import Transcripts
 from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.policy import Tolerance
 from tritonbuild.parity.precision import Precision
 
 _WINDOW_SECONDS, _MARGIN_SECONDS = 30, 5
 _LENGTH = "samples"
 
 
-class _Logits(torch.nn.Module):  # type: ignore[misc]
+class CtcNetwork(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -38,7 +39,7 @@ class _Logits(torch.nn.Module):  # type: ignore[misc]
         return {NETWORK_OUTPUT: self.model(input_values).logits}
 
 
-class _Network(ModuleAdapter):
+class _Adapter(ModuleAdapter):
     is_from_hub = True
 
 
@@ -132,7 +133,10 @@ def _build_network(pipeline: Any, settings: dict[str, Any], layout: Layout, job:
         sizes = settings["shortest"], settings["window"] // 3, settings["window"]
         own["bounds"] = {_LENGTH: sizes, **job.conversion.bounds}
     step = job.step("network", is_network=True, config=job.serving.config, **own)
-    [network] = _Network(_Logits(pipeline.model)).build(replace(step, trusts_inputs=True))
+    # A character that moves to the next frame changes no text, so `top1` is measured on the words instead.
+    limits = step.checking.tolerance
+    step = step.changed(tolerance=replace(limits if isinstance(limits, Tolerance) else Tolerance(), top1=0))
+    [network] = _Adapter(CtcNetwork(pipeline.model)).build(replace(step, trusts_inputs=True))
     if not layout.on_gpu:
         network.config.parameters[engine.threads_key].string_value = str(layout.threads)
     return engine.fit_transformer(network, layout.on_gpu, is_text=False)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
+from tritonbuild.builder.sources.huggingface.image_encoders import is_image_encoder
 from tritonbuild.errors import BuildError
 
 
@@ -78,6 +79,8 @@ def detect_task(snapshot: Snapshot) -> TaskKind:
     is_cross_encoder = one_score or "sbert_ce_default_activation_function" in config
     if task is task_named("text-classification") and is_cross_encoder:
         return task_named("reranking")
+    if task is None and is_image_encoder(snapshot):
+        return task_named("image-embedding")
     takes_media = task is GENERATION and snapshot.read("preprocessor_config.json")
     if task is None or takes_media:
         raise BuildError(

@@ -26,7 +26,9 @@ class Pyfunc:
         folder = Path(model_dir, FOLDER)
         sys.dont_write_bytecode = True
         for cache in folder.rglob("__pycache__"):
-            raise RuntimeError(f"The model has unsigned bytecode in {cache.relative_to(model_dir)}. Remove that folder")
+            raise RuntimeError(
+                f"The model has unsigned bytecode in {cache.relative_to(model_dir)}. Remove that folder"
+            )
         return self._load_model(str(folder), suppress_warnings=True)
 
     def invoke(self, value: Any, model: Any, parameters: dict[str, Any]) -> Any:

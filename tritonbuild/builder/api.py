@@ -153,8 +153,8 @@ def build(
             fails when it finds that the output for one row depends on other rows in the batch.
 
             By default, an exported network uses up to 32 rows if its rows are independent, and batching is
-            off for Python code and `format="python"`. A Hugging Face model accepts 64 texts, 16 images or
-            32 prompts, and a tabular model 1,024 rows.
+            off for Python code and `format="python"`. A Hugging Face model accepts 64 texts, 16 images,
+            8 audio files or 32 prompts, and a tabular model 1,024 rows.
         target: The Triton release (such as `"25.09"`) or the container image that will serve the model. It
             limits the ONNX opset and IR version, and selects the Python version of a packed environment and
             the TensorRT version of a plan. By default, networks are exported for release 23.12 and later,

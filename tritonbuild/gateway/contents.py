@@ -33,6 +33,8 @@ class CheckedCodec(Codec):
     def requests(self, tensors: Tensors) -> list[Tensors]:
         if self.config.max_batch_size > 0:
             check_rows(max(map(len, tensors.values()), default=0), self._limits)
+        if self._reranks:
+            check_pairing(sum(map(len, tensors["text"].flat)), self._limits)
         check_strings(tensors, self.signature, self._limits)
         return super().requests(tensors)
 
@@ -40,6 +42,13 @@ class CheckedCodec(Codec):
 def check_rows(count: int, limits: Limits) -> None:
     if count > limits.rows:
         raise past_limit(f"The request has {count:,} rows", "rows", limits.rows)
+
+
+def check_pairing(size: int, limits: Limits) -> None:
+    """Check the size of a reranking query that is repeated for each document."""
+    if size > limits.body_bytes:
+        what = f"The query is paired with each document, which takes {size:,} bytes"
+        raise past_limit(what, "body_bytes", limits.body_bytes)
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:

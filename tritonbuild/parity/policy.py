@@ -38,7 +38,8 @@ class Tolerance:
             is 0.999 for FP16 and 0.98 for INT8.
         top1: The minimum fraction of rows that have the same top-1 class or label as the source model, from 0 to 1.
             It must be met both over all rows and averaged over the classes. The default is 0.99 for FP16 and 0.9 for
-            INT8. Unless you set it, it is not applied to outputs that look like embeddings.
+            INT8. Unless you set it, it is not applied to outputs that look like embeddings. For a speech model, it is
+            the fraction of words that must agree, also in FP32.
 
     Raises:
         BuildError: A value is negative or is not a number, or `cosine` or `top1` is greater than 1.

@@ -115,7 +115,9 @@ def test_any_other_model_is_served_through_pyfunc(repo, shipping):
         ]
         with pytest.raises(tb.InferenceError, match=naming("vat", "tax")):
             client.predict(ORDERS, parameters={"vat": 0.5})
-    with tb.load(built) as client:  # Serving must leave no bytecode behind, because that would stop the next load.
+    with tb.load(
+        built
+    ) as client:  # Serving must leave no bytecode behind, because that would stop the next load.
         assert client.predict(ORDERS)["cost"].tolist() == [6, 35]
     next(repo.rglob("rates.py")).with_name("__pycache__").mkdir()
     with pytest.raises(tb.TritonBuildError, match=naming("__pycache__")):

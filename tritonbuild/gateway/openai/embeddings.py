@@ -9,8 +9,8 @@ from starlette.responses import Response
 
 from tritonbuild.client.codec import Codec
 from tritonbuild.gateway.bodies import BODY, SMALL_BYTES, handled
-from tritonbuild.gateway.contents import check_rows
-from tritonbuild.gateway.failures import Failure, past_limit
+from tritonbuild.gateway.contents import check_pairing, check_rows
+from tritonbuild.gateway.failures import Failure
 from tritonbuild.gateway.openai import roles, tokens
 from tritonbuild.gateway.openai.models import read_request
 from tritonbuild.gateway.openai.usage import usage_of
@@ -42,9 +42,7 @@ async def embeddings(upstream: Upstream, request: Request) -> Response:
 async def rerank(upstream: Upstream, request: Request) -> Response:
     asked, model = await read_request(upstream, request, roles.RERANK)
     texts = [own if isinstance(own, str) else own.text for own in asked.documents]
-    if (size := len(asked.query.encode()) * len(texts)) > upstream.limits.body_bytes:
-        what = f"The query is paired with each document, which takes {size:,} bytes"
-        raise past_limit(what, "body_bytes", upstream.limits.body_bytes)
+    check_pairing(len(asked.query.encode()) * len(texts), upstream.limits)
     scores, usage = await _run(upstream, request, model, [[asked.query] * len(texts), texts], "score")
     scores = scores.ravel()
     results = [

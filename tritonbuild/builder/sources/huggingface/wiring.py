@@ -12,8 +12,8 @@ from tritonbuild.builder.artifact import Artifact, Expectation
 from tritonbuild.builder.ensemble import Link, ensemble_artifact, python_config
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface.layout import Layout
-from tritonbuild.builder.sources.huggingface.steps import build_step, write_step
 from tritonbuild.builder.sources.huggingface.tasks.base import Task
+from tritonbuild.builder.sources.steps import build_step, write_step
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import Signature

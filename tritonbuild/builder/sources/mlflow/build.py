@@ -68,7 +68,9 @@ def _pyfunc(logged: Logged, description: str, job: Job) -> Adapter:
             f"The argument `files` does not apply to {description}, because an MLflow model has its own artifacts. "
             "Leave it out."
         )
-    job.workspace.stack.callback(setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode)  # The spec sets it.
+    job.workspace.stack.callback(
+        setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode
+    )  # The spec sets it.
     adapter = CodeAdapter(Pyfunc(require("mlflow.pyfunc", "mlflow").load_model))
     adapter.description = description
     return adapter

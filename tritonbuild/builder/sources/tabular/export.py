@@ -15,8 +15,7 @@ from tritonbuild.builder.ensemble import Link, ensemble_artifact
 from tritonbuild.builder.graph.onnx_graph import MODEL_FILE, GraphError
 from tritonbuild.builder.graph.runner import OnnxRunner
 from tritonbuild.builder.job import Job
-from tritonbuild.builder.sources.huggingface.steps import build_step
-from tritonbuild.builder.sources.huggingface.tasks.base import Step
+from tritonbuild.builder.sources.steps import Step, build_step
 from tritonbuild.builder.sources.tabular.dataset import INPUT, Table
 from tritonbuild.builder.sources.tabular.estimators import NotExportable, steps_of
 from tritonbuild.builder.sources.tabular.graph import add_estimator, finished

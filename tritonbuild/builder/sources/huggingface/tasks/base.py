@@ -1,35 +1,15 @@
 """What the ensemble builder needs to know about a task."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from tritonbuild.builder.sources.steps import Step
 from tritonbuild.parity.cases import Run
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import TensorSpec
 
 _USUAL_LENGTH = 128
-
-
-@dataclass(frozen=True)
-class Step:
-    """A class from backends/tasks that runs before or after the network.
-
-    Attributes:
-        packages: The packages that it imports, other than NumPy.
-        tokenizer: The content of its tokenizer.json.
-        takes: For a step after the network, the task inputs that it reads in addition to the network's outputs.
-        calls_network: Whether the class is a `Driver`, which does the work both before and after the network.
-    """
-
-    settings: dict[str, Any]
-    packages: Sequence[str] = ()
-    tokenizer: str | None = None
-    takes: Sequence[str] = ()
-    calls_network: bool = False
-
-    def changed(self, takes: Sequence[str] = (), **settings: Any) -> "Step":
-        return replace(self, settings={**self.settings, **settings}, takes=takes)
 
 
 class Axis(NamedTuple):

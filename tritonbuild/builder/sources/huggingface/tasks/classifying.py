@@ -10,7 +10,7 @@ import transformers
 from tritonbuild._backends.python.heads import BartLogits, Logits
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.loading import load_model
-from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task
+from tritonbuild.builder.sources.huggingface.tasks.base import Task
 from tritonbuild.builder.sources.huggingface.tasks.pixels import (
     image_task,
     load_processor,
@@ -19,6 +19,7 @@ from tritonbuild.builder.sources.huggingface.tasks.pixels import (
 )
 from tritonbuild.builder.sources.huggingface.tasks.tokenizing import text_pipeline, text_task
 from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, floats, tensor
+from tritonbuild.builder.sources.steps import Step
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.signature import TensorSpec
 

@@ -9,8 +9,9 @@ from PIL import Image
 
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.tasks import samples
-from tritonbuild.builder.sources.huggingface.tasks.base import Images, Step, Task
+from tritonbuild.builder.sources.huggingface.tasks.base import Images, Task
 from tritonbuild.builder.sources.huggingface.tensors import encoded, tensor
+from tritonbuild.builder.sources.steps import Step
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.cases import Run
 from tritonbuild.repository.dtypes import Tensors

@@ -12,9 +12,10 @@ from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.image_encoders import is_image_encoder
 from tritonbuild.builder.sources.huggingface.loading import load_model
 from tritonbuild.builder.sources.huggingface.tasks import samples
-from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task, Text
+from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
 from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, text_task, tokenizing
 from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, floats, tensor
+from tritonbuild.builder.sources.steps import Step
 from tritonbuild.errors import BuildError
 from tritonbuild.repository.dtypes import Tensors
 

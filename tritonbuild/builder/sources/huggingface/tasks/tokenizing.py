@@ -8,8 +8,9 @@ import transformers
 
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.tasks import samples
-from tritonbuild.builder.sources.huggingface.tasks.base import Step, Task, Text
+from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
 from tritonbuild.builder.sources.huggingface.tensors import encoded, tensor
+from tritonbuild.builder.sources.steps import Step
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.cases import Run
 from tritonbuild.repository.signature import TensorSpec

@@ -1,17 +1,39 @@
-"""Builds the Python preprocessing and postprocessing steps that surround the network."""
+"""Builds the Python preprocessing and postprocessing steps that tritonbuild puts around a network or a graph."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tritonbuild._backends.common.steps import TOKENIZER_FILE, open_step
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.bundle.runtime import add_wheels, copy_step_runtime
 from tritonbuild.builder.ensemble import part_artifact
 from tritonbuild.builder.job import Job
-from tritonbuild.builder.sources.huggingface.tasks.base import Step
 from tritonbuild.host.files import folder_size, human_size
 from tritonbuild.parity.cases import Run
 from tritonbuild.repository.signature import Signature
+
+
+@dataclass(frozen=True)
+class Step:
+    """A class from backends/tasks that runs before or after the network.
+
+    Attributes:
+        packages: The packages that it imports, other than NumPy.
+        tokenizer: The content of its tokenizer.json.
+        takes: For a step after the network, the task inputs that it reads in addition to the network's outputs.
+        calls_network: Whether the class is a `Driver`, which does the work both before and after the network.
+    """
+
+    settings: dict[str, Any]
+    packages: Sequence[str] = ()
+    tokenizer: str | None = None
+    takes: Sequence[str] = ()
+    calls_network: bool = False
+
+    def changed(self, takes: Sequence[str] = (), **settings: Any) -> "Step":
+        return replace(self, settings={**self.settings, **settings}, takes=takes)
 
 
 def write_step(folder: Path, step: Step, least_padded: int) -> Run:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..common import BadRequest
+from ..common.ctranslate import library
 from .choosing import choose
 from .parameters import Decoding
 from .rows import Row
@@ -19,7 +17,7 @@ from .rows import Row
 
 class Engine:
     def __init__(self, settings: dict[str, Any], weights: Path, device: str, threads: int) -> None:
-        self._library = _library()
+        self._library = library()
         self._settings, self._encoder_decoder = settings, settings["encoder_decoder"]
         kind, _, index = device.partition(":")
         make = self._library.Translator if self._encoder_decoder else self._library.Generator
@@ -142,18 +140,3 @@ class Engine:
 
     def _to_tokens(self, ids: Any) -> list[str]:
         return [self._tokens[number] for number in ids]
-
-
-def _library() -> Any:
-    """Import only CTranslate2's compiled extension.
-
-    The package's `__init__` would also import torch and transformers if they are installed.
-    """
-    found = None if "ctranslate2" in sys.modules else importlib.util.find_spec("ctranslate2")
-    if found is None:
-        return importlib.import_module("ctranslate2._ext")
-    sys.modules["ctranslate2"] = importlib.util.module_from_spec(found)
-    try:
-        return importlib.import_module("ctranslate2._ext")
-    finally:
-        del sys.modules["ctranslate2"]

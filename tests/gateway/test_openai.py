@@ -138,6 +138,11 @@ def test_reranking(server, sources):
     assert best == [{**result, "document": {"text": TEXTS[result["index"]]}} for result in results[:2]]
 
 
+def test_a_query_counts_toward_the_size_limit_once_for_each_document(server):
+    inputs = {"text": "a" * 10**5, "text_pair": [""] * 1000}
+    assert_refused(post(server, "/predict/rank", {"inputs": inputs}), 413, "query", "100,000,000 bytes")
+
+
 def test_a_chat_has_the_answer_of_transformers(server, client, sources):
     text, prompt, new = answered(sources["chat"], TALK, max_new_tokens=12)
     response = client.chat.completions.create(

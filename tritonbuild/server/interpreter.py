@@ -51,6 +51,8 @@ _NUMPY_WHEELS = {
     ),
 }
 PYTHONS = tuple(_NUMPY_WHEELS)
+# A package does not require these, but imports them if they are installed and fails if that import fails.
+_IMPORTED_IF_INSTALLED = {"transformers": ("scikit-learn", "scipy")}
 _DESCRIBE = (
     "import json, sys, sysconfig;"
     "print(json.dumps(['%d.%d' % sys.version_info[:2], sys.executable, sys.base_prefix,"
@@ -169,7 +171,9 @@ def _numpy(version: str) -> Path:
 
 def _for_numpy1(packages: Iterable[str], version: str) -> list[Path]:
     """Install older releases of any packages that require NumPy 2, and return their folder in a list."""
-    needs = {name: requirements(name).get("numpy") for name in sorted(with_requirements(packages))}
+    used = with_requirements(packages)
+    used |= with_requirements(other for name in used for other in _IMPORTED_IF_INSTALLED.get(name, ()))
+    needs = {name: requirements(name).get("numpy") for name in sorted(used)}
     bounds = [
         crashes_under_numpy1(name) or f"{name}<{public_version(name)}"
         for name, numpy in needs.items()

@@ -60,6 +60,7 @@ def test_a_large_image_is_told_apart_from_a_narrow_one(monkeypatch, tmp_path, si
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)  # Pillow itself rejects the last size.
     file = io.BytesIO()
     Image.new("RGB", size).save(file, "PNG")
-    step = images.Pixels({"resize": 8, "resample": 0, "crop": None, "scale": [1], "shift": [0]}, tmp_path)
+    settings = {"resize": 8, "longest": None, "resample": 0, "crop": None, "scale": [1], "shift": [0]}
+    step = images.Pixels(settings, tmp_path)
     with pytest.raises(BadRequest, match=naming(advice)):
         step({"image": np.array([file.getvalue()], object)}, {})

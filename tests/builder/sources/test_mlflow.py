@@ -8,7 +8,10 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+import sentence_transformers
+import tiny_hub
 import torch
+import transformers
 import xgboost
 from mlflow.models import infer_signature
 from naming import any_names, names, naming
@@ -115,9 +118,8 @@ def test_any_other_model_is_served_through_pyfunc(repo, shipping):
         ]
         with pytest.raises(tb.InferenceError, match=naming("vat", "tax")):
             client.predict(ORDERS, parameters={"vat": 0.5})
-    with tb.load(
-        built
-    ) as client:  # Serving must leave no bytecode behind, because that would stop the next load.
+    # Serving must leave no bytecode behind, because that would stop the next load.
+    with tb.load(built) as client:
         assert client.predict(ORDERS)["cost"].tolist() == [6, 35]
     next(repo.rglob("rates.py")).with_name("__pycache__").mkdir()
     with pytest.raises(tb.TritonBuildError, match=naming("__pycache__")):
@@ -168,6 +170,18 @@ def test_an_onnx_model_is_served_as_it_is(repo, tmp_path):
     )
     with tb.serve(build(tmp_path / "linear", repo)) as server:
         np.testing.assert_allclose(server.client("model").predict(rows(3)), rows(3) @ WEIGHTS, rtol=1e-5)
+
+
+def test_an_embedder_is_built_as_a_hugging_face_model(repo, tmp_path):
+    model = sentence_transformers.SentenceTransformer(
+        str(tiny_hub.text_model(tmp_path / "hub", transformers.BertModel))
+    )
+    mlflow.sentence_transformers.save_model(
+        model, str(tmp_path / "embed"), input_example=["a key"], pip_requirements=[]
+    )
+    with tb.serve(build(tmp_path / "embed", repo)) as server:
+        served = server.client("model").predict(tiny_hub.TEXTS)
+    np.testing.assert_allclose(served, model.encode(tiny_hub.TEXTS), atol=1e-5)
 
 
 def test_another_installed_version_is_a_warning(repo, tmp_path):

@@ -14,7 +14,7 @@ from tritonbuild.checks.images import confirmed_targets
 from tritonbuild.checks.plans import plans_in, same_version
 from tritonbuild.client.sync import Client, exchange
 from tritonbuild.errors import BuildError, InferenceError, LoadFailure, ParityError, RuntimeUnavailable
-from tritonbuild.parity.cases import Case
+from tritonbuild.parity.cases import Case, counted
 from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
 from tritonbuild.repository.report import Check
 from tritonbuild.repository.sequences import whole_sequence_for
@@ -136,7 +136,7 @@ def _replay(server: Server, model: StagedModel, on_cpu: bool) -> None:
         raise ParityError(
             f"When served by Triton, model '{name}' does not match the source model: {outcome.failure}"
         ) from outcome.cause
-    sent = f"the examples and {len(probes)} generated test inputs" if probes else "the examples"
+    sent = f"the examples and {counted(len(probes), 'generated test input')}" if probes else "the examples"
     sent += f", and {expectation.sequences}" if expectation.sequences else ""
     check = outcome.check(
         _NAME,

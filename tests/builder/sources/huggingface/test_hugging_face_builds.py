@@ -37,6 +37,18 @@ def test_int8_for_another_machine_and_a_target(tmp_path, repo):
     assert merges_requests(config)
 
 
+def test_a_csv_example_is_matched_by_column_name(tmp_path, repo):
+    folder = tiny_hub.text_model(tmp_path / "rerank", transformers.BertForSequenceClassification, ["score"])
+    (tmp_path / "pairs.csv").write_text("id,Text_Pair,text\n1,01234,a key\n2,NA,the film\n")
+    tb.build(folder, repo, examples=tmp_path / "pairs.csv", load_check=False)
+    result = cli("predict", repo, "-m", "model", tmp_path / "pairs.csv", "-o", tmp_path / "scores.csv")
+    assert result.returncode == 0, result.stderr
+    expected = sentence_transformers.CrossEncoder(str(folder)).predict(
+        [("a key", "01234"), ("the film", "NA")]
+    )
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "scores.csv", skiprows=1), expected, atol=1e-5)
+
+
 def test_for_a_gpu_requests_are_batched_in_buckets(tmp_path, repo):
     reranker = tiny_hub.text_model(tmp_path / "rerank", transformers.BertForSequenceClassification, ["score"])
     repository = tb.build(reranker, repo, accelerator="tensorrt", precision="fp16")

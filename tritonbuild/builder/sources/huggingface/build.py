@@ -27,7 +27,7 @@ from tritonbuild.builder.sources.pytorch.rounding import with_rounding_noise
 from tritonbuild.errors import BuildError, ParityError
 from tritonbuild.host.imports import describe, versions
 from tritonbuild.host.quiet import quiet_logging
-from tritonbuild.parity.cases import Case, Origin, Run
+from tritonbuild.parity.cases import Case, Origin, Run, counted
 from tritonbuild.parity.comparator import Comparator, Outcome
 from tritonbuild.parity.parity_check import comparison_notes
 from tritonbuild.parity.policy import Policy, Tolerances
@@ -90,8 +90,8 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
         outcome.check(
             "parity",
             (
-                f"the outputs match the Hugging Face library's on {len(examples)} examples and on these edge cases: "
-                f"{edge_cases}"
+                f"the outputs match the Hugging Face library's on {counted(len(examples), 'example')} and on these "
+                f"edge cases: {edge_cases}"
             ),
         )
     ]

@@ -68,9 +68,8 @@ def _pyfunc(logged: Logged, description: str, job: Job) -> Adapter:
             f"The argument `files` does not apply to {description}, because an MLflow model has its own artifacts. "
             "Leave it out."
         )
-    job.workspace.stack.callback(
-        setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode
-    )  # The spec sets it.
+    # Loading the spec changes this setting.
+    job.workspace.stack.callback(setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode)
     adapter = CodeAdapter(Pyfunc(require("mlflow.pyfunc", "mlflow").load_model))
     adapter.description = description
     return adapter

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tritonbuild._backends.common import BadRequest
 from tritonbuild._backends.python import kinds
 from tritonbuild.builder.artifact import Artifact, Expectation
 from tritonbuild.builder.engines.table import network_engine
@@ -18,14 +17,14 @@ from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface import tasks
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.layout import Layout, choose_layout
-from tritonbuild.builder.sources.huggingface.loading import loading
+from tritonbuild.builder.sources.huggingface.loading import loading, trying_example
 from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
 from tritonbuild.builder.sources.huggingface.tasks.table import TaskKind
 from tritonbuild.builder.sources.huggingface.wiring import Driven, Ensemble, Wired, Wiring
 from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter
 from tritonbuild.builder.sources.pytorch.rounding import with_rounding_noise
-from tritonbuild.errors import BuildError, ParityError
-from tritonbuild.host.imports import describe, versions
+from tritonbuild.errors import ParityError
+from tritonbuild.host.imports import versions
 from tritonbuild.host.quiet import quiet_logging
 from tritonbuild.parity.cases import Case, Origin, Run, counted
 from tritonbuild.parity.comparator import Comparator, Outcome
@@ -134,15 +133,9 @@ def _cases(task: Task, wiring: Wiring, given: Any, rows: int) -> tuple[list[Case
     calls = [[call] if kinds.is_image(call) else call for call in split_examples(given)]
     reference, examples = _reference(task, task.parameters), []
     for number, call in enumerate(match_examples(calls or None, task.inputs) or task.examples, 1):
-        try:
+        with trying_example(number):
             wiring.network_inputs(call)
             examples.append(Case(f"example {number}", call, reference(call)))
-        except Exception as error:
-            cause = error if isinstance(error, BadRequest) else describe(error)
-            raise BuildError(
-                f"The Hugging Face model fails on example {number}: {cause}. Fix that example, or leave out the "
-                "argument `examples` to use built-in ones."
-            ) from error
     probes = []
     for about, whole in task.edge_cases.items():
         call = {name: array[: rows or None] for name, array in whole.items()}

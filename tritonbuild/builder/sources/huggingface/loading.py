@@ -1,4 +1,4 @@
-"""Loads a model with transformers."""
+"""Loads a model with transformers, and explains the library's failures."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from typing import Any
 
 import transformers
 
+from tritonbuild._backends.common import BadRequest
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.host.imports import describe
@@ -36,6 +37,18 @@ def loading(snapshot: Snapshot, wrap_errors: bool = True) -> Iterator[None]:
     finally:
         if bars:
             transformers.logging.enable_progress_bar()
+
+
+@contextlib.contextmanager
+def trying_example(number: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, BadRequest) else describe(error)
+        raise BuildError(
+            f"The Hugging Face model fails on example {number}: {cause}. Fix that example, or leave out the "
+            "argument `examples` to use built-in ones."
+        ) from error
 
 
 def load_model(kind: Any, snapshot: Snapshot, optional: str | None = None, **options: Any) -> Any:

@@ -7,16 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tritonbuild._backends.common import BadRequest
 from tritonbuild._backends.speech.audio import AudioFile
 from tritonbuild._backends.speech.recognizer import INPUT, OUTPUT, Recognizer
 from tritonbuild.builder.artifact import Expectation
 from tritonbuild.builder.examples import match_examples
 from tritonbuild.builder.settings import Checking
+from tritonbuild.builder.sources.huggingface.loading import trying_example
 from tritonbuild.builder.sources.huggingface.speech import samples
 from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, tensor
-from tritonbuild.errors import BuildError, ParityError
-from tritonbuild.host.imports import describe
+from tritonbuild.errors import ParityError
 from tritonbuild.host.quiet import quiet_logging
 from tritonbuild.parity.cases import Case, Origin, counted
 from tritonbuild.parity.comparator import Comparator
@@ -113,16 +112,10 @@ class Transcripts:
         return Check(name, "passed", detail, total)
 
     def _example(self, number: int, call: Tensors) -> Case:
-        try:
+        with trying_example(number):
             for index, data in enumerate(call[INPUT].flat):
                 AudioFile(data, index).samples(self._rate)
             return Case(f"example {number}", call, self._source(call))
-        except Exception as error:
-            cause = error if isinstance(error, BadRequest) else describe(error)
-            raise BuildError(
-                f"The Hugging Face model fails on example {number}: {cause}. Fix that example, or leave out the "
-                "argument `examples` to use built-in ones."
-            ) from error
 
     def _source(self, call: Tensors) -> Tensors:
         with quiet_logging():

@@ -76,7 +76,6 @@ def test_a_python_model_has_no_path_of_the_source_code(served):
         assert str(Path(__file__).parent).encode() not in file.read_bytes()
 
 
-@pytest.mark.fast
 @pytest.mark.parametrize("is_zip", [True, False])
 @pytest.mark.parametrize("content", [plain, lambda: plain().state_dict()])
 def test_a_checkpoint_is_not_taken_for_torchscript(tmp_path, repo, content, is_zip):
@@ -85,7 +84,6 @@ def test_a_checkpoint_is_not_taken_for_torchscript(tmp_path, repo, content, is_z
         build(tmp_path / "m.pt", repo, examples=X)
 
 
-@pytest.mark.fast
 def test_a_file_that_cannot_be_built_is_reported_with_the_cause(tmp_path, repo):
     path = tmp_path / "m.pt"
     torch.jit.script(plain()).save(path)

@@ -143,7 +143,6 @@ def test_a_bad_example_file_is_reported_with_its_cause(folder, repo):
     assert not repo.exists()
 
 
-@pytest.mark.fast
 def test_a_table_of_numbers_is_an_example_for_a_torch_module(tmp_path, repo):
     (tmp_path / "x.csv").write_text("a,b,c\n1,2,3\n4,5,6\n")
     built = build(torch.nn.Linear(3, 2), repo, examples=[tmp_path / "x.csv"], format="python")

@@ -9,7 +9,7 @@ import pytest
 import specs
 from naming import names, naming
 from PIL import Image
-from support import build, rows, snapshot
+from support import build, eventually, rows, snapshot
 
 import tritonbuild as tb
 
@@ -156,7 +156,8 @@ def test_a_bad_request_fails_alone_with_its_cause(server):
     message = str(calls[2].exception())
     assert names(message, "ValueError", "thirteen is unlucky")
     assert "Traceback" not in message
-    assert 'raise ValueError(\\"thirteen is unlucky\\")' in server.logs()
+    # Triton's Python backend logs from another thread, so the response can arrive first.
+    eventually(lambda: 'raise ValueError(\\"thirteen is unlucky\\")' in server.logs())
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ import json
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
 from . import BadRequest
-from .parameters import INVALID_REQUEST
+from .parameters import CALLS_KEY, INVALID_REQUEST
 
 _CANCELED_SECONDS = 0.2
 _LEFT_SECONDS = 1.0  # tritonbuild's client cancels a stream at most half a second after it has left.
@@ -66,6 +66,25 @@ def report(error: BaseException, input_errors: tuple[type[Exception], ...] = ())
         return f"{INVALID_REQUEST if error.blames_request else ''}{error}"
     pb_utils.Logger.log_error(traceback.format_exc())
     return f"{INVALID_REQUEST if isinstance(error, input_errors) else ''}{type(error).__name__}: {error}"
+
+
+def called_model(args: dict[str, str], failure_type: type[Exception]) -> Callable[[dict[str, Any]], Any]:
+    """Return a function that runs the model which this one calls, in the same version, and returns its outputs."""
+    name, version = config_parameter(args, CALLS_KEY), int(args["model_version"])
+
+    def call(inputs: dict[str, Any]) -> dict[str, Any]:
+        reply = pb_utils.InferenceRequest(
+            model_name=name,
+            model_version=version,
+            inputs=[pb_utils.Tensor(key, array) for key, array in inputs.items()],
+            requested_output_names=[],
+            preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU, 0),
+        ).exec()
+        if reply.has_error():
+            raise failure_type(reply.error().message())
+        return {key: array.copy() for key, array in tensors_of(reply.output_tensors()).items()}
+
+    return call
 
 
 def end_stream(sender: Any, last: Any, reader_left: bool = False) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 _BLOCK_FRAMES = 3000
-_DECADES = (
-    8  # Anything quieter than this below the loudest value of the whole recording is raised to that level.
-)
+# Anything quieter than this below the loudest value of the whole recording is raised to that level.
+_DECADES = 8
 
 
 def log_mel(samples: Any, filters: Any, hop: int) -> Any:

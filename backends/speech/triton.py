@@ -8,11 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import triton_python_backend_utils as pb_utils
-
 from ..common import triton
 from ..common.callers import ABANDONED, Caller, StreamEnded
-from ..common.parameters import CALLS_KEY, THREADS_KEY, parse_parameters
+from ..common.parameters import THREADS_KEY, parse_parameters
 from .ctc import NETWORK_INPUT, NETWORK_OUTPUT, Ctc
 from .recognizer import Recognizer
 
@@ -54,18 +52,5 @@ class CtcStep(_Step):
     """Calls the network once for each window. An ensemble could not, because their number varies."""
 
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
-        super().__init__(Ctc(settings, self._logits))
-        args = settings["triton"]
-        self._model, self._version = triton.config_parameter(args, CALLS_KEY), int(args["model_version"])
-
-    def _logits(self, samples: Any) -> Any:
-        reply = pb_utils.InferenceRequest(
-            model_name=self._model,
-            model_version=self._version,
-            inputs=[pb_utils.Tensor(NETWORK_INPUT, samples)],
-            requested_output_names=[NETWORK_OUTPUT],
-            preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU, 0),
-        ).exec()
-        if reply.has_error():
-            raise RuntimeError(reply.error().message())
-        return triton.tensors_of(reply.output_tensors())[NETWORK_OUTPUT].copy()
+        network = triton.called_model(settings["triton"], RuntimeError)
+        super().__init__(Ctc(settings, lambda samples: network({NETWORK_INPUT: samples})[NETWORK_OUTPUT]))

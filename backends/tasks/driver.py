@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..common.callers import ABANDONED
-from ..common.parameters import CALLS_KEY, parse_parameters
+from ..common.parameters import parse_parameters
 
 
 class _CallFailed(Exception):
@@ -36,24 +36,14 @@ class Driver:
         return [self._respond(request) for request in requests]
 
     def _respond(self, request: Any) -> Any:
-        # A build also uses this class, and these modules can be imported only inside Triton.
-        import triton_python_backend_utils as pb_utils
+        from ..common import triton  # A build also uses this class, and this works only inside Triton.
 
-        from ..common import triton
+        call = triton.called_model(self._args, _CallFailed)
 
         def network(inputs: dict[str, Any]) -> dict[str, Any]:
             if triton.is_cancelled(request):
                 raise _CallFailed(ABANDONED)
-            reply = pb_utils.InferenceRequest(
-                model_name=triton.config_parameter(self._args, CALLS_KEY),
-                model_version=int(self._args["model_version"]),
-                inputs=[pb_utils.Tensor(name, array) for name, array in inputs.items()],
-                requested_output_names=[],
-                preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU, 0),
-            ).exec()
-            if reply.has_error():
-                raise _CallFailed(reply.error().message())
-            return triton.tensors_of(reply.output_tensors())
+            return call(inputs)
 
         try:
             parameters = parse_parameters(json.loads(triton.raw_parameters(request)))

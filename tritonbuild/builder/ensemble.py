@@ -24,6 +24,12 @@ class Link(NamedTuple):
     outputs: Mapping[str, str]
 
 
+def link_by_name(member: Artifact) -> Link:
+    """Link a step into an ensemble in which each tensor has the same name in every step."""
+    inputs, outputs = member.signature.inputs, member.signature.outputs
+    return Link(member.name, {s.name: s.name for s in inputs}, {s.name: s.name for s in outputs})
+
+
 def ensemble_artifact(
     job: Job,
     links: Iterable[Link],

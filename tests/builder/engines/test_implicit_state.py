@@ -52,6 +52,16 @@ def unrolled(path, steps, h):
         yield y[0]
 
 
+def direct_config(folder):
+    initial = {
+        "name": "learned",
+        "data_type": "TYPE_FP32",
+        "dims": [4],
+        "data_file": str(folder / "initial.bin"),
+    }
+    return batcher(state(initial_state=[initial]), direct={}, control_input=[START])
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("state")
@@ -61,13 +71,7 @@ def folder(tmp_path_factory):
 def built(folder):
     path, plain = folder / "models", cell(folder / "plain.onnx")
     INITIAL.tofile(folder / "initial.bin")
-    initial = {
-        "name": "learned",
-        "data_type": "TYPE_FP32",
-        "dims": [4],
-        "data_file": str(folder / "initial.bin"),
-    }
-    config = batcher(state(initial_state=[initial]), direct={}, control_input=[START])
+    config = direct_config(folder)
     build(cell(folder / "direct.onnx", True), path, name="direct", examples=rows(2), config=config)
     build(plain, path, name="unbatched", config=batcher(state(dims=[1, 4])), examples=rows(1))
     text = (TensorProto.STRING, ["n"])
@@ -122,13 +126,7 @@ def test_a_state_that_grows(server):
 def test_a_rebuild_changes_nothing_and_stores_no_path(folder, built):
     before = snapshot(built.path / "direct")
     assert not any(str(folder).encode() in content for content in before.values())
-    initial = {
-        "name": "learned",
-        "data_type": "TYPE_FP32",
-        "dims": [4],
-        "data_file": str(folder / "initial.bin"),
-    }
-    config = batcher(state(initial_state=[initial]), direct={}, control_input=[START])
+    config = direct_config(folder)
     build(folder / "direct.onnx", built.path, name="direct", examples=rows(2), config=config)
     assert snapshot(built.path / "direct") == before
 

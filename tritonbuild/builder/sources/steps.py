@@ -11,7 +11,6 @@ from tritonbuild.builder.bundle.runtime import add_wheels, copy_step_runtime
 from tritonbuild.builder.ensemble import part_artifact
 from tritonbuild.builder.job import Job
 from tritonbuild.host.files import folder_size, human_size
-from tritonbuild.parity.cases import Run
 from tritonbuild.repository.signature import Signature
 
 
@@ -36,21 +35,22 @@ class Step:
         return replace(self, settings={**self.settings, **settings}, takes=takes)
 
 
-def write_step(folder: Path, step: Step, least_padded: int) -> Run:
-    """Write a step's code and settings, and return a function that runs the written step."""
+def write_step(folder: Path, step: Step, least_padded: int) -> Any:
+    """Write a step's code and settings, and return the step as a server would open it."""
     copy_step_runtime(folder, {**step.settings, "least_padded": least_padded})
     if step.tokenizer is not None:
         (folder / TOKENIZER_FILE).write_bytes(step.tokenizer.encode())
-    opened = open_step(folder)
-    return lambda tensors: opened(tensors, {})
+    return open_step(folder)
 
 
 def build_step(step: Step, job: Job, signature: Signature, least_padded: int, instances: int) -> Artifact:
     folder, rows = job.workspace.folder, signature.max_batch_size
-    run = write_step(folder, step, least_padded)
+    opened = write_step(folder, step, least_padded)
     shipped, requires = add_wheels(folder, step.packages, job.serving.target)
     batching = f"up to {rows} rows" if rows else "off"
-    part = part_artifact(job, signature, run, step.settings["step"], batching, instances)
+    part = part_artifact(
+        job, signature, lambda tensors: opened(tensors, {}), step.settings["step"], batching, instances
+    )
     included = ", ".join(f"{name} {version}" for name, version in shipped.items()) or "no packages"
     summary = f"Python, {human_size(folder_size(folder))}; includes {included}"
     return replace(part.reporting(artifact=summary), tools=shipped, requires=requires)

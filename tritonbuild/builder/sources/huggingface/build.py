@@ -16,12 +16,12 @@ from tritonbuild.builder.examples import match_examples, split_examples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface import tasks
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
-from tritonbuild.builder.sources.huggingface.layout import Layout, choose_layout
+from tritonbuild.builder.sources.huggingface.layout import choose_layout
 from tritonbuild.builder.sources.huggingface.loading import loading, trying_example
+from tritonbuild.builder.sources.huggingface.network import build_network
 from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
 from tritonbuild.builder.sources.huggingface.tasks.table import TaskKind
 from tritonbuild.builder.sources.huggingface.wiring import Driven, Ensemble, Wired, Wiring
-from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter
 from tritonbuild.builder.sources.pytorch.rounding import with_rounding_noise
 from tritonbuild.errors import ParityError
 from tritonbuild.host.imports import versions
@@ -35,12 +35,6 @@ from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
 
 logger = logging.getLogger(__name__)
-
-
-class _TaskNetwork(ModuleAdapter):
-    """A Hugging Face model's network. Its code is not the user's, so errors do not advise changing it."""
-
-    is_from_hub = True
 
 
 def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
@@ -59,7 +53,17 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
     calls = [
         task.medium.for_export(inputs) for case in examples for inputs in wiring.network_inputs(case.inputs)
     ]
-    network = _build_network(task, calls, network_rows, layout, job)
+    is_text = isinstance(task.medium, Text)
+    network = build_network(
+        task.network,
+        calls,
+        task.medium.axes(),
+        layout,
+        job,
+        is_text,
+        takes_inputs=True,
+        max_batch_size=network_rows,
+    )
     wired = wiring.around(network)
     comparator = _comparator(task, task.parameters, job.checking.tolerance, network.precision)
     comparator.policy.check(examples[0].outputs)
@@ -111,21 +115,6 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
         *parts,
         replace(whole, tools={**whole.tools, **versions("transformers", "sentence-transformers")}),
     ]
-
-
-def _build_network(task: Task, calls: list[Tensors], rows: int, layout: Layout, job: Job) -> Artifact:
-    """Build the network like any other torch module, and then optimizes it for the serving machine."""
-    engine = network_engine(job.conversion)
-    own: dict[str, Any] = {"examples": calls, "instances": layout.groups, "max_batch_size": rows}
-    if axes := task.medium.axes():
-        own["dynamic"] = {name: {axis.number: axis.label for axis in axes} for name in calls[0]}
-        if engine.is_bounded:
-            own["bounds"] = {**{axis.label: axis.sizes for axis in axes}, **job.conversion.bounds}
-    step = job.step("network", takes_inputs=True, is_network=True, config=job.serving.config, **own)
-    [network] = _TaskNetwork(task.network).build(replace(step, trusts_inputs=True))
-    if not layout.on_gpu:
-        network.config.parameters[engine.threads_key].string_value = str(layout.threads)
-    return engine.fit_transformer(network, layout.on_gpu, isinstance(task.medium, Text))
 
 
 def _cases(task: Task, wiring: Wiring, given: Any, rows: int) -> tuple[list[Case], list[Case]]:

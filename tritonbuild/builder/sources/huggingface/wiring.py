@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tritonbuild._backends.common.parameters import CALLS_KEY, EXAMPLE_PARAMETERS_KEY
 from tritonbuild._backends.common.steps import open_step
 from tritonbuild.builder.artifact import Artifact, Expectation
-from tritonbuild.builder.ensemble import Link, ensemble_artifact, python_config
+from tritonbuild.builder.ensemble import ensemble_artifact, link_by_name, python_config
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface.layout import Layout
 from tritonbuild.builder.sources.huggingface.tasks.base import Task
@@ -41,8 +41,7 @@ class Wiring(ABC):
         """`rows` is the maximum number of rows in a request."""
         self.task, self.job, self.layout = task, job, layout
         self.signature = Signature(tuple(task.inputs), tuple(task.outputs), rows)
-        write_step(job.workspace.folder / "unpadded", task.before, 0)
-        self.unpadded = open_step(job.workspace.folder / "unpadded")
+        self.unpadded = write_step(job.workspace.folder / "unpadded", task.before, 0)
 
     @abstractmethod
     def network_inputs(self, inputs: Tensors) -> list[Tensors]:
@@ -73,7 +72,10 @@ class Ensemble(Wiring):
             return {spec.name: found[spec.name] for spec in self.task.outputs}
 
         def finish(report: Report, expectation: Expectation) -> list[Artifact]:
-            whole, links = self.job.changed(config=None, target=network.serving.target), map(_link, members)
+            whole, links = (
+                self.job.changed(config=None, target=network.serving.target),
+                map(link_by_name, members),
+            )
             return [*members, ensemble_artifact(whole, links, True, self.signature, report, expectation)]
 
         return Wired(f"an ensemble of {', '.join(member.name for member in members)}", run, finish)
@@ -117,9 +119,3 @@ class Driven(Wiring):
             return [network, replace(whole, report=report, expectation=expectation)]
 
         return Wired(f"a Python model that calls {network.name}", run, finish)
-
-
-def _link(member: Artifact) -> Link:
-    """Link a step into the ensemble. Each tensor has the same name in every step."""
-    inputs, outputs = member.signature.inputs, member.signature.outputs
-    return Link(member.name, {s.name: s.name for s in inputs}, {s.name: s.name for s in outputs})

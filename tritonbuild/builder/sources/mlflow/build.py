@@ -77,20 +77,17 @@ def _pyfunc(logged: Logged, description: str, job: Job) -> Adapter:
 
 def _examples(logged: Logged, adapter: Adapter, given: Any, notes: list[str]) -> list[Any]:
     """Return the examples in the form that the adapter takes."""
-    if (
-        adapter.is_from_hub
-    ):  # A logged example has the form of a library's pipeline, and only plain texts carry over.
-        is_text = [isinstance(call, str | list) for call in logged.examples(given)]
-        return given if given is not None or not all(is_text) else logged.examples(given)
     calls = logged.examples(given)
+    # A logged example has the form of a library's pipeline, and only plain texts carry over.
+    if adapter.is_from_hub:
+        return calls if given is None and all(isinstance(call, str | list) for call in calls) else given
     if calls and given is None:
         notes.append("the example is the model's logged input example")
     is_needed = not isinstance(adapter, TabularAdapter) and not adapter.has_own_axes
     if not calls and is_needed and (generated := logged.generated_example()) is not None:
         notes.append("the model has no logged input example, so the example was generated from its signature")
         calls = [generated]
-    if isinstance(
-        adapter, NetworkAdapter
-    ):  # MLflow gives a network the values of a DataFrame as one FP32 matrix.
+    # MLflow gives a network the values of a DataFrame as one FP32 matrix.
+    if isinstance(adapter, NetworkAdapter):
         return [call.to_numpy(np.float32) if isinstance(call, pd.DataFrame) else call for call in calls]
     return calls

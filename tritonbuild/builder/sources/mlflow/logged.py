@@ -4,6 +4,7 @@ import importlib.metadata
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +105,7 @@ class Logged:
         NumPy is left out, because the server decides which version works. Serving needs only MLflow's small package.
         """
         lines = []
-        for line, name in self._requirement_lines().items():
+        for line, name in self._requirement_lines.items():
             if name in ("mlflow", "mlflow-skinny"):
                 lines += [f"mlflow-skinny{Requirement(line).specifier}"] if needs_mlflow else []
             elif name != "numpy":
@@ -112,13 +113,13 @@ class Logged:
                 lines.append(
                     f"{option} {self.folder / file}".strip() if (self.folder / file).is_file() else line
                 )
-        has_pandas = "pandas" in self._requirement_lines().values()
+        has_pandas = "pandas" in self._requirement_lines.values()
         return list(dict.fromkeys([*lines, *([] if has_pandas else ["pandas"])]))
 
     def other_versions(self) -> list[str]:
         """Describe each logged requirement whose installed version is a different one."""
         found = []
-        for line, name in self._requirement_lines().items():
+        for line, name in self._requirement_lines.items():
             installed = next(
                 (own.version for own in importlib.metadata.distributions(name=name or "-")), None
             )
@@ -126,6 +127,7 @@ class Logged:
                 found.append(f"{line} ({installed} is installed)")
         return found
 
+    @cached_property
     def _requirement_lines(self) -> dict[str, str | None]:
         """Map each line to its package, or to None if it is an option or a file."""
         path = self.folder / "requirements.txt"

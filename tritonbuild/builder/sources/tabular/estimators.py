@@ -112,15 +112,11 @@ def _uses(steps: list[Any], positions: list[int]) -> dict[int, ColumnUse]:
 
 def _dtype_for(categories: tuple[Any, ...]) -> str:
     kinds = set(map(type, categories))
-    return (
-        "str"
-        if kinds == {str}
-        else "bool"
-        if kinds == {bool}
-        else "float64"
-        if kinds <= {int, float}
-        else "object"
-    )
+    if kinds == {str}:
+        return "str"
+    if kinds == {bool}:
+        return "bool"
+    return "float64" if kinds <= {int, float} else "object"
 
 
 def known_values(categories: Any) -> tuple[Any, ...]:

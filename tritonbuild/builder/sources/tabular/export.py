@@ -11,7 +11,7 @@ from tritonbuild._backends.tasks.slots import MISSING
 from tritonbuild.builder.artifact import Artifact, Expectation
 from tritonbuild.builder.engines.onnxruntime.engine import OnnxRuntime
 from tritonbuild.builder.engines.onnxruntime.export import describe_graph
-from tritonbuild.builder.ensemble import Link, ensemble_artifact
+from tritonbuild.builder.ensemble import ensemble_artifact, link_by_name
 from tritonbuild.builder.graph.onnx_graph import MODEL_FILE, GraphError
 from tritonbuild.builder.graph.runner import OnnxRunner
 from tritonbuild.builder.job import Job
@@ -59,9 +59,8 @@ def export_table(
             probes, covered = _probes(table, steps, forest, refused)
     except NotExportable:
         raise
-    except (
-        Exception
-    ) as error:  # The libraries' internals differ between releases, and their own predictor works.
+    # The libraries' internals differ between releases, and their own predictor works.
+    except Exception as error:
         logger.debug("The export failed", exc_info=True)
         raise NotExportable(f"the export failed ({describe(error).splitlines()[0]})") from error
     members = _members(table, nodes, refused, job)
@@ -100,10 +99,7 @@ def export_table(
     report = replace(
         report, artifact=f"an ensemble of {', '.join(m.name for m in members)}; {report.artifact}"
     )
-    links = [
-        Link(m.name, *({s.name: s.name for s in side} for side in (m.signature.inputs, m.signature.outputs)))
-        for m in members
-    ]
+    links = map(link_by_name, members)
     signature = Signature((table.input,), table.outputs, rows)
     ensemble = ensemble_artifact(job.changed(config=None), links, False, signature, report, expectation)
     return [*members, replace(ensemble, tools=tools)]

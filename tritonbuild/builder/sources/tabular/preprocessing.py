@@ -110,9 +110,8 @@ class Preprocessing:
         fills = imputer.statistics_.astype(np.float64)
         is_present = self.nodes.add("Equal", matrix.name, matrix.name)
         filled = self.nodes.add("Where", is_present, matrix.name, fills)
-        kept = self._gathered(
-            filled, np.flatnonzero(~np.isnan(fills))
-        )  # An empty column was dropped in training.
+        # An empty column was dropped in training.
+        kept = self._gathered(filled, np.flatnonzero(~np.isnan(fills)))
         if not imputer.add_indicator or not len(imputer.indicator_.features_):
             return kept
         flags = self.nodes.add("Cast", self.nodes.add("Not", is_present), to=onnx.TensorProto.DOUBLE)

@@ -19,9 +19,8 @@ from tritonbuild.builder.sources.tabular.preprocessing import Slot, dense
 from tritonbuild.builder.sources.tabular.trees import Forest, Tree
 from tritonbuild.repository.dtypes import Array
 
-_MAX_CELLS = (
-    2_000_000  # The limit on the probes' size. It keeps the check of a large forest to a few seconds.
-)
+# The limit on the probes' size. It keeps the check of a large forest to a few seconds.
+_MAX_CELLS = 2_000_000
 _MAX_DENSE_CELLS = 20_000_000
 _FAR = 1e15
 

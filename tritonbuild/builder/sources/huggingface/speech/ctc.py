@@ -2,8 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,16 +16,16 @@ from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.layout import Layout, choose_layout
 from tritonbuild.builder.sources.huggingface.loading import load_model, loading
+from tritonbuild.builder.sources.huggingface.network import build_network
 from tritonbuild.builder.sources.huggingface.speech import samples
 from tritonbuild.builder.sources.huggingface.speech.serving import speech_artifact
 from tritonbuild.builder.sources.huggingface.speech.transcripts import Transcripts
-from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter
+from tritonbuild.builder.sources.huggingface.tasks.base import Axis
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.policy import Tolerance
 from tritonbuild.parity.precision import Precision
 
 _WINDOW_SECONDS, _MARGIN_SECONDS = 30, 5
-_LENGTH = "samples"
 
 
 class CtcNetwork(torch.nn.Module):  # type: ignore[misc]
@@ -37,10 +35,6 @@ class CtcNetwork(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, input_values: Any) -> dict[str, Any]:
         return {NETWORK_OUTPUT: self.model(input_values).logits}
-
-
-class _Adapter(ModuleAdapter):
-    is_from_hub = True
 
 
 def build_ctc(snapshot: Snapshot, job: Job) -> list[Artifact]:
@@ -87,10 +81,7 @@ def _pipeline(snapshot: Snapshot) -> Any:
             "build that."
         )
     # Only training masks the input, so many models are saved without the weights for that.
-    unmasked = partial(
-        transformers.AutoModelForCTC.from_pretrained, mask_time_prob=0.0, mask_feature_prob=0.0
-    )
-    model = load_model(SimpleNamespace(from_pretrained=unmasked), snapshot)
+    model = load_model(transformers.AutoModelForCTC, snapshot, mask_time_prob=0.0, mask_feature_prob=0.0)
     return transformers.pipeline(
         "automatic-speech-recognition", model, tokenizer=tokenizer, feature_extractor=extractor, device="cpu"
     )
@@ -119,24 +110,19 @@ def _settings(pipeline: Any) -> dict[str, Any]:
 
 
 def _build_network(pipeline: Any, settings: dict[str, Any], layout: Layout, job: Job) -> Artifact:
-    """Build the network like any other torch module. Padding changes its outputs, so it does not batch."""
-    engine, rate = network_engine(job.conversion), settings["rate"]
+    """Padding changes the network's outputs, so it does not batch."""
+    rate = settings["rate"]
     speech = samples.waveform(samples.example(), rate)
     whole = np.stack(pipeline.feature_extractor(speech, sampling_rate=rate).input_values)
     # In FP32, the network's check runs it hundreds of times, so its examples are short. Whole recordings are compared
     # afterwards. Reduced precision needs enough speech to calibrate and to measure.
     seconds = (0.1, 0.15) if job.conversion.precision is Precision.FP32 else (0.5, 1)
     calls = [{NETWORK_INPUT: whole[:, rate : rate + int(length * rate)]} for length in seconds]
-    own: dict[str, Any] = {"examples": calls, "instances": layout.groups, "max_batch_size": 0}
-    own["dynamic"] = {NETWORK_INPUT: {1: _LENGTH}}
-    if engine.is_bounded:
-        sizes = settings["shortest"], settings["window"] // 3, settings["window"]
-        own["bounds"] = {_LENGTH: sizes, **job.conversion.bounds}
-    step = job.step("network", is_network=True, config=job.serving.config, **own)
+    length = Axis(1, "samples", (settings["shortest"], settings["window"] // 3, settings["window"]))
     # A character that moves to the next frame changes no text, so `top1` is measured on the words instead.
-    limits = step.checking.tolerance
-    step = step.changed(tolerance=replace(limits if isinstance(limits, Tolerance) else Tolerance(), top1=0))
-    [network] = _Adapter(CtcNetwork(pipeline.model)).build(replace(step, trusts_inputs=True))
-    if not layout.on_gpu:
-        network.config.parameters[engine.threads_key].string_value = str(layout.threads)
-    return engine.fit_transformer(network, layout.on_gpu, is_text=False)
+    asked = job.checking.tolerance
+    limits = replace(asked if isinstance(asked, Tolerance) else Tolerance(), rtol=None, atol=None, top1=0)
+    module = CtcNetwork(pipeline.model)
+    return build_network(
+        module, calls, [length], layout, job, is_text=False, max_batch_size=0, tolerance=limits
+    )

@@ -67,9 +67,8 @@ class Transcripts:
         if least is None and precision.reduction:
             least = precision.reduction.limits.top1
         if least is not None:
-            comparator.unstable.add(
-                OUTPUT
-            )  # A word may also change with the processor, so no text is stored.
+            # A word may also change with the processor, so no text is stored.
+            comparator.unstable.add(OUTPUT)
             return Verdict(self._measure(recognizer, least, precision, description), expectation)
         cases = [*self._examples, *self._probes]
         outcome = comparator.compare(lambda call: recognizer(call, {}), cases)

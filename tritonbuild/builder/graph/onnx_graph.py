@@ -14,7 +14,10 @@ from tritonbuild.repository.signature import BATCH
 
 MODEL_FILE = "model.onnx"
 WEIGHTS_FILE = "model.onnx.data"
-_MAX_INLINE_BYTES = 1 << 30  # A protobuf message cannot be larger than 2 GB.
+# Protobuf copies inline weights several times to read or write a file, whereas external weights are streamed.
+MAX_INLINE_BYTES = 256 << 20
+# Smaller constants always stay in the main file, because shape inference cannot read external data.
+MIN_EXTERNAL_BYTES = 4096
 
 
 class GraphError(Exception):
@@ -137,9 +140,8 @@ def save(model: ir.Model, folder: Path) -> Path:
     """Save the model into an empty folder. Large weights go into a separate file next to the graph."""
     weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
     path = folder / MODEL_FILE
-    if sum(tensor.nbytes for tensor in weights if tensor is not None) > _MAX_INLINE_BYTES:
-        # Small constants stay in the main file, because shape inference cannot read external data.
-        ir.save(model, path, external_data=WEIGHTS_FILE, size_threshold_bytes=4096)
+    if sum(tensor.nbytes for tensor in weights if tensor is not None) > MAX_INLINE_BYTES:
+        ir.save(model, path, external_data=WEIGHTS_FILE, size_threshold_bytes=MIN_EXTERNAL_BYTES)
     else:
         ir.save(ir.external_data.load_to_model(model), path)
     return path

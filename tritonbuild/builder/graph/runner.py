@@ -7,7 +7,8 @@ import numpy as np
 
 from tritonbuild._backends.onnxruntime.onnx_rules import GraphTensor
 from tritonbuild._backends.onnxruntime.onnx_session import Session
-from tritonbuild.builder.graph.onnx_graph import GraphError
+from tritonbuild.builder.graph.onnx_graph import WEIGHTS_FILE, GraphError
+from tritonbuild.host.memory import make_room
 from tritonbuild.repository.dtypes import NUMPY_TYPES, Tensors, from_config_name
 from tritonbuild.repository.signature import TensorSpec
 
@@ -22,6 +23,7 @@ class OnnxRunner:
     ) -> None:
         """`parameters` has the same meaning as the field `parameters` in a Triton model config."""
         config = {"parameters": {key: {"string_value": value} for key, value in (parameters or {}).items()}}
+        make_room(sum(file.stat().st_size for file in (path, path.with_name(WEIGHTS_FILE)) if file.is_file()))
         try:
             self._session = Session(path, config, gpu, quiet=True)
         except Exception as error:  # ONNX Runtime's exceptions have no common base class.

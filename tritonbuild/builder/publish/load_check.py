@@ -14,6 +14,8 @@ from tritonbuild.checks.images import confirmed_targets
 from tritonbuild.checks.plans import plans_in, same_version
 from tritonbuild.client.sync import Client, exchange
 from tritonbuild.errors import BuildError, InferenceError, LoadFailure, ParityError, RuntimeUnavailable
+from tritonbuild.host.files import folder_size
+from tritonbuild.host.memory import make_room
 from tritonbuild.parity.cases import Case, counted
 from tritonbuild.repository.reader import Repository, dependencies, with_dependencies
 from tritonbuild.repository.report import Check
@@ -64,6 +66,7 @@ def _with_called_models(models: Sequence[StagedModel], repository: Path) -> Repo
 def _start(staged: Repository, models: Sequence[StagedModel], target: Target | None) -> Server | str:
     """Start a server for the staged models. If the check must be skipped, return the reason instead."""
     logger.info("Loading the model in Triton")
+    make_room(sum(folder_size(model.artifact.folder) for model in models))
     if plans := [plan for _, plan in plans_in(staged, staged.models)]:
         return _start_with_plans(staged, plans[0], target)
     try:

@@ -15,6 +15,7 @@ from tritonbuild.builder.engines.network import Export, Exporter, Network
 from tritonbuild.builder.engines.onnxruntime.state import examples_with_state, has_state
 from tritonbuild.builder.examples import match_examples
 from tritonbuild.builder.graph.onnx_graph import GraphError, opset_of
+from tritonbuild.builder.graph.reading import read_model
 from tritonbuild.builder.graph.rounding import with_rounding_noise
 from tritonbuild.builder.graph.runner import OnnxRunner
 from tritonbuild.builder.job import Job
@@ -104,9 +105,9 @@ def _load_advice(model: ir.Model, error: GraphError, advice: ExportAdvice) -> st
 
 
 def _load(path: Path, opset: int | None = None) -> ir.Model:
-    """Read the graph, and lower it to `opset` if one is given. External weights are not loaded."""
+    """Read the graph, and lower it to `opset` if one is given. Large and external weights stay on disk."""
     try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
+        proto = read_model(path)
     except Exception as error:  # Usually protobuf's DecodeError.
         with path.open("rb") as stream:
             pointer = stream.read(40).startswith(b"version https://git-lfs")

@@ -1,6 +1,7 @@
 """Exports a network to ONNX by trying each exporter in turn until an export passes the parity check."""
 
 import logging
+import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -97,6 +98,7 @@ def export_network(network: Network, parity_check: ParityCheck, job: Job, is_bou
             artifact = _attempt(network, exporter, axes, parity_check, job, is_bounded)
         except (GraphError, ParityError) as error:
             logger.debug("The %s export is not usable: %s", exporter.name, error)
+            _drop_locals(error)
             failures.append((exporter.name, error))
             continue
         report = artifact.report
@@ -146,6 +148,13 @@ def _attempts(
         yield from (
             (e, parity_check.axes.without_batch()) for e in exporters if e.opset == exporters[0].opset
         )
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """Free a failed attempt's graph and session, which the frames in its error's traceback would keep in memory."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__
 
 
 def _attempt(
@@ -280,12 +289,17 @@ def _fit_versions(export: Export, target: Target | None) -> dict[str, Any]:
 
 
 def _save(export: Export, cases: list[Case], axes: Axes, folder: Path) -> OnnxRunner:
+    """Save the graph and load the saved file. This takes the weights out of `export.model`, to free them."""
     batches = [axes.size(case.inputs, BATCH) for case in cases] if BATCH in axes.names else None
     onnx_graph.declare_outputs(export.model, [case.outputs for case in cases], batches)
     path = onnx_graph.save(export.model, folder)
+    for graph in export.model.graphs():
+        for value in graph.initializers.values():
+            value.const_value = None
     runner = OnnxRunner(path)
     inferred = {spec.name: spec.shape for spec in runner.outputs}
     if inferred != onnx_graph.output_shapes(export.model):
+        del runner
         onnx_graph.pin_output_shapes(path, inferred)
         runner = OnnxRunner(path)  # The parity check must run the exact file that is published.
     return runner

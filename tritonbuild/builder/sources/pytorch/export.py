@@ -24,6 +24,7 @@ from tritonbuild.builder.graph.exact_sums import make_sums_exact
 from tritonbuild.builder.graph.guards import index_guards, size_guard
 from tritonbuild.builder.graph.onnx_graph import GraphError, ValueBranchError
 from tritonbuild.builder.graph.optimize import optimize
+from tritonbuild.builder.graph.reading import read_model
 from tritonbuild.builder.sources.advice import Frozen, OperatorError
 from tritonbuild.builder.sources.binding import Arrange
 from tritonbuild.builder.sources.pytorch.checks import Guarded, record_frozen
@@ -163,7 +164,8 @@ def _tracer(all_frozen: dict[str, Frozen], flat: FlatModule, opset: int, job: Ex
             opset_version=opset,
         )
     all_frozen.update(frozen)
-    model = ir.load(path)
+    model = ir.from_proto(read_model(path))
+    ir.external_data.set_base_dir(model.graph, job.scratch)
     guards = guarded.take_guards(model)
     _finish(model, placeholders, job)
     if is_script and job.guarded and not _FROM_THE_END.search(str(module.inlined_graph)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..common.steps import reject_unknown
 # Only these formats are allowed, because Pillow runs external programs to open some of the others.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _MAX_PIXELS = 80_000_000
+_DECODERS = 2  # The threads for one request's images. Each holds a decoded image, which can take 240 MB.
 
 
 class Pixels:
@@ -27,14 +29,18 @@ class Pixels:
 
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
         self._settings = settings
+        self._pool = ThreadPoolExecutor(_DECODERS)
         self._scale, self._shift = (
             np.array(settings[key], np.float32)[:, None, None] for key in ("scale", "shift")
         )
 
     def __call__(self, tensors: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
         reject_unknown(parameters, [])
-        images = [self.read(data, row)[0] for row, data in enumerate(tensors["image"].flat)]
-        return {"pixel_values": self.normalize(images)}
+        files = list(tensors["image"].flat)
+        each = self._pool.map if len(files) > 1 else map
+        return {
+            "pixel_values": self.normalize([image for image, _ in each(self.read, files, range(len(files)))])
+        }
 
     def read(self, data: bytes, row: int) -> tuple[Any, tuple[int, int]]:
         """Return the resized and cropped image, and the width and height of the original after its EXIF rotation."""

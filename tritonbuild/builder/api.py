@@ -25,7 +25,7 @@ from tritonbuild.builder.settings import (
 from tritonbuild.builder.sources.table import build_source
 from tritonbuild.errors import BuildError, TritonBuildError
 from tritonbuild.parity.policy import Tolerances
-from tritonbuild.parity.precision import Precision
+from tritonbuild.parity.precision import AUTO, Precision
 from tritonbuild.repository.reader import Repository, built_repository
 from tritonbuild.repository.targets import resolve_target
 
@@ -135,11 +135,14 @@ def build(
             A model with reduced precision must also pass the accuracy check. Python code and
             `format="python"` support only `"fp32"`.
 
+            - `"auto"` measures the reduced precisions of an ONNX network on this machine, and takes the fastest
+              that meets the strict limits of `Tolerance`. If none is faster, and for any other kind of model,
+              the source model keeps its types.
             - `"fp32"`, if you pass it, builds a float32 copy of a torch module that has bfloat16 or float16
               weights, with FP32 inputs and outputs. Any other source model keeps its types.
             - `"fp16"` converts the model to half precision, which suits GPUs.
             - `"int8-dynamic"` quantizes the weights, and scales the activations at run time. It suits
-              transformers on a CPU.
+              transformers on a CPU, and is calibrated for a Hugging Face text or image task.
             - `"int8-static"` calibrates the activations on the examples. It suits convolutions and TensorRT.
             - `"int8"` selects `"int8-static"` for a network that must run on a GPU (because of `device`,
               `instances` or TensorRT), and `"int8-dynamic"` otherwise.
@@ -250,7 +253,14 @@ def build(
         job = Job(
             name,
             Checking(examples, dynamic or {}, ranges or {}, tolerance),
-            Conversion(format, accelerator, Precision(precision), bounds or {}, to_float32),
+            Conversion(
+                format,
+                accelerator,
+                Precision.starting_at(precision),
+                bounds or {},
+                to_float32,
+                precision == AUTO,
+            ),
             Serving(release, device, instances, max_batch_size, config, warmup),
             Packaging(env, files),
             HubSettings(task, machine, engine, tensor_parallel, engine_args or None),

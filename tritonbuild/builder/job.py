@@ -10,14 +10,15 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from tritonbuild.builder.fitting import Fitting
 from tritonbuild.builder.settings import Checking, Conversion, HubSettings, Packaging, Serving
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.policy import Tolerance
-from tritonbuild.parity.precision import Precision
+from tritonbuild.parity.precision import AUTO, Precision
 
 _PARTS = {"checking": Checking, "conversion": Conversion, "serving": Serving, "packaging": Packaging}
 _PART_OF = {field.name: part for part, kind in _PARTS.items() for field in fields(kind)}
-STEP_ARGUMENTS = sorted(_PART_OF.keys() - {"examples", "target", "to_float32"})
+STEP_ARGUMENTS = sorted(_PART_OF.keys() - {"examples", "target", "to_float32", "is_auto"})
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,7 @@ class Job:
 
     Attributes:
         is_step: Whether the model is a step of an ensemble. A step inherits the ensemble's settings by default.
-        trusts_inputs: Whether all its inputs come from a step that tritonbuild provides, as for the network of
-            a Hugging Face model. Such a model needs no guards against invalid inputs.
+        fitting: Set for the network of a Hugging Face model.
     """
 
     name: str
@@ -55,10 +55,15 @@ class Job:
     hub: HubSettings
     workspace: Workspace
     is_step: bool = False
-    trusts_inputs: bool = False
+    fitting: Fitting | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
+
+    @property
+    def trusts_inputs(self) -> bool:
+        """Whether all inputs come from a step that tritonbuild provides, so that they need no guards."""
+        return self.fitting is not None
 
     def advice(self, argument: str, value: Any = ...) -> str:
         """Return the call that sets an argument of `build` for this model, for use in a message.
@@ -83,7 +88,8 @@ class Job:
     def changed(self, **arguments: Any) -> "Job":
         """Return a copy with new values for some arguments of `build`."""
         if "precision" in arguments:
-            arguments["precision"] = Precision(arguments["precision"])
+            asked = arguments["precision"]
+            arguments.update(precision=Precision.starting_at(asked), is_auto=asked == AUTO)
         parts: dict[str, Any] = {}
         for part in _PARTS:
             own = {name: value for name, value in arguments.items() if _PART_OF[name] == part}

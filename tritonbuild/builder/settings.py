@@ -82,6 +82,9 @@ class Conversion:
     precision: Precision
     bounds: Bounds
     to_float32: bool = False  # Whether the user asked for FP32. By default, a model keeps its own types.
+    is_auto: bool = (
+        False  # Whether an engine that can measure faster precisions may use one in place of FP32.
+    )
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,9 @@ Precision = Annotated[
     str,
     typer.Option(
         metavar="PRECISION",
-        help="The precision of the weights and the computation: fp32, fp16, int8, int8-dynamic or int8-static. "
-        "Without this option, the model keeps its types. Passing fp32 converts a 16-bit torch module to float32.",
+        help="The precision of the weights and the computation: fp32, fp16, int8, int8-dynamic, int8-static, or "
+        "auto for the fastest that meets strict accuracy limits. Without this option, "
+        "the model keeps its types. Passing fp32 converts a 16-bit torch module to float32.",
     ),
 ]
 Instances = Annotated[
@@ -100,7 +101,18 @@ Files = Annotated[
         help="A data file or folder that Python code needs. It is copied into the model's folder. Repeatable.",
     ),
 ]
-_NOT_ARGUMENTS = ("output", "examples", "json", "verbose", "rtol", "atol", "relative_error", "cosine", "top1")
+_NOT_ARGUMENTS = (
+    "output",
+    "examples",
+    "json",
+    "verbose",
+    "rtol",
+    "atol",
+    "relative_error",
+    "cosine",
+    "top1",
+    "ranking",
+)
 
 
 def build(
@@ -245,6 +257,16 @@ def build(
             "The default is 0.99 for FP16 and 0.9 for INT8.",
         ),
     ] = None,
+    ranking: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            metavar="NUMBER",
+            help="Minimum fraction of nearest neighbors, or of a reranker's order, that a Hugging Face model keeps "
+            "(FP16 and INT8 builds). By default, less than 0.97 gives a warning.",
+        ),
+    ] = None,
     ranges: Annotated[
         list[str] | None,
         typer.Option(
@@ -293,7 +315,9 @@ def build(
         from tritonbuild.cli.values import build_with_examples
 
         arguments.update(config=_read_config(config))
-        tolerance = tb.Tolerance(rtol, atol, relative_error=relative_error, cosine=cosine, top1=top1)
+        tolerance = tb.Tolerance(
+            rtol, atol, relative_error=relative_error, cosine=cosine, top1=top1, ranking=ranking
+        )
         repository = build_with_examples(
             examples or [], partial(tb.build, path=output, tolerance=tolerance, **arguments)
         )

@@ -24,6 +24,10 @@ class Tolerance:
     A model that is built in FP16 or INT8 goes through the accuracy check, which uses `relative_error`, `cosine` and
     `top1`. For such a model, `rtol` and `atol` apply only if you set them.
 
+    There are also strict limits: a relative error of 0.05, a cosine similarity of 0.999, a `top1` of 0.98 and a
+    `ranking` of 0.97. `precision="auto"` chooses only a precision that meets them, and a Hugging Face text or image
+    task that misses them gets a warning. A limit that you set replaces both the default and the strict one.
+
     Pass one `Tolerance` for all outputs, or a dict that maps output names to tolerances. Each argument is also an
     attribute, and None keeps its default.
 
@@ -40,9 +44,11 @@ class Tolerance:
             It must be met both over all rows and averaged over the classes. The default is 0.99 for FP16 and 0.9 for
             INT8. Unless you set it, it is not applied to outputs that look like embeddings. For a speech model, it is
             the fraction of words that must agree, also in FP32.
+        ranking: For a Hugging Face embedding model, the minimum fraction of each input's ten nearest neighbors that
+            stay the same. For a reranker, the minimum fraction of pairs of documents that stay in the same order.
 
     Raises:
-        BuildError: A value is negative or is not a number, or `cosine` or `top1` is greater than 1.
+        BuildError: A value is negative or is not a number, or `cosine`, `top1` or `ranking` is greater than 1.
 
     Examples:
         Allow a larger error in one output:
@@ -55,7 +61,7 @@ class Tolerance:
         Require a higher cosine similarity from an FP16 or INT8 build:
 
         >>> tb.Tolerance(cosine=0.9995)
-        Tolerance(rtol=None, atol=None, relative_error=None, cosine=0.9995, top1=None)
+        Tolerance(rtol=None, atol=None, relative_error=None, cosine=0.9995, top1=None, ranking=None)
     """
 
     rtol: float | None = None
@@ -64,6 +70,7 @@ class Tolerance:
     relative_error: float | None = None
     cosine: float | None = None
     top1: float | None = None
+    ranking: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -71,7 +78,7 @@ class Tolerance:
                 raise BuildError(
                     f"The argument `{name}` must be a number that is 0 or more, but it is {value!r}."
                 )
-            if name in ("cosine", "top1") and value is not None and value > 1:
+            if name in ("cosine", "top1", "ranking") and value is not None and value > 1:
                 raise BuildError(
                     f"The argument `{name}` must be between 0 and 1, such as 0.99, but it is {value!r}."
                 )

@@ -5,6 +5,9 @@ from enum import Enum
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.policy import REDUCTIONS, Reduction
 
+AUTO = "auto"
+AUTO_NOTE = "precision 'auto': "  # The start of the note in a report that says what was chosen.
+
 
 class Precision(Enum):
     """A precision, ordered from the most precise to the least. An engine resolves `INT8` to dynamic or static."""
@@ -18,7 +21,12 @@ class Precision(Enum):
     @classmethod
     def _missing_(cls, value: object) -> None:
         choices = ", ".join(own.value for own in cls)
-        raise BuildError(f"The argument `precision` must be one of {choices}, but it is {value!r}.")
+        raise BuildError(f"The argument `precision` must be one of {choices} or {AUTO}, but it is {value!r}.")
+
+    @classmethod
+    def starting_at(cls, asked: "str | Precision") -> "Precision":
+        """Return the precision that was asked for, or FP32 for "auto", which the others are measured against."""
+        return cls.FP32 if asked == AUTO else cls(asked)
 
     def __lt__(self, other: "Precision") -> bool:
         """Return whether this precision is more precise than `other`."""

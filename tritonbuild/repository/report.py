@@ -12,8 +12,8 @@ class Check:
 
     Attributes:
         name: What was checked. For example, "parity" compares the exported model with the source model, "precision"
-            checks the accuracy of an FP16 or INT8 model, and "triton" runs the model in Triton. After a deployment,
-            it is the name of the model whose examples were replayed.
+            checks the accuracy of an FP16 or INT8 model, "quality" holds it to the strict limits, and "triton" runs
+            the model in Triton. After a deployment, it is the name of the model whose examples were replayed.
         status: "passed" if values were compared and they matched, or "skipped" if nothing was compared. A skipped
             check is printed as "not checked".
         detail: A description of what was compared, or of why the check was skipped.
@@ -106,8 +106,9 @@ class Report:
         checks: The checks that passed or were skipped.
         outputs: How closely each output matches the source model.
         notes: Other decisions that the build made, and anything that it could not check.
-        speed: For an FP16 or INT8 build, its speed compared with FP32, and otherwise None. Timings are not stored, so
-            this is available only from the `Repository` object that `build` returned.
+        speed: For an FP16 or INT8 build, its speed compared with FP32, and otherwise None. With `precision="auto"`, it
+            has a line with the speed and quality of each candidate. Timings are not stored, so this is available only
+            from the `Repository` object that `build` returned.
         warnings: Behavior of the built model that you may not expect, each with a way to fix it.
 
     Examples:
@@ -135,7 +136,7 @@ class Report:
         rows += [("WARNING", warning) for warning in self.warnings]
         rows += [(check.name, str(check)) for check in self.checks]
         rows += [("output", str(output)) for output in self.outputs]
-        rows += [("speed", self.speed)] if self.speed else []
+        rows += [("speed", line) for line in (self.speed or "").splitlines()]
         rows += [("batching", self.batching), *(("note", note) for note in self.notes)]
         return "\n".join(f"{label:<9} {text}" for label, text in rows)
 

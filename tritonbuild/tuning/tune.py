@@ -12,7 +12,7 @@ from tritonbuild.client.sync import Client
 from tritonbuild.errors import ParityError, TritonBuildError
 from tritonbuild.host.cores import usable_cores
 from tritonbuild.parity.policy import Tolerances
-from tritonbuild.parity.precision import Precision
+from tritonbuild.parity.precision import AUTO, Precision
 from tritonbuild.repository.reader import Repository, as_repository, choose_model, with_dependencies
 from tritonbuild.repository.signing import is_signed
 from tritonbuild.server.api import serve
@@ -100,8 +100,13 @@ def tune(
     start = time.monotonic()
     goal = _goal(objective, concurrency, latency_limit_ms)
     [budget] = as_numbers("budget", budget, float, 1e6)
-    allowed = map(Precision, [precisions] if isinstance(precisions, str) else precisions)
-    reduced = [precision for precision in allowed if precision is not Precision.FP32]
+    named = [precisions] if isinstance(precisions, str) else precisions
+    if AUTO in named:
+        raise TritonBuildError(
+            "The argument `precisions` must name the precisions to try, such as 'int8'. To have one chosen under the "
+            "strict limits, rebuild the model with the precision 'auto'."
+        )
+    reduced = [precision for precision in map(Precision, named) if precision is not Precision.FP32]
     repository = as_repository(repo_or_path)
     name = choose_model(repository, name)
     names = with_dependencies(repository, [name])

@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import onnx_ir as ir
+
 from tritonbuild.builder.api import build
-from tritonbuild.builder.graph.onnx_graph import MODEL_FILE, WEIGHTS_FILE
+from tritonbuild.builder.graph.grouping import ungroup
+from tritonbuild.builder.graph.onnx_graph import MODEL_FILE, WEIGHTS_FILE, save
 from tritonbuild.builder.publish.edits import with_comments
 from tritonbuild.builder.publish.staging import MODELS_FOLDER, locked_repository, publish
 from tritonbuild.errors import BuildError, TritonBuildError
@@ -45,8 +48,12 @@ class Variants:
                 "The model already has a reduced precision. To try others, rebuild it in FP32 first."
             )
         rows = manifest.signature.max_batch_size
+        graph = self._latest(name) / MODEL_FILE
+        if ungroup(model := ir.load(graph)):
+            (folder := self._stage / f"plain-{next(self._numbers)}").mkdir()
+            graph = save(model, folder)
         built = build(
-            self._latest(name) / MODEL_FILE,
+            graph,
             self._stage / f"{precision.value}-{name}",
             name=name,
             examples=[example.inputs for example in read_examples(self._latest(name))] or None,

@@ -5,16 +5,15 @@ The fused operators used here exist in ONNX Runtime 1.16 and later. Nodes that m
 """
 
 import math
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from tritonbuild.builder.graph.editor import GraphEditor
+from tritonbuild.builder.graph.editor import CONTRIB, GraphEditor
 
-_DOMAIN = "com.microsoft"
-_SPLIT_HEADS = (0, 2, 1, 3)
+_SPLIT_HEADS, _SPLIT_AND_TRANSPOSE = (0, 2, 1, 3), (0, 2, 3, 1)
 
 
 class _NoMatch(Exception):
@@ -37,50 +36,61 @@ def fuse(model: ir.Model) -> dict[str, int]:
             except _NoMatch:
                 continue
             counts[kind] += 1
-    model.opset_imports[_DOMAIN] = 1
+    model.opset_imports[CONTRIB] = 1
     passes.RemoveUnusedNodesPass()(model)
     passes.RemoveUnusedOpsetsPass()(model)
     return {kind: count for kind, count in counts.items() if count}
 
 
-def _attention(biases: dict[tuple[ir.Value, int], ir.Value], product: ir.Node) -> None:
-    """Replace softmax((q * scale) @ (k * scale).T + bias) @ v with one MultiHeadAttention node.
+def _attention(expanded: dict[tuple[object, ...], ir.Value], product: ir.Node) -> None:
+    """Replace softmax(q @ k.T * scale + biases) @ v with one MultiHeadAttention node.
 
-    The pattern starts after the query, key and value projections, and ends where the heads are merged. `biases`
-    caches the attention masks that were already expanded for earlier layers.
+    The pattern starts after the query, key and value projections, and ends where the heads are merged. `expanded`
+    caches the biases, such as the attention mask, that were already prepared for earlier layers.
     """
     weights = product.inputs[0]
     if _is(weights, "Where"):  # The exporter adds this to handle rows that are fully masked.
         weights = _inputs(weights, "Where")[2]
-    [scores], bias = _inputs(weights, "Softmax"), None
-    if _is(scores, "Add"):
+    [scores], biases = _inputs(weights, "Softmax"), []
+    while _is(scores, "Add"):
         scores, bias = _inputs(scores, "Add")
-    (query, query_scale), (key, key_scale) = (_inputs(side, "Mul") for side in _inputs(scores, "MatMul"))
-    key = _inputs(_inputs(_inputs(key, "Reshape")[0], "Transpose")[0], "Reshape")[0]
+        biases.append(bias)
+    query, key, scale = _scaled_product(scores)
     heads = query.shape[1] if query.shape is not None and len(query.shape) == 4 else None
-    sources = [_before_split(value) for value in (query, key, product.inputs[1])]
+    sources = [_before_split(query), key, _before_split(product.inputs[1])]
     merged = _only_user(_only_user(product, "Transpose"), "Reshape")
     if not isinstance(heads, int) or len({str(value.shape) for value in (*sources, merged.outputs[0])}) > 1:
         raise _NoMatch
-    scale = _scalar(query_scale) * _scalar(key_scale)
     edit = GraphEditor(merged)
     extra: list[ir.Value | None] = []
-    if bias is not None:  # Older versions of ONNX Runtime do not broadcast the bias.
-        if (bias, heads) not in biases:
+    if biases:  # Older versions of ONNX Runtime do not broadcast the bias.
+        if (place := (heads, *biases)) not in expanded:
             sizes = edit.add("Concat", edit.add("Shape", sources[0]), [heads], axis=0)
             # The full shape is [batch, heads, tokens, tokens].
             whole = edit.add("Gather", sizes, [0, 3, 1, 1])
-            biases[bias, heads] = edit.add("Expand", bias, whole)
-        extra = [None, None, biases[bias, heads]]
+            total = reduce(partial(edit.add, "Add"), biases)
+            expanded[place] = edit.add("Expand", total, whole)
+        extra = [None, None, expanded[place]]
     edit.replace_with(
-        edit.add("MultiHeadAttention", *sources, *extra, domain=_DOMAIN, num_heads=heads, scale=scale)
+        edit.add("MultiHeadAttention", *sources, *extra, domain=CONTRIB, num_heads=heads, scale=scale)
     )
 
 
-def _before_split(heads: ir.Value | None) -> ir.Value:
+def _scaled_product(scores: ir.Value) -> tuple[ir.Value, ir.Value, float]:
+    """Return the query after its heads are split, the key before that, and the scale of their product."""
+    if _is(scores, "MatMul"):  # As the exporter writes PyTorch's scaled_dot_product_attention.
+        (query, query_scale), (key, key_scale) = (_inputs(side, "Mul") for side in _inputs(scores, "MatMul"))
+        key = _inputs(_inputs(_inputs(key, "Reshape")[0], "Transpose")[0], "Reshape")[0]
+        return query, _before_split(key), _scalar(query_scale) * _scalar(key_scale)
+    product, divisor = _inputs(scores, "Div")
+    query, key = _inputs(product, "MatMul")
+    return query, _before_split(key, _SPLIT_AND_TRANSPOSE), 1 / _scalar(divisor)
+
+
+def _before_split(heads: ir.Value | None, order: tuple[int, ...] = _SPLIT_HEADS) -> ir.Value:
     split = _inputs(heads, "Transpose")[0]
     node = heads.producer() if heads else None
-    if node is None or tuple(node.attributes.get_ints("perm") or ()) != _SPLIT_HEADS:
+    if node is None or tuple(node.attributes.get_ints("perm") or ()) != order:
         raise _NoMatch
     return _inputs(split, "Reshape")[0]
 
@@ -96,7 +106,7 @@ def _gelu(node: ir.Node) -> None:
     if same is not x or not np.allclose(constants, [0.5, 1, math.sqrt(2)]) or len(bias.shape or ()) != 1:
         raise _NoMatch
     edit = GraphEditor(node)
-    edit.replace_with(edit.add("BiasGelu", unbiased, bias, domain=_DOMAIN))
+    edit.replace_with(edit.add("BiasGelu", unbiased, bias, domain=CONTRIB))
 
 
 def _residual(layer_norm: ir.Node) -> None:

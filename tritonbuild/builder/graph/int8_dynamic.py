@@ -1,37 +1,39 @@
-"""Dynamic INT8 quantization: weights are stored in INT8, and activation scales are computed at run time.
+"""Dynamic INT8 quantization: weights are stored in INT8, and activation scales are computed at run time."""
 
-ONNX Runtime's own dynamic quantization uses one scale for the whole batch, so the output for one request would
-depend on the other requests in the batch. This implementation uses a separate scale for each row of a matrix
-product.
-"""
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from tritonbuild.builder.graph.editor import GraphEditor
+from tritonbuild.builder.graph.editor import CONTRIB, GraphEditor
+from tritonbuild.builder.graph.int8_products import LEVELS, IntegerLayers
 from tritonbuild.repository.dtypes import Array
 
-# x86 CPUs without VNNI add pairs of 8-bit products in 16 bits, which overflows unless the weights use only 7 bits.
-_PRODUCT_LEVELS, _STORED_LEVELS = 63, 127
-_ZERO = np.uint8(128)
 _WEIGHTS_ONLY = {"Conv": [1], "ConvTranspose": [1], "GRU": [1, 2], "LSTM": [1, 2], "RNN": [1, 2]}
+# A transformer's smaller tables, such as that of positions, would lose accuracy and save little space.
+_VOCABULARY = 5000
 
 
-def to_dynamic_int8(model: ir.Model) -> tuple[int, list[str]]:
-    """Convert a model from `load_typed` in place. Return the number of converted nodes, and notes for the report."""
-    opset = model.opset_imports.get("", 1)
-    rows: dict[tuple[ir.Value, object], tuple[ir.Value, ir.Value]] = {}
+def to_dynamic_int8(
+    model: ir.Model, calibration: Mapping[str, Array] | None = None, kept: Collection[str] = ()
+) -> tuple[int, list[str]]:
+    """Convert a model from `load_typed` in place. Return the number of converted nodes, and notes for the report.
+
+    `calibration` has the sizes of the channels of each linear layer's input, by its name. The layers whose input is in
+    `kept` stay in FP32.
+    """
     converted = 0
+    for node, result in integer_products(model, calibration or {}, kept):
+        GraphEditor(node).replace_with(result)
+        converted += 1
     stored = set()
     for node in list(model.graph.all_nodes()):
-        if node.domain:
-            continue
-        if node.op_type in ("MatMul", "Gemm"):
-            converted += _quantize_product(node, rows, opset)
-        elif node.op_type == "Gather":
-            converted += _quantize_lookup(node)
-        elif node.op_type in _WEIGHTS_ONLY and _quantize_weights_only(node):
+        if node.op_type == "BiasGelu" and calibration:
+            node.op_type = "FastGelu"  # The error of this approximation is far below that of INT8.
+        elif not node.domain and node.op_type == "Gather":
+            converted += _quantize_lookup(node, _VOCABULARY if calibration else 0)
+        elif not node.domain and node.op_type in _WEIGHTS_ONLY and _quantize_weights_only(node):
             converted += 1
             stored.add(node.op_type)
     passes.RemoveUnusedNodesPass()(model)
@@ -41,52 +43,57 @@ def to_dynamic_int8(model: ir.Model) -> tuple[int, list[str]]:
     return converted, [note] if stored else []
 
 
-def _quantize_product(
-    node: ir.Node, rows: dict[tuple[ir.Value, object], tuple[ir.Value, ir.Value]], opset: int
-) -> bool:
-    """Convert a matrix product with constant weights to INT8, and return whether that was possible.
-
-    `rows` caches the activations that are already quantized in each graph, together with their scales.
-    """
-    x, weight, attributes = node.inputs[0], _weight(node.inputs[1]), node.attributes
-    if x is None or weight is None or weight.ndim != 2 or attributes.get_int("transA"):
-        return False
-    weight = (weight.T if attributes.get_int("transB", 0) else weight) * attributes.get_float("alpha", 1.0)
-    levels, scales = _quantized(weight, (0,), _PRODUCT_LEVELS)
-    edit = GraphEditor(node)
-    if (x, node.graph) not in rows:
-        rows[x, node.graph] = _quantize_rows(edit, x, opset)
-    quantized, row_scales = rows[x, node.graph]
-    sums = edit.add("MatMulInteger", quantized, levels, _ZERO)
-    result = edit.add("Mul", edit.add("Cast", sums, to=ir.DataType.FLOAT.value), scales[0])
-    result = edit.add("Mul", result, row_scales)
-    if len(node.inputs) > 2 and (bias := node.inputs[2]) is not None:
-        if (beta := attributes.get_float("beta", 1.0)) != 1:
-            bias = edit.add("Mul", bias, np.float32(beta))
-        result = edit.add("Add", result, bias)
-    edit.replace_with(result)
-    return True
+def linear_layers(graph: ir.Graph) -> dict[ir.Value, list[ir.Node]]:
+    """Return the graph's matrix products with constant FP32 weights, by their input."""
+    layers: dict[ir.Value, list[ir.Node]] = {}
+    for node in graph:
+        if node.domain or node.op_type not in ("MatMul", "Gemm") or node.attributes.get_int("transA"):
+            continue
+        x, weight = node.inputs[0], _weight(node.inputs[1])
+        if x is not None and weight is not None and weight.ndim == 2:
+            layers.setdefault(x, []).append(node)
+    return layers
 
 
-def _quantize_rows(edit: GraphEditor, x: ir.Value, opset: int) -> tuple[ir.Value, ir.Value]:
-    absolute = edit.add("Abs", x)
-    if opset >= 18:
-        largest = edit.add("ReduceMax", absolute, np.array([-1], np.int64))
-    else:
-        largest = edit.add("ReduceMax", absolute, axes=[-1])
-    largest = edit.add("Max", largest, np.float32(1e-30))  # Avoids dividing by zero for a row of zeros.
-    scales = edit.add("Div", largest, np.float32(_STORED_LEVELS))
-    return edit.add("QuantizeLinear", edit.add("Div", x, scales), np.float32(1), _ZERO), scales
+def integer_products(
+    model: ir.Model, calibration: Mapping[str, Array], kept: Collection[str] = ()
+) -> Iterator[tuple[ir.Node, ir.Value]]:
+    """Add an INT8 form in front of each linear layer. Yield the layer and that form's result."""
+    if calibration:
+        model.opset_imports[CONTRIB] = 1
+    for graph in list(model.graphs()):
+        for nodes in linear_layers(graph).values():
+            x = nodes[0].inputs[0]  # An earlier layer that produces it may have been replaced since.
+            assert x is not None
+            if x.name in kept:
+                continue
+            weights = [_matrix(node) for node in nodes]
+            layers = IntegerLayers(x, weights, calibration.get(str(x.name)), model.opset_imports.get("", 1))
+            for node, weight in zip(nodes, weights, strict=True):
+                edit = GraphEditor(node)
+                result = layers.product(edit, weight)
+                if len(node.inputs) > 2 and (bias := node.inputs[2]) is not None:
+                    if (beta := node.attributes.get_float("beta", 1.0)) != 1:
+                        bias = edit.add("Mul", bias, np.float32(beta))
+                    result = edit.add("Add", result, bias)
+                yield node, result
 
 
-def _quantize_lookup(node: ir.Node) -> bool:
+def _matrix(node: ir.Node) -> Array:
+    weight = _weight(node.inputs[1])
+    assert weight is not None
+    is_transposed = node.attributes.get_int("transB", 0) == 1
+    return (weight.T if is_transposed else weight) * node.attributes.get_float("alpha", 1.0)
+
+
+def _quantize_lookup(node: ir.Node, min_rows: int) -> bool:
     table = _weight(node.inputs[0])
-    if table is None or table.ndim != 2 or table.shape[1] < 8 or node.attributes.get_int("axis", 0):
+    if table is None or table.ndim != 2 or node.attributes.get_int("axis", 0):
+        return False
+    if len(table) < min_rows or table.shape[1] < 8:
         return False
     edit = GraphEditor(node)
-    levels, scales = (
-        edit.add("Gather", part, node.inputs[1]) for part in _quantized(table, (1,), _STORED_LEVELS)
-    )
+    levels, scales = (edit.add("Gather", part, node.inputs[1]) for part in _quantized(table, (1,)))
     edit.replace_with(edit.add("Mul", edit.add("Cast", levels, to=ir.DataType.FLOAT.value), scales))
     return True
 
@@ -101,7 +108,7 @@ def _quantize_weights_only(node: ir.Node) -> bool:
     found = {slot: w for slot in _WEIGHTS_ONLY[node.op_type] if (w := _weight(node.inputs[slot])) is not None}
     for slot, weight in found.items():
         within = tuple(range(1, weight.ndim)) if "Conv" in node.op_type else (weight.ndim - 1,)
-        levels, scales = map(edit.constant, _quantized(weight, within, _STORED_LEVELS))
+        levels, scales = map(edit.constant, _quantized(weight, within))
         expanded = edit.add("Mul", edit.add("Cast", levels, to=ir.DataType.FLOAT.value), scales)
         node.replace_input_with(slot, expanded)
     return bool(found)
@@ -120,7 +127,7 @@ def _weight(value: ir.Value | None) -> Array | None:
     return constant.numpy() if np.isfinite(constant.numpy()).all() else None
 
 
-def _quantized(weight: Array, within: tuple[int, ...], levels: int) -> tuple[Array, Array]:
+def _quantized(weight: Array, within: tuple[int, ...]) -> tuple[Array, Array]:
     """Quantize symmetrically. Return the INT8 values and the scales, each shared across the axes `within`."""
-    scales = (np.maximum(np.abs(weight).max(within, keepdims=True), 1e-30) / levels).astype(np.float32)
+    scales = (np.maximum(np.abs(weight).max(within, keepdims=True), 1e-30) / LEVELS).astype(np.float32)
     return np.ascontiguousarray(np.rint(weight / scales).astype(np.int8)), scales

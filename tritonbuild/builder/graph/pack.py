@@ -10,22 +10,7 @@ from onnx_ir.passes import common as passes
 from tritonbuild.builder.graph.editor import GraphEditor, follow_with
 
 # Operators that process each token independently, as long as their constants are the same for every token.
-_BY_TOKEN = {
-    "Abs",
-    "Add",
-    "BiasGelu",
-    "Cast",
-    "Div",
-    "Erf",
-    "Max",
-    "Mul",
-    "Pow",
-    "QuantizeLinear",
-    "Relu",
-    "Sum",
-    "Tanh",
-}
-_PRODUCTS = {"MatMul", "MatMulInteger"}
+_BY_TOKEN = {"Abs", "Add", "BiasGelu", "Cast", "Div", "Erf", "Max", "Mul", "Pow", "Relu", "Sum", "Tanh"}
 
 
 def pack_tokens(model: ir.Model) -> None:
@@ -62,13 +47,9 @@ def pack_tokens(model: ir.Model) -> None:
 
 def _is_by_token(node: ir.Node) -> bool:
     constants = [value.const_value for value in node.inputs if value and value.const_value is not None]
-    if node.op_type in _PRODUCTS:
+    if node.op_type == "MatMul":
         weight = node.inputs[1].const_value if node.inputs[1] else None
         return weight is not None and len(weight.shape) == 2
-    if node.op_type == "ReduceMax":
-        return [tensor.numpy().tolist() for tensor in constants] == [[-1]] and node.attributes.get_int(
-            "keepdims"
-        ) != 0
     normalizes = node.op_type == "LayerNormalization" and node.attributes.get_int("axis") in (None, -1)
     return (normalizes or node.op_type in _BY_TOKEN) and all(len(tensor.shape) <= 1 for tensor in constants)
 
@@ -77,4 +58,4 @@ def _starts_tokens(node: ir.Node, value: ir.Value) -> bool:
     producer = value.producer()
     if producer is not None and producer.op_type == "MultiHeadAttention":
         return True
-    return node.op_type in ("LayerNormalization", *_PRODUCTS) and len(value.shape or ()) == 3
+    return node.op_type in ("LayerNormalization", "MatMul") and len(value.shape or ()) == 3

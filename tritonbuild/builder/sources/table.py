@@ -22,6 +22,7 @@ from tritonbuild.builder.sources.reference import load_reference
 from tritonbuild.builder.sources.tabular.adapter import TabularAdapter, is_tabular
 from tritonbuild.builder.sources.tensorflow.adapter import TensorFlowAdapter, is_tensorflow_source
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.precision import AUTO_NOTE
 
 
 class Kind(NamedTuple):
@@ -60,7 +61,14 @@ def build_source(source: Any, job: Job) -> list[Artifact]:
     adapter = adapter_for(source)
     if not adapter.is_from_hub:
         job.hub.reject_all()
-    return adapter.build(job.changed(examples=examples))
+    *parts, built = adapter.build(job.changed(examples=examples))
+    notes = [note for own in (*parts, built) for note in own.report.notes]
+    if job.conversion.is_auto and not any(note.startswith(AUTO_NOTE) for note in notes):
+        built = built.with_notes(
+            f"{AUTO_NOTE}the precision was not reduced, because it can be chosen only for a neural network "
+            "that runs in ONNX Runtime, and not for speech or text generation"
+        )
+    return [*parts, built]
 
 
 def adapter_for(source: Any) -> Adapter:

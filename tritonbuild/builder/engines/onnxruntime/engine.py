@@ -2,12 +2,10 @@
 
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.base import Model, NetworkEngine
+from tritonbuild.builder.engines.onnxruntime.auto import choose_precision
 from tritonbuild.builder.engines.onnxruntime.export import export_network, open_network
-from tritonbuild.builder.engines.onnxruntime.reduce import reduce_precision
+from tritonbuild.builder.engines.onnxruntime.reduce import Reducer
 from tritonbuild.builder.engines.onnxruntime.state import has_state, with_state
-from tritonbuild.builder.engines.onnxruntime.transformer import fit_to_cpu
-from tritonbuild.builder.graph.onnx_graph import MODEL_FILE
-from tritonbuild.builder.graph.runner import OnnxRunner
 from tritonbuild.builder.job import Job
 from tritonbuild.parity.precision import Precision
 
@@ -24,12 +22,9 @@ class OnnxRuntime(NetworkEngine):
 
     def build(self, model: Model, job: Job) -> list[Artifact]:
         network, parity_check = open_network(model, job)
-        built = reduce_precision(
-            export_network(network, parity_check, job, self.is_bounded), self.precision(job)
-        )
+        reducer = Reducer(export_network(network, parity_check, job, self.is_bounded), job.fitting)
+        built = choose_precision(reducer) if job.conversion.is_auto else reducer.build(self.precision(job))
         return [with_state(built) if has_state(job.serving) else built]
 
-    def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
-        if on_gpu:
-            return built.expecting(source=OnnxRunner(built.folder / MODEL_FILE))
-        return fit_to_cpu(built, is_text)
+    def fit_transformer(self, built: Artifact, on_gpu: bool) -> Artifact:
+        return built  # `build` has done this already, since precisions are compared in their optimized form.

@@ -59,7 +59,7 @@ class Accelerator(TensorRT):
         why = "the TensorRT engine is only built when the server loads the model, so its outputs were not compared"
         return [graph.reporting(checks=(*graph.report.checks, Check("tensorrt", "skipped", why, 0)))]
 
-    def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
+    def fit_transformer(self, built: Artifact, on_gpu: bool) -> Artifact:
         return built.expecting(source=OnnxRunner(built.folder / MODEL_FILE))
 
 

@@ -8,7 +8,7 @@ from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.base import NetworkEngine
 from tritonbuild.builder.engines.network import Network
 from tritonbuild.builder.engines.onnxruntime.export import export_network
-from tritonbuild.builder.engines.onnxruntime.reduce import reduce_precision
+from tritonbuild.builder.engines.onnxruntime.reduce import Reducer
 from tritonbuild.builder.engines.tensorrt.shapes import Profile, make_profile, read_bounds
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.settings import Serving
@@ -51,7 +51,7 @@ class TensorRT(NetworkEngine):
         exported = export_network(
             network, parity_check, replace(job, serving=self.placed(job.serving)), self.is_bounded
         )
-        artifact = reduce_precision(exported, self.precision(job), for_plan)
+        artifact = Reducer(exported, job.fitting, for_plan, for_onnx_runtime=False).build(self.precision(job))
         valid = [case.inputs for case in parity_check.probes(exported.axes)]
         profile = make_profile(exported.axes, examples, valid, bounds, artifact.signature.max_batch_size)
         for label in profile.ranges.keys() - bounds.keys() - {BATCH}:

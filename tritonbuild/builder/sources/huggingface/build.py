@@ -13,6 +13,7 @@ from tritonbuild._backends.python import kinds
 from tritonbuild.builder.artifact import Artifact, Expectation
 from tritonbuild.builder.engines.table import network_engine
 from tritonbuild.builder.examples import match_examples, split_examples
+from tritonbuild.builder.fitting import Samples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface import tasks
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
@@ -30,7 +31,7 @@ from tritonbuild.parity.cases import Case, Origin, Run, counted
 from tritonbuild.parity.comparator import Comparator, Outcome
 from tritonbuild.parity.parity_check import comparison_notes
 from tritonbuild.parity.policy import Policy, Tolerances
-from tritonbuild.parity.precision import Precision
+from tritonbuild.parity.precision import AUTO_NOTE, Precision
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.report import Report
 
@@ -44,6 +45,22 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
     load = getattr(importlib.import_module(f"{tasks.__name__}.{module}"), function)
     with loading(snapshot):
         task: Task = load(snapshot)
+    try:
+        return _build(task, snapshot, kind, job)
+    except _TooInexact as error:
+        if not job.conversion.is_auto:
+            raise
+        why = f"{AUTO_NOTE}FP32 was kept, because with a faster precision {error.__cause__}"
+    workspace = replace(job.workspace, folder=job.workspace.folder / "fp32")
+    *parts, whole = _build(task, snapshot, kind, replace(job.changed(precision="fp32"), workspace=workspace))
+    return [*parts, whole.with_notes(why)]
+
+
+class _TooInexact(ParityError):
+    """The network's reduced precision changes the outputs of the whole task too much."""
+
+
+def _build(task: Task, snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
     weights = sum(parameter.nbytes for parameter in task.network.parameters())
     serving = network_engine(job.conversion).placed(job.serving)
     layout = choose_layout(serving, job.hub.machine, weights, task.medium.is_heavy)
@@ -61,6 +78,7 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
         layout,
         job,
         is_text,
+        partial(_network_samples, task, wiring),
         takes_inputs=True,
         max_batch_size=network_rows,
     )
@@ -83,7 +101,7 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
                 "If this difference is acceptable, allow it with `tb.Tolerance(rtol=..., atol=...)`. Otherwise, "
                 "load the model in an `InferenceSpec` and build that."
             )
-        raise ParityError(
+        raise (ParityError if network.precision is Precision.FP32 else _TooInexact)(
             f"The model built for {snapshot.description} does not match the Hugging Face library's outputs: "
             f"{error}. {fix}"
         ) from error
@@ -106,7 +124,13 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
         f"up to {rows} rows per request" if rows else "off; a request can have any number of rows",
         tuple(checks),
         outcome.outputs,
-        (*task.notes, *task.medium.notes(), str(layout), *comparison_notes(outcome, comparator)),
+        (
+            *task.notes,
+            *task.medium.notes(),
+            str(layout),
+            *comparison_notes(outcome, comparator),
+            *_precision_notes(network, job),
+        ),
         network.report.speed,
     )
     expectation = Expectation(_reference(task, task.parameters), comparator, examples, probes)
@@ -115,6 +139,27 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
         *parts,
         replace(whole, tools={**whole.tools, **versions("transformers", "sentence-transformers")}),
     ]
+
+
+def _network_samples(task: Task, wiring: Wiring) -> Samples:
+    """Convert the task's samples to the inputs that its network gets for them."""
+    samples = task.samples()
+    calibration, held_out = (
+        [call for request in part for call in wiring.network_inputs(request)]
+        for part in (samples.calibration, samples.held_out)
+    )
+    return samples._replace(calibration=calibration, held_out=held_out)
+
+
+def _precision_notes(network: Artifact, job: Job) -> list[str]:
+    asked = job.conversion
+    if asked.precision is Precision.FP32 and not (
+        asked.is_auto or asked.to_float32 or asked.format or asked.accelerator
+    ):
+        return [
+            'this is FP32. To get the fastest precision that keeps its quality, use `tb.build(precision="auto")`'
+        ]
+    return [note for note in network.report.notes if note.startswith(AUTO_NOTE)]
 
 
 def _cases(task: Task, wiring: Wiring, given: Any, rows: int) -> tuple[list[Case], list[Case]]:

@@ -1,15 +1,17 @@
 """Builds the network of a Hugging Face model like any other torch module, and fits it to the serving machine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.table import network_engine
+from tritonbuild.builder.fitting import Fitting, Samples
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface.layout import Layout
 from tritonbuild.builder.sources.huggingface.tasks.base import Axis
 from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter
+from tritonbuild.parity.policy import Tolerance, Tolerances
 from tritonbuild.repository.dtypes import Tensors
 
 
@@ -26,6 +28,7 @@ def build_network(
     layout: Layout,
     job: Job,
     is_text: bool,
+    samples: Callable[[], Samples] | None,
     **own: Any,
 ) -> Artifact:
     """`axes` are dynamic in every input, and `own` has further arguments for `Job.step`."""
@@ -37,7 +40,21 @@ def build_network(
     step = job.step(
         "network", is_network=True, config=job.serving.config, examples=calls, instances=layout.groups, **own
     )
-    [network] = _HubNetwork(module).build(replace(step, trusts_inputs=True))
+    if samples is None and job.conversion.is_auto:  # Without them, its quality cannot be judged.
+        step = step.changed(precision="fp32")
+    fitting = Fitting(layout.on_gpu, layout.threads, is_text, samples, _limits(job.checking.tolerance))
+    [network] = _HubNetwork(module).build(replace(step, fitting=fitting))
     if not layout.on_gpu:
         network.config.parameters[engine.threads_key].string_value = str(layout.threads)
-    return engine.fit_transformer(network, layout.on_gpu, is_text)
+    return engine.fit_transformer(network, layout.on_gpu)
+
+
+def _limits(tolerance: Tolerances) -> Tolerances:
+    """Keep only the limits for reduced precision, since `rtol` and `atol` are about the outputs of the whole task."""
+    if isinstance(tolerance, Mapping):
+        return {
+            name: replace(own, rtol=None, atol=None)
+            for name, own in tolerance.items()
+            if isinstance(own, Tolerance)
+        }
+    return replace(tolerance, rtol=None, atol=None) if isinstance(tolerance, Tolerance) else None

@@ -124,5 +124,5 @@ def _build_network(pipeline: Any, settings: dict[str, Any], layout: Layout, job:
     limits = replace(asked if isinstance(asked, Tolerance) else Tolerance(), rtol=None, atol=None, top1=0)
     module = CtcNetwork(pipeline.model)
     return build_network(
-        module, calls, [length], layout, job, is_text=False, max_batch_size=0, tolerance=limits
+        module, calls, [length], layout, job, is_text=False, samples=None, max_batch_size=0, tolerance=limits
     )

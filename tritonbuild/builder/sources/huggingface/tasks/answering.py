@@ -1,6 +1,7 @@
 """Extractive question answering. transformers has no pipeline for it, so the reference is its model and tokenizer."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -88,10 +89,17 @@ def question_answering(snapshot: Snapshot) -> Task:
         reference,
         [asked(q, [context]) for q, context in zip(samples.QUESTIONS, samples.CONTEXTS, strict=True)],
         {about: asked("Where is the key kept?", texts) for about, texts in edge_cases.items()},
+        partial(samples.text_samples, _questions, "question"),
         before.changed(
             ["question", "context"], step="tasks.answers.Answers", no_answer_id=tokenizer.cls_token_id
         ),
     )
+
+
+def _questions(question: str, texts: list[str]) -> list[dict[str, str]]:
+    """The first text has the answer, which is put at the start, in the middle and at the end of a context."""
+    contexts = (texts[:3], [texts[3], texts[0], texts[4]], [*texts[5:], texts[0]])
+    return [{"question": question, "context": " ".join(context)} for context in contexts]
 
 
 def _best(

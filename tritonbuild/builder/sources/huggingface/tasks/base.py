@@ -1,9 +1,10 @@
 """What the ensemble builder needs to know about a task."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from tritonbuild.builder.fitting import Samples
 from tritonbuild.builder.sources.steps import Step
 from tritonbuild.parity.cases import Run
 from tritonbuild.repository.dtypes import Tensors
@@ -68,6 +69,7 @@ class Task:
             keyword arguments.
         examples: The examples to use if the user gives none.
         edge_cases: Additional inputs for the parity check, keyed by a description of each.
+        samples: Returns requests of one row each for a reduced precision.
         parameters: The request parameters that the examples and edge cases are sent with.
         other_parameters: Further sets of parameters, each of which is checked on the first example.
     """
@@ -80,6 +82,7 @@ class Task:
     reference: Run
     examples: list[Tensors]
     edge_cases: dict[str, Tensors]
+    samples: Callable[[], Samples]
     after: Step | None = None
     notes: Sequence[str] = ()
     parameters: Mapping[str, Any] = field(default_factory=dict)

@@ -81,5 +81,14 @@ def image_task(
     examples = [{"image": encoded([image])} for image in samples.images()]
     edge_cases = {about: {"image": encoded(files)} for about, files in samples.edge_case_images().items()}
     return Task(
-        Images(), [tensor("image", "image")], outputs, network, before, reference, examples, edge_cases, after
+        Images(),
+        [tensor("image", "image")],
+        outputs,
+        network,
+        before,
+        reference,
+        examples,
+        edge_cases,
+        samples.image_samples,
+        after,
     )

@@ -1,12 +1,20 @@
-"""Default examples, and the edge cases on which every build must match the Hugging Face library."""
+"""Default examples, the edge cases on which every build must match the library, and inputs for reduced precision."""
 
 import io
+import json
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_images
 
+from tritonbuild.builder.fitting import Samples
+from tritonbuild.builder.sources.huggingface.tensors import encoded
+from tritonbuild.parity.quality import Ranking
+from tritonbuild.repository.dtypes import Tensors
+
+HELD_OUT_PER_QUESTION = 8
 TEXTS = [
     "A small, sharp and thoroughly useful tool.",
     "Thanks!",
@@ -35,6 +43,48 @@ def edge_case_texts(max_length: int) -> dict[str, list[str]]:
         "non-Latin texts": _NON_LATIN,
         "texts of mixed lengths": [TEXTS[4], TEXTS[1], TEXTS[2]],
     }
+
+
+def text_samples(
+    rows: Callable[[str, list[str]], Iterable[dict[str, str]]],
+    noun: str = "text",
+    ranking: Ranking | None = None,
+) -> Samples:
+    """Return the samples in texts.json, which are made up, and vary in subject, style, length and language.
+
+    Given a question and its texts, the first of which answers it, `rows` yields the inputs of each request.
+    """
+    parts = json.loads(Path(__file__).with_name("texts.json").read_bytes())
+    calibration, held_out = (
+        [
+            {name: encoded([text]) for name, text in row.items()}
+            for topic in parts[part].items()
+            for row in rows(*topic)
+        ]
+        for part in ("calibration", "held_out")
+    )
+    return Samples(calibration, held_out, noun, ranking)
+
+
+def single_texts(question: str, texts: list[str]) -> list[dict[str, str]]:
+    return [{"text": text} for text in (question, *texts)]
+
+
+def image_samples(ranking: Ranking | None = None) -> Samples:
+    """Return crops of two photographs: from their left halves for calibration, and from their right halves to test."""
+    rng, photographs = np.random.default_rng(0), load_sample_images().images
+
+    def crops(half: int, count: int) -> list[Tensors]:
+        found = []
+        for number in range(count):
+            pixels = np.array_split(photographs[number % 2], 2, axis=1)[half]
+            side = rng.integers(pixels.shape[1] // 2, pixels.shape[1])
+            top, left = rng.integers(np.subtract(pixels.shape[:2], side))
+            image = Image.fromarray(pixels[top : top + side, left : left + side])
+            found.append({"image": encoded([_saved(image, "JPEG")])})
+        return found
+
+    return Samples(crops(0, 12), crops(1, 24), "image", ranking)
 
 
 def images() -> list[bytes]:

@@ -1,6 +1,7 @@
 """The tasks that sentence-transformers defines: embedding and reranking."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_
 from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, floats, tensor
 from tritonbuild.builder.sources.steps import Step
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.quality import neighbors_kept, rank_agreement
 from tritonbuild.repository.dtypes import Tensors
 
 _OPTIONS: dict[str, Any] = {"device": "cpu", "model_kwargs": {"dtype": "float32"}, "trust_remote_code": False}
@@ -40,6 +42,9 @@ def embedding(snapshot: Snapshot) -> Task:
 
     width = reference({"text": encoded(["a"])})["embedding"].shape[1]
     task = text_task([tensor("embedding", "FP32", width)], Embedding(model), before, reference)
+    task = replace(
+        task, samples=partial(samples.text_samples, samples.single_texts, ranking=neighbors_kept("embedding"))
+    )
     if snapshot.read("modules.json"):
         return task
     return replace(
@@ -73,6 +78,12 @@ def reranking(snapshot: Snapshot) -> Task:
         reference,
         [asked(question, samples.TEXTS[2 * n : 2 * n + 1]) for n, question in enumerate(samples.QUESTIONS)],
         {about: asked(samples.QUESTIONS[0], texts) for about, texts in edge_cases.items()},
+        partial(
+            samples.text_samples,
+            lambda question, texts: [{"text": question, "text_pair": text} for text in texts],
+            "text pair",
+            rank_agreement("score", samples.HELD_OUT_PER_QUESTION),
+        ),
     )
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from functools import partial
 from typing import Any
 
 import transformers
@@ -75,5 +76,14 @@ def text_task(
         about: {"text": encoded(texts)} for about, texts in samples.edge_case_texts(text.max_length).items()
     }
     return Task(
-        text, [tensor("text", "text")], outputs, network, before, reference, examples, edge_cases, after
+        text,
+        [tensor("text", "text")],
+        outputs,
+        network,
+        before,
+        reference,
+        examples,
+        edge_cases,
+        partial(samples.text_samples, samples.single_texts),
+        after,
     )

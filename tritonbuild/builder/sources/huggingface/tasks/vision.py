@@ -1,6 +1,7 @@
 """Image embedding, matching transformers' image-feature-extraction pipeline."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from tritonbuild.builder.sources.huggingface.tasks.pixels import (
 )
 from tritonbuild.builder.sources.huggingface.tensors import encoded, floats, tensor
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.quality import neighbors_kept
 from tritonbuild.repository.dtypes import Tensors
 
 _EXPLANATIONS = {
@@ -55,7 +57,11 @@ def embedding(snapshot: Snapshot) -> Task:
 
     outputs = [tensor("embedding", "FP32", reference(sample)["embedding"].shape[1])]
     task = image_task(outputs, ImageEmbedding(model, pooling), preprocessing(processor), reference)
-    return replace(task, notes=[f"the embedding is {_EXPLANATIONS[pooling]}. It is not normalized"])
+    return replace(
+        task,
+        samples=partial(samples.image_samples, neighbors_kept("embedding")),
+        notes=[f"the embedding is {_EXPLANATIONS[pooling]}. It is not normalized"],
+    )
 
 
 def _pooling(model: Any, inputs: Any, snapshot: Snapshot) -> str:

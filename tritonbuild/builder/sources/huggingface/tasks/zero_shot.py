@@ -1,6 +1,7 @@
 """Zero-shot classification with a natural language inference (NLI) model, matching the transformers pipeline."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import transformers
@@ -8,6 +9,7 @@ import transformers
 from tritonbuild._backends.tasks.entailment import PAIRS_PER_CALL
 from tritonbuild.builder.sources.huggingface.hub import Snapshot
 from tritonbuild.builder.sources.huggingface.loading import load_model
+from tritonbuild.builder.sources.huggingface.tasks import samples
 from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
 from tritonbuild.builder.sources.huggingface.tasks.classifying import text_classifier
 from tritonbuild.builder.sources.huggingface.tasks.tokenizing import text_pipeline, text_task
@@ -58,6 +60,8 @@ def classification(snapshot: Snapshot) -> Task:
     return replace(
         task,
         medium=_Pairs(step.settings["max_length"]),
+        # Each text goes through the network once for each label, so a third of them are enough.
+        samples=partial(samples.text_samples, lambda *topic: samples.single_texts(*topic)[::3]),
         parameters={"labels": _LABELS},
         other_parameters=[
             {"labels": ["praise", "東京"], "multi_label": True, "hypothesis_template": "It is about {}."},

@@ -135,12 +135,12 @@ def opened(files):
     return [Image.open(io.BytesIO(file)) for file in files]
 
 
-def generator(folder, kind=transformers.GPT2LMHeadModel, **config):
+def generator(folder, kind=transformers.GPT2LMHeadModel, context=160, **config):
     """Save a text generation model. Its tokens are single bytes, so a non-ASCII character needs several tokens."""
     torch.manual_seed(0)
     settings = kind.config_class(
         vocab_size=_save_tokenizer(folder, sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())),
-        max_position_embeddings=160,
+        max_position_embeddings=context,
         bos_token_id=0,
         eos_token_id=0,
         **SIZES,

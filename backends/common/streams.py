@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,9 @@ from .callers import Caller, Line
 from .parameters import COLLECTED_KEY, LINE_KEY, STREAM_KEY, forwarded
 
 _POLL_SECONDS = 0.1
+# The Python backend has 32 threads for each instance. A call to another model occupies one until its first response,
+# and sending a response needs one too.
+_MAX_CALLS = 32
 
 
 class Collector:
@@ -40,17 +44,21 @@ class Collector:
         # streaming model requires it again.
         self._padded = {t["name"] for t in config["input"] if config["max_batch_size"] and "reshape" in t}
 
-    def execute(self, requests: list[Any]) -> list[Any]:
+    def execute(self, requests: list[Any]) -> Any:
+        return self._collect(requests, requests)
+
+    def _collect(self, requests: list[Any], handles: list[Any]) -> list[Any]:
         """Forward all requests concurrently, so that the streaming model can batch them.
 
         Triton 24.10 cannot cancel a call from one model to another, so each call has a line, which is closed as soon
-        as its own caller has left.
+        as its own caller has left. `handles` tell whether each request is canceled. A request can only tell that
+        itself until `execute` returns.
         """
         with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(requests)) as pool:
             calls = {}
-            for request in requests:
+            for request, handle in zip(requests, handles):
                 sent = json.loads(triton.raw_parameters(request))
-                caller = Caller(sent, partial(triton.is_cancelled, request))
+                caller = Caller(sent, partial(triton.is_cancelled, handle))
                 stack.callback(caller.close)
                 line = stack.enter_context(contextlib.closing(Line()))
                 if caller.has_left():
@@ -92,3 +100,28 @@ class Collector:
             return triton.response(self.join(chunks, inputs[0].shape()[0]))
         except Exception as error:
             return triton.failure(triton.report(error))
+
+
+class Relay(Collector):
+    """A collector that answers each request as soon as its own stream ends, and takes more requests meanwhile."""
+
+    def __init__(self, settings: dict[str, Any], folder: Path) -> None:
+        super().__init__(settings, folder)
+        self._places = threading.Semaphore(_MAX_CALLS)
+
+    def execute(self, requests: list[Any]) -> Any:
+        try:
+            senders = [request.get_response_sender() for request in requests]
+        except pb_utils.TritonModelException:  # Before Triton 24.06, only a decoupled model can answer later.
+            return super().execute(requests)
+        for request, sender in zip(requests, senders):
+            self._places.acquire()
+            threading.Thread(target=self._relay, args=(request, sender), daemon=False).start()
+        with self._places:  # Until there is room again, new requests stay in Triton's bounded queue.
+            return None
+
+    def _relay(self, request: Any, sender: Any) -> None:
+        try:
+            triton.end_stream(sender, self._collect([request], [sender])[0])
+        finally:
+            self._places.release()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,17 @@ from .rows import Row
 
 
 class Engine:
-    def __init__(self, settings: dict[str, Any], weights: Path, device: str, threads: int) -> None:
+    def __init__(
+        self, settings: dict[str, Any], weights: Path, device: str, threads: int, batches: int
+    ) -> None:
         self._library = library()
         self._settings, self._encoder_decoder = settings, settings["encoder_decoder"]
         kind, _, index = device.partition(":")
         make = self._library.Translator if self._encoder_decoder else self._library.Generator
-        self._model = make(str(weights), kind, device_index=int(index or 0), intra_threads=threads)
+        # Each batch needs one of the `inter_threads`, which share the weights.
+        self._model = make(
+            str(weights), kind, device_index=int(index or 0), inter_threads=batches, intra_threads=threads
+        )
         names = ("vocabulary.json", "shared_vocabulary.json", "target_vocabulary.json")
         self._tokens = json.loads(
             next(weights / name for name in names if (weights / name).exists()).read_bytes()
@@ -43,18 +49,21 @@ class Engine:
                 '`DJLModel(engine="transformers")`'
             )
 
-    def generate(self, rows: list[Row]) -> None:
+    def batch_key(self, row: Row) -> object:
+        # If a batch contains a one-token prompt, CTranslate2 repeats the longer prompts in its output.
+        return row if self._depends_on_prompt(row.decoding) else len(row.ids) == 1
+
+    def generate(self, rows: list[Row], pause: Callable[[], None]) -> None:
         decoding = rows[0].decoding
         if decoding.seed is not None or self._depends_on_prompt(decoding):
-            for row in rows:
-                self._choose_each_token(row)
+            self._choose_each_token(rows[0], pause)
             return
-        shortest = [row for row in rows if len(row.ids) == 1]
-        # If a batch contains a one-token prompt, CTranslate2 repeats the longer prompts in its output.
-        if 0 < len(shortest) < len(rows):
-            self.generate(shortest)
-            self.generate([row for row in rows if row not in shortest])
-            return
+
+        def step(result: Any) -> bool:
+            is_done = rows[result.batch_id].add(result.token_id, result.log_prob)
+            pause()
+            return is_done
+
         options: dict[str, Any] = {
             "beam_size": decoding.num_beams,
             "length_penalty": decoding.length_penalty,
@@ -67,8 +76,9 @@ class Engine:
             "sampling_temperature": decoding.temperature,
             "return_scores": decoding.logprobs,
         }
-        if decoding.num_beams == 1:
-            options["callback"] = lambda step: rows[step.batch_id].add(step.token_id, step.log_prob)
+        if decoding.num_beams == 1:  # Beam search has no callback, so it cannot pause.
+            options["callback"] = step
+            pause()
         results = self._call(rows, decoding.min_new_tokens, max(row.limit for row in rows), options)
         for row, result in zip(rows, results if decoding.num_beams > 1 else ()):
             tokens = (
@@ -89,7 +99,7 @@ class Engine:
             decoding.repetition_penalty != 1 or decoding.no_repeat_ngram_size > 0
         )
 
-    def _choose_each_token(self, row: Row) -> None:
+    def _choose_each_token(self, row: Row, pause: Callable[[], None]) -> None:
         """Generate a row by choosing each token in Python, for settings that CTranslate2 cannot apply itself.
 
         These are the repetition settings and a per-request seed, since CTranslate2 has one seed for the whole
@@ -105,8 +115,11 @@ class Engine:
             )
             suppressed = self._settings["end_ids"] if len(row.tokens) < row.decoding.min_new_tokens else []
             token, logprob = choose(logits.ravel(), [*prefix, *row.tokens], suppressed, row.decoding, rng)
-            return row.add(token, logprob if row.decoding.logprobs else None) or token != result.token_id
+            is_done = row.add(token, logprob if row.decoding.logprobs else None)
+            pause()
+            return is_done or token != result.token_id
 
+        pause()
         while not row.is_done:
             before = len(row.tokens)
             self._call(

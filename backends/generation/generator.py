@@ -30,16 +30,22 @@ class Generator:
     The settings are `engine`, `encoder_decoder`, `context` (in tokens), `start_ids`, `end_ids`, `defaults` and, if the
     model has a chat template, `chat`.
 
-    An engine is constructed from the settings, the weights folder, the device and the number of threads. Its `check`
-    method rejects decoding settings that it does not support, and its `generate` method finishes a batch of rows.
+    An engine is constructed from the settings, the weights folder, the device, the number of threads and the number of
+    batches that can run side by side. Its `check` method rejects decoding settings that it does not support, and its
+    `batch_key` method returns different values for rows that it cannot generate together.
+
+    Its `generate` method finishes a batch of rows. It calls `pause` before it computes and after each token, and other
+    batches compute during that call. An engine that never calls `pause` computes at the same time as they do.
     """
 
-    def __init__(self, settings: dict[str, Any], folder: Path, device: str, threads: int = 0) -> None:
+    def __init__(
+        self, settings: dict[str, Any], folder: Path, device: str, threads: int = 0, batches: int = 1
+    ) -> None:
         self._settings = settings
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         self._prompts = Prompts(self._tokenizer, settings.get("chat"))
         module = importlib.import_module(f"{__package__}.{settings['engine']}_engine")
-        self.engine = module.Engine(settings, folder / WEIGHTS_FOLDER, device, threads)
+        self.engine = module.Engine(settings, folder / WEIGHTS_FOLDER, device, threads, batches)
 
     def rows(self, prompts: Sequence[str], parameters: Mapping[str, Any]) -> list[Row]:
         """Create a row for each prompt. Raises `BadRequest` if a prompt or a parameter is invalid."""
@@ -69,9 +75,8 @@ class Generator:
         """Group rows into batches. A row with a seed runs alone, so that its text does not depend on other requests."""
         groups: dict[object, list[list[Row]]] = {}
         for row in sorted(rows, key=lambda row: len(row.ids)):
-            group = groups.setdefault(
-                row if row.decoding.seed is not None else (row.decoding, _beam_limit(row)), []
-            )
+            key = (row.decoding, _beam_limit(row), self.engine.batch_key(row))
+            group = groups.setdefault(row if row.decoding.seed is not None else key, [])
             if (
                 not group
                 or len(group[-1]) == _MAX_ROWS
@@ -81,9 +86,9 @@ class Generator:
             group[-1].append(row)
         return (batch for group in groups.values() for batch in group)
 
-    def run(self, rows: Sequence[Row]) -> None:
+    def run(self, rows: Sequence[Row], pause: Callable[[], None] = lambda: None) -> None:
         for batch in self.batches(rows):
-            self.engine.generate(batch)
+            self.engine.generate(batch, pause)
             for row in batch:
                 row.end()
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import queue
+import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +17,9 @@ from .rows import Row
 
 
 class Engine:
-    def __init__(self, settings: dict[str, Any], weights: Path, device: str, threads: int) -> None:
+    def __init__(
+        self, settings: dict[str, Any], weights: Path, device: str, threads: int, batches: int
+    ) -> None:
         self._settings, self._device = settings, device
         if threads:
             torch.set_num_threads(threads)
@@ -22,22 +28,39 @@ class Engine:
         # Each call to `generate` sets its own number of new tokens.
         for name in ("max_length", "min_length"):
             setattr(self._model.generation_config, name, None)
+        # Some architectures keep the state of a generation in their layers, so each batch gets its own copy of the
+        # model. The copies share the weights.
+        tensors = {id(tensor): tensor for tensor in (*self._model.parameters(), *self._model.buffers())}
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(batches):
+            self._idle.put(copy.deepcopy(self._model, dict(tensors)))
 
     def check(self, decoding: Decoding) -> None:
         pass
 
-    def generate(self, rows: list[Row]) -> None:
-        decoding, encoder_decoder = rows[0].decoding, self._settings["encoder_decoder"]
+    def batch_key(self, row: Row) -> object:
         # The repetition settings in transformers would treat a batch's padding as tokens already seen.
-        limits_repetition = decoding.repetition_penalty != 1 or decoding.no_repeat_ngram_size
-        if len(rows) > 1 and not encoder_decoder and limits_repetition:
-            for row in rows:
-                self.generate([row])
-            return
+        limits_repetition = row.decoding.repetition_penalty != 1 or row.decoding.no_repeat_ngram_size
+        return row if limits_repetition and not self._settings["encoder_decoder"] else None
+
+    def generate(self, rows: list[Row], pause: Callable[[], None]) -> None:
+        pause()
+        model = self._idle.get()
+        try:
+            self._generate(model, rows, pause)
+        finally:
+            self._idle.put(model)
+
+    def _generate(self, model: Any, rows: list[Row], pause: Callable[[], None]) -> None:
+        decoding, encoder_decoder = rows[0].decoding, self._settings["encoder_decoder"]
+        gpus = [] if self._device == "cpu" else [self._device]
         ids, mask = self._padded(rows)
         latest: list[Any] = []
 
         def watch(_: Any, scores: Any) -> Any:
+            # All batches sample from torch's one random generator, so each takes its own state back after a pause.
+            with torch.random.fork_rng(gpus, enabled=decoding.do_sample):
+                pause()
             latest[:] = [scores.log_softmax(-1)] if decoding.logprobs else []
             return scores
 
@@ -55,13 +78,12 @@ class Engine:
         for name in () if decoding.do_sample else ("temperature", "top_k", "top_p"):
             del options[name]
         options["bad_words_ids"] = [list(word) for word in decoding.bad_words_ids] or None
-        if decoding.num_beams == 1:
-            options.update(logits_processor=[watch], stopping_criteria=[step])
-        with torch.inference_mode(), torch.random.fork_rng(enabled=decoding.seed is not None):
-            if decoding.seed is not None:
-                torch.manual_seed(decoding.seed)
-            maximum = max(row.limit for row in rows)
-            sequences = self._model.generate(
+        options.update(logits_processor=[watch], stopping_criteria=[step] if decoding.num_beams == 1 else [])
+        if decoding.do_sample:
+            torch.manual_seed(secrets.randbits(64) if decoding.seed is None else decoding.seed)
+        maximum = max(row.limit for row in rows)
+        with torch.inference_mode():
+            sequences = model.generate(
                 ids, attention_mask=mask, max_new_tokens=maximum, pad_token_id=self._pad, **options
             )
         for row, tokens in zip(rows, sequences[:, 1 if encoder_decoder else ids.shape[1] :].tolist()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,13 +25,17 @@ from ..common.triton import (
     tensors_of,
 )
 from .generator import Generator
+from .rows import Row
+from .scheduler import MAX_BATCHES, Scheduler
 
 
 class Stream:
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
         args = settings["triton"]
         threads = int(config_parameter(args, THREADS_KEY) or 0)
-        self._generator = Generator(settings, folder, device_of(args), threads)
+        self._generator = Generator(settings, folder, device_of(args), threads, MAX_BATCHES)
+        max_rows = json.loads(args["model_config"])["max_batch_size"]
+        self._scheduler = Scheduler(self._generator.batches, self._run, max_rows)
 
     def execute(self, requests: list[Any]) -> None:
         replies = []
@@ -44,21 +49,19 @@ class Stream:
             except Exception as error:
                 reply.fail(report(error, (ValueError, TypeError)))
         if not getattr(self._generator.engine, "batches_itself", False):
-            self._run(replies)
+            self._scheduler.submit({row: reply for reply in replies for row in reply.rows})
             return
         for reply in replies:
-            threading.Thread(target=self._run, args=([reply],), daemon=True).start()
+            threading.Thread(target=self._run, args=(dict.fromkeys(reply.rows, reply),), daemon=True).start()
 
-    def _run(self, replies: list[_Reply]) -> None:
-        """Generate text for these requests. If a batch fails, only the requests with rows in that batch fail."""
-        owners = {row: reply for reply in replies for row in reply.rows}
-        for batch in self._generator.batches(list(owners)):
-            try:
-                self._generator.run([row for row in batch if not row.is_abandoned()])
-            except Exception as error:
-                cause = report(error)
-                for row in batch:
-                    owners[row].fail(cause)
+    def _run(self, replies: dict[Row, _Reply], pause: Callable[[], None] = lambda: None) -> None:
+        """Generate text for these rows. If that fails, only their requests fail."""
+        try:
+            self._generator.run([row for row in replies if not row.is_abandoned()], pause)
+        except Exception as error:
+            cause = report(error)
+            for reply in replies.values():
+                reply.fail(cause)
 
 
 class _Reply:

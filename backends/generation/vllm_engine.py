@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,9 @@ _OUTPUTS = ["text_output", "finish_reason", "num_output_tokens"]
 class Engine:
     batches_itself = True
 
-    def __init__(self, settings: dict[str, Any], weights: Path, device: str, threads: int) -> None:
+    def __init__(
+        self, settings: dict[str, Any], weights: Path, device: str, threads: int, batches: int
+    ) -> None:
         self._model = config_parameter(settings["triton"], CALLS_KEY)
 
     def check(self, decoding: Decoding) -> None:
@@ -39,7 +42,10 @@ class Engine:
                     f"This model runs on Triton's vLLM backend, where {feature} cannot be used. {advice}"
                 )
 
-    def generate(self, rows: list[Row]) -> None:
+    def batch_key(self, row: Row) -> object:
+        return None
+
+    def generate(self, rows: list[Row], pause: Callable[[], None]) -> None:
         with ThreadPoolExecutor(len(rows)) as pool:
             list(pool.map(self._generate, rows))
 

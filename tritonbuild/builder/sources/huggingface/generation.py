@@ -112,7 +112,7 @@ def build_generation(snapshot: Snapshot, job: Job) -> list[Artifact]:
     copy_step_runtime(
         folder, {**prepared.settings, "chat": chat.settings, "step": "generation.triton.Stream"}
     )
-    copy_step_runtime(wrapper_folder, {"step": "common.streams.Collector"})
+    copy_step_runtime(wrapper_folder, {"step": "common.streams.Relay"})
     *called, stream = engine.complete(stream, model, job)
     stream, wrapper = with_wrapper(stream, wrapper_folder, engine.wrapper_instances(job.serving))
     if chat.settings:

@@ -8,15 +8,17 @@ import os
 import platform
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 from benchmarks.measure import run_one
+from tritonbuild.host.processor import processor_name
 
 BENCHMARKS = (
     "startup",
     "client",
     "network",
     "minilm",
+    "minilm_auto",
+    "mpnet_auto",
     "distilbert",
     "resnet",
     "generation",
@@ -39,18 +41,13 @@ def main(names: list[str]) -> int:
             f"Unknown benchmark: {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}.", file=sys.stderr
         )
         return 2
-    print(f"{_processor()}, {os.cpu_count()} cores, Python {platform.python_version()}\n", flush=True)
+    print(f"{processor_name()}, {os.cpu_count()} cores, Python {platform.python_version()}\n", flush=True)
     met = True
     for name in names or BENCHMARKS:
         # Each benchmark runs in a new process, so that it does not inherit another benchmark's heap or threads.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             met &= pool.submit(run_one, name).result()
     return 0 if met else 1
-
-
-def _processor() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    return next((line.split(":")[1].strip() for line in lines if "model name" in line), platform.machine())
 
 
 if __name__ == "__main__":

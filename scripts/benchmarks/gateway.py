@@ -19,7 +19,8 @@ from benchmarks.tasks import CLIENTS, texts
 from tritonbuild.client.connections import ConnectionPool
 from tritonbuild.client.transport import Deadline, parse_address
 
-_KEY = "a-key-for-the-benchmark"
+KEY = "a-key-for-the-benchmark"
+_JSON = "Content-Type: application/json\r\n"
 _ROUNDS, _TEXTS = 31, 256
 _SOAK_ROUNDS, _SOAK_EACH = 10, 5000
 
@@ -29,8 +30,8 @@ def run(scratch: Path) -> Iterator[Result]:
     source = "hf:sentence-transformers/all-MiniLM-L6-v2"
     repository = tb.build(source, scratch / "models", name="embed", load_check=False)
     rows = [text.decode() for text in texts(_TEXTS)]
-    with tb.serve(repository.path, api_key=_KEY) as server, ThreadPoolExecutor(CLIENTS) as pool:
-        caller = _Caller(server.gateway_url)
+    with tb.serve(repository.path, api_key=KEY) as server, ThreadPoolExecutor(CLIENTS) as pool:
+        caller = Caller(server.gateway_url)
         contenders = {
             "direct": server.client("embed").predict,
             "base64": partial(caller.embed, encoding="base64"),
@@ -74,14 +75,14 @@ def _rate(pool: ThreadPoolExecutor, call: Callable[[str], Any], rows: list[str])
     return len(rows) / seconds(lambda: list(pool.map(call, rows)))
 
 
-class _Caller:
+class Caller:
     """Calls the gateway with the direct client's own HTTP code, since the callers share the cores with the server."""
 
     def __init__(self, url: str) -> None:
-        self._pool = ConnectionPool(parse_address(url, {"Authorization": f"Bearer {_KEY}"}))
+        self._pool = ConnectionPool(parse_address(url, {"Authorization": f"Bearer {KEY}"}))
 
-    def embed(self, text: str, encoding: str) -> Any:
-        body = {"model": "embed", "input": text, "encoding_format": encoding}
+    def embed(self, text: str, encoding: str = "base64", model: str = "embed") -> Any:
+        body = {"model": model, "input": text, "encoding_format": encoding}
         vector = json.loads(self._post("/v1/embeddings", body, 200))["data"][0]["embedding"]
         return np.frombuffer(base64.b64decode(vector), "<f4") if encoding == "base64" else np.float32(vector)
 
@@ -100,7 +101,7 @@ class _Caller:
         self._post(*requests[number % len(requests)])
 
     def _post(self, path: str, body: Any, status: int) -> bytes:
-        with self._pool.request(path, json.dumps(body).encode(), "", Deadline(60)) as response:
+        with self._pool.request(path, json.dumps(body).encode(), _JSON, Deadline(60)) as response:
             content = response.read()
         assert response.status_code == status, content
         return content

@@ -28,7 +28,8 @@ class Result:
     def __str__(self) -> str:
         goal = ""
         if self.at_least or self.at_most:
-            bound = f">= {self.at_least:g}" if self.at_least else f"<= {self.at_most:g}"
+            bounds = ((">=", self.at_least), ("<=", self.at_most))
+            bound = ", ".join(f"{sign} {limit:g}" for sign, limit in bounds if limit)
             goal = f"{bound} {'met' if self.met else 'MISSED'}"
         return f"{self.name:<64} {self.value:7.2f} {self.unit:<3} {goal:<15} {self.detail}"
 

@@ -19,6 +19,7 @@ from sklearn.datasets import load_sample_images
 import tritonbuild as tb
 from benchmarks.measure import Result, seconds
 from benchmarks.rivals import library, servers
+from benchmarks.rivals.processes import Rival
 from tritonbuild.builder.sources.huggingface.tasks.samples import TEXTS
 from tritonbuild.host.quiet import quiet_logging
 
@@ -41,8 +42,8 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
     with contextlib.ExitStack() as stack:
         rivals, server = (stack.enter_context(tb.serve(path)) for path in (scratch / "rivals", repository))
         client = server.client()
-        contenders = {name: _one_row(rivals.client(name)) for name in ("plain", "handmade")}
-        contenders["ours"] = _one_row(client)
+        contenders = {name: one_row(rivals.client(name)) for name in ("plain", "handmade")}
+        contenders["ours"] = one_row(client)
         litserves = _litserves(model, stack)
         expected = np.stack([contenders["plain"](row) for row in rows])
         cosines = {name: _minimum_cosine(call, rows, expected) for name, call in contenders.items()}
@@ -62,9 +63,9 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
             ("own", repository.path / "model_network" / "1" / "model.onnx"),
         ):
             loads.update({(name, n): (_session(graph, n), feeds, CORES // n) for n in {1, CORES}})
-        measures = {name: lambda load=load: len(rows) / _work(*load) for name, load in loads.items()}
-        measures.update({name: partial(_litserve_rate, each, rows) for name, each in litserves.items()})
-        rates = _in_turns(measures)
+        measures = {name: lambda load=load: len(rows) / time_for(*load) for name, load in loads.items()}
+        measures.update({name: partial(rival_rate, each, rows) for name, each in litserves.items()})
+        rates = in_turns(measures)
         setting = max(litserves, key=rates.__getitem__)
         best = {name: max(rates[name, n] for n in {1, CORES}) for name in ("export", "own")}
         for rival, about, minimum in (
@@ -78,10 +79,10 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
             yield result(f"throughput vs. {about}", rates["ours"] / rival, detail, at_least=minimum)
 
         many = rows[: client.signature.max_batch_size]
-        times = _in_turns(
+        times = in_turns(
             {
                 "one": lambda: seconds(lambda: client.predict(many)),
-                "singly": lambda: _work(contenders["ours"], many, 1),
+                "singly": lambda: time_for(contenders["ours"], many, 1),
             }
         )
         detail = f"{times['one']:.2f} s vs. {times['singly']:.2f} s"
@@ -95,12 +96,10 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
         server.stop()
         tuning = tb.tune(repository, objective="latency", inputs=[[row] for row in rows], budget=90)
         tuned = {
-            "ours": _one_row(stack.enter_context(tb.serve(repository)).client()),
+            "ours": one_row(stack.enter_context(tb.serve(repository)).client()),
             "plain": contenders["plain"],
         }
-        medians = _in_turns(
-            {name: lambda call=call: _median(call, rows[:96]) for name, call in tuned.items()}
-        )
+        medians = in_turns({name: lambda call=call: _median(call, rows[:96]) for name, call in tuned.items()})
         detail = f"{medians['ours'] * 1e3:.1f} ms vs. {medians['plain'] * 1e3:.1f} ms. {tuning.verdict}"
         yield result(
             "tuned latency vs. the Python backend",
@@ -132,7 +131,7 @@ def images(count: int) -> list[bytes]:
     return files
 
 
-def _one_row(client: tb.Client) -> Call:
+def one_row(client: tb.Client) -> Call:
     def call(row: bytes) -> Any:
         output = client.predict([row])
         return (output["logits"] if isinstance(output, dict) else output)[0]
@@ -140,7 +139,7 @@ def _one_row(client: tb.Client) -> Call:
     return call
 
 
-def _litserves(model: str, stack: contextlib.ExitStack) -> dict[str, servers.LitServe]:
+def _litserves(model: str, stack: contextlib.ExitStack) -> dict[str, Rival]:
     """Start one LitServe server for each combination of worker count and batch size.
 
     All of them are measured in every round, because a short trial may not find the fastest one.
@@ -149,14 +148,13 @@ def _litserves(model: str, stack: contextlib.ExitStack) -> dict[str, servers.Lit
     for workers in sorted({1, CORES}):
         for batch in (1, max(2, CLIENTS // workers)):
             server = stack.enter_context(servers.litserve(model, workers, batch))
-            server.pause()
             found[f"{workers} workers, batch {batch}"] = server
     return found
 
 
-def _litserve_rate(server: servers.LitServe, rows: list[bytes]) -> float:
+def rival_rate(server: Rival, rows: list[bytes]) -> float:
     with server.turn():
-        return len(rows) / _work(server.call, rows, CLIENTS)
+        return len(rows) / time_for(server.call, rows, CLIENTS)
 
 
 def _session(graph: Path, threads: int) -> Call:
@@ -167,7 +165,7 @@ def _session(graph: Path, threads: int) -> Call:
     return lambda feed: session.run(None, {name: feed[name] for name in names})
 
 
-def _work(call: Call, rows: list[Any], callers: int) -> float:
+def time_for(call: Call, rows: list[Any], callers: int) -> float:
     with ThreadPoolExecutor(callers) as pool:
         return seconds(lambda: list(pool.map(call, rows)))
 
@@ -176,7 +174,7 @@ def _median(call: Call, rows: list[bytes]) -> float:
     return statistics.median(seconds(lambda row=row: call(row)) for row in rows)
 
 
-def _in_turns(measures: dict[Any, Callable[[], float]]) -> dict[Any, float]:
+def in_turns(measures: dict[Any, Callable[[], float]]) -> dict[Any, float]:
     found: dict[Any, list[float]] = {name: [] for name in measures}
     for _ in range(ROUNDS):
         for name, measure in measures.items():

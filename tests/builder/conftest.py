@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import itertools
 
 import pytest
 
@@ -32,3 +33,15 @@ def quick_exports():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(onnxscript_apis, "get_torchlib_ops", functools.cache(onnxscript_apis.get_torchlib_ops))
         yield
+
+
+@pytest.fixture
+def speedups(monkeypatch):
+    """Returns a function that sets the speedups that a build measures, in turn, in place of this machine's."""
+    from tritonbuild.builder.engines.onnxruntime import reduce, speed
+
+    def measure(*values):
+        remaining = itertools.cycle(values)
+        monkeypatch.setattr(reduce, "compare_speed", lambda *_: speed.Speed(next(remaining), 1, False))
+
+    return measure

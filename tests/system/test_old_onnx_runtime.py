@@ -27,9 +27,10 @@ def old_runtime(tmp_path_factory):
     return folder
 
 
-def test_a_fused_and_packed_network_runs(tmp_path, repo, old_runtime):
+@pytest.mark.parametrize(("precision", "atol"), [("fp32", 1e-5), ("int8", 0.05)])
+def test_a_fused_and_packed_network_runs(tmp_path, repo, old_runtime, precision, atol):
     folder = tiny_hub.text_model(tmp_path / "model", transformers.BertForSequenceClassification, list("abc"))
-    build(folder, repo)
+    build(folder, repo, precision=precision)
     # NonZero shows that the graph packs the tokens to skip padding.
     assert b"NonZero" in (repo / "model_network" / "1" / "model.onnx").read_bytes()
     ids = np.int64([[2, 7, 8, 3, 0, 0], [2, 9, 10, 11, 12, 3]])
@@ -44,7 +45,7 @@ print(session.run(None, {{name: numpy.int64(rows) for name, rows in {inputs}.ite
     actual = json.loads(output_of(sys.executable, "-S", "-c", code, env={"PYTHONPATH": old_runtime}))
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
     expected = model(**{name: torch.tensor(rows) for name, rows in inputs.items()}).logits.detach()
-    np.testing.assert_allclose(actual, expected, atol=1e-5)
+    np.testing.assert_allclose(actual, expected, atol=atol)
 
 
 def test_the_default_export_runs(tmp_path, repo, old_runtime):

@@ -4,21 +4,17 @@ import base64
 import contextlib
 import json
 import shutil
-import socket
-import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 import urllib3
 
 from benchmarks.rivals import library
+from benchmarks.rivals.processes import Rival, free_port, running
 
 _PYTHON_MODEL = """
 import triton_python_backend_utils as pb
@@ -73,34 +69,9 @@ def write_triton_rivals(model: str, sample: list[bytes], repository: Path) -> Pa
 _WIDTHS = {"minilm": 384, "distilbert": 2, "resnet": 1000}
 
 
-@dataclass(frozen=True)
-class LitServe:
-    """A running LitServe server.
-
-    LitServe polls while it is idle, which takes half a core from the other servers, so it is paused whenever it is
-    not being measured.
-    """
-
-    call: Callable[[bytes], Any]
-    processes: list[psutil.Process]
-
-    def pause(self) -> None:
-        for process in self.processes:
-            process.suspend()
-
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        for process in self.processes:
-            process.resume()
-        time.sleep(0.3)  # Let it close the connections that timed out while it was paused.
-        yield
-        self.pause()
-
-
 @contextlib.contextmanager
-def litserve(model: str, workers: int, batch: int) -> Iterator[LitServe]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+def litserve(model: str, workers: int, batch: int) -> Iterator[Rival]:
+    port = free_port()
     command = [
         sys.executable,
         Path(__file__).with_name("litserve_app.py"),
@@ -113,25 +84,8 @@ def litserve(model: str, workers: int, batch: int) -> Iterator[LitServe]:
         response = pool.request("POST", "/predict", json={"input": base64.b64encode(row).decode()})
         return np.float32(json.loads(response.data)["output"])
 
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        while not _is_healthy(pool):
-            if process.poll() is not None:
-                raise RuntimeError(f"LitServe did not start: {' '.join(map(str, command))}")
-            time.sleep(0.5)
-        yield LitServe(call, [process, *process.children(recursive=True)])
-    finally:
-        for member in (*process.children(recursive=True), process):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                member.kill()
-        process.wait()
-
-
-def _is_healthy(pool: urllib3.HTTPConnectionPool) -> bool:
-    try:
-        return pool.request("GET", "/health").status == 200
-    except urllib3.exceptions.HTTPError:
-        return False
+    with running(command, port, call) as rival:
+        yield rival
 
 
 def _python_model(folder: Path, load: str, named: str, outputs: str) -> None:

@@ -82,13 +82,13 @@ def integer_products(
 def _matrix(node: ir.Node) -> Array:
     weight = _weight(node.inputs[1])
     assert weight is not None
-    is_transposed = node.attributes.get_int("transB", 0) == 1
-    return (weight.T if is_transposed else weight) * node.attributes.get_float("alpha", 1.0)
+    attributes = node.attributes
+    return (weight.T if attributes.get_int("transB", 0) else weight) * attributes.get_float("alpha", 1.0)
 
 
 def _quantize_lookup(node: ir.Node, min_rows: int) -> bool:
     table = _weight(node.inputs[0])
-    if table is None or table.ndim != 2 or node.attributes.get_int("axis", 0):
+    if table is None or table.ndim != 2 or node.attributes.get_int("axis"):
         return False
     if len(table) < min_rows or table.shape[1] < 8:
         return False

@@ -82,7 +82,7 @@ def _build(task: Task, snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Art
         takes_inputs=True,
         max_batch_size=network_rows,
     )
-    wired = wiring.around(network)
+    wired = wiring.around(network.reporting(warnings=()))  # The model that callers use has them instead.
     comparator = _comparator(task, task.parameters, job.checking.tolerance, network.precision)
     comparator.policy.check(examples[0].outputs)
     # The accuracy of a reduced precision cannot be measured on one example.
@@ -132,6 +132,7 @@ def _build(task: Task, snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Art
             *_precision_notes(network, job),
         ),
         network.report.speed,
+        network.report.warnings,
     )
     expectation = Expectation(_reference(task, task.parameters), comparator, examples, probes)
     *parts, whole = wired.finish(report, expectation)

@@ -25,6 +25,9 @@ _SHORT_RATIO = 2
 # tokens and has the second number left.
 _LONG_DONE, _LONG_LEFT = 128, 256
 _SWEEP_SECONDS = 0.2
+# The longest wait for callers to return after a batch: in seconds, and as a share of the time that the batch took.
+_RETURN_SECONDS, _RETURN_SHARE = 0.05, 0.05
+_BURST_SECONDS = 0.015  # The wait for the rest of a burst, after several requests have arrived together.
 
 
 @dataclass(eq=False)
@@ -34,6 +37,11 @@ class _Batch:
 
     def tokens_left(self) -> int:
         return max((row.limit - row.generated for row in self.requests if not row.is_done), default=0)
+
+    def last_rows(self) -> int:
+        """Return the number of rows that were still generating at the end."""
+        lengths = [row.generated for row in self.requests]
+        return lengths.count(max(lengths))
 
     def is_long(self) -> bool:
         return max(row.generated for row in self.requests) >= _LONG_DONE and self.tokens_left() >= _LONG_LEFT
@@ -58,6 +66,7 @@ class Scheduler:
         self._batches, self._run, self._max_rows = batches, run, max_rows
         self._changed = threading.Condition()
         self._waiting: dict[Row, Any] = {}
+        self._expected = 0
         self._running: list[_Batch] = []
         self._taking_turns: list[_Batch] = []
         self._computing: _Batch | None = None
@@ -66,11 +75,16 @@ class Scheduler:
     def submit(self, requests: dict[Row, Any]) -> None:
         """Accept rows, each with its request. Return once there is room for more, so Triton keeps the backlog."""
         with self._changed:
+            if len(set(requests.values())) > 1 and not self._running and not self._expected:
+                self._gather(_MAX_WAITING_ROWS, _BURST_SECONDS)
             self._waiting.update(requests)
             self._start_batches()
             self._changed.wait_for(lambda: len(self._waiting) < _MAX_WAITING_ROWS)
 
     def _start_batches(self) -> None:
+        if len(self._waiting) < self._expected:
+            return
+        self._expected = 0
         while self._waiting and (ready := self._ready_rows()):
             first = ready[0]
             if self._max_rows:
@@ -93,15 +107,30 @@ class Scheduler:
         return [row for row in self._waiting if free and row.limit * _SHORT_RATIO <= left]
 
     def _work(self, batch: _Batch) -> None:
+        started = time.monotonic()
         try:
             self._run(batch.requests, lambda: self._pause(batch))
         finally:
             with self._changed:
-                self._running.remove(batch)
                 if batch in self._taking_turns:
                     self._taking_turns.remove(batch)
                     self._pass_turn()
+                self._running.remove(batch)
+                if not self._running:  # The callers that were just answered often send more.
+                    seconds = min(_RETURN_SECONDS, _RETURN_SHARE * (time.monotonic() - started))
+                    self._gather(len(self._waiting) + batch.last_rows(), seconds)
                 self._start_batches()
+
+    def _gather(self, rows: int, seconds: float) -> None:
+        """Start nothing until this many rows wait or the time is up, so that early rows do not get a batch alone."""
+
+        def give_up() -> None:
+            with self._changed:
+                self._expected = 0
+                self._start_batches()
+
+        threading.Timer(seconds, give_up).start()
+        self._expected = min(rows, _MAX_WAITING_ROWS)
 
     def _pause(self, batch: _Batch) -> None:
         """Wait for the batch's next turn. Only one batch computes at a time, so they do not fight for the cores."""

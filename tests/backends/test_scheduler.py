@@ -18,7 +18,7 @@ class Engine:
     def __init__(self, max_rows=32):
         self.scheduler = Scheduler(lambda rows: [rows], self._run, max_rows)
         self.started, self.tokens = queue.Queue(), []
-        self._go = threading.Event()
+        self._go, self._other_threads = threading.Event(), set(threading.enumerate())
 
     def submit(self, name, limit, generated=0, is_abandoned=False):
         row = Row(name, [1], Decoding(), limit, (), lambda tokens: "", ())
@@ -28,9 +28,10 @@ class Engine:
     def finish(self):
         """Let all rows run to their end, and return the batches in alphabetical order."""
         self._go.set()
-        while threads := [thread for thread in threading.enumerate() if "_work" in thread.name]:
+        while threads := set(threading.enumerate()) - self._other_threads:
             for thread in threads:
-                thread.join()
+                if thread.is_alive():  # It is listed a moment before it starts.
+                    thread.join()
         return sorted(self.started.queue)
 
     def _run(self, requests, pause):

@@ -147,6 +147,6 @@ class GenerationEngine(Engine):
     def wrapper_instances(self, serving: Serving) -> int:
         """Return how many instances of the non-streaming wrapper model are needed to keep the engine busy.
 
-        Each instance waits for one batch of requests at a time.
+        Each instance waits for up to 32 requests, so two can fill both a running batch and the next one.
         """
-        return serving.count
+        return 2 * serving.count

@@ -75,8 +75,8 @@ class NetworkEngine(Engine):
         """Return the settings with the device "auto" resolved, if this engine requires a specific device."""
         return serving
 
-    def fit_transformer(self, built: Artifact, on_gpu: bool, is_text: bool) -> Artifact:
-        """Optimize the network of a Hugging Face task for its device.
+    def fit_transformer(self, built: Artifact, on_gpu: bool) -> Artifact:
+        """Finish the network of a Hugging Face task for its device, after `build`.
 
         If the result can run in this process, it replaces `expectation.source`.
         """

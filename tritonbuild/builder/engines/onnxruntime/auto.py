@@ -1,6 +1,6 @@
 """`precision="auto"`: the fastest precision on this machine that meets the strict limits."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tritonbuild.builder.artifact import Artifact
@@ -20,7 +20,7 @@ class _Trial(NamedTuple):
     speedup: float = 0
 
 
-def choose_precision(reducer: Reducer) -> Artifact:
+def choose_precision(reducer: Reducer, supported: Collection[Precision]) -> Artifact:
     full, fitting = reducer.full, reducer.fitting
     if (fitting.on_gpu if fitting else full.serving.requires_gpu) and not can_use_gpu():
         why = "FP32 was kept, because the model is for a GPU, and ONNX Runtime has no GPU here to measure FP16 on"
@@ -31,13 +31,15 @@ def choose_precision(reducer: Reducer) -> Artifact:
         precisions = [Precision.INT8_DYNAMIC]
     else:
         precisions = [Precision.INT8_DYNAMIC, Precision.INT8_STATIC]
-    trials = [trial for precision in precisions for trial in _trials(reducer, precision)]
-    best = max(trials, key=lambda trial: trial.speedup)
+    trials = [
+        trial for precision in precisions if precision in supported for trial in _trials(reducer, precision)
+    ]
+    best = max(trials, key=lambda trial: trial.speedup, default=_Trial("FP32", ""))
     why = f"{best.name} was chosen, as the fastest that meets the strict limits"
     if best.built is None:
         why = "FP32 was kept, because no other precision is both faster and within the strict limits"
     lines = "\n".join(f"{trial.name}: {trial.line}" for trial in trials)
-    return (best.built or full).with_notes(AUTO_NOTE + why).reporting(speed=lines)
+    return (best.built or full).with_notes(AUTO_NOTE + why).reporting(speed=lines or None)
 
 
 def _trials(reducer: Reducer, precision: Precision) -> Iterator[_Trial]:

@@ -23,7 +23,11 @@ class OnnxRuntime(NetworkEngine):
     def build(self, model: Model, job: Job) -> list[Artifact]:
         network, parity_check = open_network(model, job)
         reducer = Reducer(export_network(network, parity_check, job, self.is_bounded), job.fitting)
-        built = choose_precision(reducer) if job.conversion.is_auto else reducer.build(self.precision(job))
+        built = (
+            choose_precision(reducer, self.precisions)
+            if job.conversion.is_auto
+            else reducer.build(self.precision(job))
+        )
         return [with_state(built) if has_state(job.serving) else built]
 
     def fit_transformer(self, built: Artifact, on_gpu: bool) -> Artifact:

@@ -112,10 +112,10 @@ def test_seeded_samples_that_take_turns_are_what_they_are_alone(served):
         assert read(100) == long_alone
 
 
+# No request is known to make CTranslate2 fail.
+@pytest.mark.parametrize("served", ["transformers"], indirect=True)
 def test_a_batch_that_fails_leaves_the_others_running(served):
-    source, repository, client = served
-    if not repository.report().exporter.startswith("transformers"):
-        pytest.skip("No request is known to make CTranslate2 fail.")
+    source, _, client = served
     with running(client) as read:
         for _ in range(5):  # This is more than can run side by side.
             with pytest.raises(tb.InferenceError, match="RuntimeError"):

@@ -14,6 +14,8 @@ from support import build, statuses
 
 import tritonbuild as tb
 from tritonbuild.builder.graph import int8_products
+from tritonbuild.parity.precision import Precision
+from tritonbuild.tuning.variants import Variants
 
 pytestmark = pytest.mark.usefixtures("quick_exports")
 
@@ -122,3 +124,12 @@ def test_a_text_network_for_a_gpu_groups_its_rows(tmp_path, repo, precision):
         scores = server.client().predict(*map(list, zip(*pairs, strict=True)))
     expected = sentence_transformers.CrossEncoder(str(folder)).predict(pairs)
     np.testing.assert_allclose(scores, expected, atol=1e-5 if precision == "fp32" else 5e-3)
+
+
+def test_tune_can_convert_an_image_network_that_runs_image_by_image(tmp_path, repo):
+    repository = build(tiny_hub.image_model(tmp_path / "m"), repo)
+    assert names(repository.report("model_network").batching, "each image runs separately")
+    (stage := tmp_path / "stage").mkdir()
+    Variants(repository, repository.models, stage).reduce("model_network", Precision.INT8_STATIC, None)
+    [graph] = stage.glob("int8-static-*/model_network/1/model.onnx")
+    assert "DequantizeLinear" in {node.op_type for node in onnx.load(graph).graph.node}

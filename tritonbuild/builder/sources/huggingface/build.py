@@ -45,19 +45,7 @@ def build_task(snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
     load = getattr(importlib.import_module(f"{tasks.__name__}.{module}"), function)
     with loading(snapshot):
         task: Task = load(snapshot)
-    try:
-        return _build(task, snapshot, kind, job)
-    except _TooInexact as error:
-        if not job.conversion.is_auto:
-            raise
-        why = f"{AUTO_NOTE}FP32 was kept, because with a faster precision {error.__cause__}"
-    workspace = replace(job.workspace, folder=job.workspace.folder / "fp32")
-    *parts, whole = _build(task, snapshot, kind, replace(job.changed(precision="fp32"), workspace=workspace))
-    return [*parts, whole.with_notes(why)]
-
-
-class _TooInexact(ParityError):
-    """The network's reduced precision changes the outputs of the whole task too much."""
+    return _build(task, snapshot, kind, job)
 
 
 def _build(task: Task, snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Artifact]:
@@ -101,7 +89,16 @@ def _build(task: Task, snapshot: Snapshot, kind: TaskKind, job: Job) -> list[Art
                 "If this difference is acceptable, allow it with `tb.Tolerance(rtol=..., atol=...)`. Otherwise, "
                 "load the model in an `InferenceSpec` and build that."
             )
-        raise (ParityError if network.precision is Precision.FP32 else _TooInexact)(
+        elif job.conversion.is_auto:
+            workspace = replace(job.workspace, folder=job.workspace.folder / "fp32")
+            *parts, whole = _build(
+                task, snapshot, kind, replace(job.changed(precision="fp32"), workspace=workspace)
+            )
+            return [
+                *parts,
+                whole.with_notes(f"{AUTO_NOTE}FP32 was kept, because with a faster precision, {error}"),
+            ]
+        raise ParityError(
             f"The model built for {snapshot.description} does not match the Hugging Face library's outputs: "
             f"{error}. {fix}"
         ) from error

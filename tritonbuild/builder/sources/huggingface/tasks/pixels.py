@@ -80,9 +80,10 @@ def image_task(
     """Create a task whose only input is "image"."""
     examples = [{"image": encoded([image])} for image in samples.images()]
     edge_cases = {about: {"image": encoded(files)} for about, files in samples.edge_case_images().items()}
+    inputs = [tensor("image", "image")]
     return Task(
         Images(),
-        [tensor("image", "image")],
+        inputs,
         outputs,
         network,
         before,

@@ -75,15 +75,5 @@ def text_task(
     edge_cases = {
         about: {"text": encoded(texts)} for about, texts in samples.edge_case_texts(text.max_length).items()
     }
-    return Task(
-        text,
-        [tensor("text", "text")],
-        outputs,
-        network,
-        before,
-        reference,
-        examples,
-        edge_cases,
-        partial(samples.text_samples, samples.single_texts),
-        after,
-    )
+    inputs, texts = [tensor("text", "text")], partial(samples.text_samples, samples.single_texts)
+    return Task(text, inputs, outputs, network, before, reference, examples, edge_cases, texts, after)

@@ -59,8 +59,10 @@ def built(tmp_path_factory):
     streams = {"examples": ONE, "dynamic": {"output": {0: "size"}}}
     build(double, path, name="whole", examples=ONE, config=SHORT_QUEUE)
     build(double, path, name="batched", examples=ONE, max_batch_size=2, config=SHORT_QUEUE)
+    # The second step has room for the three requests that can leave the first one at nearly the same time.
+    roomy = {"dynamic_batching": {"default_queue_policy": {"max_queue_size": 8}}}
     build(
-        tb.Pipeline(tb.Step(double, name="first"), tb.Step(double, name="second")),
+        tb.Pipeline(tb.Step(double, name="first"), tb.Step(double, name="second", config=roomy)),
         path,
         name="pipeline",
         examples=ONE,

@@ -42,8 +42,8 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
     with contextlib.ExitStack() as stack:
         rivals, server = (stack.enter_context(tb.serve(path)) for path in (scratch / "rivals", repository))
         client = server.client()
-        contenders = {name: one_row(rivals.client(name)) for name in ("plain", "handmade")}
-        contenders["ours"] = one_row(client)
+        contenders = {name: _one_row(rivals.client(name)) for name in ("plain", "handmade")}
+        contenders["ours"] = _one_row(client)
         litserves = _litserves(model, stack)
         expected = np.stack([contenders["plain"](row) for row in rows])
         cosines = {name: _minimum_cosine(call, rows, expected) for name, call in contenders.items()}
@@ -96,7 +96,7 @@ def compare(model: str, scratch: Path, count: int, targets: bool) -> Iterator[Re
         server.stop()
         tuning = tb.tune(repository, objective="latency", inputs=[[row] for row in rows], budget=90)
         tuned = {
-            "ours": one_row(stack.enter_context(tb.serve(repository)).client()),
+            "ours": _one_row(stack.enter_context(tb.serve(repository)).client()),
             "plain": contenders["plain"],
         }
         medians = in_turns({name: lambda call=call: _median(call, rows[:96]) for name, call in tuned.items()})
@@ -131,7 +131,7 @@ def images(count: int) -> list[bytes]:
     return files
 
 
-def one_row(client: tb.Client) -> Call:
+def _one_row(client: tb.Client) -> Call:
     def call(row: bytes) -> Any:
         output = client.predict([row])
         return (output["logits"] if isinstance(output, dict) else output)[0]

@@ -13,7 +13,7 @@ from typing import Any
 from tritonbuild.builder.fitting import Fitting
 from tritonbuild.builder.settings import Checking, Conversion, HubSettings, Packaging, Serving
 from tritonbuild.errors import BuildError
-from tritonbuild.parity.policy import Tolerance
+from tritonbuild.parity.policy import accuracy_limits
 from tritonbuild.parity.precision import AUTO, Precision
 
 _PARTS = {"checking": Checking, "conversion": Conversion, "serving": Serving, "packaging": Packaging}
@@ -102,10 +102,9 @@ class Job:
         `dynamic` and `ranges` describe the ensemble's inputs, so only a step that `takes_inputs` inherits them.
         Only networks inherit the format and the precision.
         """
-        limits = self.checking.tolerance  # Steps inherit only the limits for reduced precision.
         defaults: dict[str, Any] = {
             "config": self.serving.inherited_config,
-            "tolerance": replace(limits, rtol=None, atol=None) if isinstance(limits, Tolerance) else None,
+            "tolerance": accuracy_limits(self.checking.tolerance),
             "max_batch_size": self.serving.max_batch_size or None,
         }
         if not takes_inputs:

@@ -82,9 +82,7 @@ class Conversion:
     precision: Precision
     bounds: Bounds
     to_float32: bool = False  # Whether the user asked for FP32. By default, a model keeps its own types.
-    is_auto: bool = (
-        False  # Whether an engine that can measure faster precisions may use one in place of FP32.
-    )
+    is_auto: bool = False  # Whether an engine may use a faster precision in place of FP32.
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Header:
 def read_header(path: Path) -> Header:
     header, functions = Header(), set()
     with path.open("rb") as file:
-        reader = _Reader(file)
+        reader = WireReader(file)
         for number, value in reader.fields((0, path.stat().st_size)):
             if number == 1 and isinstance(value, int):
                 header.ir_version = value
@@ -67,13 +67,17 @@ def read_header(path: Path) -> Header:
     return header
 
 
-class _Reader:
+class WireReader:
     """Reads protobuf's wire format. A field's value is a number, or the range of bytes that it occupies."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
     def fields(self, span: int | Span | None) -> Iterator[tuple[int, int | Span]]:
+        return ((number, value) for number, value, _ in self.fields_with_ends(span))
+
+    def fields_with_ends(self, span: int | Span | None) -> Iterator[tuple[int, int | Span, int]]:
+        """Yield each field's number and value, and the position after it."""
         place, end = span if isinstance(span, tuple) else (0, 0)
         while place < end:
             self._file.seek(place)
@@ -91,18 +95,21 @@ class _Reader:
                 value = (place, place := place + value)
             if place > end:
                 raise NotOnnx("it is truncated, or is not in the ONNX format")
-            yield key >> 3, value
+            yield key >> 3, value, place
+
+    def read(self, start: int, end: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(end - start)
 
     def text(self, span: int | Span | None) -> str:
         start, end = span if isinstance(span, tuple) else (0, 0)
-        self._file.seek(start)
-        return self._file.read(min(end - start, _MAX_TEXT)).decode(errors="replace")
+        return self.read(start, min(end, start + _MAX_TEXT)).decode(errors="replace")
 
     def first(self, span: int | Span | None, wanted: int) -> int | Span | None:
         return next((value for number, value in self.fields(span) if number == wanted), None)
 
 
-def _read_graph(reader: _Reader, span: Span, header: Header) -> None:
+def _read_graph(reader: WireReader, span: Span, header: Header) -> None:
     weights = set()
     inputs: dict[str, GraphTensor] = {}
     for number, value in reader.fields(span):
@@ -117,7 +124,7 @@ def _read_graph(reader: _Reader, span: Span, header: Header) -> None:
         (header.graph.overridable if name in weights else header.graph.inputs)[name] = tensor
 
 
-def _read_operators(reader: _Reader, nodes: list[int | Span], header: Header) -> None:
+def _read_operators(reader: WireReader, nodes: list[int | Span], header: Header) -> None:
     """Record the operators of these nodes, and of the nodes in their branches and loop bodies."""
     while nodes:
         fields = list(reader.fields(nodes.pop()))
@@ -128,7 +135,7 @@ def _read_operators(reader: _Reader, nodes: list[int | Span], header: Header) ->
                 nodes += [inner for key, inner in reader.fields(reader.first(attribute, 6)) if key == 1]
 
 
-def _read_weight(reader: _Reader, span: int | Span, header: Header) -> str:
+def _read_weight(reader: WireReader, span: int | Span, header: Header) -> str:
     name, place = "", {}
     for number, value in reader.fields(span):
         if number == 8:
@@ -142,7 +149,7 @@ def _read_weight(reader: _Reader, span: int | Span, header: Header) -> str:
     return name
 
 
-def _read_tensor(reader: _Reader, span: int | Span, header: Header) -> tuple[str, GraphTensor]:
+def _read_tensor(reader: WireReader, span: int | Span, header: Header) -> tuple[str, GraphTensor]:
     described = dict(reader.fields(span))
     name = reader.text(described.get(1))
     tensor = dict(reader.fields(reader.first(described.get(2), 1)))

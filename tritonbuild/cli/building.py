@@ -101,6 +101,7 @@ Files = Annotated[
         help="A data file or folder that Python code needs. It is copied into the model's folder. Repeatable.",
     ),
 ]
+_fraction = partial(typer.Option, min=0, max=1, metavar="NUMBER")
 _NOT_ARGUMENTS = (
     "output",
     "examples",
@@ -239,30 +240,21 @@ def build(
     ] = None,
     cosine: Annotated[
         float | None,
-        typer.Option(
-            min=0,
-            max=1,
-            metavar="NUMBER",
+        _fraction(
             help="Minimum mean cosine similarity to the FP32 model (FP16 and INT8 builds). The default is 0.999 "
             "for FP16 and 0.98 for INT8.",
         ),
     ] = None,
     top1: Annotated[
         float | None,
-        typer.Option(
-            min=0,
-            max=1,
-            metavar="NUMBER",
+        _fraction(
             help="Minimum fraction of rows whose top prediction matches the FP32 model's (FP16 and INT8 builds). "
             "The default is 0.99 for FP16 and 0.9 for INT8.",
         ),
     ] = None,
     ranking: Annotated[
         float | None,
-        typer.Option(
-            min=0,
-            max=1,
-            metavar="NUMBER",
+        _fraction(
             help="Minimum fraction of nearest neighbors, or of a reranker's order, that a Hugging Face model keeps "
             "(FP16 and INT8 builds). By default, less than 0.97 gives a warning.",
         ),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import TypeAlias
 
 from tritonbuild.errors import BuildError
@@ -88,6 +88,11 @@ _UNSET = Tolerance()
 
 # Either one tolerance for all outputs, or a mapping from output names to their tolerances.
 Tolerances: TypeAlias = Tolerance | Mapping[str, Tolerance] | None
+
+
+def accuracy_limits(tolerance: object) -> Tolerance | None:
+    """Return a tolerance without `rtol` and `atol`, which suit only the outputs that they were set for."""
+    return replace(tolerance, rtol=None, atol=None) if isinstance(tolerance, Tolerance) else None
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,8 @@ from optimum.exporters.onnx import main_export
 
 model, folder, *flags = sys.argv[1:]
 full, reduced = Path(folder, "FP32"), Path(folder, "INT8")
-torch.onnx.export = partial(
-    torch.onnx.export, dynamo=False
-)  # This release of Optimum needs the older exporter.
+# This release of Optimum needs the older exporter.
+torch.onnx.export = partial(torch.onnx.export, dynamo=False)
 main_export(model, full, "feature-extraction", library_name="transformers")
 shutil.copytree(full, reduced, ignore=shutil.ignore_patterns("*.onnx"))
 # Without VNNI, 8-bit weights would overflow.

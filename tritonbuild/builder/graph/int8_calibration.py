@@ -23,9 +23,8 @@ def measure_channels(model: ir.Model, calls: Sequence[Tensors], scratch: Path) -
     """
     graph, edit = model.graph, GraphEditor(model.graph)
     outputs = {}
-    for x in linear_layers(
-        graph
-    ):  # Reduce inside the graph, so that the activations are not all in memory at once.
+    # Reduce inside the graph, so that the activations are not all in memory at once.
+    for x in linear_layers(graph):
         squares = edit.add("Flatten", edit.add("Mul", x, x), axis=-1)
         mean = edit.reduce("ReduceMean", edit.add("Mul", squares, squares), 0, model.opset_imports[""])
         mean.dtype, outputs[str(x.name)] = ir.DataType.FLOAT, str(mean.name)

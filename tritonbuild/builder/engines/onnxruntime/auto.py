@@ -50,9 +50,8 @@ def _trials(reducer: Reducer, precision: Precision) -> Iterator[_Trial]:
             if not speed.is_faster:  # The more accurate ones are slower still.
                 break
     except GraphError as error:
-        cause = str(error).partition(". ")[
-            0
-        ]  # The advice that follows is for a precision that the user named.
+        # The advice after the first sentence is for a precision that the user named.
+        cause = str(error).partition(". ")[0]
         yield _Trial(METHODS[precision].name, f"not possible, because {cause}")
 
 

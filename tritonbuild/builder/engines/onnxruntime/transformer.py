@@ -54,6 +54,8 @@ class Rewrites:
 
 def fit(network: Artifact, fitting: Fitting) -> tuple[Artifact, Rewrites]:
     """Return the optimized network, whose `expectation.source` runs its graph, and the rewrites that it got."""
+    if fitting.on_gpu and not fitting.is_text:  # There is nothing to rewrite, and so nothing to check again.
+        return network.expecting(source=OnnxRunner(network.folder / MODEL_FILE)), Rewrites()
     logger.info("Optimizing the network for the %s", "GPU" if fitting.on_gpu else "CPU")
     for number, rewrites in enumerate(_choices(network, fitting)):
         try:
@@ -72,8 +74,7 @@ def _choices(network: Artifact, fitting: Fitting) -> Iterator[Rewrites]:
     """Yield the rewrites to try, fastest first."""
     signature = network.signature
     if fitting.on_gpu:
-        yield from [Rewrites(False, Grouping.GPU_TEXTS)] if fitting.is_text else []
-        yield Rewrites()
+        yield from (Rewrites(False, Grouping.GPU_TEXTS), Rewrites())
     elif fitting.is_text:
         yield from [Rewrites(True, Grouping.PACKED_TEXTS)] if network.precision is Precision.FP32 else []
         yield from (Rewrites(fused, Grouping.SINGLE_TEXTS) for fused in (True, False))

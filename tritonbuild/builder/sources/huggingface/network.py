@@ -11,7 +11,7 @@ from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.huggingface.layout import Layout
 from tritonbuild.builder.sources.huggingface.tasks.base import Axis
 from tritonbuild.builder.sources.pytorch.adapter import ModuleAdapter
-from tritonbuild.parity.policy import Tolerance, Tolerances
+from tritonbuild.parity.policy import Tolerances, accuracy_limits
 from tritonbuild.repository.dtypes import Tensors
 
 
@@ -52,9 +52,5 @@ def build_network(
 def _limits(tolerance: Tolerances) -> Tolerances:
     """Keep only the limits for reduced precision, since `rtol` and `atol` are about the outputs of the whole task."""
     if isinstance(tolerance, Mapping):
-        return {
-            name: replace(own, rtol=None, atol=None)
-            for name, own in tolerance.items()
-            if isinstance(own, Tolerance)
-        }
-    return replace(tolerance, rtol=None, atol=None) if isinstance(tolerance, Tolerance) else None
+        return {name: limits for name, own in tolerance.items() if (limits := accuracy_limits(own))}
+    return accuracy_limits(tolerance)

@@ -22,7 +22,7 @@ from tritonbuild.builder.sources.huggingface.speech.serving import speech_artifa
 from tritonbuild.builder.sources.huggingface.speech.transcripts import Transcripts
 from tritonbuild.builder.sources.huggingface.tasks.base import Axis
 from tritonbuild.errors import BuildError
-from tritonbuild.parity.policy import Tolerance
+from tritonbuild.parity.policy import Tolerance, accuracy_limits
 from tritonbuild.parity.precision import Precision
 
 _WINDOW_SECONDS, _MARGIN_SECONDS = 30, 5
@@ -120,8 +120,7 @@ def _build_network(pipeline: Any, settings: dict[str, Any], layout: Layout, job:
     calls = [{NETWORK_INPUT: whole[:, rate : rate + int(length * rate)]} for length in seconds]
     length = Axis(1, "samples", (settings["shortest"], settings["window"] // 3, settings["window"]))
     # A character that moves to the next frame changes no text, so `top1` is measured on the words instead.
-    asked = job.checking.tolerance
-    limits = replace(asked if isinstance(asked, Tolerance) else Tolerance(), rtol=None, atol=None, top1=0)
+    limits = replace(accuracy_limits(job.checking.tolerance) or Tolerance(), top1=0)
     module = CtcNetwork(pipeline.model)
     return build_network(
         module, calls, [length], layout, job, is_text=False, samples=None, max_batch_size=0, tolerance=limits

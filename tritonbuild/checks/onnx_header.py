@@ -125,14 +125,17 @@ def _read_graph(reader: WireReader, span: Span, header: Header) -> None:
 
 
 def _read_operators(reader: WireReader, nodes: list[int | Span], header: Header) -> None:
-    """Record the operators of these nodes, and of the nodes in their branches and loop bodies."""
+    """Record the operators of these nodes, and the operators and weights in their branches and loop bodies."""
     while nodes:
         fields = list(reader.fields(nodes.pop()))
         node = dict(fields)
         header.operators.add(operator := (reader.text(node.get(7)), reader.text(node.get(4))))
         for number, attribute in fields if operator[1] in _WITH_SUBGRAPHS else ():
-            if number == 5:
-                nodes += [inner for key, inner in reader.fields(reader.first(attribute, 6)) if key == 1]
+            for key, inner in reader.fields(reader.first(attribute, 6)) if number == 5 else ():
+                if key == 1:
+                    nodes.append(inner)
+                elif key == 5:
+                    _read_weight(reader, inner, header)
 
 
 def _read_weight(reader: WireReader, span: int | Span, header: Header) -> str:

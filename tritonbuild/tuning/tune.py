@@ -100,7 +100,7 @@ def tune(
     start = time.monotonic()
     goal = _goal(objective, concurrency, latency_limit_ms)
     [budget] = as_numbers("budget", budget, float, 1e6)
-    named = [precisions] if isinstance(precisions, str) else precisions
+    named = [precisions] if isinstance(precisions, str) else list(precisions)
     if AUTO in named:
         raise TritonBuildError(
             "The argument `precisions` must name the precisions to try, such as 'int8'. To have one chosen under the "

@@ -133,3 +133,11 @@ def test_tune_can_convert_an_image_network_that_runs_image_by_image(tmp_path, re
     Variants(repository, repository.models, stage).reduce("model_network", Precision.INT8_STATIC, None)
     [graph] = stage.glob("int8-static-*/model_network/1/model.onnx")
     assert "DequantizeLinear" in {node.op_type for node in onnx.load(graph).graph.node}
+
+
+def test_check_finds_that_a_large_image_network_has_lost_its_weights(tmp_path, repo, monkeypatch):
+    monkeypatch.setattr("tritonbuild.builder.graph.onnx_graph.MAX_INLINE_BYTES", 0)
+    build(tiny_hub.image_model(tmp_path / "m"), repo)
+    assert "missing-weights" not in {finding.code for finding in tb.check(repo)}
+    (repo / "model_network/1/model.onnx.data").unlink()
+    assert "missing-weights" in {finding.code for finding in tb.check(repo)}

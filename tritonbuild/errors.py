@@ -32,6 +32,14 @@ class ExampleError(BuildError):
     """The examples do not fit together, or Python code fails on one of them."""
 
 
+class NotApplicable(BuildError):
+    """An argument of `build` has no meaning for this kind of model."""
+
+    def __init__(self, message: str, argument: str = "") -> None:
+        super().__init__(message)
+        self.argument = argument
+
+
 class ParityError(BuildError):
     """A model's outputs differ from the source model's by more than the tolerance.
 

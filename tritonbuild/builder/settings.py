@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, NotApplicable
 from tritonbuild.host.cores import cores_of
 from tritonbuild.parity.policy import Tolerances
 from tritonbuild.parity.precision import Precision
@@ -115,23 +115,26 @@ class HubSettings:
         """Reject the arguments that apply only to text generation models."""
         for argument in ("engine", "tensor_parallel", "engine_args"):
             if (value := getattr(self, argument)) is not None:
-                raise BuildError(
+                raise NotApplicable(
                     f"The argument `{argument}` is {value!r}, but it applies only to Hugging Face text generation "
-                    "models, and the source model is not one. Remove it."
+                    "models, and the source model is not one. Remove it.",
+                    argument,
                 )
 
     def reject_all(self) -> None:
         """Reject all of these arguments, for a source model that is not from Hugging Face."""
         if self.task is not None:
-            raise BuildError(
+            raise NotApplicable(
                 f"The argument `task` is {self.task!r}, but it applies only to Hugging Face models, and the source "
-                "model is not one. Remove it."
+                "model is not one. Remove it.",
+                "task",
             )
         if self.machine is not None:
-            raise BuildError(
+            raise NotApplicable(
                 f"The argument `machine` is {self.machine!r}, but it applies only to Hugging Face models, and the "
                 "source model is not one. Remove it. To size the model for a machine, set the number of instances "
-                "with `tb.build(instances=...)`, or measure the best settings with `tb.tune()`."
+                "with `tb.build(instances=...)`, or measure the best settings with `tb.tune()`.",
+                "machine",
             )
         self.reject_generation_arguments()
 

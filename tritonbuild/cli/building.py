@@ -304,7 +304,7 @@ def build(
     pairs = split_pairs(engine_args, "=", "--engine-arg")
     arguments.update(engine_args={key: _json_or_text(text) for key, text in pairs.items()})
     with progress():
-        from tritonbuild.cli.values import build_with_examples
+        from tritonbuild.project.examples import build_with_examples
 
         arguments.update(config=_read_config(config))
         tolerance = tb.Tolerance(

@@ -153,7 +153,7 @@ def _predictions(
     client: "tb.Client", inputs: tuple[Any, ...], settings: dict[str, Any], may_split: bool
 ) -> Iterable[Any]:
     """Return the response to one call or, if that fails for a list that `build` would split, one for each record."""
-    from tritonbuild.cli.values import takes_one_record
+    from tritonbuild.project.examples import takes_one_record
 
     try:
         return [client.predict(*inputs, parameters=settings)]

@@ -201,7 +201,7 @@ def serve(
         with progress():
             repository: str | tb.Repository = what
             if not is_repository:
-                from tritonbuild.cli.values import build_with_examples
+                from tritonbuild.project.examples import build_with_examples
 
                 names = names or ["model"]
                 path = output or Path(stack.enter_context(tempfile.TemporaryDirectory()), "models")

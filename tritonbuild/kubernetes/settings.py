@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from tritonbuild.deploy.secrets import suggests_secret
 from tritonbuild.errors import DeployError
 from tritonbuild.gateway.settings import KEY_VARIABLE
 from tritonbuild.repository import signing
@@ -31,9 +32,6 @@ _TEXTS = {
     "env_secrets": _A_SECRET,
 }
 _MINIMUMS = {"replicas": 1, "max_replicas": 1, "gpus": 0, "queue_ms": 1, "startup_timeout": 1}
-_SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|PRIVATE)_?KEY)($|_)", re.IGNORECASE
-)
 # The variables that the manifests set, and the argument that controls each.
 _RESERVED = {
     KEY_VARIABLE: "api_key_secret",
@@ -146,7 +144,7 @@ def _check_for_secrets(settings: Settings) -> None:
                 f"The environment variable {name} is set by tritonbuild. Remove it, and use the argument "
                 f"`{_RESERVED[name]}` instead."
             )
-        if _SECRET_NAME.search(name):
+        if suggests_secret(name):
             raise DeployError(
                 f"The name of the environment variable '{name}' suggests that it is a secret, and anyone who can "
                 "list pods could read it. Put it in a Secret, and use `kubernetes.deploy(env_secrets=...)`. "

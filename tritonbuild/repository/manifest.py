@@ -17,6 +17,7 @@ from tritonbuild.repository.report import Report, report_from_json, report_to_js
 from tritonbuild.repository.signature import Signature, signature_from_json, signature_to_json
 
 FORMAT = 1
+_OPTIONAL = ("project", "tuned")
 _DRAFT_FILE = ".tritonbuild.json.new"
 # Stored manifests contain this note, and `rehashed` looks for its exact text to avoid adding it twice.
 _EDITED = "its files were edited after the build, so these checks do not cover them"
@@ -57,6 +58,8 @@ class Manifest:
         generated_config: The config that the last build generated. Any difference in config.pbtxt is a manual edit.
         files: The SHA-256 of each file outside the version folders, keyed by its path.
         owner: If this model was built as part of another model, such as a step of a pipeline, the other model's name.
+        project: For a model that was built from a project file, the digests of what it was built from.
+        tuned: For such a model or its parts, the saved results of `tune` that were applied to it.
     """
 
     signature: Signature
@@ -64,6 +67,8 @@ class Manifest:
     versions: dict[int, VersionRecord]
     files: dict[str, str] = field(default_factory=dict)
     owner: str | None = None
+    project: dict[str, dict[str, str]] = field(default_factory=dict)
+    tuned: dict[str, Any] = field(default_factory=dict)
 
 
 def read_manifest(folder: Path) -> Manifest | None:
@@ -85,7 +90,8 @@ def read_manifest(folder: Path) -> Manifest | None:
             for number, v in data["versions"].items()
         }
         signature = signature_from_json(data["signature"])
-        manifest = Manifest(signature, data["generated_config"], versions, data["files"], data["owner"])
+        optional = {key: data[key] for key in _OPTIONAL if key in data}
+        manifest = Manifest(signature, data["generated_config"], versions, data["files"], data["owner"], **optional)
         if not versions or not conforms(manifest, Manifest):
             raise TypeError("it lists no versions, or one of its values has the wrong type")
         for key, value in (pair for record in versions.values() for pair in record.requires.items()):
@@ -117,6 +123,7 @@ def write_manifest(folder: Path, manifest: Manifest, key: bytes | None = None) -
             }
             for number, record in sorted(manifest.versions.items())
         },
+        **{name: value for name in _OPTIONAL if (value := getattr(manifest, name))},
     }
     if key is not None:
         data["hmac"] = loader.signature(data, key)

@@ -16,7 +16,7 @@ from tritonbuild._backends.python import model as loader
 from tritonbuild._backends.python.model import DIGESTS_VARIABLE, KEY_FILE_VARIABLE, IntegrityError
 from tritonbuild.errors import SignatureError
 from tritonbuild.host.files import in_home, locked_folder
-from tritonbuild.repository.manifest import MANIFEST_FILE, is_version, read_manifest, rehashed, write_manifest
+from tritonbuild.repository.manifest import Manifest, MANIFEST_FILE, is_version, read_manifest, rehashed, write_manifest
 from tritonbuild.repository.reader import Repository, as_repository, with_dependencies
 
 logger = logging.getLogger(__name__)
@@ -62,6 +62,11 @@ def signing_key(chosen: _File = None) -> bytes:
 def is_signed(folder: Path) -> bool:
     """Return whether a model requires a valid signature to load, even if its signature has been removed."""
     return any((entry / loader.RUNTIME).is_dir() for entry in folder.iterdir() if is_version(entry))
+
+
+def rewrite_manifest(folder: Path, manifest: Manifest) -> None:
+    """Replace a model's manifest, and sign it if the model is signed. The caller must trust its contents."""
+    write_manifest(folder, manifest, signing_key() if is_signed(folder) else None)
 
 
 def trust(key_file: _File = None) -> dict[str, str]:

@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tritonbuild.deploy.secrets import suggests_secret
 from tritonbuild.errors import DeployError
 from tritonbuild.parity.policy import Tolerances
 from tritonbuild.repository import signing
 
-_SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|PRIVATE)_?KEY)($|_)", re.IGNORECASE
-)
 _MAX_VARIABLES, _MAX_VARIABLE_BYTES, _MAX_ENVIRONMENT_BYTES = 100, 1024, 32 * 1024
 
 
@@ -211,7 +209,7 @@ def _check_variables(environment: Mapping[str, str]) -> None:
                 f"The environment variable '{name}' contains your signing key, and anyone who can describe the "
                 "SageMaker model could read it. Remove the variable. The endpoint does not need the key."
             )
-        if _SECRET_NAME.search(name) and not value.startswith("arn:"):
+        if suggests_secret(name) and not value.startswith("arn:"):
             raise DeployError(
                 f"The name of the environment variable '{name}' suggests that it is a secret, and anyone who can "
                 "describe the SageMaker model could read it. Store the value in AWS Secrets Manager, and set the "

@@ -12,7 +12,7 @@ from tritonbuild.builder.artifact import Artifact
 from tritonbuild.builder.engines.network import Code, Network
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.settings import Serving
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, NotApplicable
 from tritonbuild.parity.precision import Precision
 
 
@@ -66,9 +66,10 @@ class NetworkEngine(Engine):
     def check(self, job: Job) -> None:
         """Reject settings that cannot work. This runs before the source model is loaded."""
         if job.conversion.bounds:
-            raise BuildError(
+            raise NotApplicable(
                 f"The argument `bounds` applies only to TensorRT, but model '{job.name}' does not use TensorRT. "
-                "Remove it: without TensorRT, a dynamic axis accepts any size."
+                "Remove it: without TensorRT, a dynamic axis accepts any size.",
+                "bounds",
             )
 
     def placed(self, serving: Serving) -> Serving:

@@ -80,9 +80,6 @@ def publish(staged: Sequence[Path], stale: Sequence[str], repository: Path, stag
         folder.rename(destination)
     (stage / _JOURNAL).unlink()
     for name in stale:
-        logger.warning(
-            "Removing the supporting model '%s', because the rebuilt model no longer uses it.", name
-        )
         (repository / name).rename(stage / _SET_ASIDE / name)
 
 

@@ -10,7 +10,7 @@ from tritonbuild.builder.engines.python.engine import Python
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.sources.arguments import with_arguments
 from tritonbuild.builder.sources.base import Adapter
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, NotApplicable
 from tritonbuild.spec import InferenceSpec
 
 
@@ -22,9 +22,10 @@ def is_code(source: Any) -> bool:
 class CodeAdapter(Adapter):
     def build(self, job: Job) -> list[Artifact]:
         if (asked := job.conversion.format) not in (None, Python.name):
-            raise BuildError(
+            raise NotApplicable(
                 f"The argument `format` is '{asked}', but {self.description} is Python code, which cannot be "
-                'exported. Leave the format out, or use `tb.build(format="python")`.'
+                'exported. Leave the format out, or use `tb.build(format="python")`.',
+                "format",
             )
         return Python().build(self, job)
 

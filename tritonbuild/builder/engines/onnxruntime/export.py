@@ -20,7 +20,7 @@ from tritonbuild.builder.graph.onnx_graph import GraphError, ValueBranchError
 from tritonbuild.builder.graph.runner import OnnxRunner
 from tritonbuild.builder.job import Job
 from tritonbuild.builder.settings import Serving
-from tritonbuild.errors import BuildError, ParityError
+from tritonbuild.errors import BuildError, NotApplicable, ParityError
 from tritonbuild.host.files import folder_size, human_size, remove_tree
 from tritonbuild.host.imports import versions
 from tritonbuild.parity.axes import Axes, find_axes
@@ -63,9 +63,10 @@ def open_network(model: Model, job: Job) -> tuple[Network, ParityCheck]:
     network = model.network(checking.examples, job.workspace.stack)
     if not job.is_step and (job.packaging.env or job.packaging.files):
         argument = "env" if job.packaging.env else "files"
-        raise BuildError(
+        raise NotApplicable(
             f"The argument `{argument}` applies only to Python code, but {network.description} is built as an ONNX "
-            f"graph. Remove it{caveats.or_use_python(network, job)}."
+            f"graph. Remove it{caveats.or_use_python(network, job)}.",
+            argument,
         )
     logger.info("Running the source model on the examples")
     for name, note in caveats.required_inputs(network, job).items():

@@ -31,7 +31,7 @@ from tritonbuild.builder.engines.sequences import single_rows
 from tritonbuild.builder.ensemble import python_config, with_wrapper
 from tritonbuild.builder.job import Job
 from tritonbuild.client.local import SpecFailure
-from tritonbuild.errors import BuildError, ParityError
+from tritonbuild.errors import BuildError, NotApplicable, ParityError
 from tritonbuild.host.files import folder_size, human_size
 from tritonbuild.host.imports import versions
 from tritonbuild.parity.cases import Case
@@ -67,11 +67,13 @@ class Python(NetworkEngine):
     def build(self, model: Picklable, job: Job) -> list[Artifact]:
         """Return one model or, for a spec that yields, the streaming model and its non-streaming wrapper model."""
         if job.conversion.accelerator:
-            raise BuildError(
+            raise NotApplicable(
                 f"The argument `accelerator` applies only to exported networks, but model '{job.name}' is served as "
-                "Python code. Remove it."
+                "Python code. Remove it.",
+                "accelerator",
             )
-        self.precision(job)
+        if job.conversion.precision not in self.precisions:
+            raise NotApplicable(self.precision_error, "precision")
         return _build(model.code(job), job)
 
 

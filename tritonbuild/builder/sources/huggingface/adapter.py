@@ -11,7 +11,7 @@ from tritonbuild.builder.sources.base import Adapter
 from tritonbuild.builder.sources.huggingface.hub import fetch
 from tritonbuild.builder.sources.huggingface.speech.build import build_speech
 from tritonbuild.builder.sources.huggingface.tasks.table import GENERATION, SPEECH, detect_task, task_named
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, NotApplicable
 from tritonbuild.host.imports import require
 
 
@@ -34,9 +34,10 @@ class HuggingFaceAdapter(Adapter):
             "files": job.packaging.files,
         }
         for argument in filter(unused.get, unused):
-            raise BuildError(
+            raise NotApplicable(
                 f"The argument `{argument}` does not apply to a Hugging Face model such as {self.source}. Leave "
-                "it out."
+                "it out.",
+                argument,
             )
         snapshot = fetch(self.source)
         kind = asked or detect_task(snapshot)
@@ -48,9 +49,10 @@ class HuggingFaceAdapter(Adapter):
             return build_generation(snapshot, job)
         job.hub.reject_generation_arguments()
         if job.packaging.env and not network_engine(job.conversion).takes_env:
-            raise BuildError(
+            raise NotApplicable(
                 f"The argument `env` does not apply to {snapshot.description}, because the built model already "
-                "includes the packages that it needs. Leave it out."
+                "includes the packages that it needs. Leave it out.",
+                "env",
             )
         if kind is SPEECH:
             return build_speech(snapshot, job)

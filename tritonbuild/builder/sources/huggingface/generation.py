@@ -32,7 +32,7 @@ from tritonbuild.builder.sources.huggingface.loading import loading
 from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, tensor
 from tritonbuild.checks.parallelism import attention_heads, check_heads
 from tritonbuild.client.conversations import Conversation, has_conversations, is_conversation
-from tritonbuild.errors import BuildError, ParityError
+from tritonbuild.errors import BuildError, NotApplicable, ParityError
 from tritonbuild.host.files import folder_size, human_size, remove_tree
 from tritonbuild.host.imports import describe, versions
 from tritonbuild.host.quiet import quiet_logging
@@ -73,9 +73,10 @@ def build_generation(snapshot: Snapshot, job: Job) -> list[Artifact]:
     """Return the models that the non-streaming wrapper model calls, followed by the wrapper."""
     if job.conversion.format not in (None, "python") or job.conversion.accelerator:
         argument = "accelerator" if job.conversion.accelerator else "format"
-        raise BuildError(
+        raise NotApplicable(
             f"The argument `{argument}` does not apply to {snapshot.description}, because a text generation model "
-            "runs in a generation engine. Leave it out. To choose the engine, use `tb.build(engine=...)`."
+            "runs in a generation engine. Leave it out. To choose the engine, use `tb.build(engine=...)`.",
+            argument,
         )
     with loading(snapshot):
         config = transformers.AutoConfig.from_pretrained(snapshot.folder, trust_remote_code=False)
@@ -97,9 +98,10 @@ def build_generation(snapshot: Snapshot, job: Job) -> list[Artifact]:
     prepared = _prepare(snapshot, model, prompts, job, folder)
     engine = prepared.engine
     if job.packaging.env and not engine.takes_env:
-        raise BuildError(
+        raise NotApplicable(
             f"The argument `env` does not apply to the {engine.name} engine, because tritonbuild or the Triton "
-            "image provides its packages. Leave it out."
+            "image provides its packages. Leave it out.",
+            "env",
         )
 
     stream = _artifact(snapshot, model, prepared, prompts, job, folder)

@@ -17,7 +17,7 @@ from tritonbuild.builder.sources.code import CodeAdapter
 from tritonbuild.builder.sources.mlflow.flavors import native_source
 from tritonbuild.builder.sources.mlflow.logged import Logged
 from tritonbuild.builder.sources.tabular.adapter import TabularAdapter
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, NotApplicable
 from tritonbuild.host.imports import require
 
 
@@ -64,9 +64,10 @@ def _pyfunc(logged: Logged, description: str, job: Job) -> Adapter:
             "cannot build any of them. Log it with the python_function flavor too."
         )
     if job.packaging.files:
-        raise BuildError(
+        raise NotApplicable(
             f"The argument `files` does not apply to {description}, because an MLflow model has its own artifacts. "
-            "Leave it out."
+            "Leave it out.",
+            "files",
         )
     # Loading the spec changes this setting.
     job.workspace.stack.callback(setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode)

@@ -17,7 +17,7 @@ from tritonbuild.builder.sources.pipeline.batching import batching_of, fitted
 from tritonbuild.builder.sources.pipeline.members import Member, build_member, check_links, default_name
 from tritonbuild.builder.sources.pipeline.steps import Pipeline
 from tritonbuild.builder.sources.pipeline.wiring import Wire, Wiring, distinctly_named
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, NotApplicable
 from tritonbuild.parity.axes import find_axes
 from tritonbuild.parity.cases import Run
 from tritonbuild.parity.parity_check import ParityCheck, Source
@@ -120,14 +120,17 @@ def _expectation(
     built = [member.artifact for member in members if member.artifact]
     precision = max((artifact.precision for artifact in built), default=Precision.FP32)
     if asked.precision is not Precision.FP32 and precision is Precision.FP32:
-        raise BuildError(
+        raise NotApplicable(
             f"The argument `precision` is '{asked.precision.value}', but it applies only to exported networks, "
-            "and no step of this pipeline is exported with it. Leave it out."
+            "and no step of this pipeline is exported with it. Leave it out.",
+            "precision",
         )
     if network_engine(asked).is_bounded and not any(artifact.is_bounded for artifact in built):
-        raise BuildError(
+        argument = "accelerator" if asked.accelerator else "format"
+        raise NotApplicable(
             "TensorRT applies only to exported networks, and no step of this pipeline is built with it. Leave "
-            f"out the argument `{'accelerator' if asked.accelerator else 'format'}`."
+            f"out the argument `{argument}`.",
+            argument,
         )
     if any(artifact.is_bounded and artifact.expectation.needs_triton for artifact in built):
         probes = []  # Probes could give a step an input that is outside its TensorRT bounds.

@@ -25,7 +25,7 @@ from tritonbuild.builder.sources.tabular.estimators import (
 )
 from tritonbuild.builder.sources.tabular.export import export_table
 from tritonbuild.builder.sources.tabular.rows import example_rows, generated_rows, is_table
-from tritonbuild.errors import BuildError, ExampleError, ParityError, RequestError
+from tritonbuild.errors import BuildError, ExampleError, NotApplicable, ParityError, RequestError
 from tritonbuild.host.files import remove_tree
 from tritonbuild.host.imports import describe
 from tritonbuild.host.quiet import quiet_logging
@@ -122,9 +122,10 @@ def _check_arguments(description: str, job: Job) -> None:
         "ranges": job.checking.ranges and not job.is_step,
     }
     for argument in filter(unused.get, unused):
-        raise BuildError(
+        raise NotApplicable(
             f"The value of the argument `{argument}` does not apply to a tabular model such as {description}. Leave "
-            "it out."
+            "it out.",
+            argument,
         )
 
 

@@ -21,7 +21,7 @@ from tritonbuild.builder.sources.huggingface.layout import choose_layout
 from tritonbuild.builder.sources.huggingface.loading import load_model, loading
 from tritonbuild.builder.sources.huggingface.speech.serving import speech_artifact
 from tritonbuild.builder.sources.huggingface.speech.transcripts import Transcripts
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, NotApplicable
 from tritonbuild.parity.precision import Precision
 
 logger = logging.getLogger(__name__)
@@ -33,9 +33,10 @@ _GREEDY = {"num_beams": 1, "do_sample": False, "use_cache": True}
 def build_whisper(snapshot: Snapshot, job: Job) -> list[Artifact]:
     if job.conversion.format or job.conversion.accelerator or job.conversion.bounds:
         argument = next(name for name in ("accelerator", "bounds", "format") if getattr(job.conversion, name))
-        raise BuildError(
+        raise NotApplicable(
             f"The argument `{argument}` does not apply to {snapshot.description}, because Whisper runs in "
-            "CTranslate2. Leave it out."
+            "CTranslate2. Leave it out.",
+            argument,
         )
     engine, folder = CTranslate2(), job.workspace.folder / "whisper"
     precision = engine.precision(job)

@@ -16,7 +16,7 @@ from tritonbuild.builder.sources.huggingface.tasks import samples
 from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
 from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, tokenizing
 from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, floats, tensor
-from tritonbuild.errors import BuildError
+from tritonbuild.errors import BuildError, NotApplicable
 from tritonbuild.repository.dtypes import Tensors
 
 _WINDOW, _STRIDE, _QUESTION = 384, 128, 64  # The usual settings for training these models on SQuAD.
@@ -30,9 +30,10 @@ class _Windows(Text):
 
     def batch_limits(self, asked: int | None, on_gpu: bool) -> tuple[int, int]:
         if asked:
-            raise BuildError(
+            raise NotApplicable(
                 f"The argument `max_batch_size` is {asked}, but it does not apply to question answering, which "
-                "accepts any number of questions per request. Leave it out."
+                "accepts any number of questions per request. Leave it out.",
+                "max_batch_size",
             )
         return 0, MAX_WINDOWS if on_gpu else 0
 

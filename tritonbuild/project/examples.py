@@ -1,4 +1,4 @@
-"""Reads examples from command-line arguments."""
+"""Builds a model with examples that are given as text: as files, as JSON or as "file.py:name"."""
 
 import contextlib
 import logging
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def build_with_examples(arguments: list[str], build: Callable[..., Repository]) -> Repository:
-    """Call `build` with the examples that the command-line arguments name.
+    """Call `build` with the examples that `arguments` name.
 
     Two kinds of argument are ambiguous, and only running the code shows which is meant. A JSON list of records is
     several examples for code that takes one record, and one example for code that takes a list. A table file is
@@ -54,7 +54,8 @@ def build_with_examples(arguments: list[str], build: Callable[..., Repository]) 
             raise ExampleError(
                 "The examples contain a JSON list, and the model accepts neither its items nor the whole list.\n"
                 f"With each item as an example: {first}\nWith the whole list as one example: {second}\n"
-                "To pass another kind of value, such as a DataFrame, define it in a file and use `-e file.py:name`."
+                "To pass another kind of value, such as a DataFrame, define it in a Python file, and give the "
+                "example as file.py:name."
             ) from second
 
 

@@ -1,0 +1,1 @@
+"""The project file, which describes a whole repository, and comparing two repositories."""

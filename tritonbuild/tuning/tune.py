@@ -21,9 +21,11 @@ from tritonbuild.tuning.bench import as_numbers
 from tritonbuild.tuning.goal import MAX_PAIRS, MIN_PAIRS, Goal, significant_gain
 from tritonbuild.tuning.load import MAX_CALLERS, measure
 from tritonbuild.tuning.outputs import compare_outputs
+from tritonbuild.tuning.reapply import adopt
 from tritonbuild.tuning.result import Trial, Tuning
+from tritonbuild.tuning.saved import project_of, write_saved
 from tritonbuild.tuning.search import Search
-from tritonbuild.tuning.settings import Knobs, threads_key
+from tritonbuild.tuning.settings import Knobs, Settings, threads_key
 from tritonbuild.tuning.variants import Variants
 from tritonbuild.tuning.workload import Workload, make_workload
 
@@ -57,7 +59,8 @@ def tune(
     The best trial must return the same outputs as the original settings under concurrent requests. It is then
     compared with them in 3 to 10 new pairs of runs. It is kept only if it is at least 3% better and a t-test at
     97.5% confidence shows that the gain is not noise. The new settings count as edits of the config, so a rebuild
-    keeps them. A signed model is signed again.
+    keeps them. For a model that was built from a project file, they are saved next to that file, in
+    `tritonbuild.tuned.json`. A signed model is signed again.
 
     Args:
         repo_or_path: The model repository, or its path.
@@ -74,8 +77,8 @@ def tune(
         parameters: The request parameters to send with every request. By default, none are sent.
         precisions: Reduced precisions to try as well, from "fp16", "int8", "int8-dynamic" and "int8-static". This
             applies only to FP32 ONNX models that tritonbuild built, and each precision must pass the accuracy
-            check against the FP32 graph. If one wins, it replaces that graph until the next build. By default,
-            the precision is not changed.
+            check against the FP32 graph. If one wins, it replaces that graph until the next build, or for good in
+            a project. By default, the precision is not changed.
         tolerance: The limits for the accuracy check and for comparing the best trial's outputs, as a `Tolerance`
             or a dict of them by output name. By default, the limits follow from the precision.
         write: Whether to write the best settings to the repository. If False, only report them. They are also
@@ -161,7 +164,7 @@ def tune(
                 verdict = f"Trial {best} {outcome}. {verdict}."
                 best, gain = (best, gain) if confirmed else (0, 1.0)
         if best and write:
-            variants.publish(winner)
+            search.notes += _write(variants, repository, winner, changed)
     if not goal.is_within_limit(search.trials[best].result):
         search.notes.append(
             f"The p95 latency exceeds the limit of {goal.limit_ms:g} ms even with a single caller."
@@ -169,6 +172,19 @@ def tune(
     return Tuning(
         name, objective, tuple(search.trials), best, gain, bool(best and write), verdict, tuple(search.notes)
     )
+
+
+def _write(
+    variants: Variants, repository: Repository, winner: Repository, changed: Mapping[str, Settings]
+) -> list[str]:
+    """Publish the best trial. For the models of a project, also save the settings, and return a note that says so."""
+    projects = {name: path for name in changed if (path := project_of(repository.path, name))}
+    entries = {name: adopt(winner.path / name, changed[name]) for name in projects}
+    variants.publish(winner)
+    return [
+        f"The settings were saved in {write_saved(path, entries)}. Commit that file, and every build applies them."
+        for path in set(projects.values())
+    ]
 
 
 def _goal(objective: str, concurrency: int | None, limit_ms: float | None) -> Goal:

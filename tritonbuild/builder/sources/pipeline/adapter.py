@@ -59,7 +59,8 @@ class PipelineAdapter(Adapter):
                     member = replace(member, links={wire.spec.name: wire for wire in wiring.wires})
                 check_links(member.links, member.signature)
             except BuildError as error:
-                raise type(error)(f"In step '{name}': {error}") from error
+                error.args = (f"In step '{name}': {error}",)
+                raise
             for wire in member.links.values():
                 wire.taken = True
             wiring.add(

@@ -1,0 +1,118 @@
+"""Reads a project file into the models and deployments that it describes."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritonbuild.errors import TritonBuildError
+from tritonbuild.project.mistakes import find_mistakes, nearest
+from tritonbuild.project.schema import OPTIONS
+from tritonbuild.project.secrets import find_secrets
+from tritonbuild.repository.project_file import PROJECT_FILE, find_project_file, parse_project_file, repository_of
+
+_MAX_MISTAKES = 10
+
+
+@dataclass(frozen=True)
+class Model:
+    """A table under `models`.
+
+    Attributes:
+        own: The keys of the table.
+        defaults: The keys from the top of the file that the table does not set.
+    """
+
+    name: str
+    own: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {**self.defaults, **self.own}
+
+    @property
+    def steps(self) -> list[Mapping[str, Any]]:
+        return [{"source": step} if isinstance(step, str) else step for step in self.own.get("steps", ())]
+
+
+@dataclass(frozen=True)
+class Project:
+    """A valid project file. `target` is the default for its models."""
+
+    file: Path
+    repository: Path
+    models: Mapping[str, Model]
+    deployments: Mapping[str, Mapping[str, Any]]
+    target: str | None
+
+    @property
+    def root(self) -> Path:
+        return self.file.parent
+
+    def require_models(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.models:
+                raise TritonBuildError(
+                    f"{self.file} has no model named '{name}'. The nearest is '{nearest(name, self.models)}'."
+                )
+
+    def refuse(self, mistakes: Iterable[str]) -> None:
+        _refuse(self.file, mistakes)
+
+
+def open_project(alternative: str) -> Project:
+    """Read the project file of the current folder. `alternative` is what the user can do without one."""
+    if (path := find_project_file(Path.cwd())) is None:
+        raise TritonBuildError(
+            f"There is no {PROJECT_FILE} in {Path.cwd()} or in any folder above it. Create one with "
+            f"`tritonbuild init`, or {alternative}."
+        )
+    return read_project(path)
+
+
+def project_with_deployment(name: str) -> Project | None:
+    """Return the project of the current folder, if it has a deployment with this name."""
+    path = find_project_file(Path.cwd()) if re.fullmatch(r"\w[\w.-]*", name) else None
+    if path is None:
+        return None
+    try:
+        project = read_project(path)
+    except TritonBuildError:
+        if Path(name).exists():  # A mistake in the project file must not block a command that does not need it.
+            return None
+        raise
+    return project if name in project.deployments else None
+
+
+def read_project(path: Path) -> Project:
+    table = parse_project_file(path)
+    _refuse(path, find_secrets(table))  # This comes first, because other messages may repeat a value.
+    _refuse(path, find_mistakes(table))
+    defaults = {key: value for key, value in table.items() if key in OPTIONS}
+    models = {
+        name: Model(name, own, {key: value for key, value in defaults.items() if key not in own})
+        for name, own in table["models"].items()
+    }
+    project = Project(path, repository_of(path, table), models, table.get("deployments", {}), table.get("target"))
+    project.refuse(_misplaced(project))
+    return project
+
+
+def _misplaced(project: Project) -> Iterator[str]:
+    if project.root.is_relative_to(project.repository):
+        yield (
+            "The key `repository` names a folder that contains the project, and Triton would try to load every "
+            'folder in it. Use a folder of its own, such as "models".'
+        )
+
+
+def _refuse(path: Path, found: Iterable[str]) -> None:
+    mistakes = list(found)
+    if len(mistakes) == 1:
+        raise TritonBuildError(f"{path}: {mistakes[0]}")
+    if mistakes:
+        lines = "".join(f"\n- {mistake}" for mistake in mistakes[:_MAX_MISTAKES])
+        first = f". These are the first {_MAX_MISTAKES}" if len(mistakes) > _MAX_MISTAKES else ""
+        raise TritonBuildError(f"{path} has {len(mistakes)} mistakes{first}:{lines}")

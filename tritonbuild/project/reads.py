@@ -1,0 +1,104 @@
+"""Notices the files that a build reads although the project file does not list them, such as modules and weights."""
+
+import ast
+import contextlib
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import tritonbuild
+from tritonbuild.host.cache import cache_root
+from tritonbuild.project.digests import path_digest
+from tritonbuild.repository.project_file import PROJECT_FILE
+
+_MODEL_FOLDER_MARKERS = ("config.json", "modules.json", "saved_model.pb", "MLmodel")
+
+
+class Reads:
+    """Records what Python opens from now on. An audit hook cannot be removed, so use this in a process of its own.
+
+    Args:
+        root: The folder of the project file.
+        declared: The paths that the project file lists, which are hashed already.
+        outputs: The folders that the build writes to.
+    """
+
+    def __init__(self, root: Path, declared: Iterable[Path], outputs: Iterable[Path]) -> None:
+        self._root, self._start = root, time.time_ns()
+        self._declared = [Path(os.path.normpath(path)) for path in declared]
+        checkout = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+        self._homes = [root, checkout, *(path.parent for path in self._declared)]
+        tools = [sys.prefix, sys.base_prefix, *tritonbuild.__path__, cache_root(), os.environ.get("HF_HOME")]
+        folders = [Path(folder).resolve() for folder in (*tools, *outputs) if folder]
+        self._foreign = [folder for folder in folders if not root.is_relative_to(folder)]
+        self._read: set[str] = set()
+        self._written: set[str] = set()
+        self._listed: set[str] = set()
+        self._is_on = True
+        sys.addaudithook(self._notice)
+
+    def finish(self) -> dict[str, str]:
+        """Stop recording, and return the digest of each of the user's files, by its path from the project's folder."""
+        self._is_on = False
+        read = {_source_of(path) for path in self._read - self._written}
+        files = {path for path in read if self._is_own(path) and path.is_file()}
+        modules = [path for path in (*files, *self._declared) if path.suffix == ".py" and path.is_file()]
+        named = {path for module in modules for path in self._named_in(module) if self._is_own(path)}
+        found = {self._name(path): path for path in files | named if str(path) not in self._written}
+        for folder in map(Path, self._listed - set(sys.path)):
+            if self._is_own(folder) and folder.is_dir() and not self._root.is_relative_to(folder):
+                found[f"{self._name(folder)}/"] = folder
+        # It is not known which contents the build saw of a file that changed meanwhile, so no digest may match.
+        return {
+            name: "" if self._start <= path.stat().st_mtime_ns <= time.time_ns() else path_digest(self._root, name)
+            for name, path in sorted(found.items())
+        }
+
+    def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in ("open", "os.link", "os.listdir", "os.scandir") or not self._is_on:
+            return
+        if not isinstance(arguments[0], str | bytes | os.PathLike):
+            return
+        path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100 - links are not followed.
+        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT):
+            self._written.add(path)
+        elif event in ("open", "os.link"):
+            self._read.add(path)
+        elif "importlib" not in sys._getframe(1).f_code.co_filename:
+            self._listed.add(path)
+
+    def _is_own(self, path: Path) -> bool:
+        if path.name == PROJECT_FILE or any(map(path.is_relative_to, (*self._foreign, *self._declared))):
+            return False
+        within = [path.relative_to(home).parts for home in self._homes if path.is_relative_to(home)]
+        return any(not any(map(_is_of_a_tool, parts)) for parts in within)
+
+    def _named_in(self, module: Path) -> Iterator[Path]:
+        """Yield the files and model folders that a module names. Native code reads them without telling Python."""
+        with contextlib.suppress(SyntaxError, ValueError):
+            for node in ast.walk(ast.parse(module.read_bytes())):
+                if isinstance(node, ast.Constant) and isinstance(node.value, str) and len(node.value) < 256:
+                    paths = {os.path.normpath(home / node.value) for home in (self._root, module.parent)}
+                    yield from map(Path, filter(_is_file_or_model, paths))
+
+    def _name(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self._root)).as_posix()
+
+
+def _source_of(path: str) -> Path:
+    with contextlib.suppress(ValueError):
+        return Path(importlib.util.source_from_cache(path))
+    return Path(path)
+
+
+def _is_of_a_tool(name: str) -> bool:
+    return name.startswith(".") or name.endswith(("-packages", ".egg-info", ".dist-info", "__pycache__"))
+
+
+def _is_file_or_model(path: str) -> bool:
+    # Unlike `Path.is_file`, this accepts any text.
+    return any(map(os.path.isfile, (path, *(f"{path}/{marker}" for marker in _MODEL_FOLDER_MARKERS))))

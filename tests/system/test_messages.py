@@ -99,7 +99,7 @@ def problems(text):
     for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*", rest):
         if any(flag in flags for flags in FLAGS.values()):
             yield f"{flag} is a flag, which Python callers do not have"
-    for field, name in re.findall(r"(field )?`(\w+)`", rest) + re.findall(r"()(?<![\w.-])(\w+)=", rest):
+    for field, name in re.findall(r"(field |key )?`(\w+)`", rest) + re.findall(r"()(?<![\w.-])(\w+)=", rest):
         if name in OUR_ARGUMENTS and not field:
             yield f"`{name}` must be written as a call, as 'argument `{name}`' or as 'field `{name}`'"
 

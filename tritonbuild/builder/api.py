@@ -274,7 +274,9 @@ def build(
             stale = destination.stale_parts(folders)
             publish(folders, stale, repository, stage)
     for part in stale:
-        logger.warning("Removing the supporting model '%s', because the rebuilt model no longer uses it.", part)
+        logger.warning(
+            "Removing the supporting model '%s', because the rebuilt model no longer uses it.", part
+        )
     return _announce(Path(path), staged)
 
 

@@ -16,6 +16,7 @@ from tritonbuild.cli import (
     gateway,
     inspecting,
     measuring,
+    project,
     serving,
     signing,
 )
@@ -27,6 +28,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
+    project.init,
     *(building.build, serving.serve, gateway.gateway, calling.predict, inspecting.inspect, checking.check),
     *(signing.sign, signing.verify),
     *(measuring.bench, measuring.tune, containers.ps, containers.logs, containers.stop),

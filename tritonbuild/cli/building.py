@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import tritonbuild as tb
+from tritonbuild.cli import project
 from tritonbuild.cli.flags import was_given
 from tritonbuild.cli.inspecting import describe_model, model_as_json
 from tritonbuild.cli.output import Json, Verbose, print_json, progress
@@ -103,40 +104,35 @@ Files = Annotated[
 ]
 _fraction = partial(typer.Option, min=0, max=1, metavar="NUMBER")
 _NOT_ARGUMENTS = (
-    "output",
-    "examples",
-    "json",
-    "verbose",
-    "rtol",
-    "atol",
-    "relative_error",
-    "cosine",
-    "top1",
-    "ranking",
+    *("output", "examples", "check", "prune", "force", "json", "verbose"),
+    *("rtol", "atol", "relative_error", "cosine", "top1", "ranking"),
 )
 
 
 def build(
     context: typer.Context,
     source: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            metavar="SOURCE",
+            metavar="[SOURCE]",
             help="The model: a .onnx, .pt2, TorchScript, .keras or .h5 file, a saved scikit-learn, XGBoost or "
             "LightGBM model, a SavedModel, Hugging Face or MLflow folder, a Hub model as hf:org/name, an MLflow "
-            "URI, or a Python object as file.py:name.",
+            "URI, or a Python object as file.py:name. By default, the models in tritonbuild.toml.",
         ),
-    ],
+    ] = None,
     output: Annotated[
-        Path,
+        Path | None,
         typer.Option(
             "--output",
             "-o",
             metavar="DIR",
-            help="The model repository to write to. It is created if necessary.",
+            help="The model repository to write to. It is created if necessary. A source requires this option.",
         ),
-    ],
-    name: Annotated[str, typer.Option(metavar="NAME", help="The model's name in Triton.")] = "model",
+    ] = None,
+    name: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="The model's name in Triton. In a project, build only this model."),
+    ] = "model",
     version: Annotated[
         int | None,
         typer.Option(
@@ -281,20 +277,41 @@ def build(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Discard manual edits to the model's config.pbtxt.")
     ] = False,
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check", help="In a project, change nothing, and exit with status 1 if it is out of date."
+        ),
+    ] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="In a project, delete the models that were removed from the file.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="In a project, also build the models that are up to date.")
+    ] = False,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Build a model into a Triton model repository.
+    """Build a model, or a whole project, into a Triton model repository.
 
     The model is exported or packaged, compared with the source model, and loaded in Triton. If any step fails,
-    the repository is left unchanged.
+    the repository is left unchanged. Without a source, this builds the models in tritonbuild.toml that are out of
+    date.
 
     \b
     Examples:
       tritonbuild build model.onnx -o models --name ranker
       tritonbuild build net.py:Net -o models -e '[[5, 9]]' --dynamic ids:1=seq
       tritonbuild build hf:sentence-transformers/all-MiniLM-L6-v2 -o models
+      tritonbuild build --check
     """
+    if source is None:
+        project.build(context)
+        return
+    if check or prune or force:
+        raise typer.BadParameter("--check, --prune and --force apply to a project. Leave out the source.")
+    if output is None:
+        raise typer.BadParameter("A source needs a repository to go into. Add it, as in --output models.")
     # All other options have the same names as the arguments of `tb.build`.
     arguments = {key: value for key, value in context.params.items() if key not in _NOT_ARGUMENTS}
     arguments.update(dynamic=parse_dynamic(dynamic), device=parse_device(device), env=parse_env(env))

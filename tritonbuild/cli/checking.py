@@ -8,16 +8,18 @@ import typer
 
 import tritonbuild as tb
 from tritonbuild.cli.output import Json, Verbose, print_json, progress, with_flags
+from tritonbuild.cli.project import built_repository, open_project
 
 
 def check(
     where: Annotated[
-        Path,
+        Path | None,
         typer.Argument(
-            metavar="DIR|ARCHIVE",
-            help="A model repository or a model.tar.gz. It does not have to be built by tritonbuild.",
+            metavar="[DIR|ARCHIVE]",
+            help="A model repository or a model.tar.gz. It does not have to be built by tritonbuild. By default, "
+            "the repository of tritonbuild.toml, for that file's target.",
         ),
-    ],
+    ] = None,
     target: Annotated[
         str | None,
         typer.Option(
@@ -47,6 +49,9 @@ def check(
       tritonbuild check models --target 25.09
       tritonbuild check model.tar.gz --strict --json
     """
+    if where is None:
+        project = open_project("name the repository to check")
+        where, target = built_repository(project), target or project.target
     codes = [code.strip() for entry in ignore or () for code in entry.split(",") if code.strip()]
     with progress():
         findings = [

@@ -6,11 +6,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from tritonbuild.cli import to_kubernetes, to_sagemaker
+from tritonbuild.cli import deployments, to_kubernetes, to_sagemaker
 from tritonbuild.cli.output import Json, Verbose, print_json, progress
 
-# The parameters that apply to every platform. Any other belongs to SageMaker, unless Kubernetes lists it.
-_COMMON = {"to", "name", "also", "image", "setenv", "replay", "startup_timeout", "dry_run", "json", "verbose"}
+_PLATFORMS = {"kubernetes": to_kubernetes, "sagemaker": to_sagemaker}
 
 
 def _option(metavar: str, text: str, *names: str, min: int | None = None) -> Any:
@@ -62,7 +61,12 @@ Variables = Annotated[
     ),
 ]
 To = Annotated[Literal["sagemaker", "kubernetes"], typer.Option(help="The platform.")]
-Deployed = Annotated[str, typer.Argument(metavar="NAME", help="The name of the endpoint or deployment.")]
+Deployed = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME", help="The name of the endpoint or deployment, or of its table in tritonbuild.toml."
+    ),
+]
 Namespace = Annotated[
     str | None,
     _option("NAME", "Kubernetes: the namespace. By default, the one of the context.", "--namespace", "-n"),
@@ -71,19 +75,6 @@ Kubeconfig = Annotated[
     str | None, _option("PATH", "Kubernetes: the kubeconfig. By default, KUBECONFIG or ~/.kube/config.")
 ]
 Context = Annotated[str | None, _option("NAME", "Kubernetes: the context. By default, the current one.")]
-
-
-def _refuse_other_options(ctx: Any, platform: str) -> None:
-    for option in ctx.command.params:
-        owner = "kubernetes" if option.name in to_kubernetes.OPTIONS else "sagemaker"
-        is_given = (
-            option.param_type_name == "option" and ctx.get_parameter_source(option.name).name != "DEFAULT"
-        )
-        if is_given and option.name not in _COMMON and owner != platform:
-            raise typer.BadParameter(
-                f"{'/'.join(option.opts + option.secondary_opts)} applies only with --to {owner}, but the platform is "
-                f"{platform}. Remove the option, or use --to {owner}."
-            )
 
 
 def package(
@@ -124,13 +115,14 @@ def package(
 def deploy(
     ctx: typer.Context,
     source: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            metavar="SOURCE",
-            help="A model repository. SageMaker also takes a model.tar.gz or the s3:// URL of one and, with "
-            "--server djl, a Hugging Face model id, an S3 prefix or a folder.",
+            metavar="[SOURCE]",
+            help="A model repository, or a deployment in tritonbuild.toml. SageMaker also takes a model.tar.gz or "
+            "the s3:// URL of one and, with --server djl, a Hugging Face model id, an S3 prefix or a folder. By "
+            "default, the project's only deployment.",
         ),
-    ],
+    ] = None,
     to: To = "sagemaker",
     name: Name = None,
     also: Also = None,
@@ -337,9 +329,10 @@ def deploy(
       tritonbuild deploy models --role MyRole --instance-type ml.g5.xlarge --dry-run
       tritonbuild deploy models --role MyRole --instance-type ml.g5.xlarge
       tritonbuild deploy models --to kubernetes --image registry.example.com/ranker:1
+      tritonbuild deploy production
     """
-    _refuse_other_options(ctx, to)
-    (to_kubernetes if to == "kubernetes" else to_sagemaker).deploy(ctx.params)
+    given = deployments.for_deploy(ctx)
+    _PLATFORMS[given["to"]].deploy(given)
 
 
 def register(
@@ -413,10 +406,10 @@ def rollback(
       tritonbuild rollback tritonbuild-ranker
       tritonbuild rollback ranker --to kubernetes --namespace search
     """
-    _refuse_other_options(ctx, to)
+    given = deployments.for_existing(ctx)
     with progress():
-        (to_kubernetes if to == "kubernetes" else to_sagemaker).find(ctx.params).rollback()
-    print(f"{endpoint_name} is serving its previous version")
+        _PLATFORMS[given["to"]].find(given).rollback()
+    print(f"{given['endpoint_name']} is serving its previous version")
 
 
 def delete(
@@ -441,6 +434,6 @@ def delete(
       tritonbuild delete tritonbuild-ranker
       tritonbuild delete ranker --to kubernetes --namespace search
     """
-    _refuse_other_options(ctx, to)
+    given = deployments.for_existing(ctx)
     with progress():
-        (to_kubernetes if to == "kubernetes" else to_sagemaker).find(ctx.params).delete()
+        _PLATFORMS[given["to"]].find(given).delete()

@@ -13,16 +13,24 @@ from tritonbuild.cli.flags import CommandLine
 
 _logger = logging.getLogger("tritonbuild")
 _command_line: CommandLine | None = None
+_with_keys: Callable[[str], str] = str
 
 
 def set_command(context: Any) -> None:
     global _command_line
     _command_line = CommandLine(context.command.commands, context.invoked_subcommand)
+    use_keys(str)
+
+
+def use_keys(reword: Callable[[str], str]) -> None:
+    """Have messages name the keys of the project file, where they can, instead of flags."""
+    global _with_keys
+    _with_keys = reword
 
 
 def with_flags(message: object) -> str:
     """Return a message from the library with the running command's flags in place of Python arguments."""
-    return str(message) if _command_line is None else _command_line.reword(str(message))
+    return str(message) if _command_line is None else _command_line.reword(_with_keys(str(message)))
 
 
 def set_verbose(verbose: bool) -> bool:

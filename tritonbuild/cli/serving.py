@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import tritonbuild as tb
+from tritonbuild.cli import project
 from tritonbuild.cli.building import (
     Dynamic,
     Engine,
@@ -35,13 +36,13 @@ from tritonbuild.cli.output import Json, Verbose, print_json, progress, stderr
 def serve(
     context: typer.Context,
     what: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            metavar="DIR|SOURCE",
+            metavar="[DIR|SOURCE]",
             help="A model repository, a model to build first (anything that `build` accepts) or, with --sagemaker, "
-            "a model.tar.gz.",
+            "a model.tar.gz. By default, the repository of tritonbuild.toml, which is brought up to date first.",
         ),
-    ],
+    ] = None,
     name: Annotated[
         list[str] | None,
         typer.Option(
@@ -168,8 +169,10 @@ def serve(
         "instances": instances,
         "max_batch_size": max_batch_size,
     }
-    is_repository = what.endswith(".tar.gz") or (Path(what).is_dir() and not _is_a_model(Path(what)))
     options = {**building, "output": output, "examples": examples}
+    if what is None:
+        project.refuse_options(context, list(options))
+    is_repository = what is None or what.endswith(".tar.gz") or _is_repository(Path(what))
     given = [
         f"--{key.replace('_', '-')}" for key, value in options.items() if value not in (None, {}, [], "fp32")
     ]
@@ -199,7 +202,9 @@ def serve(
         signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         with progress():
-            repository: str | tb.Repository = what
+            repository: str | Path | tb.Repository = (
+                project.built_for_serving(names) if what is None else what
+            )
             if not is_repository:
                 from tritonbuild.project.examples import build_with_examples
 
@@ -245,8 +250,9 @@ def serve(
             stderr(server.logs())
 
 
-def _is_a_model(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in ("saved_model.pb", "config.json", "modules.json"))
+def _is_repository(path: Path) -> bool:
+    of_a_model = ("saved_model.pb", "config.json", "modules.json", "MLmodel")
+    return path.is_dir() and not any((path / name).is_file() for name in of_a_model)
 
 
 def announce(server: "tb.Server", json: bool) -> None:

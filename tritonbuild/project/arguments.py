@@ -24,7 +24,9 @@ logger = logging.getLogger(__name__)
 
 def build_model(model: Model, repository: Path, overrides: Mapping[str, Any]) -> Repository:
     """Build a model. A shared default that has no meaning for this kind of model is left out."""
-    keys = {key: value for key, value in model.options.items() if key not in ("steps", "outputs", "depends_on")}
+    keys = {
+        key: value for key, value in model.options.items() if key not in ("steps", "outputs", "depends_on")
+    }
     if model.steps:
         steps = (Step(**_arguments(step)) for step in model.steps)
         keys["source"] = Pipeline(*steps, outputs=model.own.get("outputs"))
@@ -39,7 +41,9 @@ def build_model(model: Model, repository: Path, overrides: Mapping[str, Any]) ->
         except NotApplicable as error:
             if error.argument not in model.defaults or error.argument not in keys:
                 raise
-            logger.info("Leaving out the default for '%s', which does not apply to this model", error.argument)
+            logger.info(
+                "Leaving out the default for '%s', which does not apply to this model", error.argument
+            )
             del keys[error.argument]
 
 

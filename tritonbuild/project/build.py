@@ -75,7 +75,9 @@ def build_project(
                 built.setdefault(model.name, reasons)
                 draft.build(model)
         draft.publish(list(built), pruned, stage)
-    survey(project, names)  # This caches the digests of the new files, so that the next build need not read them.
+    survey(
+        project, names
+    )  # This caches the digests of the new files, so that the next build need not read them.
     return [
         *(Entry(m.name, "built" if m.name in built else "up to date", built.get(m.name, ())) for m in models),
         *(Entry(name, "deleted" if prune else "not in the file") for name in removed),
@@ -134,7 +136,12 @@ class _Draft:
         unused = [name for name in dict.fromkeys([*old, *pruned]) if not (self.path / name).exists()]
         self._check_unused(unused)
         (stage / MODELS_FOLDER).mkdir()
-        publish([(self.path / name).rename(stage / MODELS_FOLDER / name) for name in new], unused, repository, stage)
+        publish(
+            [(self.path / name).rename(stage / MODELS_FOLDER / name) for name in new],
+            unused,
+            repository,
+            stage,
+        )
 
     def _check_unused(self, names: Sequence[str]) -> None:
         draft = Repository(self.path)

@@ -10,7 +10,12 @@ from tritonbuild.errors import TritonBuildError
 from tritonbuild.project.mistakes import find_mistakes, nearest
 from tritonbuild.project.schema import OPTIONS
 from tritonbuild.project.secrets import find_secrets
-from tritonbuild.repository.project_file import PROJECT_FILE, find_project_file, parse_project_file, repository_of
+from tritonbuild.repository.project_file import (
+    PROJECT_FILE,
+    find_project_file,
+    parse_project_file,
+    repository_of,
+)
 
 _MAX_MISTAKES = 10
 
@@ -58,6 +63,15 @@ class Project:
                     f"{self.file} has no model named '{name}'. The nearest is '{nearest(name, self.models)}'."
                 )
 
+    def deployed_name(self, deployment: str) -> str:
+        """Return the name that a deployment has on its platform."""
+        table = self.deployments[deployment]
+        return str(table.get("endpoint_name") or table.get("deployment_name") or deployment)
+
+    def kubeconfig(self, deployment: str) -> str | None:
+        path = self.deployments[deployment].get("kubeconfig")
+        return path and str(self.root / Path(path).expanduser())
+
     def refuse(self, mistakes: Iterable[str]) -> None:
         _refuse(self.file, mistakes)
 
@@ -80,7 +94,9 @@ def project_with_deployment(name: str) -> Project | None:
     try:
         project = read_project(path)
     except TritonBuildError:
-        if Path(name).exists():  # A mistake in the project file must not block a command that does not need it.
+        if Path(
+            name
+        ).exists():  # A mistake in the project file must not block a command that does not need it.
             return None
         raise
     return project if name in project.deployments else None
@@ -95,7 +111,9 @@ def read_project(path: Path) -> Project:
         name: Model(name, own, {key: value for key, value in defaults.items() if key not in own})
         for name, own in table["models"].items()
     }
-    project = Project(path, repository_of(path, table), models, table.get("deployments", {}), table.get("target"))
+    project = Project(
+        path, repository_of(path, table), models, table.get("deployments", {}), table.get("target")
+    )
     project.refuse(_misplaced(project))
     return project
 

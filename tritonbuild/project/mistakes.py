@@ -71,8 +71,14 @@ def _explain(error: ValidationError) -> Iterator[str]:
     schema, value, wanted = schemas[-1], error.instance, error.validator_value
     key = f"The key `{dotted(path)}`"
     if rule == "additionalProperties":
-        yield from (_unknown(path, name, value[name], schema) for name in value if name not in schema["properties"])
-    elif rule == "type" and error.absolute_schema_path[-2] == "additionalProperties" and "properties" in schemas[-2]:
+        yield from (
+            _unknown(path, name, value[name], schema) for name in value if name not in schema["properties"]
+        )
+    elif (
+        rule == "type"
+        and error.absolute_schema_path[-2] == "additionalProperties"
+        and "properties" in schemas[-2]
+    ):
         yield _unknown(path[:-1], str(path[-1]), value, schemas[-2])
     elif "propertyNames" in error.absolute_schema_path:
         yield f"The key `{dotted((*path, value))}` must be {schema['description']}."
@@ -123,7 +129,9 @@ def _unknown(path: KeyPath, name: str, value: Any, schema: Schema) -> str:
     valid = schema["properties"]
     near = f"The nearest valid key is `{nearest(name, valid)}`."
     owner = next((to for to, keys in PLATFORMS.items() if name in keys), None)
-    if path and "to" not in valid and name in TOP or (path and "to" in valid and name in SCHEMA["properties"]):
+    if (path and "to" not in valid and name in TOP) or (
+        path and "to" in valid and name in SCHEMA["properties"]
+    ):
         near += " If you meant the key of the whole project, move it above the first table."
     elif not path and name in MODEL:
         near = "It belongs to one model, so move it under a table such as `[models.ranker]`."

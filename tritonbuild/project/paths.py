@@ -10,6 +10,7 @@ from tritonbuild.host.imports import split_reference
 from tritonbuild.project.file import Model, Project
 from tritonbuild.project.mistakes import nearest
 from tritonbuild.project.toml_text import KeyPath, dotted, literal
+from tritonbuild.repository.manifest import read_manifest
 
 _REMOTE = re.compile(r"hf:|(models|runs):/|[a-z][\w+-]+://")
 _EXAMPLE_FILE = re.compile(
@@ -60,8 +61,7 @@ def wrong_paths(project: Project, model: Model) -> Iterator[str]:
             )
     for number, step in enumerate(model.steps):
         name = step["source"]
-        is_known = name in project.models or (project.repository / name).is_dir()
-        if names_a_model(name, project.root) and not is_known:
+        if names_a_model(name, project.root) and name not in project.models and not is_foreign(project, name):
             yield (
                 f"The key `{dotted(('models', model.name, 'steps', number))}` names {literal(name)}, which is "
                 f"neither a file nor a model. The nearest model is {literal(nearest(name, project.models))}."
@@ -82,6 +82,12 @@ def _paths(table: KeyPath, keys: Mapping[str, Any], root: Path) -> Iterator[tupl
         for text in texts:
             reference = split_reference(text)
             yield (*table, key), str(reference[0]) if reference else text
+
+
+def is_foreign(project: Project, name: str) -> bool:
+    """Whether the repository has a model that did not come from the project file, such as a hand-written one."""
+    manifest = read_manifest(project.repository / name)
+    return not manifest.project if manifest else (project.repository / name).is_dir()
 
 
 def _similar(missing: Path) -> str:

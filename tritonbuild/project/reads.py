@@ -54,7 +54,9 @@ class Reads:
                 found[f"{self._name(folder)}/"] = folder
         # It is not known which contents the build saw of a file that changed meanwhile, so no digest may match.
         return {
-            name: "" if self._start <= path.stat().st_mtime_ns <= time.time_ns() else path_digest(self._root, name)
+            name: ""
+            if self._start <= path.stat().st_mtime_ns <= time.time_ns()
+            else path_digest(self._root, name)
             for name, path in sorted(found.items())
         }
 

@@ -190,7 +190,9 @@ MODEL = {
 DEPLOYMENT = {
     "to": _choice("The platform.", "sagemaker", "kubernetes"),
     "models": _texts("The models to deploy. On SageMaker, the first is the one that answers.", "ranker"),
-    "image": _text("The container image. On SageMaker, it can also be a Triton release.", "example.com/ranker:1"),
+    "image": _text(
+        "The container image. On SageMaker, it can also be a Triton release.", "example.com/ranker:1"
+    ),
     "environment": _pairs("Environment variables for the container.", {"LOG_LEVEL": "info"}),
     "startup_timeout": _whole("The seconds that the container may take to become healthy.", 900),
     "replay": _key("boolean", "Whether to check the new version with the build's examples.", False),
@@ -270,7 +272,9 @@ TOP = {
         minProperties=1,
         propertyNames=_MODEL_NAME,
         additionalProperties=_table(
-            MODEL, oneOf=[{"required": ["source"]}, {"required": ["steps"]}], dependencies={"outputs": ["steps"]}
+            MODEL,
+            oneOf=[{"required": ["source"]}, {"required": ["steps"]}],
+            dependencies={"outputs": ["steps"]},
         ),
     ),
     "deployments": _key(

@@ -15,7 +15,9 @@ _SECRET = re.compile(
 )
 # The tables whose keys name settings. Other keys name models or tensors, which may well be called "token_ids".
 _SETTINGS = ("environment", "engine_args", "parameters", "tags")
-_AT_BUILD_TIME = "Remove it, and set it as an environment variable where you build or serve, such as HF_TOKEN."
+_AT_BUILD_TIME = (
+    "Remove it, and set it as an environment variable where you build or serve, such as HF_TOKEN."
+)
 _IN_A_DEPLOYMENT = (
     "On Kubernetes, put it in a Secret, and name that in the key `env_secrets` or the key `api_key_secret`. On "
     "SageMaker, give the ARN of a secret, and let tritonbuild find your AWS credentials as boto3 does."

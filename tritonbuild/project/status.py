@@ -23,7 +23,9 @@ def declared_digests(model: Model, root: Path) -> dict[str, str]:
     names = []
     for _, text in declared_paths(model, root):
         name = Path(text).as_posix()
-        if (root / name / "conda-meta").is_dir():  # A conda environment is too large to hash. Its packages tell enough.
+        if (
+            root / name / "conda-meta"
+        ).is_dir():  # A conda environment is too large to hash. Its packages tell enough.
             packages = (root / name).glob("lib/python*/site-packages")
             names += [f"{name}/conda-meta/", *(f"{name}/{own.relative_to(root / name)}/" for own in packages)]
         else:
@@ -80,7 +82,10 @@ def why_out_of_date(model: Model, root: Path, repository: Path, tuned: Mapping[s
         if (present := path_digest(root, name)) != digest:
             reasons.append(f"{name} {'was removed' if present == MISSING else 'changed'}")
     version = model.options.get("version", max(manifest.versions))
-    if version in manifest.versions and (built := manifest.versions[version].tools["tritonbuild"]) != __version__:
+    if (
+        version in manifest.versions
+        and (built := manifest.versions[version].tools["tritonbuild"]) != __version__
+    ):
         reasons.append(f"it was built by tritonbuild {built}")
     if any(own.tuned.get("saved") != tuned.get(folder) for folder, own in folders.items()):
         reasons.append("its tuned settings changed")

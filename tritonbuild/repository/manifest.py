@@ -91,7 +91,9 @@ def read_manifest(folder: Path) -> Manifest | None:
         }
         signature = signature_from_json(data["signature"])
         optional = {key: data[key] for key in _OPTIONAL if key in data}
-        manifest = Manifest(signature, data["generated_config"], versions, data["files"], data["owner"], **optional)
+        manifest = Manifest(
+            signature, data["generated_config"], versions, data["files"], data["owner"], **optional
+        )
         if not versions or not conforms(manifest, Manifest):
             raise TypeError("it lists no versions, or one of its values has the wrong type")
         for key, value in (pair for record in versions.values() for pair in record.requires.items()):

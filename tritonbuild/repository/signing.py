@@ -16,7 +16,14 @@ from tritonbuild._backends.python import model as loader
 from tritonbuild._backends.python.model import DIGESTS_VARIABLE, KEY_FILE_VARIABLE, IntegrityError
 from tritonbuild.errors import SignatureError
 from tritonbuild.host.files import in_home, locked_folder
-from tritonbuild.repository.manifest import Manifest, MANIFEST_FILE, is_version, read_manifest, rehashed, write_manifest
+from tritonbuild.repository.manifest import (
+    MANIFEST_FILE,
+    Manifest,
+    is_version,
+    read_manifest,
+    rehashed,
+    write_manifest,
+)
 from tritonbuild.repository.reader import Repository, as_repository, with_dependencies
 
 logger = logging.getLogger(__name__)

@@ -47,7 +47,11 @@ def adopt(folder: Path, settings: Settings, saved: Mapping[str, Any] | None = No
 
 
 def reapply(
-    repository: Repository, name: str, saved: Mapping[str, Any], tolerance: Tolerances, may_set_instances: bool
+    repository: Repository,
+    name: str,
+    saved: Mapping[str, Any],
+    tolerance: Tolerances,
+    may_set_instances: bool,
 ) -> None:
     """Apply the saved settings to a model that was just built, and to its parts.
 
@@ -120,7 +124,9 @@ def _knobs(folder: Path, config: ModelConfig) -> Knobs:
 
 
 def _values(knobs: Knobs) -> dict[str, Any]:
-    return {key: getattr(knobs.present, key) for key in NUMBERS} | {"max_batch_size": knobs.stored.max_batch_size}
+    return {key: getattr(knobs.present, key) for key in NUMBERS} | {
+        "max_batch_size": knobs.stored.max_batch_size
+    }
 
 
 def _manifest(folder: Path) -> Manifest:

@@ -11,7 +11,7 @@ from tritonbuild.builder.sources.base import Adapter
 from tritonbuild.builder.sources.huggingface.hub import fetch
 from tritonbuild.builder.sources.huggingface.speech.build import build_speech
 from tritonbuild.builder.sources.huggingface.tasks.table import GENERATION, SPEECH, detect_task, task_named
-from tritonbuild.errors import BuildError, NotApplicable
+from tritonbuild.errors import NotApplicable
 from tritonbuild.host.imports import require
 
 

@@ -16,7 +16,7 @@ from tritonbuild.builder.sources.huggingface.tasks import samples
 from tritonbuild.builder.sources.huggingface.tasks.base import Task, Text
 from tritonbuild.builder.sources.huggingface.tasks.tokenizing import max_length_of, tokenizing
 from tritonbuild.builder.sources.huggingface.tensors import decoded, encoded, floats, tensor
-from tritonbuild.errors import BuildError, NotApplicable
+from tritonbuild.errors import NotApplicable
 from tritonbuild.repository.dtypes import Tensors
 
 _WINDOW, _STRIDE, _QUESTION = 384, 128, 64  # The usual settings for training these models on SQuAD.

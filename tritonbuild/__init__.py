@@ -2,8 +2,8 @@
 
 `build` exports a model, writes its config, and checks that it loads in Triton and returns the same outputs as the
 source model. `serve` starts Triton on a repository, and `Client` sends requests to it. `check` finds problems in any
-repository, and `bench` and `tune` measure and improve its speed. To deploy to Amazon SageMaker, use
-`tritonbuild.sagemaker`, or `tritonbuild.djl` for DJL Serving.
+repository, `diff` compares two, and `bench` and `tune` measure and improve a model's speed. To deploy, use
+`tritonbuild.kubernetes`, `tritonbuild.sagemaker`, or `tritonbuild.djl` for DJL Serving.
 
 Examples:
     >>> import numpy as np
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from tritonbuild.client.sync import Client
     from tritonbuild.deploy.containers.api import containerize
     from tritonbuild.parity.policy import Tolerance
+    from tritonbuild.project.diff.api import diff
     from tritonbuild.repository.reader import Repository
     from tritonbuild.repository.report import Report
     from tritonbuild.repository.signature import Signature, TensorSpec
@@ -86,6 +87,7 @@ __all__ = [
     "build",
     "check",
     "containerize",
+    "diff",
     "load",
     "serve",
     "sign",
@@ -117,6 +119,7 @@ _LAZY = {
     "build": "builder.api",
     "check": "checks.api",
     "containerize": "deploy.containers.api",
+    "diff": "project.diff.api",
     "load": "client.local",
     "serve": "server.api",
     "sign": "repository.signing",

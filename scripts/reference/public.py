@@ -11,6 +11,9 @@ MODULES = ("tritonbuild", "tritonbuild.kubernetes", "tritonbuild.sagemaker", "tr
 RESULT_TYPES = {
     "tritonbuild": (
         "deploy.containers.api.BuiltImage",
+        "project.diff.api.Diff",
+        *(f"project.diff.result.{name}" for name in ("ModelDiff", "Change", "Answers", "Speed")),
+        *(f"parity.differences.{name}" for name in ("OutputDiff", "Flip", "WorstCase")),
         "repository.report.Check",
         "repository.report.OutputParity",
         "tuning.load.Measurement",

@@ -13,6 +13,7 @@ from tritonbuild.cli import (
     containerizing,
     containers,
     deploying,
+    diffing,
     gateway,
     inspecting,
     measuring,
@@ -30,6 +31,7 @@ app = typer.Typer(
 for command in (
     project.init,
     *(building.build, serving.serve, gateway.gateway, calling.predict, inspecting.inspect, checking.check),
+    diffing.diff,
     *(signing.sign, signing.verify),
     *(measuring.bench, measuring.tune, containers.ps, containers.logs, containers.stop),
     containerizing.containerize,

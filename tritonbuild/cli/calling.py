@@ -18,6 +18,13 @@ Parameters = Annotated[
         metavar="JSON", help="""Request parameters as a JSON object, as in '{"max_new_tokens": 32}'."""
     ),
 ]
+CaCert = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="A PEM file with the certificate authority to trust for an https:// or grpcs:// URL.",
+    ),
+]
 
 
 def predict(
@@ -64,13 +71,7 @@ def predict(
             help="Send this header with the request. This has no effect on a SageMaker endpoint. Repeatable.",
         ),
     ] = None,
-    ca_cert: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="A PEM file with the certificate authority to trust for an https:// or grpcs:// URL.",
-        ),
-    ] = None,
+    ca_cert: CaCert = None,
     timeout: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the response.")
     ] = 300,

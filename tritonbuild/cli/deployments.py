@@ -72,7 +72,7 @@ def _merged(ctx: Any, project: "Project", name: str) -> dict[str, Any]:
 
 
 def _as_parameters(table: Mapping[str, Any]) -> dict[str, Any]:
-    stored = {}
+    stored: dict[str, Any] = {}
     for key, value in table.items():
         if key == "models":
             stored.update(name=value[0] if value else None, also=value[1:])

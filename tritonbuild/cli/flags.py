@@ -22,7 +22,7 @@ ARGUMENTS = re.compile(r"\b([Aa]rgument)(s?) (`\w+`(?:(?:,| and| or|, and|, or) 
 
 # The command that stands for each function.
 _COMMANDS = {
-    **{f"tb.{name}": name for name in ("build", "serve", "check", "sign", "verify", "bench", "tune")},
+    **{f"tb.{name}": name for name in ("build", "serve", "check", "sign", "verify", "bench", "tune", "diff")},
     **{f"sagemaker.{name}": name for name in ("package", "deploy", "register")},
     **dict.fromkeys(("tb.Client", "client.predict", "client.stream"), "predict"),
     **dict.fromkeys(("kubernetes.deploy", "kubernetes.manifests"), "deploy"),
@@ -44,6 +44,7 @@ _SHARED = {
     ("bench", "tb.Client"): "name",
     ("bench", "tb.serve"): "image device",
     ("tune", "tb.serve"): "image device",
+    ("diff", "tb.serve"): "image device",
     ("tune", "tb.bench"): "name inputs parameters",
     ("verify", "tb.sign"): "key_file",
     ("sign", "tb.verify"): "key_file",

@@ -85,11 +85,9 @@ def _check_options(given: Mapping[str, Any]) -> None:
 
 
 def _open_session(region: str | None, profile: str | None) -> Any:
-    from tritonbuild.host.imports import require
-    from tritonbuild.sagemaker.aws import translated
+    from tritonbuild.sagemaker.aws import open_session
 
-    with translated("start an AWS session"):
-        session = require("boto3", "sagemaker").Session(region_name=region, profile_name=profile)
+    session = open_session(region, profile)
     if not session.region_name:
         raise DeployError(
             "No AWS region is set. Add --region, as in --region us-west-2, or set AWS_DEFAULT_REGION."

@@ -48,16 +48,17 @@ class HttpTransport(_Http):
 
     def models(self, deadline: Deadline) -> list[str] | None:
         """Return the names of the models that are ready, or None if the server does not reveal them."""
-        with self._pool.request("/v2/repository/index", b'{"ready": true}', "", deadline) as response:
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            if (index := self._listing("/v2/repository/index", b'{"ready": true}', deadline)) is not None:
+                return sorted({entry["name"] for entry in index})
+            # A gateway hides Triton's index, and has OpenAI's route instead.
+            return sorted({entry["id"] for entry in self._listing("/v1/models", None, deadline)["data"]})
+        return None
+
+    def _listing(self, path: str, body: bytes | None, deadline: Deadline) -> Any:
+        with self._pool.request(path, body, "", deadline) as response:
             content = response.read()
-        try:
-            return (
-                sorted({entry["name"] for entry in json.loads(content)})
-                if response.status_code == 200
-                else None
-            )
-        except (ValueError, TypeError, KeyError):
-            return None
+        return json.loads(content) if response.status_code == 200 else None
 
     def statistics(self, model: str, deadline: Deadline) -> list[dict[str, Any]]:
         """Return Triton's statistics for each version of a model."""

@@ -85,7 +85,7 @@ def replay(
     cause = outcome.cause
     if isinstance(cause, RequestError | NotAllowed):
         return not_checked(name, str(cause))  # Retrying as the same user would fail in the same way.
-    if isinstance(cause, InferenceError) and not _is_the_models_failure(cause):
+    if isinstance(cause, InferenceError) and not is_the_models_failure(cause):
         raise NoResponse(
             f"Model '{name}' could not be checked, because the endpoint did not respond: {cause}"
         ) from cause
@@ -104,7 +104,7 @@ def not_checked(name: str, reason: str) -> Check:
     return Check(name, "skipped", reason, 0)
 
 
-def _is_the_models_failure(error: InferenceError) -> bool:
+def is_the_models_failure(error: InferenceError) -> bool:
     return isinstance(error, ModelFailed) or (isinstance(error, ServerError) and error.status not in _BUSY)
 
 

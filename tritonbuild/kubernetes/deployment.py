@@ -84,8 +84,7 @@ class Deployment:
         Raises:
             DeployError: The deployment does not exist, or `name` is omitted and there is no default model.
         """
-        annotations = self._read()["spec"]["template"]["metadata"].get("annotations", {})
-        models = json.loads(annotations.get(MODELS, '["model"]'))
+        models = deployed_models(self)
         if name is None and len(models) > 1 and "model" not in models:
             raise DeployError(
                 f"The deployment '{self.name}' has several models. "
@@ -170,6 +169,12 @@ class Deployment:
             f"The deployment '{self.name}' has no pod that is ready. To see why, run "
             f"`kubectl -n {self.namespace} describe pods -l {SERVES}={self.name}`."
         )
+
+
+def deployed_models(deployment: Deployment) -> list[str]:
+    """Return the models that clients call, without those that only other models call."""
+    annotations = deployment._read()["spec"]["template"]["metadata"].get("annotations", {})
+    return list(json.loads(annotations.get(MODELS, '["model"]')))
 
 
 def _version(template: Object) -> object:

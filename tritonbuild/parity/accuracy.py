@@ -79,15 +79,15 @@ def measure(
     pairs = [_finite(exact.name, pair) for pair in pairs if pair.expected.size]
     if not pairs:
         return exact
-    relative, cosine = _closeness(pairs)
+    relative, cosine = closeness(pairs)
     require("relative_error", relative, f"a relative error of {relative:.3g}")
     for columns in _smaller_columns(exact.name, pairs):
         own = [Pair(p.about, p.expected[..., columns], p.actual[..., columns]) for p in pairs]
-        relative = max(relative, _closeness(own)[0])
+        relative = max(relative, closeness(own)[0])
         require("relative_error", relative, f"a relative error of {relative:.3g} in column {columns[0]}")
     if cosine is not None:
         require("cosine", cosine, f"a mean cosine similarity of {cosine:.5f} to the source model's output")
-    is_scored = given.top1 is not None or _are_scores(exact.name, pairs)
+    is_scored = given.top1 is not None or are_scores(exact.name, pairs)
     best = _best_classes(pairs) if is_scored else []
     return replace(
         exact,
@@ -119,7 +119,7 @@ def agreement(pairs: Sequence[Pair]) -> tuple[float, float]:
     return 1 - float(wrong.mean()), 1 - float(missed.mean())
 
 
-def _closeness(pairs: Sequence[Pair]) -> tuple[float, float | None]:
+def closeness(pairs: Sequence[Pair]) -> tuple[float, float | None]:
     """Return the root mean square of the rows' relative errors, and the rows' mean cosine similarity."""
     typical = math.sqrt(float(np.mean([np.mean(pair.expected**2) for pair in pairs])))
     errors, cosines, weights = [], [], []
@@ -182,7 +182,7 @@ def _stands_for_infinity(values: Array) -> Array:
     return np.asarray(np.isinf(values) | (far & is_mask))
 
 
-def _are_scores(name: str, pairs: Sequence[Pair]) -> bool:
+def are_scores(name: str, pairs: Sequence[Pair]) -> bool:
     """Return whether the argmax along the last axis is meaningful. It is for logits, but not for embeddings."""
     if _SCORES.search(name):
         return True

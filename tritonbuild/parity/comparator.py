@@ -140,7 +140,7 @@ class Comparator:
         if new := [case for case in cases if case.origin.is_typical and case not in self._typical]:
             self._typical = {**self._typical, **dict.fromkeys(new)}
             self.scales = usual_scales(
-                [expected for case in self._typical for expected in self._expected_outputs(case)]
+                [expected for case in self._typical for expected in self.expected_outputs(case)]
             )
 
     def compare(self, run: Run, cases: Sequence[Case]) -> Outcome:
@@ -174,7 +174,7 @@ class Comparator:
     def mismatches(self, case: Case, actual: Tensors, tally: Outcome | None = None) -> Iterator[Mismatch]:
         """Yield a mismatch for each output in `actual` that differs from the case. Counts are added to `tally`."""
         tally = tally or Outcome()
-        for expected in self._expected_outputs(case):
+        for expected in self.expected_outputs(case):
             name, got = expected.name, actual.get(expected.name)
             if name in self.unstable and got is not None and got.dtype == expected.array.dtype:
                 continue
@@ -201,7 +201,7 @@ class Comparator:
         step = max(own.step for own in (REDUCTIONS["fp16"], self.policy.reduction) if own)
         found = {}
         runs = functools.cache(lambda own: list(self._reruns(case, _FEW_DRAWS, own)))
-        for expected in self._expected_outputs(case):
+        for expected in self.expected_outputs(case):
             if (atol := self.policy.given(expected.name).atol) is not None:
                 found[expected.name] = np.array(float(atol))
             elif expected.name not in self.unstable:
@@ -213,7 +213,14 @@ class Comparator:
                     found[expected.name] = self._margin(expected) * drift
         return found
 
-    def _expected_outputs(self, case: Case) -> Iterator[ExpectedOutput]:
+    def excess(self, expected: ExpectedOutput, actual: Array) -> Array:
+        """Return the error of each value that is outside the tolerance, and 0 for the others."""
+        errors = expected.errors(actual)
+        return np.where(
+            errors <= self._allowed(expected), 0.0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
+        )
+
+    def expected_outputs(self, case: Case) -> Iterator[ExpectedOutput]:
         for name, array in case.outputs.items():
             if not self.policy.is_ignored(name):
                 yield expected_output(name, array, self.policy.kinds.get(name))
@@ -318,7 +325,7 @@ class Comparator:
     def _summaries(self, results: Sequence[tuple[Case, Tensors]]) -> Iterator[OutputParity]:
         pairs: dict[str, list[tuple[Case, ExpectedOutput, Array]]] = {}
         for case, actual in results:
-            for expected in self._expected_outputs(case):
+            for expected in self.expected_outputs(case):
                 if expected.name not in self.unstable:
                     pairs.setdefault(expected.name, []).append((case, expected, actual[expected.name]))
         for name, own in pairs.items():

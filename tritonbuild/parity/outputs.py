@@ -60,6 +60,10 @@ class ExpectedOutput:
         got, wanted = (repr(array.flat[index][:120]) for array in (actual, self.array))
         return f"is {got} at index {_position(index, self.array)}, but {wanted} was expected"
 
+    def values(self, indices: Sequence[int], actual: Array) -> list[tuple[str, Any, Any]]:
+        """Return the position, the expected value and the actual value at each index of `errors`."""
+        return [(str(_position(i, self.array)), self.array.item(i), actual.item(i)) for i in indices]
+
     def _same(self, left: bytes, right: bytes) -> bool:
         if left == right or self._kind != "image":
             return left == right
@@ -144,10 +148,14 @@ class _Records(ExpectedOutput):
         found = "no value" if got is _ABSENT else repr(got)[:120]
         return f"has {found} at {self._places[index]}, but {repr(wanted)[:120]} was expected"
 
+    def values(self, indices: Sequence[int], actual: Array) -> list[tuple[str, Any, Any]]:
+        paired = [None if value is _ABSENT else value for value in self._paired(actual)]
+        return [(self._places[i], self._values[i], paired[i]) for i in indices]
+
     def rows(self, flags: Array) -> Array:
-        """Return, for each element of the tensor, whether any of its values is flagged."""
+        """Return, for each element of the tensor, whether any of its values is flagged, or their largest error."""
         starts = [index for index, place in enumerate(self._places) if place.count("[") == 1]
-        return np.logical_or.reduceat(flags, starts).reshape(self.array.shape) if starts else flags
+        return np.maximum.reduceat(flags, starts).reshape(self.array.shape) if starts else flags
 
     def _paired(self, actual: Array) -> list[Any]:
         found = {place: value for place, _, value in _leaves(actual)}

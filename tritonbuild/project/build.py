@@ -124,7 +124,8 @@ class _Draft:
             files |= run_task(Task(project, model, self.path, self._overrides, self.tuned))
         except BuildError as error:
             raise BuildError(
-                f"Model '{model.name}' of {project.file} could not be built, so the repository was not changed.\n{error}"
+                f"Model '{model.name}' of {project.file} could not be built, so the repository was not changed.\n"
+                f"{error}"
             ) from error
         status.record_inputs(self.path, model, files)
 

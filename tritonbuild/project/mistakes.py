@@ -3,8 +3,7 @@
 import datetime
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
-from functools import reduce
-from operator import getitem
+from itertools import pairwise
 from typing import Any
 
 from jsonschema import Draft7Validator, ValidationError, validators
@@ -68,7 +67,9 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 def _explain(error: ValidationError) -> Iterator[str]:
     path, rule = tuple(error.absolute_path), error.validator
     schemas = _schemas_above(error)
-    schema, value, wanted = schemas[-1], error.instance, error.validator_value
+    schema = schemas[-1]
+    value: Any = error.instance
+    wanted: Any = error.validator_value
     key = f"The key `{dotted(path)}`"
     if rule == "additionalProperties":
         yield from (
@@ -108,13 +109,19 @@ def _explain(error: ValidationError) -> Iterator[str]:
 def _schemas_above(error: ValidationError) -> list[Schema]:
     """Return the parts of the schema that lead to the rule that failed, from the whole schema down."""
     path = list(error.absolute_schema_path)[:-1]
-    parts = (reduce(getitem, path[:length], SCHEMA) for length in range(len(path) + 1))
+    parts = (_at(SCHEMA, path[:length]) for length in range(len(path) + 1))
     return [part for part in parts if isinstance(part, dict)]
+
+
+def _at(value: Any, path: Iterable[str | int]) -> Any:
+    for key in path:
+        value = value[key]
+    return value
 
 
 def _example(path: KeyPath, schemas: list[Schema]) -> str:
     """Return an example of the innermost key on the path that has one."""
-    for above, schema in reversed(list(zip(schemas, schemas[1:], strict=False))):
+    for above, schema in reversed(list(pairwise(schemas))):
         if isinstance(schema.get("examples"), list):
             name = next(name for name, own in above.items() if own is schema and name in path)
             if name in ("models", "deployments") and schema is TOP[name]:
@@ -154,12 +161,12 @@ def _beyond_the_schema(table: Mapping[str, Any]) -> Iterator[str]:
     for path, value in leaves(table):
         if isinstance(value, datetime.date | datetime.time):
             yield f"The key `{dotted(path)}` is a date or a time, which is not supported. Put it in quotes."
-        if path[-2:-1] == ("tolerance",) and path[-1] in LIMITS:
-            if not reduce(getitem, path[:-1], table).keys() <= LIMITS.keys():
-                yield (
-                    f"The key `{dotted(path[:-1])}` has both limits for all outputs and tables for single outputs. "
-                    "Keep one kind."
-                )
+        is_limit = path[-2:-1] == ("tolerance",) and path[-1] in LIMITS
+        if is_limit and not _at(table, path[:-1]).keys() <= LIMITS.keys():
+            yield (
+                f"The key `{dotted(path[:-1])}` has both limits for all outputs and tables for single outputs. "
+                "Keep one kind."
+            )
     for name, deployment in table.get("deployments", {}).items():
         for model in deployment.get("models", ()):
             if model not in table["models"]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 from tritonbuild.deploy.secrets import suggests_secret
@@ -38,5 +39,5 @@ def _setting_names(path: KeyPath) -> list[str]:
     own = path[2:] if path[0] in ("models", "deployments") else path
     if not own or own[0] == "examples":
         return []
-    names = [own[0], *(name for table, name in zip(own, own[1:], strict=False) if table in _SETTINGS)]
+    names = [own[0], *(name for table, name in pairwise(own) if table in _SETTINGS)]
     return [str(name).replace("-", "_") for name in names if name not in PLATFORMS["kubernetes"]]

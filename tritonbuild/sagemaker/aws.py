@@ -113,3 +113,8 @@ def or_none(call: Any, **arguments: Any) -> Any:
         if is_absent(error):
             return None
         raise
+
+
+def open_session(region: str | None, profile: str | None) -> Any:
+    with translated("start an AWS session"):
+        return require("boto3", "sagemaker").Session(region_name=region, profile_name=profile)

@@ -241,6 +241,24 @@ class Endpoint(BaseEndpoint):
         return names[0]
 
 
+def stored_models(endpoint: Endpoint, scratch: Path) -> tuple[dict[str, tuple[Repository, str]], bool]:
+    """Read the configs, manifests and examples of an endpoint's archives into `scratch`.
+
+    Returns the repository and folder of each model that can be called, and whether the endpoint takes several.
+    """
+    now, aws = endpoint._serving(), endpoint._aws
+    with translated(f"read the models at {now.data_url}"):
+        if not now.is_multi_model:
+            found = storage.read_head(aws, now.data_url, scratch)
+            name = choose_model(found, now.container.get("Environment", {}).get(DEFAULT_MODEL))
+            return {name: (found, name)}, False
+        models = {}
+        for number, (name, entry) in enumerate(storage.read_index(aws, now.data_url).items()):
+            found = storage.read_head(aws, now.data_url + entry["archive"], scratch / str(number))
+            models[name] = found, choose_model(found, name if name in found.models else None)
+        return models, True
+
+
 def run_rollout(endpoint: _Self, rollout: Rollout, files: contextlib.ExitStack, wait: bool) -> _Self:
     """Start the rollout. The endpoint takes ownership of `files` and closes them when `wait` has finished it."""
     rollout.start()

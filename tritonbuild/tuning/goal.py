@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,19 @@ class Goal:
             if self.is_within_limit(run) or callers == 1 or self.limit_ms is None:
                 return run
             callers = max(1, min(callers - 1, int(callers * self.limit_ms / run.p95_ms)))
+
+    def measure_in_pairs(
+        self, first: tuple[Client, Workload], second: tuple[Client, Workload], seconds: float, deadline: float
+    ) -> list[tuple[Measurement, Measurement]]:
+        """Measure two models in turn, in alternating order, so that a change in the machine's load affects both."""
+        pairs: list[tuple[Measurement, Measurement]] = []
+        last = 0.0
+        while len(pairs) < MIN_PAIRS or (len(pairs) < MAX_PAIRS and time.monotonic() + last < deadline):
+            start, order = time.monotonic(), 1 if len(pairs) % 2 else -1
+            one, other = [self.measure(*side, seconds) for side in (first, second)[::order]][::order]
+            pairs.append((one, other))
+            last = time.monotonic() - start
+        return pairs
 
     def is_within_limit(self, run: Measurement) -> bool:
         return self.limit_ms is None or run.p95_ms <= self.limit_ms

@@ -8,6 +8,7 @@ from typing import Any
 
 from tritonbuild.builder.publish.staging import staging_area
 from tritonbuild.errors import BuildError
+from tritonbuild.parity.comparator import Outcome
 from tritonbuild.parity.policy import Tolerances
 from tritonbuild.parity.precision import Precision
 from tritonbuild.repository import config as configs
@@ -76,10 +77,7 @@ def reapply(
                 variants.reduce(part, precision, tolerance)
             trial = make()
             if reduced and name not in settings:
-                with serve(repository, models=[name]) as old, serve(trial, models=[name]) as new:
-                    with old.client(name) as before, new.client(name) as after:
-                        workload = make_workload(before, repository, None, None, "tune")
-                        outcome = compare_outputs(before, after, workload, max(reduced.values()), tolerance)
+                outcome = _compare(repository, trial, name, max(reduced.values()), tolerance)
                 variants.record_accuracy(trial, name, outcome)
         except BuildError as error:
             logger.warning("Model '%s' was built without the precision in %s. %s", name, TUNED_FILE, error)
@@ -89,6 +87,21 @@ def reapply(
             logger.info("Applying the tuned settings of '%s': %s", part, applied)
             adopt(trial.path / part, applied, saved[part])
         variants.publish(trial)
+
+
+def _compare(
+    built: Repository, trial: Repository, name: str, precision: Precision, tolerance: Tolerances
+) -> Outcome:
+    """Check the outputs of an ensemble whose steps have a reduced precision."""
+    with (
+        serve(built, models=[name]) as old,
+        serve(trial, models=[name]) as new,
+        old.client(name) as before,
+        new.client(name) as after,
+    ):
+        return compare_outputs(
+            before, after, make_workload(before, built, None, None, "tune"), precision, tolerance
+        )
 
 
 def _still_valid(folder: Path, entry: Mapping[str, Any], may_set_instances: bool) -> Settings:

@@ -18,7 +18,7 @@ from tritonbuild.repository.signing import is_signed
 from tritonbuild.server.api import serve
 from tritonbuild.server.view import needs_gpu
 from tritonbuild.tuning.bench import as_numbers
-from tritonbuild.tuning.goal import MAX_PAIRS, MIN_PAIRS, Goal, significant_gain
+from tritonbuild.tuning.goal import Goal, significant_gain
 from tritonbuild.tuning.load import MAX_CALLERS, measure
 from tritonbuild.tuning.outputs import compare_outputs
 from tritonbuild.tuning.reapply import adopt
@@ -234,14 +234,8 @@ def _repeat(
     Returns the gain, whether it is significant, and a description of the result.
     """
     logger.info("Comparing the best trial with the original settings in repeated runs")
-    ratios: list[float] = []
-    pair = 0.0
-    while len(ratios) < MIN_PAIRS or (len(ratios) < MAX_PAIRS and time.monotonic() + pair < deadline):
-        start = time.monotonic()
-        order = [present, other] if len(ratios) % 2 else [other, present]
-        scores = {client: goal.score(goal.measure(client, workload, seconds)) for client in order}
-        ratios.append(scores[other] / scores[present])
-        pair = time.monotonic() - start
+    pairs = goal.measure_in_pairs((present, workload), (other, workload), seconds, deadline)
+    ratios = [goal.score(after) / goal.score(before) for before, after in pairs]
     gain, confirmed = significant_gain(ratios)
     if goal.objective == "latency":
         what, spread = f"{1 / gain:.2f}x the original median latency", sorted(1 / ratio for ratio in ratios)

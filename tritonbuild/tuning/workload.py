@@ -42,6 +42,10 @@ def make_workload(
     if inputs is None:
         examples = _examples(repository, client.name, _INPUTS_ADVICE[function])
         return Workload([encode_tensors(client, own, parameters) for own in examples])
+    return given_workload(client, inputs, parameters)
+
+
+def given_workload(client: Client, inputs: Any, parameters: Mapping[str, Any] | None) -> Workload:
     is_path = isinstance(inputs, str | os.PathLike)
     given = read_requests(Path(inputs), client.signature.inputs) if is_path else inputs
     calls = []

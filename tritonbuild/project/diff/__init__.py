@@ -1,0 +1,1 @@
+"""Compares two repositories, servers or deployments: what they declare, and how they answer."""

@@ -1,0 +1,125 @@
+"""Compares one model that both sides have."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tritonbuild.client.sync import Client
+from tritonbuild.errors import TritonBuildError
+from tritonbuild.parity.policy import Tolerances
+from tritonbuild.project.diff import answers as asking
+from tritonbuild.project.diff.declarations import config_changes, source_changes
+from tritonbuild.project.diff.result import Answers, Change, ModelDiff, Speed
+from tritonbuild.project.diff.sides import Side
+from tritonbuild.project.diff.signatures import signature_changes
+from tritonbuild.project.diff.speed import side_by_side
+from tritonbuild.repository.sequences import as_parameters, whole_sequence
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What to send to both sides, and how to judge the answers. `diff` documents the fields."""
+
+    inputs: Any
+    parameters: Mapping[str, Any]
+    tolerance: Tolerances
+    speed: bool
+
+
+def compare_model(name: str, old: Side, new: Side, listed: list[str], questions: Questions) -> ModelDiff:
+    """`listed` are the models that have a result of their own. Any other that this one calls counts as its part."""
+    answers: Answers | None = None
+    speed: tuple[Speed, ...] = ()
+    before = _declared(name, old, new, listed)
+    is_identical = before.source == () and not before.config and not before.signature
+    if not is_identical or questions.inputs is not None or questions.parameters or questions.speed:
+        logger.info("Comparing the answers of model '%s'", name)
+        with _client(old, name) as first, _client(new, name) as second:
+            answers, speed = _ask(name, (old, first), (new, second), questions)
+    found = _declared(name, old, new, listed)  # Serving a model may have revealed its signature.
+    is_changed = found.signature or found.config or found.source or (answers and answers.differing)
+    if not is_changed and not is_identical and answers and not answers.requests:
+        reason = (
+            f": {answers.not_compared[0]}"
+            if answers.not_compared
+            else ", because no generated input suits it"
+        )
+        raise TritonBuildError(
+            f"It is not known whether model '{name}' differs. Its answers could not be compared{reason.rstrip('.')}. "
+            "Provide valid requests with `tb.diff(inputs=...)`, or turn off sampling with `tb.diff(parameters=...)`."
+        )
+    return replace(found, status="changed" if is_changed else "same", answers=answers, speed=speed)
+
+
+def size_of(name: str, side: Side, listed: list[str]) -> int | None:
+    sizes = [
+        side.folders[own].size for own in (name, *side.called_by(name)) if own == name or own not in listed
+    ]
+    return None if None in sizes else sum(filter(None, sizes))
+
+
+def _declared(name: str, old: Side, new: Side, listed: list[str]) -> ModelDiff:
+    signature = tuple(signature_changes(old.folders[name].config, new.folders[name].config))
+    config: list[Change] = []
+    source: list[Change] = []
+    knows_files = True
+    for own in (name, *(called for called in old.called_by(name) if called in new.called_by(name))):
+        before, after = old.folders[own], new.folders[own]
+        settings = list(config_changes(before, after))
+        if own != name:
+            settings += [replace(c, breaking=False) for c in signature_changes(before.config, after.config)]
+        knows_files &= before.files is not None and after.files is not None
+        files = list(source_changes(before, after)) if knows_files else []
+        if own != name and own in listed:
+            source += [Change(f"the model '{own}' that it calls", None, None)] if files else []
+            continue
+        prefix = "" if own == name else f"{own}: "
+        config += [replace(change, about=prefix + change.about) for change in settings]
+        source += [replace(change, about=prefix + change.about) for change in files]
+    return ModelDiff(
+        name,
+        "same",
+        any(change.breaking for change in signature),
+        signature,
+        tuple(config),
+        tuple(source) if knows_files else None,
+        (size_of(name, old, listed), size_of(name, new, listed)),
+    )
+
+
+def _ask(
+    name: str, old: tuple[Side, Client], new: tuple[Side, Client], questions: Questions
+) -> tuple[Answers, tuple[Speed, ...]]:
+    clients = old[1], new[1]
+    # Each request to a model that keeps state is a whole sequence.
+    configs = [side.folders[own].config for side, _ in (old, new) for own in (name, *side.called_by(name))]
+    position = next(filter(None, map(whole_sequence, configs)), None)
+    parameters = {**as_parameters(position), **questions.parameters}
+    if questions.inputs is None:
+        examples = {"old": old[0].examples(name), "new": new[0].examples(name)}
+        inputs, exchanges = asking.ask_examples(*clients, examples, parameters)
+    else:
+        inputs, exchanges = asking.ask_given(*clients, questions.inputs, parameters)
+    answers = asking.compare(clients[0], inputs, exchanges, questions.tolerance)
+    if not questions.speed:
+        return answers, ()
+    logger.info("Measuring the speed of model '%s'", name)
+    if not (speed := tuple(side_by_side(*clients, exchanges))):
+        note = "the speed is not measured, because no request suits both models"
+        answers = replace(answers, not_compared=(*answers.not_compared, note))
+    return answers, speed
+
+
+@contextlib.contextmanager
+def _client(side: Side, name: str) -> Iterator[Client]:
+    with contextlib.ExitStack() as stack:
+        try:
+            client = stack.enter_context(side.client(name))
+        except TritonBuildError as error:
+            error.args = (f"Cannot call model '{name}' of {side.label}. {error}",)
+            raise
+        yield client

@@ -43,7 +43,8 @@ def survey(project: Project, names: Sequence[str] = ()) -> list[Entry]:
         reasons = status.why_out_of_date(model, project.root, project.repository, tuned)
         called = [name for name in status.recorded_calls(project.repository, model.name) if stale.get(name)]
         stale[model.name] = reasons or [f"it calls '{name}', which is out of date" for name in called]
-    entries = [Entry(name, "out of date" if why else "up to date", why) for name, why in stale.items()]
+    chosen = [name for name in project.models if name in stale]
+    entries = [Entry(name, "out of date" if stale[name] else "up to date", stale[name]) for name in chosen]
     return entries + [Entry(name, "not in the file") for name in ([] if names else _removed(project))]
 
 
@@ -78,8 +79,12 @@ def build_project(
     survey(
         project, names
     )  # This caches the digests of the new files, so that the next build need not read them.
+    chosen = [entry.name for entry in entries if entry.name in project.models]
     return [
-        *(Entry(m.name, "built" if m.name in built else "up to date", built.get(m.name, ())) for m in models),
+        *(
+            Entry(name, "built", built[name]) if name in built else Entry(name, "up to date")
+            for name in chosen
+        ),
         *(Entry(name, "deleted" if prune else "not in the file") for name in removed),
     ]
 

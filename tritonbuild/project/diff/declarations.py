@@ -8,6 +8,8 @@ from tritonbuild.project.diff.result import Change
 from tritonbuild.project.diff.sides import Folder
 from tritonbuild.project.toml_text import KeyPath, dotted, literal
 from tritonbuild.repository import config as configs
+from tritonbuild.repository.environments import ENV_KEY
+from tritonbuild.repository.manifest import Manifest
 
 _IN_THE_SIGNATURE = re.compile(
     r"name|max_batch_size|(input|output)\.[^.]*\.(name|data_type|dims|optional|reshape)"
@@ -30,6 +32,8 @@ def config_changes(old: Folder, new: Folder) -> Iterator[Change]:
         was, now = before.get(key), after.get(key)
         if was == now or _IN_THE_SIGNATURE.fullmatch(key):
             continue
+        if key == f"parameters.{ENV_KEY}" and was and now and (old.is_served or new.is_served):
+            continue  # The embedded runtime points this at the unpacked environment.
         if was is None or now is None:
             if _is_filled_in(key, new if was is None else old, was or now):
                 continue
@@ -71,26 +75,23 @@ def _flat(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
-def source_changes(old: Folder, new: Folder) -> Iterator[Change]:
-    """Yield the files that differ. Only if there are any does it matter what they were built from."""
-    assert old.files is not None and new.files is not None
-    if old.files == new.files:
-        return
+def file_changes(old: Folder, new: Folder) -> Iterator[Change]:
+    return _differing(_short(old.files or {}), _short(new.files or {}), "built file {}")
+
+
+def origin_changes(old: Folder, new: Folder) -> Iterator[Change]:
+    """Yield the changes to what a model was built from. They matter only if its files differ."""
     if old.manifest and new.manifest:
-        yield from _differing(_origin(old), _origin(new), "{}")
-        before, after = old.manifest.project, new.manifest.project
-        if before and after:
-            yield from _differing(
-                _short(before.get("files", {})), _short(after.get("files", {})), "source file {}"
-            )
-    yield from _differing(_short(old.files), _short(new.files), "file {}")
+        before, after = (own.project.get("files", {}) for own in (old.manifest, new.manifest))
+        if old.manifest.project and new.manifest.project:
+            yield from _differing(_short(before), _short(after), "{}")
+        yield from _differing(_origin(old.manifest), _origin(new.manifest), "{}")
 
 
-def _origin(folder: Folder) -> dict[str, str]:
-    assert folder.manifest is not None
-    record = folder.manifest.versions[max(folder.manifest.versions)]
+def _origin(manifest: Manifest) -> dict[str, str]:
+    record = manifest.versions[max(manifest.versions)]
     target = {"target": record.target} if record.target else {}
-    return {"source": record.report.source, "artifact": record.report.artifact, **target, **record.tools}
+    return {"origin": record.report.source, "artifact": record.report.artifact, **target, **record.tools}
 
 
 def _short(digests: Mapping[str, str]) -> dict[str, str]:

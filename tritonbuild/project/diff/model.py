@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from tritonbuild.client.sync import Client
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.parity.policy import Tolerances
 from tritonbuild.project.diff import answers as asking
-from tritonbuild.project.diff.declarations import config_changes, source_changes
+from tritonbuild.project.diff.declarations import config_changes, file_changes, origin_changes
 from tritonbuild.project.diff.result import Answers, Change, ModelDiff, Speed
 from tritonbuild.project.diff.sides import Side
 from tritonbuild.project.diff.signatures import signature_changes
@@ -34,13 +34,12 @@ def compare_model(name: str, old: Side, new: Side, listed: list[str], questions:
     """`listed` are the models that have a result of their own. Any other that this one calls counts as its part."""
     answers: Answers | None = None
     speed: tuple[Speed, ...] = ()
-    before = _declared(name, old, new, listed)
-    is_identical = before.source == () and not before.config and not before.signature
+    is_identical = _is_identical(name, old, new)
     if not is_identical or questions.inputs is not None or questions.parameters or questions.speed:
         logger.info("Comparing the answers of model '%s'", name)
         with _client(old, name) as first, _client(new, name) as second:
             answers, speed = _ask(name, (old, first), (new, second), questions)
-    found = _declared(name, old, new, listed)  # Serving a model may have revealed its signature.
+    found = _declared(name, old, new, listed)  # This comes second, because serving can reveal a signature.
     is_changed = found.signature or found.config or found.source or (answers and answers.differing)
     if not is_changed and not is_identical and answers and not answers.requests:
         reason = (
@@ -56,30 +55,40 @@ def compare_model(name: str, old: Side, new: Side, listed: list[str], questions:
 
 
 def size_of(name: str, side: Side, listed: list[str]) -> int | None:
-    sizes = [
-        side.folders[own].size for own in (name, *side.called_by(name)) if own == name or own not in listed
-    ]
+    sizes = [side.folders[own].size for own in (name, *side.called_by(name, leaving_out=listed))]
     return None if None in sizes else sum(filter(None, sizes))
 
 
+def _folders(name: str, old: Side, new: Side, leaving_out: Container[str] = ()) -> list[str]:
+    """Return a model, and those that it calls on both sides. Any other shows as a change to its config."""
+    after = new.called_by(name, leaving_out)
+    return [name, *(own for own in old.called_by(name, leaving_out) if own in after)]
+
+
+def _is_identical(name: str, old: Side, new: Side) -> bool:
+    pairs = [(old.folders[own], new.folders[own]) for own in _folders(name, old, new)]
+    return all(a.files is not None and (a.files, a.config) == (b.files, b.config) for a, b in pairs)
+
+
 def _declared(name: str, old: Side, new: Side, listed: list[str]) -> ModelDiff:
+    pairs = {own: (old.folders[own], new.folders[own]) for own in _folders(name, old, new)}
     signature = tuple(signature_changes(old.folders[name].config, new.folders[name].config))
+    knows_files = all(folder.files is not None for pair in pairs.values() for folder in pair)
     config: list[Change] = []
     source: list[Change] = []
-    knows_files = True
-    for own in (name, *(called for called in old.called_by(name) if called in new.called_by(name))):
-        before, after = old.folders[own], new.folders[own]
-        settings = list(config_changes(before, after))
-        if own != name:
-            settings += [replace(c, breaking=False) for c in signature_changes(before.config, after.config)]
-        knows_files &= before.files is not None and after.files is not None
-        files = list(source_changes(before, after)) if knows_files else []
-        if own != name and own in listed:
-            source += [Change(f"the model '{own}' that it calls", None, None)] if files else []
-            continue
+    for own in _folders(name, old, new, leaving_out=listed):
+        before, after = pairs[own]
         prefix = "" if own == name else f"{own}: "
-        config += [replace(change, about=prefix + change.about) for change in settings]
-        source += [replace(change, about=prefix + change.about) for change in files]
+        inner = [] if own == name else signature_changes(before.config, after.config)
+        config += [Change(prefix + c.about, c.old, c.new) for c in (*inner, *config_changes(before, after))]
+        if knows_files:
+            source += [Change(prefix + c.about, c.old, c.new) for c in file_changes(before, after)]
+    changed = {own for own, (before, after) in pairs.items() if before.files != after.files}
+    for called in (own for own in pairs if own in listed and own != name):
+        if changed & set(_folders(called, old, new)):
+            source.append(Change(f"the model '{called}', which it calls", None, None))
+    if knows_files and changed:
+        source = [*origin_changes(*pairs[name]), *source]
     return ModelDiff(
         name,
         "same",

@@ -4,7 +4,7 @@ import contextlib
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -66,13 +66,12 @@ class Side(ABC):
     def examples(self, name: str) -> list[Tensors]:
         return []
 
-    def called_by(self, name: str) -> list[str]:
-        """Return the models that `name` calls, directly or not."""
+    def called_by(self, name: str, leaving_out: Container[str] = ()) -> list[str]:
+        """Return the models that `name` calls, directly or not, other than through those in `leaving_out`."""
         found = [name]
         for own in found:
-            found += [
-                n for n in dependencies(self.folders[own].config) if n in self.folders and n not in found
-            ]
+            called = filter(self.folders.__contains__, dependencies(self.folders[own].config))
+            found += [model for model in called if model not in found and model not in leaving_out]
         return found[1:]
 
 

@@ -49,7 +49,7 @@ def _tensors(side: str, old: Signature, new: Signature) -> Iterator[Change]:
         about, was, now = f"{side} '{name}'", before.get(name), after.get(name)
         if was is None or now is None:
             breaking = now is None or (not now.optional and (is_input or is_single))
-            yield Change(about, was and _layout(was), now and _layout(now), breaking)
+            yield Change(about, _layout(was), _layout(now), breaking)
             continue
         if replace(was, schema=None) != replace(now, schema=None):
             # A new input must accept all that the old one did, and a new output must be one that callers expect.
@@ -61,8 +61,8 @@ def _tensors(side: str, old: Signature, new: Signature) -> Iterator[Change]:
             yield from _columns(about, _schema(was), _schema(now), is_input)
 
 
-def _layout(spec: TensorSpec) -> str:
-    return str(spec).removeprefix(f"{spec.name}: ")
+def _layout(spec: TensorSpec | None) -> str | None:
+    return str(spec).removeprefix(f"{spec.name}: ") if spec else None
 
 
 def _covers(wide: TensorSpec, narrow: TensorSpec) -> bool:

@@ -16,7 +16,7 @@ import tritonbuild as tb
 
 PUBLIC = """AsyncClient Benchmark BuildError Client DeployError Finding InferenceError InferenceSpec InferenceTimeout
 InstanceGroup Overloaded ParityError Pipeline Report Repository RequestError ServeError Server Signature SignatureError
-Step TensorSpec Tolerance TritonBuildError Tuning bench build check containerize load serve sign tune verify"""
+Step TensorSpec Tolerance TritonBuildError Tuning bench build check containerize diff load serve sign tune verify"""
 
 
 def find_python(version):

@@ -171,7 +171,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(Knobs, "batchings", lambda *arguments: list(batchings(*arguments))[:2])
     monkeypatch.setattr(search, "usable_cores", lambda: 1)
     monkeypatch.setattr("tritonbuild.tuning.tune._RUNS_IN_A_BUDGET", 600)
-    monkeypatch.setattr("tritonbuild.tuning.tune.MAX_PAIRS", 4)
+    monkeypatch.setattr(goal, "MAX_PAIRS", 4)
 
 
 def test_a_signed_spec_is_tuned_and_keeps_its_settings_after_a_rebuild(repo, quick):

@@ -352,7 +352,9 @@ def parse_env(text: str | None) -> str | bool | None:
     return False if text == "none" else text
 
 
-def split_pairs(entries: list[str] | None, separator: str, option: str) -> dict[str, str]:
+def split_pairs(entries: list[str] | dict[str, str] | None, separator: str, option: str) -> dict[str, str]:
+    if isinstance(entries, dict):  # It comes from the project file.
+        return entries
     pairs = {}
     for entry in entries or []:
         key, found, value = entry.partition(separator)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from tritonbuild.cli import to_kubernetes
+from tritonbuild.cli.building import split_pairs
 from tritonbuild.cli.flags import was_given
 from tritonbuild.cli.output import progress
 from tritonbuild.errors import DeployError
@@ -17,15 +18,18 @@ if TYPE_CHECKING:
 # The parameters that apply to every platform. Any other belongs to SageMaker, unless Kubernetes lists it.
 _COMMON = {"to", "name", "also", "image", "setenv", "replay", "startup_timeout", "dry_run", "json", "verbose"}
 _RENAMED = {"environment": "setenv", "args": "arg"}
+_TABLES = {"setenv": "--setenv", "tags": "--tag", "node_selector": "--node-selector"}
 
 
 def for_deploy(ctx: Any) -> dict[str, Any]:
     """Return the parameters of `deploy`. With a project, its models must be up to date."""
-    from tritonbuild.project.file import open_project, project_with_deployment
+    from tritonbuild.project.file import open_project, project_with_deployment, refuse_near_miss
 
     name = ctx.params["source"]
     project = project_with_deployment(name) if name else open_project("name the repository to deploy")
     if project is None:
+        if ctx.params["server"] != "djl":  # For DJL, a bare name is a model on the Hub.
+            refuse_near_miss(name)
         return _checked(ctx, ctx.params)
     if name is None and len(project.deployments) > 1:
         raise typer.BadParameter(
@@ -66,8 +70,8 @@ def _merged(ctx: Any, project: "Project", name: str) -> dict[str, Any]:
     for key in stored.keys() & given.keys():
         if not was_given(ctx, key):
             given[key] = stored[key]
-        elif key in ("setenv", "tags", "node_selector"):
-            given[key] = [*stored[key], *given[key]]
+        elif key in _TABLES:
+            given[key] = stored[key] | split_pairs(given[key], "=", _TABLES[key])
     return given
 
 
@@ -81,8 +85,7 @@ def _as_parameters(table: Mapping[str, Any]) -> dict[str, Any]:
         elif key == "image_config":
             stored[key] = json.dumps(value)
         else:
-            pairs = [f"{name}={text}" for name, text in value.items()] if isinstance(value, dict) else value
-            stored[_RENAMED.get(key, key)] = pairs
+            stored[_RENAMED.get(key, key)] = value
     return stored
 
 

@@ -88,18 +88,31 @@ def open_project(alternative: str) -> Project:
 
 def project_with_deployment(name: str) -> Project | None:
     """Return the project of the current folder, if it has a deployment with this name."""
+    project = _project_for(name)
+    return project if project and name in project.deployments else None
+
+
+def refuse_near_miss(name: str) -> None:
+    """Reject a name that is not a path, if it may have been meant as one of the project's deployments."""
+    if not Path(name).exists() and (project := _project_for(name)) and project.deployments:
+        raise TritonBuildError(
+            f"'{name}' is neither a folder nor a deployment in {project.file}. The nearest deployment is "
+            f"'{nearest(name, project.deployments)}'."
+        )
+
+
+def _project_for(name: str) -> Project | None:
     path = find_project_file(Path.cwd()) if re.fullmatch(r"\w[\w.-]*", name) else None
     if path is None:
         return None
     try:
-        project = read_project(path)
+        return read_project(path)
     except TritonBuildError:
         if Path(
             name
         ).exists():  # A mistake in the project file must not block a command that does not need it.
             return None
         raise
-    return project if name in project.deployments else None
 
 
 def read_project(path: Path) -> Project:

@@ -56,7 +56,7 @@ def ask_given(
         replies = [Reply(None, error=str(error))] * len(calls)
     pairs = enumerate(zip(calls, replies, strict=True), 1)
     exchanges = [Exchange(f"request {n}", _reply(old, call), reply) for n, (call, reply) in pairs]
-    return counted(len(calls), "request"), exchanges
+    return "the given inputs", exchanges
 
 
 def ask_examples(
@@ -117,6 +117,8 @@ def compare(old: Client, inputs: str, exchanges: Sequence[Exchange], tolerance: 
     failed = {own.about for own in (*only_new, *only_old)}
     changed = {own.about for name in differing.keys() - random for own in differing[name]}
     requests = len(failed | set(compared if outputs else ()))
+    if not requests and not notes:
+        notes.append("the models have no output in common" if exchanges else "there are no examples to send")
     return Answers(inputs, requests, len(failed | changed), outputs, tuple(failures), tuple(notes))
 
 

@@ -99,8 +99,8 @@ def diff(
         A `Diff`, whose `same` says whether nothing differs.
 
     Raises:
-        TritonBuildError: A side or a model does not exist, or nothing else differs in a model whose answers cannot
-            be compared.
+        TritonBuildError: A side or a model does not exist, or no difference was found but a model could not be
+            compared at all.
         RequestError: One of `inputs` does not match the old model's signature.
         ServeError: A repository could not be served.
         InferenceError: A server could not be reached, or did not answer in time.
@@ -128,7 +128,15 @@ def diff(
                 f"`name` to one of them: {', '.join(names)}."
             )
         models = tuple(_compare(own, before, after, [] if name else listed, questions) for own in names)
-    return Diff(before.label, after.label, models)
+    result = Diff(before.label, after.label, models)
+    for model in models if result.same else ():
+        if model.source is None and model.answers and not model.answers.requests:
+            raise TritonBuildError(
+                f"It is not known whether model '{model.name}' differs, because neither its files nor its answers "
+                f"could be compared: {model.answers.not_compared[0].rstrip('.')}. Provide requests with "
+                "`tb.diff(inputs=...)` or, if the model samples, turn that off with `tb.diff(parameters=...)`."
+            )
+    return result
 
 
 def _compare(name: str, old: Side, new: Side, listed: list[str], questions: Questions) -> ModelDiff:

@@ -12,7 +12,8 @@ from tritonbuild.repository.environments import ENV_KEY
 from tritonbuild.repository.manifest import Manifest
 
 _IN_THE_SIGNATURE = re.compile(
-    r"name|max_batch_size|(input|output)\.[^.]*\.(name|data_type|dims|optional|reshape)"
+    r"name|max_batch_size|model_transaction_policy.*"
+    r"|(input|output)\.[^.]*\.(name|data_type|dims|optional|reshape)"
     r'|parameters\."tritonbuild\.(input|output|columns|optional)\..*'
 )
 # The fields that Triton fills in when a config leaves them out.

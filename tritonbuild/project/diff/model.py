@@ -34,23 +34,17 @@ def compare_model(name: str, old: Side, new: Side, listed: list[str], questions:
     """`listed` are the models that have a result of their own. Any other that this one calls counts as its part."""
     answers: Answers | None = None
     speed: tuple[Speed, ...] = ()
-    is_identical = _is_identical(name, old, new)
-    if not is_identical or questions.inputs is not None or questions.parameters or questions.speed:
+    if (
+        not _is_identical(name, old, new)
+        or questions.inputs is not None
+        or questions.parameters
+        or questions.speed
+    ):
         logger.info("Comparing the answers of model '%s'", name)
         with _client(old, name) as first, _client(new, name) as second:
             answers, speed = _ask(name, (old, first), (new, second), questions)
     found = _declared(name, old, new, listed)  # This comes second, because serving can reveal a signature.
     is_changed = found.signature or found.config or found.source or (answers and answers.differing)
-    if not is_changed and not is_identical and answers and not answers.requests:
-        reason = (
-            f": {answers.not_compared[0]}"
-            if answers.not_compared
-            else ", because no generated input suits it"
-        )
-        raise TritonBuildError(
-            f"It is not known whether model '{name}' differs. Its answers could not be compared{reason.rstrip('.')}. "
-            "Provide valid requests with `tb.diff(inputs=...)`, or turn off sampling with `tb.diff(parameters=...)`."
-        )
     return replace(found, status="changed" if is_changed else "same", answers=answers, speed=speed)
 
 

@@ -17,7 +17,7 @@ from tritonbuild.client.measuring import served_config
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import ServerError, TritonBuildError
 from tritonbuild.project.digests import file_digest
-from tritonbuild.project.file import Project, project_with_deployment
+from tritonbuild.project.file import Project, project_with_deployment, refuse_near_miss
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.examples import EXAMPLES_FILE, read_examples
@@ -89,6 +89,7 @@ class RepositorySide(Side):
                     self.folders[name], config=served_config(client, name), is_served=True
                 )
             yield client
+            server.stop(0)  # No request is in flight, so there is nothing to wait for.
 
     def examples(self, name: str) -> list[Tensors]:
         return _stored_examples(self._repository, name)
@@ -174,6 +175,7 @@ def open_side(
             names = [name]
         side = ServerSide(given, names, lambda own: Client(given, own, **connection))
     elif isinstance(given, str | os.PathLike):
+        refuse_near_miss(os.fspath(given))
         side = RepositorySide(as_repository(given), os.fspath(given), serving)
     else:
         raise TritonBuildError(

@@ -25,6 +25,7 @@ import pytest
 import yaml
 from docstrings import run_examples
 from naming import naming
+from projects import built, write
 from support import ROOT, WEIGHTS, build, cli_in_process, eventually, linear, output_of, rows, start_python
 
 import tritonbuild as tb
@@ -230,6 +231,34 @@ def test_signed_models_are_served_in_a_restricted_namespace(cluster, deployed):
     assert cluster.kubectl("exec", "deployment/scaled", "--", "printenv", "NOTE") == f"{TEXT}\n"
     with pytest.raises(tb.DeployError, match=naming("scaled", "previous version")):
         deployed.rollback()
+
+
+def test_diff_with_a_deployment(versions, deployed):
+    assert tb.diff(deployed, versions[1][0]).same
+    result = tb.diff(f"kubernetes://{NAMESPACE}/scaled", versions[2][0])
+    found = {model.name: model.answers.outputs[0].relative_error for model in result.models}
+    assert found.keys() == {"model", "spec"}
+    assert all(0.5 < error <= 1 for error in found.values())  # The second version doubles every output.
+
+
+def test_a_deployment_of_a_project(cluster, versions, tmp_path, monkeypatch):
+    linear(tmp_path / "linear.onnx")
+    (tmp_path / "kubeconfig").symlink_to(cluster.kubeconfig)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    text = f"""
+        [models.model]
+        source = "linear.onnx"
+        [deployments.staging]
+        to = "kubernetes"
+        models = ["model"]
+        image = "{versions[1][1]}"
+        kubeconfig = "kubeconfig"
+    """
+    built(write(tmp_path, text))
+    for command in ("deploy", "diff staging models", "delete staging"):
+        result = cli_in_process(*command.split(), cwd=tmp_path)
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert bool(cluster.contents("staging")) == (command != "delete staging")
 
 
 def test_an_image_that_crashes_or_answers_wrongly_leaves_the_old_version_serving(cluster, versions, deployed):

@@ -57,11 +57,11 @@ SCALE = """
     import numpy as np
     from helpers import OFFSET
 
-    FACTOR = json.loads(Path("settings").joinpath("factor" + ".json").read_text())
     examples = [np.load(file) for file in sorted(Path("samples").glob("*.npy"))]
 
-    def scale(x):
-        return x * FACTOR + OFFSET
+    def scale():
+        factor = json.loads(Path("settings", "factor.json").read_text())
+        return lambda x: x * factor + OFFSET
 """
 EVERYTHING = {"ranker", "scale", "search"}
 
@@ -329,10 +329,11 @@ def test_a_pipeline_in_python_follows_the_model_that_it_calls_and_files_that_nat
 def test_a_file_that_changes_during_the_build_is_not_taken_as_built(tmp_path):
     code = """
         import subprocess, numpy as np
-        FACTOR = int(open("factor").read())
-        subprocess.run("echo 3 > factor", shell=True)
         examples = [np.ones(2)]
-        def scale(x): return x * FACTOR
+        def scale():
+            factor = int(open("factor").read())
+            subprocess.run("echo 3 > factor", shell=True)
+            return lambda x: x * factor
     """
     write(tmp_path, '[models.scale]\nsource = "scale.py:scale"\nload_check = false', scale=code)
     (tmp_path / "factor").write_text("2")

@@ -21,7 +21,7 @@ PROJECT = f"""
     endpoint_name = "search"
     models = ["ranker"]
     role = "{ROLE}"
-    instance_type = "ml.c6i.xlarge"
+    instance_type = "ml.c5.xlarge"
     replay = false
     autoscaling = {{ min = 1, max = 3, target = 500 }}
     environment = {{ NOTE = " a = $(b) ", LEVEL = "info" }}
@@ -56,7 +56,7 @@ def test_deploy_roll_back_and_delete_on_sagemaker(project, cloud, monkeypatch):
     for level in ("debug", "error"):
         result = cli_in_process("deploy", "live", "--setenv", f"LEVEL={level}", cwd=project / "models")
         assert result.stdout == "search is InService\n", result.stderr
-    assert cloud.sent("CreateEndpointConfig")[0]["ProductionVariants"][0]["InstanceType"] == "ml.c6i.xlarge"
+    assert cloud.sent("CreateEndpointConfig")[0]["ProductionVariants"][0]["InstanceType"] == "ml.c5.xlarge"
     assert cloud.sent("RegisterScalableTarget")[-1]["MaxCapacity"] == 3
     assert cli_in_process("rollback", "live", cwd=project).returncode == 0
     wanted = {"NOTE": " a = $(b) ", "LEVEL": "debug", "SAGEMAKER_TRITON_DEFAULT_MODEL_NAME": "ranker"}

@@ -78,6 +78,23 @@ def test_deploy_call_attach_and_delete(cloud, relay, hosted, repo):
     assert cloud.inventory() == NOTHING
 
 
+@pytest.mark.parametrize("multi_model", [False, True])
+def test_diff_with_an_endpoint(cloud, relay, hosted, repo, tmp_path, multi_model):
+    pipeline = tb.Pipeline(linear(tmp_path / "layer.onnx"))
+    endpoint = cloud.deploy(build(pipeline, repo, name="rank", examples=rows(2)), multi_model=multi_model)
+    before = len(relay.seen)
+    assert tb.diff(endpoint, repo).same
+    assert len(relay.seen) == before  # The manifest shows that the files are identical.
+
+    linear(tmp_path / "layer.onnx", 2)
+    build(pipeline, repo, name="rank", examples=rows(2))
+    build(tmp_path / "layer.onnx", repo, name="other")
+    *added, rank = tb.diff(endpoint, repo).models
+    assert [(model.name, model.status) for model in added] == [("other", "added")] * multi_model
+    assert "rank_layer: built file 1/model.onnx" in [change.about for change in rank.source]
+    assert rank.answers.differing == rank.answers.requests > 1
+
+
 def test_throttling_limits_and_the_models_own_error(cloud, relay, hosted, sums):
     client = cloud.deploy(sums).client()
     relay.throttle, before = 3, len(relay.seen)

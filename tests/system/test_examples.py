@@ -2,6 +2,8 @@
 
 import json
 import re
+import runpy
+import shutil
 import subprocess
 import sys
 
@@ -9,7 +11,8 @@ import numpy as np
 import pytest
 from manual import follow
 from naming import any_names, names
-from support import ROOT, snapshot, statuses
+from projects import built, edit
+from support import ROOT, cli, snapshot, statuses
 
 import tritonbuild as tb
 
@@ -83,6 +86,44 @@ def test_the_image_pipeline(repo):
     printed = run_example("image_pipeline.py", repo)
     proven_report(repo, printed)
     assert re.search(r"china.jpg: (palace|monastery|stupa|bell cote)", printed)
+
+
+@pytest.mark.slow
+def test_the_project(tmp_path):
+    import pandas as pd
+    import sentence_transformers
+
+    shop = shutil.copytree(ROOT / "examples/shop", tmp_path / "shop", ignore=shutil.ignore_patterns("models"))
+    customers = pd.read_csv(shop / "customers.csv")
+
+    def source_labels():
+        return runpy.run_path(str(shop / "churn.py"))["model"]().predict(customers)
+
+    assert built(shop) == {"churn", "embed", "tickets"}
+    assert built(shop) == set()
+    released, before = shutil.copytree(shop / "models", tmp_path / "released"), source_labels()
+
+    edit(shop / "churn.py", "REGULARIZATION = 1.0", "REGULARIZATION = 20.0")
+    assert built(shop) == {"churn"}
+    after = source_labels()
+
+    result = cli("diff", released, "models", "--json", cwd=shop)
+    found = {model["name"]: model["status"] for model in json.loads(result.stdout)["models"]}
+    assert (result.returncode, found) == (1, {"churn": "changed", "embed": "same", "tickets": "same"})
+    label = tb.diff(released, shop / "models", "churn", shop / "customers.csv").models[0].answers.outputs[0]
+    assert label.flipped == (before != after).sum() > 0
+
+    command = [sys.executable, "-m", "tritonbuild", "serve", "--json"]
+    with subprocess.Popen(command, cwd=shop, stdout=subprocess.PIPE) as server:
+        try:
+            url = json.loads(server.stdout.readline())["url"]
+            assert list(tb.Client(url, "churn").predict(customers)["label"]) == list(after)
+            embedding = tb.Client(url, "tickets").predict(["Where is #5?"])
+            assert tb.diff(url, shop / "models").same
+        finally:
+            server.terminate()
+    encoder = sentence_transformers.SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+    np.testing.assert_allclose(embedding, encoder.encode(["Where is an order?"]), atol=1e-5)
 
 
 def test_streaming(repo):

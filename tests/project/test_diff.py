@@ -122,8 +122,7 @@ def test_a_config_change_alone_is_a_difference(server, old, new):
 
 
 def test_breaking_changes_and_added_and_removed_models(old, new):
-    for name in ("search", "search_double", "ranker", "label"):
-        shutil.rmtree(new / name)
+    shutil.rmtree(new)
     build(linear(new.parent / "ranker.onnx", width=2), new, name="ranker")
     build(linear(new.parent / "ranker.onnx"), new, name="fresh")
     build(lambda x: x.sum(1), new, name="label", examples=rows(2, width=5))
@@ -166,7 +165,7 @@ def test_a_model_that_keeps_state_and_one_that_streams(tmp_path):
     def words(text):
         yield from text.split()
 
-    build(words, tmp_path / "models", name="words", examples=["two words"])
+    build(words, tmp_path / "models", name="words", examples="two words")
     build(
         lambda x: x + 1,
         tmp_path / "models",

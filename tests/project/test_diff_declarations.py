@@ -85,9 +85,8 @@ def test_which_changes_to_a_signature_break_callers(old, new, breaks, breaks_in_
 
 
 def test_config_fields_are_named_one_by_one():
-    old = config(
-        extra='instance_group { count: 1 } dynamic_batching {} parameters { key: "a" value { string_value: "1" } }'
-    )
+    old = config(extra="instance_group { count: 1 } dynamic_batching {}")
+    old.parameters["a"].string_value = "1"
     new = config([Z], extra="instance_group { count: 2 } dynamic_batching { preferred_batch_size: [2, 4] }")
     new.output[0].label_filename = "labels.txt"
     assert set(config_changes(Folder(old), Folder(new))) == {

@@ -262,14 +262,14 @@ def test_a_default_is_left_out_where_it_does_not_apply_but_a_models_own_key_is_n
         source = "ranker.onnx"
         [models.double]
         source = "double.py:double"
-        examples = [{ word = "report.docx is late" }]
+        examples = "report.docx is late"
         env = false
     """
     linear(write(tmp_path, text, double="def double(word): print('called'); return word * 2") / "ranker.onnx")
     assert built(tmp_path) == {"ranker", "double"}
     repository = tb.Repository(tmp_path / "models")
     assert statuses(repository.report("ranker"))["precision"] == "passed"
-    assert tb.load(repository, "double").predict({"word": "ab"}) == "abab"
+    assert tb.load(repository, "double").predict("ab") == "abab"
     edit(tmp_path / "tritonbuild.toml", '"ranker.onnx"', '"ranker.onnx"\ntask = "embedding"')
     assert names(cli_in_process("build", cwd=tmp_path).stderr, "error", "'ranker'", "key `task`")
 
@@ -357,9 +357,10 @@ def test_init_writes_a_project_that_can_be_served_and_checked(tmp_path):
 
 def test_check_uses_the_files_target(project):
     edit(project / "tritonbuild.toml", "load_check", 'target = "25.09"\nload_check')
-    explicit = cli_in_process("check", "models", "--target", "25.09", cwd=project).stdout
-    assert cli_in_process("check", cwd=project).stdout == explicit.replace(" models/", f" {project}/models/")
-    assert explicit != cli_in_process("check", "models", cwd=project).stdout
+    assert cli_in_process("check", "models", cwd=project).returncode == 0
+    result = cli_in_process("check", cwd=project)  # The model is pickled for a Python that no image has.
+    assert result.returncode == 1
+    assert names(result.stdout, "scale", "25.09")
 
 
 @pytest.mark.fast

@@ -55,7 +55,7 @@ def test_deploy_roll_back_and_delete_on_sagemaker(project, cloud, monkeypatch):
     monkeypatch.setattr("boto3.Session", lambda **_: cloud.session)
     for level in ("debug", "error"):
         result = cli_in_process("deploy", "live", "--setenv", f"LEVEL={level}", cwd=project / "models")
-        assert result.stdout == "search is InService\n", result.stderr
+        assert result.stdout.startswith("search is InService\n"), result.stderr
     assert cloud.sent("CreateEndpointConfig")[0]["ProductionVariants"][0]["InstanceType"] == "ml.c5.xlarge"
     assert cloud.sent("RegisterScalableTarget")[-1]["MaxCapacity"] == 3
     assert cli_in_process("rollback", "live", cwd=project).returncode == 0

@@ -42,6 +42,9 @@ nav:
       - how-to/handle-overload.md
       - how-to/check-a-repository.md
       - how-to/measure-and-tune.md
+      - how-to/manage-a-project.md
+      - how-to/compare-models.md
+      - how-to/build-in-ci.md
       - how-to/manage-signing-keys.md
       - how-to/build-an-image.md
       - how-to/deploy-to-kubernetes.md
@@ -55,6 +58,7 @@ nav:
       - reference/api-kubernetes.md
       - reference/api-sagemaker.md
       - reference/api-djl.md
+      - reference/project-file.md
       - reference/gateway.md
       - reference/findings.md
       - reference/values.md

@@ -13,6 +13,7 @@ from support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 _NUMBER = re.compile(r"(?<!\w)-?\d[\d,]*(\.\d+)?(e[-+]\d+)?")
+_FAILURE = re.compile(r"\berror: |  out of date|models? differ")  # Output that goes with the exit status 1.
 
 
 def blocks(text):
@@ -51,7 +52,7 @@ def follow(text, folder):
                 (folder / name).write_text(code)
             elif language == "console":
                 for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", code, re.M):
-                    printed = _run(command, folder, servers, fails=re.search(r"\berror: ", shown) is not None)
+                    printed = _run(command, folder, servers, fails=_FAILURE.search(shown) is not None)
                     assert shows(shown, printed), f"$ {command}\n{printed}"
                     outputs.append(printed)
     return outputs

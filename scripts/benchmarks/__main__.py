@@ -25,6 +25,7 @@ BENCHMARKS = (
     "tabular",
     "gateway",
     "check",
+    "project",
     "spec",
     "environment",
     "invocations",

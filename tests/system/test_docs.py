@@ -1,19 +1,25 @@
 """The manual's code works, its generated pages are current, and it builds. CONTRIBUTING.md lists the kinds of block."""
 
 import ast
+import os
 import re
 import runpy
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
+import yaml
 from manual import PAGES, blocks, file_name, follow, shows
+from projects import edit
 from reference import pages
 from support import ROOT
 
 from tritonbuild.cli import app
+from tritonbuild.project.file import read_project
+from tritonbuild.project.starter import write_starter
 
 PROGRAMS = {
     f"{page.name}-{number}": code
@@ -53,6 +59,33 @@ def test_commands_print_what_a_page_shows(page, tmp_path):
     follow(page.read_text(), tmp_path)
 
 
+@pytest.mark.slow
+@pytest.mark.independent
+def test_the_workflow_for_ci_reports_a_change_and_fails_on_an_error(tmp_path):
+    [text] = [
+        code for kind, code in blocks((ROOT / "docs/how-to/build-in-ci.md").read_text()) if kind == "yaml"
+    ]
+    *building, comparing = (
+        step for step in yaml.safe_load(text)["jobs"]["review"]["steps"] if "name" in step
+    )
+    for branch in ("base", "head"):
+        write_starter(tmp_path / branch)
+    edit(tmp_path / "head/normalize.py", "return vectors", "return -vectors")
+    variables = {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+    }
+
+    def status(step):
+        folder = tmp_path / step.get("working-directory", "")
+        return subprocess.run(["bash", "-ec", step["run"]], cwd=folder, env=os.environ | variables).returncode
+
+    assert [status(step) for step in (*building, comparing)] == [0, 0, 0]
+    assert "| `normalize` | changed |" in (tmp_path / "summary").read_text()
+    (tmp_path / "head/models/normalize/1/spec.pkl").write_text("damaged")
+    assert status(comparing) != 0
+
+
 @pytest.mark.fast
 def test_shown_output_may_differ_only_in_numbers_and_marked_gaps():
     assert shows("error 1e-07 in 5,760 FP32 values\n...\nend\n", "error 0.25 in 8 FP32 values\na\nb\nend")
@@ -63,11 +96,14 @@ def test_shown_output_may_differ_only_in_numbers_and_marked_gaps():
 
 @pytest.mark.fast
 @each_page
-def test_fragments_and_command_lines_are_valid(page):
+def test_fragments_and_command_lines_are_valid(page, tmp_path):
     commands = typer.main.get_command(app).commands
     for language, code in blocks(page.read_text()):
         if language == "py" and page not in pages.PAGES:  # Those show signatures, and broken code on purpose.
             compile(code, page.name, "exec", ast.PyCF_ONLY_AST)
+        elif language == "toml":
+            (tmp_path / "tritonbuild.toml").write_text(code)
+            read_project(tmp_path / "tritonbuild.toml")
         elif language == "sh":
             for line in re.findall(r"^tritonbuild ([^>\n]*)", code.replace("\\\n", ""), re.M):
                 name, *arguments = shlex.split(line, comments=True)

@@ -114,7 +114,7 @@ def build(
     source: Annotated[
         str | None,
         typer.Argument(
-            metavar="[SOURCE]",
+            metavar="SOURCE",
             help="The model: a .onnx, .pt2, TorchScript, .keras or .h5 file, a saved scikit-learn, XGBoost or "
             "LightGBM model, a SavedModel, Hugging Face or MLflow folder, a Hub model as hf:org/name, an MLflow "
             "URI, or a Python object as file.py:name. By default, the models in tritonbuild.toml.",

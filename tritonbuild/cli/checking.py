@@ -15,7 +15,7 @@ def check(
     where: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[DIR|ARCHIVE]",
+            metavar="DIR|ARCHIVE",
             help="A model repository or a model.tar.gz. It does not have to be built by tritonbuild. By default, "
             "the repository of tritonbuild.toml, for that file's target.",
         ),

@@ -117,7 +117,7 @@ def deploy(
     source: Annotated[
         str | None,
         typer.Argument(
-            metavar="[SOURCE]",
+            metavar="SOURCE",
             help="A model repository, or a deployment in tritonbuild.toml. SageMaker also takes a model.tar.gz or "
             "the s3:// URL of one and, with --server djl, a Hugging Face model id, an S3 prefix or a folder. By "
             "default, the project's only deployment.",

@@ -24,7 +24,7 @@ _MAX_REASONS = 3
 
 def init(
     directory: Annotated[
-        Path, typer.Argument(metavar="[DIR]", help="The project's folder. It is created if necessary.")
+        Path, typer.Argument(metavar="DIR", help="The project's folder. It is created if necessary.")
     ] = Path("."),  # noqa: PTH201
     schema: Annotated[
         bool, typer.Option("--schema", help="Only print the JSON Schema of tritonbuild.toml, for an editor.")

@@ -38,7 +38,7 @@ def serve(
     what: Annotated[
         str | None,
         typer.Argument(
-            metavar="[DIR|SOURCE]",
+            metavar="DIR|SOURCE",
             help="A model repository, a model to build first (anything that `build` accepts) or, with --sagemaker, "
             "a model.tar.gz. By default, the repository of tritonbuild.toml, which is brought up to date first.",
         ),

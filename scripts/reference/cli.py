@@ -16,7 +16,8 @@ _INTRODUCTION = """\
 Run `tritonbuild COMMAND --help` to see this in a terminal, and `tritonbuild --version` for the version.
 
 Results go to standard output. Progress, warnings and errors go to standard error. The exit status is 0 for success,
-1 if the command failed, and 2 for incorrect usage. `diff` exits with 1 if something differs, and with 2 for any error."""
+1 if the command failed, and 2 for incorrect usage.
+`diff` exits with 1 if something differs, and with 2 for any error."""
 
 
 def page() -> str:
@@ -32,11 +33,8 @@ def page() -> str:
 
 def _describe(name: str, command: Any) -> Iterator[str]:
     description, _, examples = inspect.cleandoc(command.help).partition("\b\nExamples:\n")
-    arguments = [
-        p.metavar if p.required else f"[{p.metavar}]"
-        for p in command.params
-        if p.param_type_name == "argument"
-    ]
+    positional = [p for p in command.params if p.param_type_name == "argument"]
+    arguments = [p.metavar if p.required else f"[{p.metavar}]" for p in positional]
     yield f"## tritonbuild {name}"
     yield f"```text\n{' '.join(['tritonbuild', name, '[OPTIONS]', *arguments])}\n```"
     yield _markdown(description.strip())

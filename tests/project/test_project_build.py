@@ -315,10 +315,12 @@ def test_a_pipeline_in_python_follows_the_model_that_it_calls_and_files_that_nat
         import numpy as np, onnxruntime, tritonbuild as tb
         onnxruntime.InferenceSession("native.onnx")
         pipeline = tb.Pipeline("ranker")
+        FOLDERS = ["", ".", "models/ranker/config.pbtxt", "a\\0b", "..", "../.."]  # None is an input.
         examples = [np.ones((1, 4), np.float32)]
     """
     for name in ("ranker", "native"):
         linear(write(tmp_path, text, both=code) / f"{name}.onnx")
+    (tmp_path / "config.json").write_text("{}")
     assert built(tmp_path) == {"both", "ranker"}
     linear(tmp_path / "ranker.onnx", 2)
     assert built(tmp_path) == {"both", "ranker"}

@@ -31,7 +31,9 @@ class Reads:
         self._root, self._start = root, time.time_ns()
         self._declared = [Path(os.path.normpath(path)) for path in declared]
         checkout = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-        self._homes = [root, checkout, *(path.parent for path in self._declared)]
+        # A module or an ONNX file from elsewhere may have helpers or weights next to it.
+        beside = [path.parent for path in self._declared if path.suffix in (".py", ".onnx")]
+        self._homes = [home for home in (root, checkout, *beside) if home != home.parent]
         tools = [sys.prefix, sys.base_prefix, *tritonbuild.__path__, cache_root(), os.environ.get("HF_HOME")]
         folders = [Path(folder).resolve() for folder in (*tools, *outputs) if folder]
         self._foreign = [folder for folder in folders if not root.is_relative_to(folder)]
@@ -50,7 +52,7 @@ class Reads:
         named = {path for module in modules for path in self._named_in(module) if self._is_own(path)}
         found = {self._name(path): path for path in files | named if str(path) not in self._written}
         for folder in map(Path, self._listed - set(sys.path)):
-            if self._is_own(folder) and folder.is_dir() and not self._root.is_relative_to(folder):
+            if self._is_own(folder) and folder.is_dir():
                 found[f"{self._name(folder)}/"] = folder
         # It is not known which contents the build saw of a file that changed meanwhile, so no digest may match.
         return {
@@ -76,6 +78,8 @@ class Reads:
     def _is_own(self, path: Path) -> bool:
         if path.name == PROJECT_FILE or any(map(path.is_relative_to, (*self._foreign, *self._declared))):
             return False
+        if any(folder.is_relative_to(path) for folder in (self._root, *self._foreign)):
+            return False
         within = [path.relative_to(home).parts for home in self._homes if path.is_relative_to(home)]
         return any(not any(map(_is_of_a_tool, parts)) for parts in within)
 
@@ -83,7 +87,7 @@ class Reads:
         """Yield the files and model folders that a module names. Native code reads them without telling Python."""
         with contextlib.suppress(SyntaxError, ValueError):
             for node in ast.walk(ast.parse(module.read_bytes())):
-                if isinstance(node, ast.Constant) and isinstance(node.value, str) and len(node.value) < 256:
+                if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.strip("./"):
                     paths = {os.path.normpath(home / node.value) for home in (self._root, module.parent)}
                     yield from map(Path, filter(_is_file_or_model, paths))
 

@@ -78,7 +78,7 @@ def ask_examples(
     accepted = [
         Case(e.about, requests[e.about], e.old.outputs) for e in exchanges if e.old.outputs is not None
     ]
-    for case in (probes := prober.probes(accepted)):
+    for case in (probes := prober.probes(accepted, new.signature.max_batch_size)):
         reply = Reply(encode_tensors(old, case.inputs, parameters), case.outputs)
         exchanges.append(Exchange(case.about, reply, _send(new, case.inputs, parameters), is_probe=True))
     return f"{source} and {counted(len(probes), 'probe')}", exchanges
@@ -177,13 +177,14 @@ class _Probing:
         self._raise_fatal()
         return found
 
-    def probes(self, examples: Sequence[Case]) -> list[Case]:
+    def probes(self, examples: Sequence[Case], other_limit: int) -> list[Case]:
         alike = [case for case in examples if case.inputs.keys() == examples[0].inputs.keys()]
         if not alike or not alike[0].inputs:
             return []
         axes = find_axes([case.inputs for case in alike], {}, self._specs)
         kinds = {spec.name: spec.kind for spec in self._specs}
         rows = _ROWS_OF_MEDIA if set(kinds.values()) & {"text", "bytes", "image"} else _ROWS
+        rows = min(rows, self._client.signature.max_batch_size or rows, other_limit or rows)
         # A server may be in production, so it gets only values like those in the examples.
         found = Prober(self._run, alike, axes, {}, kinds, similar_only=True).all(axes, rows)
         self._raise_fatal()

@@ -248,13 +248,16 @@ def test_a_deployment_of_a_project(cluster, versions, tmp_path, monkeypatch):
     text = f"""
         [models.model]
         source = "linear.onnx"
+        [models.spec]
+        source = "scaled_1.py:Spec"
+        examples = "rows.npy"
         [deployments.staging]
         to = "kubernetes"
-        models = ["model"]
         image = "{versions[1][1]}"
         kubeconfig = "kubeconfig"
     """
-    built(write(tmp_path, text))
+    np.save(tmp_path / "rows.npy", rows(2))
+    built(write(tmp_path, text, scaled_1=SPEC.format(scale=1)))
     for command in ("deploy", "diff staging models", "delete staging"):
         result = cli_in_process(*command.split(), cwd=tmp_path)
         assert result.returncode == 0, result.stdout + result.stderr

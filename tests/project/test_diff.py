@@ -163,7 +163,7 @@ def test_hand_written_models_get_generated_inputs_and_random_outputs_are_not_com
 
 def test_a_model_that_keeps_state_and_one_that_streams(tmp_path):
     def words(text):
-        yield from text.split()
+        yield from text[0].split()
 
     build(words, tmp_path / "models", name="words", examples="two words")
     build(

@@ -81,7 +81,8 @@ def test_deploy_call_attach_and_delete(cloud, relay, hosted, repo):
 @pytest.mark.parametrize("multi_model", [False, True])
 def test_diff_with_an_endpoint(cloud, relay, hosted, repo, tmp_path, multi_model):
     pipeline = tb.Pipeline(linear(tmp_path / "layer.onnx"))
-    endpoint = cloud.deploy(build(pipeline, repo, name="rank", examples=rows(2)), multi_model=multi_model)
+    build(pipeline, repo, name="rank", examples=rows(2))
+    endpoint = cloud.deploy(repo, endpoint_name="rank", multi_model=multi_model)
     before = len(relay.seen)
     assert tb.diff(endpoint, repo).same
     assert len(relay.seen) == before  # The manifest shows that the files are identical.

@@ -31,6 +31,7 @@ from support import (
 
 import tritonbuild as tb
 from tritonbuild.project import digests
+from tritonbuild.project.mentions import mentioned_paths
 
 PROJECT = """
     load_check = false
@@ -363,6 +364,38 @@ def test_check_uses_the_files_target(project):
     result = cli_in_process("check", cwd=project)  # The model is pickled for a Python that no image has.
     assert result.returncode == 1
     assert names(result.stdout, "scale", "25.09")
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("code", "found"),
+    [
+        ('load("weights/v1/a.safetensors")', ["weights/v1/a.safetensors"]),
+        (
+            'load(Path(__file__).parents[1] / "weights" / "v1" / "a.safetensors")',
+            ["weights/v1/a.safetensors"],
+        ),
+        ('FOLDER = "weights/v1"; load(f"{FOLDER}/b.safetensors")', ["weights/v1/b.safetensors"]),
+        ('load(f"weights/v1/{name}.safetensors")', ["weights/v1/a.safetensors", "weights/v1/b.safetensors"]),
+        ('load(os.path.join(HERE, "trees.json"))', ["code/trees.json"]),
+        ('from_pretrained(ROOT / "weights" / "bert")', ["weights/bert"]),
+        ('print("weights", "loop", ".", "", "a.safetensors")', []),
+    ],
+)
+def test_paths_that_code_puts_together(tmp_path, code, found):
+    files = [
+        "weights/v1/a.safetensors",
+        "weights/v1/b.safetensors",
+        "weights/bert/config.json",
+        "code/trees.json",
+    ]
+    for file in (tmp_path / name for name in files):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    (tmp_path / "weights/loop").symlink_to(tmp_path / "weights")
+    (tmp_path / "code/load.py").write_text(code)
+    paths = mentioned_paths([tmp_path / "code/load.py"], tmp_path, lambda path: path.is_relative_to(tmp_path))
+    assert paths == {tmp_path / name for name in found}
 
 
 @pytest.mark.fast

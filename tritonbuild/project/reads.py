@@ -1,21 +1,19 @@
 """Notices the files that a build reads although the project file does not list them, such as modules and weights."""
 
-import ast
 import contextlib
 import importlib.util
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import tritonbuild
 from tritonbuild.host.cache import cache_root
 from tritonbuild.project.digests import path_digest
+from tritonbuild.project.mentions import mentioned_paths
 from tritonbuild.repository.project_file import PROJECT_FILE
-
-_MODEL_FOLDER_MARKERS = ("config.json", "modules.json", "saved_model.pb", "MLmodel")
 
 
 class Reads:
@@ -49,7 +47,7 @@ class Reads:
         read = {_source_of(path) for path in self._read - self._written}
         files = {path for path in read if self._is_own(path) and path.is_file()}
         modules = [path for path in (*files, *self._declared) if path.suffix == ".py" and path.is_file()]
-        named = {path for module in modules for path in self._named_in(module) if self._is_own(path)}
+        named = mentioned_paths(modules, self._root, self._is_own)
         found = {self._name(path): path for path in files | named if str(path) not in self._written}
         for folder in map(Path, self._listed - set(sys.path)):
             if self._is_own(folder) and folder.is_dir():
@@ -83,14 +81,6 @@ class Reads:
         within = [path.relative_to(home).parts for home in self._homes if path.is_relative_to(home)]
         return any(not any(map(_is_of_a_tool, parts)) for parts in within)
 
-    def _named_in(self, module: Path) -> Iterator[Path]:
-        """Yield the files and model folders that a module names. Native code reads them without telling Python."""
-        with contextlib.suppress(SyntaxError, ValueError):
-            for node in ast.walk(ast.parse(module.read_bytes())):
-                if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.strip("./"):
-                    paths = {os.path.normpath(home / node.value) for home in (self._root, module.parent)}
-                    yield from map(Path, filter(_is_file_or_model, paths))
-
     def _name(self, path: Path) -> str:
         return Path(os.path.relpath(path, self._root)).as_posix()
 
@@ -103,8 +93,3 @@ def _source_of(path: str) -> Path:
 
 def _is_of_a_tool(name: str) -> bool:
     return name.startswith(".") or name.endswith(("-packages", ".egg-info", ".dist-info", "__pycache__"))
-
-
-def _is_file_or_model(path: str) -> bool:
-    # Unlike `Path.is_file`, this accepts any text.
-    return any(map(os.path.isfile, (path, *(f"{path}/{marker}" for marker in _MODEL_FOLDER_MARKERS))))

@@ -2,7 +2,11 @@
 
 import dataclasses
 import inspect
+import itertools
 import json
+from datetime import date
+from functools import reduce
+from operator import getitem
 
 import pytest
 import typer
@@ -19,6 +23,8 @@ from tritonbuild.cli.keys import with_keys
 from tritonbuild.kubernetes import settings as kubernetes_settings
 from tritonbuild.project import schema
 from tritonbuild.project.file import read_project
+from tritonbuild.project.mistakes import find_mistakes
+from tritonbuild.project.secrets import find_secrets
 from tritonbuild.project.toml_text import literal
 from tritonbuild.sagemaker import settings as sagemaker_settings
 
@@ -102,6 +108,40 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, text, named):
     message = error_of(tmp_path, text)
     assert names(message, *named), message
     assert "mistakes" not in message.replace(str(tmp_path), "")
+
+
+@pytest.mark.parametrize(
+    "table", ["", "models.m", "models.p.steps", "deployments.sagemaker", "deployments.kubernetes"]
+)
+def test_any_value_under_any_key_is_accepted_or_explained(table):
+    keys = {*schema.SCHEMA["properties"], *schema.MODEL, *schema.STEP, *schema.DEPLOYMENT, "other"}
+    keys.update(*schema.PLATFORMS.values())
+    values = [
+        -1,
+        1.5,
+        "",
+        "text",
+        True,
+        [],
+        [[]],
+        [1, "a"],
+        [{"a": 1}],
+        {},
+        {"a": []},
+        {"a": {"b": [1]}},
+        date.min,
+    ]
+    for key, value in itertools.product(keys, values):
+        step = {"source": "m"}
+        document = {"models": {"m": {"source": "m.onnx"}, "p": {"steps": [step]}}}
+        document["deployments"] = {to: {"to": to} for to in schema.PLATFORMS}
+        changed = (
+            step if table.endswith("steps") else reduce(getitem, filter(None, table.split(".")), document)
+        )
+        changed[key] = value
+        mistakes = [*find_secrets(document), *find_mistakes(document)]
+        assert all(mistake.startswith(("The key `", "The table `")) for mistake in mistakes)
+        assert mistakes or Draft7Validator(schema.SCHEMA).is_valid(document)
 
 
 def test_all_mistakes_are_reported_together(tmp_path):

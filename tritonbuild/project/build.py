@@ -76,17 +76,11 @@ def build_project(
                 built.setdefault(model.name, reasons)
                 draft.build(model)
         draft.publish(list(built), pruned, stage)
-    survey(
-        project, names
-    )  # This caches the digests of the new files, so that the next build need not read them.
-    chosen = [entry.name for entry in entries if entry.name in project.models]
-    return [
-        *(
-            Entry(name, "built", built[name]) if name in built else Entry(name, "up to date")
-            for name in chosen
-        ),
-        *(Entry(name, "deleted" if prune else "not in the file") for name in removed),
+    # Surveying again caches the digests of the new files, so that the next build need not read them.
+    entries = [
+        Entry(e.name, "built", built[e.name]) if e.name in built else e for e in survey(project, names)
     ]
+    return entries + [Entry(name, "deleted") for name in removed if prune]
 
 
 def _removed(project: Project) -> list[str]:
@@ -142,12 +136,8 @@ class _Draft:
         unused = [name for name in dict.fromkeys([*old, *pruned]) if not (self.path / name).exists()]
         self._check_unused(unused)
         (stage / MODELS_FOLDER).mkdir()
-        publish(
-            [(self.path / name).rename(stage / MODELS_FOLDER / name) for name in new],
-            unused,
-            repository,
-            stage,
-        )
+        staged = [(self.path / name).rename(stage / MODELS_FOLDER / name) for name in new]
+        publish(staged, unused, repository, stage)
 
     def _check_unused(self, names: Sequence[str]) -> None:
         draft = Repository(self.path)

@@ -75,11 +75,8 @@ def _explain(error: ValidationError) -> Iterator[str]:
         yield from (
             _unknown(path, name, value[name], schema) for name in value if name not in schema["properties"]
         )
-    elif (
-        rule == "type"
-        and error.absolute_schema_path[-2] == "additionalProperties"
-        and "properties" in schemas[-2]
-    ):
+    elif rule == "type" and schema["type"] == "object" and schemas[-2].get("properties") is LIMITS:
+        # In a tolerance, any key that is not a limit is taken for the name of an output.
         yield _unknown(path[:-1], str(path[-1]), value, schemas[-2])
     elif "propertyNames" in error.absolute_schema_path:
         yield f"The key `{dotted((*path, value))}` must be {schema['description']}."
@@ -136,9 +133,7 @@ def _unknown(path: KeyPath, name: str, value: Any, schema: Schema) -> str:
     valid = schema["properties"]
     near = f"The nearest valid key is `{nearest(name, valid)}`."
     owner = next((to for to, keys in PLATFORMS.items() if name in keys), None)
-    if (path and "to" not in valid and name in TOP) or (
-        path and "to" in valid and name in SCHEMA["properties"]
-    ):
+    if path and name in SCHEMA["properties"] and (valid is MODEL or "to" in valid):
         near += " If you meant the key of the whole project, move it above the first table."
     elif not path and name in MODEL:
         near = "It belongs to one model, so move it under a table such as `[models.ranker]`."

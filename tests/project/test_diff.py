@@ -3,11 +3,13 @@
 import json
 import shutil
 import socket
+import uuid
 
 import numpy as np
 import pytest
 import specs
 from naming import names, naming
+from projects import write
 from support import VECTOR, WEIGHTS, build, cli_in_process, linear, python_model, rows, snapshot
 
 import tritonbuild as tb
@@ -161,6 +163,31 @@ def test_hand_written_models_get_generated_inputs_and_random_outputs_are_not_com
             tb.diff(first.url, second.url, "noise")
 
 
+def test_a_field_that_varies_does_not_hide_the_others(tmp_path):
+    def scorer(factor):
+        return lambda x: [{"score": float(row.sum()) * factor, "id": str(uuid.uuid4())} for row in x]
+
+    for name, factor in (("old", 1), ("new", 2)):
+        build(scorer(factor), tmp_path / name, examples=rows(2))
+    with tb.serve(tmp_path / "old") as running:
+        same, changed = (tb.diff(running, tmp_path / name) for name in ("old", "new"))
+    assert same.same and names(str(same), "['id']", "not compared", "see note")
+    [output] = changed.models[0].answers.outputs
+    assert output.differing > 0 and output.flips == () and "score" in output.worst[0].position
+
+
+def test_a_model_that_is_named_like_a_part_of_its_caller_has_its_own_result(tmp_path):
+    layer = linear(tmp_path / "layer.onnx")
+    build(layer, tmp_path / "old", name="rank_features")
+    build(tb.Pipeline("rank_features"), tmp_path / "old", name="rank", examples=rows(1))
+    build(tb.Pipeline(layer), tmp_path / "new", name="rank", examples=rows(1))
+    result = tb.diff(tmp_path / "old", tmp_path / "new")
+    assert {model.name: model.status for model in result.models} == {
+        "rank": "changed",
+        "rank_features": "removed",
+    }
+
+
 def test_a_model_that_keeps_state_and_one_that_streams(tmp_path):
     def words(text):
         yield from text[0].split()
@@ -206,6 +233,8 @@ def test_errors_exit_with_status_2(server, old, new, tmp_path, monkeypatch):
     for arguments, named in [
         ([old, tmp_path / "absent"], ["absent"]),
         ([tmp_path / "empty", tmp_path / "empty"], ["empty", "model"]),
+        ([old, old, "-m", "ranker", "-i", "absent.csv"], ["absent.csv"]),
+        ([old, write(tmp_path / "shop", 'models.a.source = "a"')], ["project", "shop/models"]),
         ([nobody, old], [nobody]),
         ([server.gateway_url, old], ["key"]),
         ([old, old, "-m", "rank"], ["'rank'", "ranker"]),

@@ -103,6 +103,12 @@ def test_only_what_triton_fills_in_is_overlooked():
     assert not list(config_changes(Folder(config(extra=filled % (1, 8)), is_served=True), stored))
     assert len(list(config_changes(Folder(config(extra=filled % (2, 4)), is_served=True), stored))) == 2
     assert len(list(config_changes(Folder(config(extra=filled % (1, 8))), stored))) == 3
+    without = Folder(config(extra="dynamic_batching {}"))
+    for count, changes in ((1, []), (2, [Change("instance_group[0].count", "2", None)])):
+        assert (
+            list(config_changes(Folder(config(extra=filled % (count, 8)), is_served=True), without))
+            == changes
+        )
 
 
 def tally(name, old, new, kind=None):
@@ -147,6 +153,7 @@ def test_labels_and_json_fields_flip():
 def test_nan_and_another_shape_are_differences():
     result = tally("y", np.float32([[1], [np.nan], [2]]), np.float32([[np.nan], [np.nan], [2]]))
     assert (result.differing, result.max_error, result.worst[0].new) == (1, None, "nan")
+    assert result.relative_error is None
     result = tally("y", np.ones((2, 3), np.float32), np.ones((2, 4), np.float32))
     assert (result.differing, result.worst) == (2, (WorstCase("request 1", "", "FP32[2, 3]", "FP32[2, 4]"),))
 

@@ -245,6 +245,62 @@ def test_a_step_that_was_dropped_leaves_no_folder(project):
     assert tb.Repository(project / "models").models == sorted(EVERYTHING)
 
 
+def test_a_step_can_become_a_model_of_its_own(project):
+    edit(project / "tritonbuild.toml", '{ source = "shift.py:shift", instances = 2 }', '"search_shift"')
+    own = '[models.search_shift]\nsource = "shift.py:shift"\nexamples = "rows.npy"\n[models.search]'
+    edit(project / "tritonbuild.toml", "[models.search]", own)
+    assert built(project) == {"search", "search_shift"}
+    assert out_of_date(project) == {}
+    assert tb.Repository(project / "models").config("search_shift").instance_group[0].count == 1
+
+
+def test_overwrite_discards_the_edits_of_the_named_model_only(project):
+    for name in ("ranker", "search"):
+        config = project / "models" / name / "config.pbtxt"
+        config.write_text(f"# Mine.\n{config.read_text()}")
+    retrain(project)
+    assert built(project, "--name", "ranker", "--overwrite") == {"ranker", "search"}
+    kept = [
+        "Mine" in (project / "models" / name / "config.pbtxt").read_text() for name in ("ranker", "search")
+    ]
+    assert kept == [False, True]
+
+
+def test_a_later_version_does_not_hide_the_one_in_the_file(tmp_path):
+    text = '[models.a]\nsource = "{0}.onnx"\nversion = {0}\nload_check = false'
+    for version in (1, 2):
+        linear(write(tmp_path, text.format(version)) / f"{version}.onnx", version)
+        built(tmp_path)
+    repository = tb.Repository(tmp_path / "models")
+    write(tmp_path, text.format(1))
+    assert names(cli_in_process("build", cwd=tmp_path).stderr, "error", "models/a/2", "--prune")
+    assert repository.versions() == [1, 2]
+    assert built(tmp_path, "--prune") == {"a"}
+    assert (repository.versions(), out_of_date(tmp_path)) == ([1], {})
+    shutil.copytree(tmp_path / "models/a/1", tmp_path / "models/a/7")
+    assert names(out_of_date(tmp_path)["a"], "version 7")
+    assert names(cli_in_process("build", "--prune", cwd=tmp_path).stderr, "error", "models/a/7")
+    assert repository.versions() == [1, 7]
+
+
+def test_a_set_is_pickled_the_same_every_time_and_a_new_match_of_a_pattern_is_noticed(tmp_path):
+    code = """
+        import glob, numpy as np
+        examples = [np.array(["a", "z"])]
+        def known():
+            words = set(open(sorted(glob.glob("words_*"))[-1]).read())
+            return lambda texts: np.array([text in words for text in texts])
+    """
+    write(tmp_path, '[models.known]\nsource = "known.py:known"\nload_check = false', known=code)
+    (tmp_path / "words_1").write_text("abcdefghijkl")
+    built(tmp_path)
+    before = snapshot(tmp_path / "models")
+    assert built(tmp_path, "--force") == {"known"}
+    assert snapshot(tmp_path / "models") == before
+    (tmp_path / "words_2").write_text("z")
+    assert out_of_date(tmp_path) == {"known": "words_* changed"}
+
+
 def test_a_folder_that_tritonbuild_did_not_build_is_not_replaced(project):
     shutil.rmtree(project / "models/scale")
     python_model(project / "models", "scale", VECTOR, EXECUTE)
@@ -379,6 +435,7 @@ def test_check_uses_the_files_target(project):
         ('load(f"weights/v1/{name}.safetensors")', ["weights/v1/a.safetensors", "weights/v1/b.safetensors"]),
         ('load(os.path.join(HERE, "trees.json"))', ["code/trees.json"]),
         ('from_pretrained(ROOT / "weights" / "bert")', ["weights/bert"]),
+        ('read_parquet("table")', ["table"]),
         ('print("weights", "loop", ".", "", "a.safetensors")', []),
     ],
 )
@@ -389,7 +446,7 @@ def test_paths_that_code_puts_together(tmp_path, code, found):
         "weights/bert/config.json",
         "code/trees.json",
     ]
-    for file in (tmp_path / name for name in files):
+    for file in (tmp_path / name for name in (*files, "table/0.parquet")):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
     (tmp_path / "weights/loop").symlink_to(tmp_path / "weights")

@@ -211,6 +211,7 @@ def test_without_a_source_or_a_project(tmp_path, command):
         ("build --precision int8", "--precision"),
         ("build --check --prune", "--prune"),
         ("build --prune --name ranker", "--name"),
+        ("build --overwrite", "--name"),
         ("build ranker.onnx", "--output"),
         ("build ranker.onnx -o out --check", "--check"),
         ("serve -e x.npy", "--examples"),

@@ -58,6 +58,8 @@ def build(context: Any) -> None:
     names = [given["name"]] if was_given(context, "name") else []
     if names and given["prune"]:
         raise typer.BadParameter("--prune applies to the whole repository. Remove --name.")
+    if given["overwrite"] and not names:
+        raise typer.BadParameter("--overwrite discards the edits of one model. Choose it with --name.")
     project = open_project("name the model to build, as in `tritonbuild build model.onnx -o models`")
     if given["output"]:
         project = replace(project, repository=Path(given["output"]).resolve())

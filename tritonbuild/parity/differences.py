@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +59,8 @@ class OutputDiff:
         rows: The number of rows that were compared.
         differing: The number of rows with a value outside the tolerance.
         max_error: The largest absolute difference outside the tolerance, or None if no finite number differs.
-        relative_error: For floats, the root mean square of the rows' relative errors. Otherwise None.
+        relative_error: For floats, the root mean square of the rows' relative errors. Otherwise None, as
+            also when only one side has a NaN or an infinity.
         cosine: For rows of several floats, their mean cosine similarity. Otherwise None.
         flipped: The number of labels that changed.
         flips: The ten most frequent changes of label.
@@ -77,10 +79,16 @@ class OutputDiff:
 
 
 class Tally:
-    """Collects the differences in one output. `has_rows` says whether its first axis is the batch axis."""
+    """Collects the differences in one output.
 
-    def __init__(self, name: str, comparator: Comparator, has_rows: bool) -> None:
+    `has_rows` says whether its first axis is the batch axis. The fields or columns in `ignored` are not compared.
+    """
+
+    def __init__(
+        self, name: str, comparator: Comparator, has_rows: bool, ignored: Collection[str] = ()
+    ) -> None:
         self._name, self._comparator, self._has_rows = name, comparator, has_rows
+        self._ignored = list(ignored)
         self._rows = self._differing = 0
         self._max_error = 0.0
         self._flips: Counter[tuple[str, str]] = Counter()
@@ -93,15 +101,16 @@ class Tally:
         rows = len(old) if self._has_rows and old.ndim else 1
         self._rows += rows
         if all(map(is_float, (old, actual))) or {old.dtype.kind, actual.dtype.kind} <= set("iu"):
-            actual = actual.astype(
-                old.dtype
-            )  # The signature shows a change of width. Here, only values count.
+            # The signature shows a change of width. Here, only values count.
+            actual = actual.astype(old.dtype)
         if expected.layout_mismatch(actual):
             self._differing += rows
             layouts = (f"{dtype_name(own.dtype)}{list(own.shape)}" for own in (old, actual))
             self._worst.append((math.inf, WorstCase(case.about, "", *layouts)))
             return True
         errors = self._comparator.excess(expected, actual)
+        if self._ignored:
+            errors[np.isin(expected.field_of, self._ignored)] = 0
         if is_float(old) and old.size:
             # Values within the tolerance count as equal, so that rounding does not flip a tie.
             changed = np.where(errors > 0, actual, old)
@@ -116,7 +125,10 @@ class Tally:
         )
         if self._comparator.policy.kinds.get(self._name) not in ("bytes", "image"):
             labels = expected.values(np.flatnonzero((errors > 0) & ~expected.floats).tolist(), actual)
-            self._flips.update((_shown(a), _shown(b)) for _, a, b in labels if not isinstance(a, tuple))
+            # A field that was removed, or a list of another length, is not a label that flipped.
+            self._flips.update(
+                (_shown(a), _shown(b)) for _, a, b in labels if b is not None and type(a) is not tuple
+            )
         return True
 
     def result(self) -> OutputDiff:
@@ -124,7 +136,10 @@ class Tally:
         flips = self._flips
         if self._differing and self._floats:
             pairs = list(map(_finite, self._floats))
-            relative, cosine = accuracy.closeness(pairs)
+            if all(
+                np.array_equal(np.isfinite(own.expected), np.isfinite(own.actual)) for own in self._floats
+            ):
+                relative, cosine = accuracy.closeness(pairs)
             flips = flips + _top_class_flips(pairs) if accuracy.are_scores(self._name, pairs) else flips
         worst = sorted(self._worst, key=lambda entry: -entry[0])[:_MAX_WORST]
         return OutputDiff(

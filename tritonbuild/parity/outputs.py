@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class ExpectedOutput:
         float_type: The float type whose rounding errors the output may contain, or None if it has no floats.
         floats: Whether each value is a float.
         numbers: Each value as a float, with 0 for values that are not numbers.
+        field_of: For JSON and DataFrames, the field or column of each value. Otherwise an empty name.
     """
 
     def __init__(self, name: str, array: Array, kind: str | None) -> None:
@@ -33,6 +34,7 @@ class ExpectedOutput:
         self.float_type: str | None = None
         self.floats: Array = np.array(False)
         self.numbers: Array = np.broadcast_to(0.0, array.shape)
+        self.field_of: Array = np.broadcast_to("", array.shape)
 
     def layout_mismatch(self, actual: Array | None) -> str | None:
         """Describe the problem if `actual` is missing or has a different type or shape. Otherwise return None."""
@@ -63,6 +65,10 @@ class ExpectedOutput:
     def values(self, indices: Sequence[int], actual: Array) -> list[tuple[str, Any, Any]]:
         """Return the position, the expected value and the actual value at each index of `errors`."""
         return [(str(_position(i, self.array)), self.array.item(i), actual.item(i)) for i in indices]
+
+    def has_values_outside(self, fields: Collection[str]) -> bool:
+        """Whether anything but the output's structure is left to compare without these fields."""
+        return not fields
 
     def _same(self, left: bytes, right: bytes) -> bool:
         if left == right or self._kind != "image":
@@ -117,6 +123,7 @@ class _Records(ExpectedOutput):
         for index, (_, field, value) in enumerate(found):
             if isinstance(value, float):
                 self._members[f"{name}{field}"].append(index)
+        self.field_of = np.array([field for _, field, _ in found], str)
         self.float_type = "FP32"  # JSON does not record the type in which a number was computed.
         self.floats = np.array([isinstance(value, float) for value in self._values], bool)
         self.numbers = np.array([value if isinstance(value, float) else 0.0 for value in self._values])
@@ -151,6 +158,10 @@ class _Records(ExpectedOutput):
     def values(self, indices: Sequence[int], actual: Array) -> list[tuple[str, Any, Any]]:
         paired = [None if value is _ABSENT else value for value in self._paired(actual)]
         return [(self._places[i], self._values[i], paired[i]) for i in indices]
+
+    def has_values_outside(self, fields: Collection[str]) -> bool:
+        values = zip(self.field_of, self._values, strict=True)
+        return any(field not in fields and not isinstance(value, tuple) for field, value in values)
 
     def rows(self, flags: Array) -> Array:
         """Return, for each element of the tensor, whether any of its values is flagged, or their largest error."""

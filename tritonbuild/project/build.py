@@ -3,18 +3,19 @@
 import logging
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from tritonbuild.builder.publish.staging import MODELS_FOLDER, locked_repository, publish, staging_area
 from tritonbuild.errors import BuildError
-from tritonbuild.host.files import link_or_copy
+from tritonbuild.host.files import link_or_copy, remove_tree
 from tritonbuild.project import status
 from tritonbuild.project.file import Model, Project
 from tritonbuild.project.order import build_order
 from tritonbuild.project.paths import wrong_paths
+from tritonbuild.project.toml_text import dotted
 from tritonbuild.project.worker import Task, run_task
 from tritonbuild.repository.manifest import read_manifest
 from tritonbuild.repository.reader import Repository, dependencies, readable_config
@@ -49,27 +50,42 @@ def survey(project: Project, names: Sequence[str] = ()) -> list[Entry]:
 
 
 def build_project(
-    project: Project, names: Sequence[str] = (), *, prune: bool = False, force: bool = False, **overrides: Any
+    project: Project,
+    names: Sequence[str] = (),
+    *,
+    prune: bool = False,
+    force: bool = False,
+    overwrite: bool = False,
+    **overrides: Any,
 ) -> list[Entry]:
-    """Build the models that are out of date. `overrides` are arguments of `build` for this run only."""
+    """Build the models that are out of date.
+
+    `overwrite` applies only to the named models. `overrides` are arguments of `build` for this run only.
+    """
     entries = survey(project, names)
     pending = ("out of date", "not in the file") if prune else ("out of date",)
     if not force and not any(entry.status in pending for entry in entries):
         return entries
     repository, models = project.repository, build_order(project, names)
-    forced = (names or project.models) if force else ()
+    forced = set(names or project.models) if force else set()
+    project.refuse(mistake for model in models for mistake in _hidden(project, model, prune))
     with staging_area(repository) as stage, locked_repository(repository):
         draft = _Draft(project, stage / "draft", overrides)
         removed = [] if names else _removed(project)
         pruned = [own for name in removed if prune for own in status.own_folders(repository, name)]
-        for name in pruned:
+        stale = {entry.name for entry in entries if entry.status == "out of date"}
+        # A step may have become a model of its own, with the same folder. Its pipeline then gives that up.
+        moved = {own: name for name in stale for own in status.own_folders(repository, name) if own != name}
+        moved = {own: name for own, name in moved.items() if own in stale}
+        forced.update(moved.values())
+        for name in (*pruned, *moved):
             (draft.path / name).unlink()
         built: dict[str, list[str]] = {}
         for model in models:
             reasons = status.why_out_of_date(model, project.root, draft.path, draft.tuned)
             if reasons or model.name in forced:
                 built[model.name] = reasons or ["a rebuild was asked for"]
-                draft.build(model)
+                draft.build(model, overwrite and model.name in names)
         # A pipeline in Python code may have begun to call a model that was rebuilt after it.
         for model in models:
             if reasons := status.changed_calls(draft.path, model.name):
@@ -81,6 +97,18 @@ def build_project(
         Entry(e.name, "built", built[e.name]) if e.name in built else e for e in survey(project, names)
     ]
     return entries + [Entry(name, "deleted") for name in removed if prune]
+
+
+def _hidden(project: Project, model: Model, prune: bool) -> Iterator[str]:
+    for version, is_built in status.later_versions(model, project.repository).items():
+        if not (prune and is_built):
+            fix = (
+                "Delete it with `tritonbuild build --prune`" if is_built else "Move it out of the repository"
+            )
+            yield (
+                f"Triton would serve {project.repository / model.name / str(version)} in place of the version that "
+                f"`{dotted(('models', model.name))}` describes. {fix}, or set the key `version` to a higher number."
+            )
 
 
 def _removed(project: Project) -> list[str]:
@@ -99,7 +127,7 @@ class _Draft:
         for name in Repository(project.repository).models:
             (path / name).symlink_to(project.repository / name)
 
-    def build(self, model: Model) -> None:
+    def build(self, model: Model, overwrite: bool = False) -> None:
         from tritonbuild.builder.publish.destination import Destination
 
         project = self._project
@@ -120,7 +148,11 @@ class _Draft:
                 original = link.readlink()
                 link.unlink()
                 shutil.copytree(original, link, symlinks=True, copy_function=link_or_copy)
-            files |= run_task(Task(project, model, self.path, self._overrides, self.tuned))
+            for version in status.later_versions(model, self.path):
+                for folder in status.own_folders(self.path, model.name):
+                    remove_tree(self.path / folder / str(version))
+            overrides = {**self._overrides, "overwrite": overwrite}
+            files |= run_task(Task(project, model, self.path, overrides, self.tuned))
         except BuildError as error:
             raise BuildError(
                 f"Model '{model.name}' of {project.file} could not be built, so the repository was not changed.\n"

@@ -24,10 +24,15 @@ def value_digest(value: Any) -> str:
 
 
 def path_digest(root: Path, name: str) -> str:
-    """Hash a file, or a folder with all its files. For a name that ends in a slash, hash only the folder's listing."""
+    """Hash a file, or a folder with all its files.
+
+    For a name that ends in a slash, or that is a pattern with an asterisk, hash only the names that it lists.
+    """
     path = root / name
     if path.is_file():
         return file_digest(path)
+    if "*" in path.name:
+        return value_digest(sorted(file.name for file in path.parent.glob(path.name) if file.is_file()))
     if not path.is_dir():
         return MISSING
     if name.endswith("/"):

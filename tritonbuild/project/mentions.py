@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-_MODEL_FOLDER_MARKERS = ("config.json", "modules.json", "saved_model.pb", "MLmodel")
+# The files that mark a folder as one model or one table.
+_READ_AS_A_WHOLE = ("config.json", "modules.json", "saved_model.pb", "MLmodel", "*.parquet", "*=*/*.parquet")
 # The end of a computed file name, as in f"{name}.safetensors", for the formats that native code reads.
 _COMPUTED_END = re.compile(r"([-_][\w-]*)?\.(safetensors|onnx|h5|keras|ubj|gguf|parquet)")
 
 
 def mentioned_paths(modules: Sequence[Path], root: Path, is_own: Callable[[Path], bool]) -> set[Path]:
-    """Return the files and model folders that the modules' strings spell, alone or joined into a path."""
+    """Return the files, model folders and Parquet folders that the modules' strings spell, alone or joined into a path."""
     texts = {text for module in modules for text in _strings(module) if text.strip("./")}
     ends = tuple(filter(_COMPUTED_END.fullmatch, texts))
     above = (folder for module in modules for folder in module.parents if folder.is_relative_to(root))
@@ -23,7 +24,7 @@ def mentioned_paths(modules: Sequence[Path], root: Path, is_own: Callable[[Path]
         joined = {os.path.normpath(folder / own) for text in texts for own in (text, text.lstrip("/"))}
         # Unlike the methods of `Path`, this accepts any text.
         for path in filter(is_own, map(Path, filter(os.path.exists, joined))):
-            if path.is_file() or any((path / marker).is_file() for marker in _MODEL_FOLDER_MARKERS):
+            if path.is_file() or any(any(path.glob(marker)) for marker in _READ_AS_A_WHOLE):
                 found.add(path)
             elif path.is_dir() and path.resolve() not in {own.resolve() for own in folders}:
                 folders.append(path)

@@ -53,7 +53,9 @@ def wrong_paths(project: Project, model: Model) -> Iterator[str]:
     for key, text in declared_paths(model, project.root):
         path, names = (project.root / text).resolve(), f"The key `{dotted(key)}` names {literal(text)}"
         if not path.exists():
-            yield f"{names}, which does not exist. Paths are relative to {project.root}.{_similar(path)}"
+            is_text = key[-1] == "examples" and " " in text
+            fix = " If it is meant as text, save it in a JSON file." if is_text else _similar(path)
+            yield f"{names}, which does not exist. Paths are relative to {project.root}.{fix}"
         elif project.repository.is_relative_to(path) or path.is_relative_to(project.repository):
             yield (
                 f"{names}, which overlaps the repository {project.repository}. Keep the sources in another folder, "

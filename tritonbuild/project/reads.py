@@ -15,6 +15,8 @@ from tritonbuild.project.digests import path_digest
 from tritonbuild.project.mentions import mentioned_paths
 from tritonbuild.repository.project_file import PROJECT_FILE
 
+_EVENTS = {"open", "os.link", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob"}
+
 
 class Reads:
     """Records what Python opens from now on. An audit hook cannot be removed, so use this in a process of its own.
@@ -38,6 +40,7 @@ class Reads:
         self._read: set[str] = set()
         self._written: set[str] = set()
         self._listed: set[str] = set()
+        self._patterns: set[str] = set()
         self._is_on = True
         sys.addaudithook(self._notice)
 
@@ -52,24 +55,28 @@ class Reads:
         for folder in map(Path, self._listed - set(sys.path)):
             if self._is_own(folder) and folder.is_dir():
                 found[f"{self._name(folder)}/"] = folder
-        # It is not known which contents the build saw of a file that changed meanwhile, so no digest may match.
-        return {
-            name: ""
-            if self._start <= path.stat().st_mtime_ns <= time.time_ns()
-            else path_digest(self._root, name)
-            for name, path in sorted(found.items())
-        }
+        digests = {name: self._digest(name, path) for name, path in found.items()}
+        # The project's own folder has too much else in it to count its whole listing, but a pattern is specific.
+        for path in map(Path, self._patterns):
+            if "*" in path.name and "**" not in path.name and self._is_own(path):
+                digests[self._name(path)] = path_digest(self._root, self._name(path))
+        return digests
+
+    def _digest(self, name: str, path: Path) -> str:
+        """It is not known which contents the build saw of a file that changed meanwhile, so no digest may match."""
+        has_changed = self._start <= path.stat().st_mtime_ns <= time.time_ns()
+        return "" if has_changed else path_digest(self._root, name)
 
     def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in ("open", "os.link", "os.listdir", "os.scandir") or not self._is_on:
-            return
-        if not isinstance(arguments[0], str | bytes | os.PathLike):
+        if event not in _EVENTS or not self._is_on or not isinstance(arguments[0], str | bytes | os.PathLike):
             return
         path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100 - links are not followed.
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT):
             self._written.add(path)
         elif event in ("open", "os.link"):
             self._read.add(path)
+        elif event.endswith(".glob"):
+            self._patterns.add(path if event == "glob.glob" else f"{path}/{arguments[1]}")
         elif "importlib" not in sys._getframe(1).f_code.co_filename:
             self._listed.add(path)
 

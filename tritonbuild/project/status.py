@@ -69,6 +69,17 @@ def changed_calls(repository: Path, name: str) -> list[str]:
     ]
 
 
+def later_versions(model: Model, repository: Path) -> dict[int, bool]:
+    """Return the versions that Triton would serve in place of the project's, and whether tritonbuild built each."""
+    manifest = own_folders(repository, model.name).get(model.name)
+    if manifest is None:
+        return {}
+    version = model.options.get("version", max(manifest.versions))
+    return {
+        own: own in manifest.versions for own in Repository(repository).versions(model.name) if own > version
+    }
+
+
 def why_out_of_date(model: Model, root: Path, repository: Path, tuned: Mapping[str, Any]) -> list[str]:
     """Return the reasons to build a model. There are none if it is up to date."""
     folders = own_folders(repository, model.name)
@@ -87,6 +98,7 @@ def why_out_of_date(model: Model, root: Path, repository: Path, tuned: Mapping[s
         and (built := manifest.versions[version].tools["tritonbuild"]) != __version__
     ):
         reasons.append(f"it was built by tritonbuild {built}")
+    reasons += [f"its version {own} would be served instead" for own in later_versions(model, repository)]
     if any(own.tuned.get("saved") != tuned.get(folder) for folder, own in folders.items()):
         reasons.append("its tuned settings changed")
     return [*reasons, *changed_calls(repository, model.name), *_damage(repository, folders, version)]
@@ -103,7 +115,7 @@ def _damage(repository: Path, folders: Mapping[str, Manifest], version: int) -> 
             elif file in built and file_digest(path) != built[file]:
                 yield f"its file {name}/{file} was modified"
         for called in dependencies(readable_config(Repository(repository), name)):
-            if not (repository / called).is_dir():
+            if not (repository / called).is_dir() and called not in manifest.project.get("calls", {}):
                 yield f"its part '{called}' is missing"
 
 

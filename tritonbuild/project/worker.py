@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
@@ -26,6 +26,7 @@ from tritonbuild.project.reads import Reads
 
 _logger = logging.getLogger("tritonbuild")
 _SECONDS_TO_STOP = 15
+_HASH_SEED = "PYTHONHASHSEED"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def run_task(task: Task) -> dict[str, str]:
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_work, args=(task, sender, _logger.getEffectiveLevel()))
-    process.start()
+    with _fixed_hash_seed():
+        process.start()
     sender.close()
 
     def real(text: str) -> str:
@@ -72,6 +74,18 @@ def run_task(task: Task) -> dict[str, str]:
         process.join(_SECONDS_TO_STOP)
         process.kill()
         process.join()
+
+
+@contextlib.contextmanager
+def _fixed_hash_seed() -> Iterator[None]:
+    """Give sets the same order in every build, so that pickling the same object gives the same file."""
+    before = os.environ.get(_HASH_SEED)
+    os.environ[_HASH_SEED] = "0"
+    try:
+        yield
+    finally:
+        del os.environ[_HASH_SEED]
+        os.environ.update({} if before is None else {_HASH_SEED: before})
 
 
 def _sudden_end(status: int) -> str:
@@ -97,6 +111,7 @@ def _work(task: Task, sender: Connection, level: int) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
+    del os.environ[_HASH_SEED]  # The checks must still notice code whose answers depend on it.
     os.dup2(2, 1)  # Standard output is for the command's result.
     _logger.setLevel(level)
     _logger.addHandler(_Forward(sender))

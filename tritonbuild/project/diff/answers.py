@@ -1,206 +1,89 @@
-"""Sends two models the same requests, and compares their answers."""
+"""Compares the answers that two models gave to the same requests."""
 
-import contextlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from tritonbuild.builder.sources.generated_inputs import generate_example
-from tritonbuild.client.measuring import Call, encode_tensors, send
+from tritonbuild.client.measuring import send
 from tritonbuild.client.sync import Client
-from tritonbuild.deploy.replay import is_the_models_failure
-from tritonbuild.errors import BuildError, InferenceError, RequestError
-from tritonbuild.parity.axes import find_axes
 from tritonbuild.parity.cases import Case, counted
 from tritonbuild.parity.comparator import Comparator
 from tritonbuild.parity.differences import Tally
+from tritonbuild.parity.outputs import ExpectedOutput
 from tritonbuild.parity.policy import Policy, Tolerances
-from tritonbuild.parity.probes import Prober
+from tritonbuild.project.diff.exchanges import Exchange
 from tritonbuild.project.diff.result import Answers
-from tritonbuild.repository.dtypes import Tensors
-from tritonbuild.repository.examples import MAX_REPLAYED
+from tritonbuild.repository.dtypes import Array
 from tritonbuild.repository.signature import BATCH
-from tritonbuild.tuning.workload import given_workload
 
 _REPEATS = 8
-_ROWS, _ROWS_OF_MEDIA = 32, 4  # Text, images and audio take much longer for each row.
+
+_Response = tuple[Exchange, Case, ExpectedOutput, Array]
 
 
-@dataclass(frozen=True)
-class Reply:
-    """What one model did with a request. Either `outputs` or `error` is set."""
-
-    call: Call | None
-    outputs: Tensors | None = None
-    error: str | None = None
-
-
-@dataclass(frozen=True)
-class Exchange:
-    about: str
-    old: Reply
-    new: Reply
-    is_probe: bool = False
-
-
-def ask_given(
-    old: Client, new: Client, inputs: Any, parameters: Mapping[str, Any]
-) -> tuple[str, list[Exchange]]:
-    """Send the user's requests. Each side encodes them for its own signature, and the old one must accept them."""
-    calls = given_workload(old, inputs, parameters).calls
-    try:
-        replies = [_reply(new, call) for call in given_workload(new, inputs, parameters).calls]
-    except RequestError as error:
-        replies = [Reply(None, error=str(error))] * len(calls)
-    pairs = enumerate(zip(calls, replies, strict=True), 1)
-    exchanges = [Exchange(f"request {n}", _reply(old, call), reply) for n, (call, reply) in pairs]
-    return "the given inputs", exchanges
-
-
-def ask_examples(
-    old: Client, new: Client, examples: Mapping[str, Sequence[Tensors]], parameters: Mapping[str, Any]
-) -> tuple[str, list[Exchange]]:
-    """Send the stored examples of both sides, and probes that are derived from them."""
-    requests: dict[str, Tensors] = {}
-    for side, own in examples.items():
-        for number, tensors in enumerate(own[:MAX_REPLAYED], 1):
-            if not any(_are_equal(tensors, known) for known in requests.values()):
-                requests[f"{side} example {number}"] = tensors
-    prober = _Probing(old, parameters)
-    source = counted(len(requests), "example") if requests else "1 generated input"
-    requests = requests or prober.generated()
-    exchanges = [
-        Exchange(about, _send(old, tensors, parameters), _send(new, tensors, parameters))
-        for about, tensors in requests.items()
-    ]
-    accepted = [
-        Case(e.about, requests[e.about], e.old.outputs) for e in exchanges if e.old.outputs is not None
-    ]
-    for case in (probes := prober.probes(accepted, new.signature.max_batch_size)):
-        reply = Reply(encode_tensors(old, case.inputs, parameters), case.outputs)
-        exchanges.append(Exchange(case.about, reply, _send(new, case.inputs, parameters), is_probe=True))
-    return f"{source} and {counted(len(probes), 'probe')}", exchanges
-
-
-def compare(old: Client, inputs: str, exchanges: Sequence[Exchange], tolerance: Tolerances) -> Answers:
+def compare_answers(
+    old: Client, inputs: str, exchanges: Sequence[Exchange], tolerance: Tolerances
+) -> Answers:
     specs = {spec.name: spec for spec in old.signature.outputs}
     comparator = Comparator(Policy(tolerance, kinds={name: spec.kind for name, spec in specs.items()}))
+    only_new = [own for own in exchanges if own.new.error and not own.old.error]
+    only_old = [own for own in exchanges if own.old.error and not own.new.error]
+    differing = {own.about for own in (*only_new, *only_old)}
+    compared, outputs, notes = set(differing), [], []
+    for name, responses in _by_output(exchanges, comparator).items():
+        varying = _varying_fields(old, responses, comparator)
+        if varying and not any(expected.has_values_outside(varying) for _, _, expected, _ in responses):
+            notes.append(f"output '{name}' is not compared, because the old model's own answers vary")
+            continue
+        if varying:
+            fields = ", ".join(sorted(field.removeprefix("[]") for field in varying))
+            notes.append(
+                f"{fields} in output '{name}' is not compared, because the old model's own answers vary"
+            )
+        has_rows = specs[name].labels[:1] == (BATCH,) or specs[name].shape[:1] == (-1,)
+        tally = Tally(name, comparator, has_rows, varying)
+        differing |= {
+            case.about for _, case, expected, actual in responses if tally.add(case, expected, actual)
+        }
+        compared |= {case.about for _, case, _, _ in responses}
+        outputs.append(tally.result())
+    if rejected := [own for own in exchanges if own.old.error and own.new.error]:
+        notes.append(f"both models reject {counted(len(rejected), 'request')}. {_first(rejected)}")
+    if not compared and not notes:
+        notes.append("the models have no output in common" if exchanges else "there are no examples to send")
+    failures = [
+        f"only the {side} model rejects {counted(len(own), 'request')}. {_first(own)}"
+        for side, own in (("new", only_new), ("old", only_old))
+        if own
+    ]
+    return Answers(inputs, len(compared), len(differing), tuple(outputs), tuple(failures), tuple(notes))
+
+
+def _by_output(exchanges: Sequence[Exchange], comparator: Comparator) -> dict[str, list[_Response]]:
     answered = [
         (own, Case(own.about, {}, own.old.outputs)) for own in exchanges if own.old.outputs is not None
     ]
     comparator.learn(case for _, case in answered)
-    tallies: dict[str, Tally] = {}
-    differing: dict[str, list[Exchange]] = {}
-    compared = []
+    found: dict[str, list[_Response]] = {}
     for exchange, case in answered:
         for expected in comparator.expected_outputs(case):
-            if (actual := (exchange.new.outputs or {}).get(name := expected.name)) is not None:
-                has_rows = specs[name].labels[:1] == (BATCH,) or specs[name].shape[:1] == (-1,)
-                tally = tallies.setdefault(name, Tally(name, comparator, has_rows))
-                compared.append(exchange.about)
-                if tally.add(case, expected, actual):
-                    differing.setdefault(name, []).append(exchange)
-    random = [name for name, own in differing.items() if _is_random(old, own[0], name, comparator)]
-    notes = [f"output '{name}' is not compared, because the old model's own answers vary" for name in random]
-    only_new = [own for own in exchanges if own.new.error and not own.old.error]
-    only_old = [own for own in exchanges if own.old.error and not own.new.error]
-    if rejected := [own for own in exchanges if own.old.error and own.new.error]:
-        notes.append(f"both models reject {counted(len(rejected), 'request')}. {_first(rejected, 'old')}")
-    failures = [
-        f"only the {side} model rejects {counted(len(own), 'request')}. {_first(own, side)}"
-        for side, own in (("new", only_new), ("old", only_old))
-        if own
-    ]
-    outputs = tuple(tally.result() for name, tally in tallies.items() if name not in random)
-    failed = {own.about for own in (*only_new, *only_old)}
-    changed = {own.about for name in differing.keys() - random for own in differing[name]}
-    requests = len(failed | set(compared if outputs else ()))
-    if not requests and not notes:
-        notes.append("the models have no output in common" if exchanges else "there are no examples to send")
-    return Answers(inputs, requests, len(failed | changed), outputs, tuple(failures), tuple(notes))
+            if (actual := (exchange.new.outputs or {}).get(expected.name)) is not None:
+                found.setdefault(expected.name, []).append((exchange, case, expected, actual))
+    return found
 
 
-def _first(exchanges: Sequence[Exchange], side: str) -> str:
-    return f"For {exchanges[0].about}: {getattr(exchanges[0], side).error.splitlines()[0]}"
+def _varying_fields(old: Client, responses: Sequence[_Response], comparator: Comparator) -> set[str]:
+    """Repeat the first request whose answers differ, to see if the old model disagrees with itself."""
+
+    def differing(expected: ExpectedOutput, actual: Array) -> Iterator[str]:
+        wrong = ... if expected.layout_mismatch(actual) else comparator.excess(expected, actual) > 0
+        return map(str, expected.field_of[wrong].flat)
+
+    for exchange, _, expected, actual in responses:
+        if exchange.old.call is not None and set(differing(expected, actual)):
+            again = (send(old, exchange.old.call)[expected.name] for _ in range(_REPEATS))
+            return {field for answer in again for field in differing(expected, answer)}
+    return set()
 
 
-def _is_random(old: Client, exchange: Exchange, name: str, comparator: Comparator) -> bool:
-    assert exchange.old.call is not None and exchange.old.outputs is not None
-    case = Case(exchange.about, {}, {name: exchange.old.outputs[name]})
-    return any(comparator.changes(case, send(old, exchange.old.call)) for _ in range(_REPEATS))
-
-
-def _reply(client: Client, call: Call) -> Reply:
-    """A model that rejects a request has answered it. A server that is busy or gone has not, which is an error."""
-    try:
-        return Reply(call, send(client, call))
-    except (RequestError, InferenceError) as error:
-        if isinstance(error, InferenceError) and not is_the_models_failure(error):
-            raise
-        return Reply(None, error=str(error))
-
-
-def _send(client: Client, tensors: Tensors, parameters: Mapping[str, Any]) -> Reply:
-    specs = {spec.name: spec for spec in client.signature.inputs}
-    for name, array in tensors.items():
-        if name not in specs or not specs[name].fits(array.shape):
-            inputs = "; ".join(map(str, specs.values()))
-            return Reply(
-                None, error=f"It has no input '{name}' of shape {list(array.shape)}. It takes {inputs}."
-            )
-    return _reply(client, encode_tensors(client, tensors, parameters))
-
-
-def _are_equal(one: Tensors, other: Tensors) -> bool:
-    return one.keys() == other.keys() and all(
-        a.dtype == other[name].dtype and np.array_equal(a, other[name], equal_nan=a.dtype.kind == "f")
-        for name, a in one.items()
-    )
-
-
-class _Probing:
-    """Generates inputs that the old model accepts."""
-
-    def __init__(self, client: Client, parameters: Mapping[str, Any]) -> None:
-        self._client, self._parameters = client, parameters
-        self._specs = client.signature.inputs
-        # A prober takes any error for a rejected input, so one from the server is kept and raised afterwards.
-        self._fatal: InferenceError | None = None
-
-    def generated(self) -> dict[str, Tensors]:
-        found = {}
-        with contextlib.suppress(BuildError):
-            required = [spec for spec in self._specs if not spec.optional]
-            found["a generated input"] = generate_example(self._run, required, "the model")
-        self._raise_fatal()
-        return found
-
-    def probes(self, examples: Sequence[Case], other_limit: int) -> list[Case]:
-        alike = [case for case in examples if case.inputs.keys() == examples[0].inputs.keys()]
-        if not alike or not alike[0].inputs:
-            return []
-        axes = find_axes([case.inputs for case in alike], {}, self._specs)
-        kinds = {spec.name: spec.kind for spec in self._specs}
-        rows = _ROWS_OF_MEDIA if set(kinds.values()) & {"text", "bytes", "image"} else _ROWS
-        rows = min(rows, self._client.signature.max_batch_size or rows, other_limit or rows)
-        # A server may be in production, so it gets only values like those in the examples.
-        found = Prober(self._run, alike, axes, {}, kinds, similar_only=True).all(axes, rows)
-        self._raise_fatal()
-        return found
-
-    def _run(self, tensors: Tensors) -> Tensors:
-        self._raise_fatal()
-        try:
-            reply = _send(self._client, tensors, self._parameters)
-        except InferenceError as error:
-            self._fatal = error
-            raise
-        if reply.outputs is None:
-            raise RequestError(reply.error)
-        return reply.outputs
-
-    def _raise_fatal(self) -> None:
-        if self._fatal:
-            raise self._fatal
+def _first(exchanges: Sequence[Exchange]) -> str:
+    error = exchanges[0].old.error or exchanges[0].new.error or ""
+    return f"For {exchanges[0].about}: {error.splitlines()[0]}"

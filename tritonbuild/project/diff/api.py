@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tritonbuild.errors import TritonBuildError
@@ -116,6 +117,8 @@ def diff(
         True
     """
     Policy(tolerance).check(tolerance if isinstance(tolerance, Mapping) else ())
+    if isinstance(inputs, str | os.PathLike) and not Path(inputs).exists():
+        raise TritonBuildError(f"The argument `inputs` names {inputs}, which does not exist. Check the path.")
     questions = Questions(inputs, parameters or {}, tolerance, speed)
     connection = {"headers": headers, "ca_cert": ca_cert}
     with contextlib.ExitStack() as stack:
@@ -155,6 +158,9 @@ def _listed(old: Side, new: Side) -> list[str]:
     def is_listed(name: str) -> bool:
         callers = [[own for own in found if name in found[own]] for found in calls if name in found]
         is_part = all(any(name.startswith(f"{caller}_") for caller in own) for own in callers)
+        # A server does not say whether a model is a part, so its name must tell. A manifest does.
+        manifests = [side.folders[name].manifest for side in sides if name in side.folders]
+        is_part &= all(manifest.owner for manifest in manifests if manifest)
         is_out_of_reach = any(side.callable is not None and name not in side.callable for side in sides)
         is_wanted = all(side.only is None or name in side.only for side in sides)
         return is_wanted and not is_part and not (is_out_of_reach and any(callers))

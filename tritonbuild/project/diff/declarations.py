@@ -19,7 +19,7 @@ _IN_THE_SIGNATURE = re.compile(
 # The fields that Triton fills in when a config leaves them out.
 _FILLED_IN = re.compile(
     r"backend|platform|runtime|default_model_filename|version_policy\.latest\.num_versions"
-    r"|instance_group\[\d+\]\.(kind|gpus|count)|optimization\.(input|output)_pinned_memory\.enable"
+    r"|instance_group\[\d+\]\.(kind|gpus)|optimization\.(input|output)_pinned_memory\.enable"
     r"|sequence_batching\.(max_sequence_idle_microseconds|oldest\.preferred_batch_size|direct)"
     r"|ensemble_scheduling\.step\[\d+\]\.model_namespace"
 )
@@ -48,6 +48,12 @@ def config_changes(old: Folder, new: Folder) -> Iterator[Change]:
 def _is_filled_in(key: str, folder: Folder, value: str | None) -> bool:
     if key == "dynamic_batching.preferred_batch_size":
         return folder.is_served and value == literal([folder.config.max_batch_size])
+    if re.fullmatch(r"instance_group\[\d+\]\.count", key):
+        has_two = configs.backend_of(folder.config) in (
+            "onnxruntime",
+            "tensorflow",
+        )  # That is their default on a CPU.
+        return folder.is_served and value in ("1", "2" if has_two else "1")
     return folder.is_served and bool(_FILLED_IN.fullmatch(key))
 
 

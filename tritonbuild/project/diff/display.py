@@ -10,7 +10,7 @@ from tritonbuild.parity.differences import OutputDiff
 from tritonbuild.project.diff.result import Answers, Change, ModelDiff, Speed
 
 _HEADER = ("model", "status", "signature", "config", "source", "size", "answers")
-_MAX_CHANGES, _MAX_CHARACTERS = 12, 120
+_MAX_CHANGES, _MAX_FLIPS, _MAX_CHARACTERS = 12, 4, 120
 
 
 def as_text(models: Sequence[ModelDiff]) -> str:
@@ -41,7 +41,10 @@ def as_markdown(old: str, new: str, models: Sequence[ModelDiff]) -> str:
 def _verdict(models: Sequence[ModelDiff]) -> str:
     changed = sum(model.status != "same" for model in models)
     if not changed:
-        return "Nothing differs."
+        is_partial = any(model.answers and model.answers.not_compared for model in models)
+        return (
+            "Nothing differs in what could be compared. See the notes." if is_partial else "Nothing differs."
+        )
     breaking = sum(model.breaking for model in models)
     verdict = f"{changed} of {counted(len(models), 'model')} {'differs' if changed == 1 else 'differ'}"
     return f"{verdict}, and {breaking} can break callers." if breaking else f"{verdict}."
@@ -68,11 +71,9 @@ def _answers_in_short(answers: Answers | None) -> str:
         return "identical files"
     if not answers.requests:
         return "not compared"
-    return (
-        f"{answers.differing} of {answers.requests} differ"
-        if answers.differing
-        else f"{answers.requests} same"
-    )
+    if answers.differing:
+        return f"{answers.differing} of {answers.requests} differ"
+    return f"{answers.requests} same{', see note' if answers.not_compared else ''}"
 
 
 def _details(model: ModelDiff) -> str:
@@ -115,7 +116,10 @@ def _answers(answers: Answers) -> Iterator[tuple[str, str]]:
     for output in (own for own in answers.outputs if own.differing):
         yield "output", _output(output)
         if output.flips:
-            flips = ", ".join(f"{flip.old} -> {flip.new} ({flip.count})" for flip in output.flips)
+            flips = ", ".join(
+                f"{flip.old} -> {flip.new} ({flip.count})" for flip in output.flips[:_MAX_FLIPS]
+            )
+            flips += ", ..." * (len(output.flips) > _MAX_FLIPS)
             yield "", f"  {counted(output.flipped, 'label')} flipped: {flips}"
         for case in output.worst:
             place = f" at {case.position}" if case.position not in ("", "[]") else ""

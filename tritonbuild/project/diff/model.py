@@ -9,8 +9,9 @@ from typing import Any
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import TritonBuildError
 from tritonbuild.parity.policy import Tolerances
-from tritonbuild.project.diff import answers as asking
+from tritonbuild.project.diff.answers import compare_answers
 from tritonbuild.project.diff.declarations import config_changes, file_changes, origin_changes
+from tritonbuild.project.diff.exchanges import ask_examples, ask_given
 from tritonbuild.project.diff.result import Answers, Change, ModelDiff, Speed
 from tritonbuild.project.diff.sides import Side
 from tritonbuild.project.diff.signatures import signature_changes
@@ -104,10 +105,10 @@ def _ask(
     parameters = {**as_parameters(position), **questions.parameters}
     if questions.inputs is None:
         examples = {"old": old[0].examples(name), "new": new[0].examples(name)}
-        inputs, exchanges = asking.ask_examples(*clients, examples, parameters)
+        inputs, exchanges = ask_examples(*clients, examples, parameters)
     else:
-        inputs, exchanges = asking.ask_given(*clients, questions.inputs, parameters)
-    answers = asking.compare(clients[0], inputs, exchanges, questions.tolerance)
+        inputs, exchanges = ask_given(*clients, questions.inputs, parameters)
+    answers = compare_answers(clients[0], inputs, exchanges, questions.tolerance)
     if not questions.speed:
         return answers, ()
     logger.info("Measuring the speed of model '%s'", name)

@@ -17,11 +17,12 @@ from tritonbuild.client.measuring import served_config
 from tritonbuild.client.sync import Client
 from tritonbuild.errors import ServerError, TritonBuildError
 from tritonbuild.project.digests import file_digest
-from tritonbuild.project.file import Project, project_with_deployment, refuse_near_miss
+from tritonbuild.project.file import Project, project_with_deployment, read_project, refuse_near_miss
 from tritonbuild.repository.config import CONFIG_FILE, ModelConfig
 from tritonbuild.repository.dtypes import Tensors
 from tritonbuild.repository.examples import EXAMPLES_FILE, read_examples
 from tritonbuild.repository.manifest import MANIFEST_FILE, Manifest, read_manifest
+from tritonbuild.repository.project_file import PROJECT_FILE
 from tritonbuild.repository.reader import Repository, as_repository, dependencies, latest_folder
 from tritonbuild.server.api import Server, serve
 
@@ -176,6 +177,11 @@ def open_side(
         side = ServerSide(given, names, lambda own: Client(given, own, **connection))
     elif isinstance(given, str | os.PathLike):
         refuse_near_miss(os.fspath(given))
+        if Path(given, PROJECT_FILE).is_file():
+            repository = read_project(Path(given, PROJECT_FILE).resolve()).repository
+            raise TritonBuildError(
+                f"{given} is the folder of a project. Compare its repository, {repository}."
+            )
         side = RepositorySide(as_repository(given), os.fspath(given), serving)
     else:
         raise TritonBuildError(

@@ -95,7 +95,11 @@ def _columns(
             narrow, wide = (was, now) if is_input else (now, was)
             loses_categories = was[0] == now[0] == "category" and any(own not in wide[1] for own in narrow[1])
             breaking = was[0] != now[0] or loses_categories
-        before, after = (" ".join(map(str, own)) if own else None for own in (was, now))
-        yield Change(f"column {name!r} of {tensor}", before, after, breaking)
+        yield Change(f"column {name!r} of {tensor}", _column(was), _column(now), breaking)
     if old.keys() == new.keys() and list(old) != list(new):
         yield Change(f"the order of the columns of {tensor}", ", ".join(old), ", ".join(new))
+
+
+def _column(details: list[Any] | None) -> str | None:
+    words = ["ordered" if own is True else str(own) for own in details or () if own is not False]
+    return " ".join(words) or None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from tritonbuild.client.sync import Client
-from tritonbuild.project.diff.answers import Exchange
+from tritonbuild.project.diff.exchanges import Exchange
 from tritonbuild.project.diff.result import Speed
 from tritonbuild.tuning.goal import Goal, significant_gain
 from tritonbuild.tuning.workload import Workload

@@ -16,6 +16,7 @@ from projects import write
 from support import cli_in_process
 
 import tritonbuild as tb
+from tritonbuild.builder.engines.table import ACCELERATORS, FORMATS, GENERATORS
 from tritonbuild.builder.job import STEP_ARGUMENTS
 from tritonbuild.cli import app, to_kubernetes
 from tritonbuild.cli.deployments import _as_parameters
@@ -258,6 +259,8 @@ def test_the_keys_are_the_arguments_of_the_api():
     arguments = set(inspect.signature(tb.build).parameters) - {"path", "name", "overwrite"}
     assert schema.MODEL.keys() - {"steps", "outputs", "depends_on"} == arguments
     assert schema.STEP.keys() - {"source", "name", "inputs"} == set(STEP_ARGUMENTS)
+    for key, table in (("format", FORMATS), ("accelerator", ACCELERATORS), ("engine", GENERATORS)):
+        assert set(schema.MODEL[key]["enum"]) == {engine.name for engine in table}
     assert set(schema.LIMITS) == {field.name for field in dataclasses.fields(tb.Tolerance)}
     parameters = {parameter.name for parameter in typer.main.get_command(app).commands["deploy"].params}
     settings = {"sagemaker": sagemaker_settings, "kubernetes": kubernetes_settings}

@@ -38,7 +38,7 @@ def logs(
 def stop(
     ids: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[ID]...", help="The servers' ids, as shown by `tritonbuild ps`."),
+        typer.Argument(metavar="ID...", help="The servers' ids, as shown by `tritonbuild ps`."),
     ] = None,
     all: Annotated[bool, typer.Option("--all", help="Stop all detached servers.")] = False,
     verbose: Verbose = False,

@@ -354,6 +354,20 @@ def test_work_is_cancelled_in_triton_when_its_caller_disconnects(server, tmp_pat
     eventually(lambda: metric(server, IN_FLIGHT) == 0)
 
 
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_a_request_stays_in_flight_until_it_is_old_enough_to_cancel(server, tmp_path, is_stream):
+    """Otherwise, callers that leave could queue any amount of work in Triton."""
+    streaming = json.dumps({"inputs": str(tmp_path), "stream": True}).encode()
+    model, body = ("endless", streaming) if is_stream else ("waits", waiting(tmp_path))
+    with limited(server, in_flight=1) as url:
+        sent = time.monotonic()
+        with raw_request(url, f"POST /predict/{model}", body):
+            eventually((tmp_path / "started").exists)
+        eventually(lambda: post(url, "/predict/linear", {"inputs": [0] * 4}).status == 200)
+        assert time.monotonic() - sent >= 0.5
+        assert metric(url, IN_FLIGHT) == 0
+
+
 def test_work_that_triton_cannot_cancel_stays_in_flight(server, tmp_path):
     with limited(server, grpc=False, in_flight=1) as url:
         with raw_request(url, "POST /predict/waits", waiting(tmp_path)):

@@ -147,6 +147,11 @@ class GrpcTransport(_Grpc):
 class AsyncGrpcTransport(_Grpc):
     _library = grpc.aio
 
+    def __init__(self, address: Address, version: str) -> None:
+        super().__init__(address, version)
+        # The calls that nobody waits for, but that Triton still works on because they are too young to cancel.
+        self.abandoned: set[Any] = set()
+
     async def infer(
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
     ) -> Tensors:
@@ -160,7 +165,7 @@ class AsyncGrpcTransport(_Grpc):
         try:
             await done  # Awaiting the call itself would cancel it at once.
         except asyncio.CancelledError:
-            loop.call_at(earliest, call.cancel)
+            self._abandon(call, earliest)
             raise
         with self._translating_errors(model, deadline):
             return await call
@@ -177,7 +182,15 @@ class AsyncGrpcTransport(_Grpc):
                     if chunk:
                         yield chunk
         finally:
-            loop.call_at(loop.time() + _CANCEL_SECONDS if final else earliest, messages.cancel)
+            if final:
+                loop.call_later(_CANCEL_SECONDS, messages.cancel)
+            else:
+                self._abandon(messages, earliest)
+
+    def _abandon(self, call: Any, cancel_at: float) -> None:
+        self.abandoned.add(call)
+        call.add_done_callback(self.abandoned.discard)
+        asyncio.get_running_loop().call_at(cancel_at, call.cancel)
 
     async def is_ready(self, deadline: Deadline) -> bool:
         with self._translating_errors("", deadline):

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import hmac
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,14 +29,17 @@ _EXTRA_SECONDS = 2
 class Admission:
     """ASGI middleware. A route finds the whole body in `request[BODY]`, and is canceled if its caller disconnects."""
 
-    def __init__(self, router: Router, settings: Settings, metrics: Metrics) -> None:
+    def __init__(
+        self, router: Router, settings: Settings, metrics: Metrics, count_abandoned: Callable[[], int]
+    ) -> None:
         self._app, self._limits, self._metrics = router, settings.limits, metrics
         self._patterns: dict[Any, str] = {
             route.endpoint: route.path for route in router.routes if isinstance(route, Route)
         }
         self._key = settings.key and settings.key.encode()
         self._in_flight: set[_Reply] = set()
-        metrics.in_flight.set_function(self._in_flight.__len__)
+        self._count_abandoned = count_abandoned
+        metrics.in_flight.set_function(self._count_in_flight)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -60,10 +64,13 @@ class Admission:
             route = self._patterns.get(scope.get("endpoint"), "none")
             self._metrics.record(route, reply.status or _CALLER_LEFT, time.perf_counter() - start)
 
+    def _count_in_flight(self) -> int:
+        return len(self._in_flight) + self._count_abandoned()
+
     async def _serve(self, scope: Scope, receive: Receive, reply: "_Reply") -> None:
         headers = dict(scope["headers"])
         self._check_key(scope, headers.get(b"authorization", b""))
-        if len(self._in_flight) >= self._limits.in_flight:
+        if self._count_in_flight() >= self._limits.in_flight:
             raise Failure(
                 429,
                 f"The gateway is busy with {self._limits.in_flight:,} requests, which is its limit 'in_flight'. "

@@ -56,7 +56,7 @@ def create_app(settings: Settings, triton: Triton) -> FastAPI:
     app.add_route("/", _to_docs)
     _add_probes(app, upstream, metrics)
     # `Admission` handles every error, so it replaces FastAPI's middleware, which would only slow each request.
-    app.middleware_stack = Admission(app.router, settings, metrics)
+    app.middleware_stack = Admission(app.router, settings, metrics, upstream.count_abandoned)
     return app
 
 

@@ -71,6 +71,11 @@ class Upstream(AsyncClient):
         transport = self._async_transport(self._stream_address)
         return transport if isinstance(transport, AsyncGrpcTransport) else None
 
+    def count_abandoned(self) -> int:
+        """Return the number of requests that are still in Triton although their callers have left."""
+        transport = self.grpc()
+        return len(transport.abandoned) if transport else 0
+
     def http(self) -> AsyncHttpTransport:
         transport = self._async_transport(self._address)
         if not isinstance(transport, AsyncHttpTransport):

@@ -14,7 +14,8 @@ from naming import naming
 from support import build, descendants, eventually, linear, rows, statistics
 
 import tritonbuild as tb
-from tritonbuild.client.transport import Address
+from tritonbuild.client.grpc import AsyncGrpcTransport
+from tritonbuild.client.transport import Address, parse_address
 
 ONE = np.float32([[1], [2]])
 SHORT_QUEUE = {"dynamic_batching": {"default_queue_policy": {"max_queue_size": 2}}}
@@ -215,6 +216,22 @@ def test_a_request_that_is_canceled_in_the_queue_never_starts(server, busy, tmp_
         asyncio.run(main())
     server.client("ticks").predict(ONE)
     assert count(tmp_path / "log") == 0
+
+
+def test_a_backlog_is_canceled_one_request_at_a_time_from_the_oldest(server):
+    async def main():
+        transport = AsyncGrpcTransport(parse_address(server.grpc_url, {}), "")
+        calls = [asyncio.Future() for _ in range(4)]
+        for age, call in enumerate(calls):
+            transport._abandon(call, asyncio.get_running_loop().time() - age)
+        await asyncio.wait(calls[3:])
+        assert [call.cancelled() for call in calls] == [True, False, False, True]
+        calls[2].set_result(None)
+        await asyncio.wait(calls)
+        assert calls[1].cancelled() and not transport.abandoned
+        await transport.close()
+
+    asyncio.run(main())
 
 
 def endless(tmp_path):

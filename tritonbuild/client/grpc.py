@@ -28,6 +28,9 @@ _OPTIONS = [
 # Triton 24.10 can crash if a request is canceled at the moment that it finishes. That is likely only for a quick
 # request, so none is canceled until it is this old. The async transport also waits this long after the last response.
 _CANCEL_SECONDS = 0.5
+# After a stall, many quick requests are old at once. The async transport leaves this much time between cancellations,
+# so most of those finish by themselves. That still empties the queue of a slow model faster than the model does.
+_CANCEL_GAP_SECONDS = 0.02
 _STATUSES = {"INVALID_ARGUMENT": 400, "NOT_FOUND": 404, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503}
 _SERVICE = "/inference.GRPCInferenceService"
 _RAW_INPUT_TAG = bytes([service_pb2.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER << 3 | 2])
@@ -149,8 +152,9 @@ class AsyncGrpcTransport(_Grpc):
 
     def __init__(self, address: Address, version: str) -> None:
         super().__init__(address, version)
-        # The calls that nobody waits for, but that Triton still works on because they are too young to cancel.
-        self.abandoned: set[Any] = set()
+        # The unfinished calls that nobody waits for, and the earliest time at which each can be canceled.
+        self.abandoned: dict[Any, float] = {}
+        self._is_canceling = False
 
     async def infer(
         self, model: str, tensors: Tensors, parameters: Parameters, deadline: Deadline
@@ -188,9 +192,19 @@ class AsyncGrpcTransport(_Grpc):
                 self._abandon(messages, earliest)
 
     def _abandon(self, call: Any, cancel_at: float) -> None:
-        self.abandoned.add(call)
-        call.add_done_callback(self.abandoned.discard)
-        asyncio.get_running_loop().call_at(cancel_at, call.cancel)
+        self.abandoned[call] = cancel_at
+        call.add_done_callback(self.abandoned.pop)
+        if not self._is_canceling:
+            self._cancel_oldest()
+
+    def _cancel_oldest(self) -> None:
+        """Cancel one abandoned call if it is old enough, and repeat for as long as there are any."""
+        self._is_canceling = bool(self.abandoned)
+        if self._is_canceling:
+            loop, oldest = asyncio.get_running_loop(), min(self.abandoned, key=self.abandoned.__getitem__)
+            if self.abandoned[oldest] <= loop.time():
+                oldest.cancel()
+            loop.call_later(_CANCEL_GAP_SECONDS, self._cancel_oldest)
 
     async def is_ready(self, deadline: Deadline) -> bool:
         with self._translating_errors("", deadline):

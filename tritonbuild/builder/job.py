@@ -15,6 +15,7 @@ from tritonbuild.builder.settings import Checking, Conversion, HubSettings, Pack
 from tritonbuild.errors import BuildError
 from tritonbuild.parity.policy import accuracy_limits
 from tritonbuild.parity.precision import AUTO, Precision
+from tritonbuild.repository.reader import MODEL_NAME
 
 _PARTS = {"checking": Checking, "conversion": Conversion, "serving": Serving, "packaging": Packaging}
 _PART_OF = {field.name: part for part, kind in _PARTS.items() for field in fields(kind)}
@@ -121,7 +122,7 @@ class Job:
 
 
 def check_name(name: object) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", name):
+    if not isinstance(name, str) or not re.fullmatch(MODEL_NAME, name):
         raise BuildError(
             f"{name!r} is not a valid model name. The name is used for a folder and in URLs, so use 1 to 128 "
             "letters, digits, '_', '-' or '.', and do not start with '-' or '.'."

@@ -53,7 +53,7 @@ class Finding:
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
         code = f" [{self.code}]" if self.code else ""
-        return _printable(f"{place}: {self.severity}: {self.message}{code}") + f"\n    {_printable(self.fix)}"
+        return printable(f"{place}: {self.severity}: {self.message}{code}") + f"\n    {printable(self.fix)}"
 
 
 class Fault(NamedTuple):
@@ -76,6 +76,6 @@ def quoted(names: Iterable[str]) -> str:
     return ", ".join(f"'{name}'" for name in names)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Escape control characters, which can reach a message through names in the repository."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

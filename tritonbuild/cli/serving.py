@@ -251,8 +251,9 @@ def serve(
 
 
 def _is_repository(path: Path) -> bool:
-    of_a_model = ("saved_model.pb", "config.json", "modules.json", "MLmodel")
-    return path.is_dir() and not any((path / name).is_file() for name in of_a_model)
+    from tritonbuild.repository.reader import SOURCE_MARKERS
+
+    return path.is_dir() and not any((path / name).is_file() for name in SOURCE_MARKERS)
 
 
 def announce(server: "tb.Server", json: bool) -> None:

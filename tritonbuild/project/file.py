@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tritonbuild.errors import TritonBuildError
+from tritonbuild.host.imports import split_reference
 from tritonbuild.project.mistakes import find_mistakes, nearest
 from tritonbuild.project.schema import OPTIONS
 from tritonbuild.project.secrets import find_secrets
@@ -36,6 +37,10 @@ class Model:
     @property
     def options(self) -> dict[str, Any]:
         return {**self.defaults, **self.own}
+
+    @property
+    def is_code(self) -> bool:
+        return split_reference(self.own.get("source", "")) is not None
 
     @property
     def steps(self) -> list[Mapping[str, Any]]:
@@ -108,9 +113,8 @@ def _project_for(name: str) -> Project | None:
     try:
         return read_project(path)
     except TritonBuildError:
-        if Path(
-            name
-        ).exists():  # A mistake in the project file must not block a command that does not need it.
+        # A mistake in the project file must not block a command that does not need it.
+        if Path(name).exists():
             return None
         raise
 

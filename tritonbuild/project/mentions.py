@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-_MODEL_MARKERS = {"config.json", "modules.json", "saved_model.pb", "MLmodel"}
+from tritonbuild.repository.reader import SOURCE_MARKERS
+
 # The end of a computed file name, as in f"{name}.safetensors", for the formats that native code reads.
 _COMPUTED_END = re.compile(r"([-_][\w-]*)?\.(safetensors|onnx|h5|keras|ubj|gguf|parquet)")
 
@@ -35,7 +36,7 @@ def _is_model_or_table(folder: Path) -> bool:
     """Whether a folder is read as a whole. That of a Parquet table has only Parquet files or partitions in it."""
     names = {path.name for path in folder.glob("[!._]*")}
     is_table = bool(names) and all(name.endswith(".parquet") or "=" in name for name in names)
-    return is_table or bool(names & _MODEL_MARKERS)
+    return is_table or bool(names & SOURCE_MARKERS)
 
 
 def _strings(module: Path) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import graphlib
 from collections.abc import Sequence
 
-from tritonbuild.host.imports import split_reference
 from tritonbuild.project.file import Model, Project
 from tritonbuild.project.paths import names_a_model
 from tritonbuild.project.status import recorded_calls
@@ -35,17 +34,13 @@ def build_order(project: Project, names: Sequence[str]) -> list[Model]:
             ordered[name] = project.models[name]
 
     # Python code may define a pipeline, and which models that calls is not known before it is built.
-    for model in sorted(project.models.values(), key=_is_code):
+    for model in sorted(project.models.values(), key=lambda own: own.is_code):
         if model.name in chosen:
             add(model.name)
     return list(ordered.values())
 
 
-def _is_code(model: Model) -> bool:
-    return split_reference(model.own.get("source", "")) is not None
-
-
 def _calls(project: Project, model: Model) -> list[str]:
     steps = [step["source"] for step in model.steps if names_a_model(step["source"], project.root)]
-    recorded = recorded_calls(project.repository, model.name) if _is_code(model) else {}
+    recorded = recorded_calls(project.repository, model.name) if model.is_code else {}
     return [name for name in (*steps, *recorded) if name in project.models]

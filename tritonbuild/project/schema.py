@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 from tritonbuild.parity.precision import AUTO, Precision
+from tritonbuild.repository.reader import MODEL_NAME
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -47,8 +48,8 @@ def _by_axis(value: Schema) -> Schema:
 
 _TEXT = {"type": "string", "minLength": 1}
 _TENSORS = {"items": _TEXT, "additionalProperties": _TEXT}
-_MODEL_NAME = {
-    "pattern": r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$",
+_NAME = {
+    "pattern": f"^{MODEL_NAME}$",
     "description": "a name of up to 128 letters, digits, '_', '-' and '.' that does not start with '-' or '.'",
 }
 _DEVICE = _key(
@@ -270,7 +271,7 @@ TOP = {
         "The models and pipelines, each in a table with its name.",
         {"ranker": {"source": "ranker.onnx"}},
         minProperties=1,
-        propertyNames=_MODEL_NAME,
+        propertyNames=_NAME,
         additionalProperties=_table(
             MODEL,
             oneOf=[{"required": ["source"]}, {"required": ["steps"]}],
@@ -281,7 +282,7 @@ TOP = {
         "object",
         "The deployments, each in a table with its name.",
         {"production": {"to": "kubernetes"}},
-        propertyNames=_MODEL_NAME,
+        propertyNames=_NAME,
         additionalProperties=_DEPLOYMENT,
     ),
 }

@@ -23,9 +23,8 @@ def declared_digests(model: Model, root: Path) -> dict[str, str]:
     names = []
     for _, text in declared_paths(model, root):
         name = Path(text).as_posix()
-        if (
-            root / name / "conda-meta"
-        ).is_dir():  # A conda environment is too large to hash. Its packages tell enough.
+        # A conda environment is too large to hash. Its packages tell enough.
+        if (root / name / "conda-meta").is_dir():
             packages = (root / name).glob("lib/python*/site-packages")
             names += [f"{name}/conda-meta/", *(f"{name}/{own.relative_to(root / name)}/" for own in packages)]
         else:

@@ -151,7 +151,7 @@ def _build(task: Task) -> dict[str, str]:
         options = model.options
         may_set_instances = (
             options.keys() & {"instances", "machine", "steps"}
-            or ".py:" in options["source"]
+            or model.is_code
             or "instance_group" in str(options.get("config"))
         )
         tolerance = as_tolerance(options.get("tolerance", {}))

@@ -13,6 +13,10 @@ from tritonbuild.repository.manifest import is_version, read_manifest
 from tritonbuild.repository.report import Report
 from tritonbuild.repository.signature import Signature
 
+MODEL_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
+# A folder with one of these files is a source model, not a repository.
+SOURCE_MARKERS = {"config.json", "modules.json", "saved_model.pb", "MLmodel"}
+
 
 class Repository:
     """A Triton model repository on disk.

@@ -38,10 +38,8 @@ def config_changes(old: Folder, new: Folder) -> Iterator[Change]:
         if was is None or now is None:
             if _is_filled_in(key, new if was is None else old, was or now):
                 continue
-            if any(
-                own.startswith(f"{key}.") for own in (*before, *after)
-            ):  # An empty section that gained a field.
-                continue
+            if any(own.startswith(f"{key}.") for own in (*before, *after)):
+                continue  # An empty section gained a field.
         yield Change(key, was, now)
 
 
@@ -49,10 +47,8 @@ def _is_filled_in(key: str, folder: Folder, value: str | None) -> bool:
     if key == "dynamic_batching.preferred_batch_size":
         return folder.is_served and value == literal([folder.config.max_batch_size])
     if re.fullmatch(r"instance_group\[\d+\]\.count", key):
-        has_two = configs.backend_of(folder.config) in (
-            "onnxruntime",
-            "tensorflow",
-        )  # That is their default on a CPU.
+        # On a CPU, these backends get two instances by default.
+        has_two = configs.backend_of(folder.config) in ("onnxruntime", "tensorflow")
         return folder.is_served and value in ("1", "2" if has_two else "1")
     return folder.is_served and bool(_FILLED_IN.fullmatch(key))
 

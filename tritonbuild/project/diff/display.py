@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from tritonbuild.checks.findings import printable
 from tritonbuild.host.files import human_size
 from tritonbuild.parity.cases import counted
 from tritonbuild.parity.differences import OutputDiff
@@ -14,11 +15,11 @@ _MAX_CHANGES, _MAX_FLIPS, _MAX_CHARACTERS = 12, 4, 120
 
 
 def as_text(models: Sequence[ModelDiff]) -> str:
-    rows = [_HEADER, *((_printable(model.name), *_summary(model)) for model in models)]
+    rows = [_HEADER, *((printable(model.name), *_summary(model)) for model in models)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     details = [
-        f"{_printable(model.name)}\n{textwrap.indent(text, '  ')}"
+        f"{printable(model.name)}\n{textwrap.indent(text, '  ')}"
         for model in models
         if (text := _details(model))
     ]
@@ -89,20 +90,17 @@ def _details(model: ModelDiff) -> str:
         rows += [(label, f"and {len(changes) - len(first)} more")] if len(changes) > len(first) else []
     rows += _answers(model.answers) if model.answers else ()
     rows += [("speed", _speed(speed)) for speed in model.speed]
-    return "\n".join(f"{label:<9} {_printable(text)}" for label, text in rows)
+    return "\n".join(f"{label:<9} {printable(text)}" for label, text in rows)
 
 
 def _change(change: Change) -> str:
     old, new = (_shortened(text) for text in (change.old, change.new))
-    what = (
-        f"{old} -> {new}"
-        if old and new
-        else f"added {new}"
-        if new
-        else f"removed {old}"
-        if old
-        else "changed"
-    )
+    if old and new:
+        what = f"{old} -> {new}"
+    elif new:
+        what = f"added {new}"
+    else:
+        what = f"removed {old}" if old else "changed"
     return f"{'BREAKING: ' if change.breaking else ''}{change.about}: {what}"
 
 
@@ -148,13 +146,9 @@ def _shortened(text: str | None) -> str | None:
     return f"{text[:_MAX_CHARACTERS]}..." if text and len(text) > _MAX_CHARACTERS else text
 
 
-def _printable(text: str) -> str:
-    return "".join(own if own.isprintable() else repr(own)[1:-1] for own in text)
-
-
 def _code(text: str) -> str:
     ticks, padding = _ticks(text, 1), " " * ("`" in text)
-    return f"{ticks}{padding}{_printable(text)}{padding}{ticks}"
+    return f"{ticks}{padding}{printable(text)}{padding}{ticks}"
 
 
 def _ticks(text: str, fewest: int) -> str:

@@ -104,11 +104,15 @@ class ServerSide(Side):
     ) -> None:
         super().__init__(label)
         self._connect, self._stored = connect, stored
+        if names:
+            with connect(names[0]) as client:
+                self._read_configs(client, names)
+
+    def _read_configs(self, client: Client, names: list[str]) -> None:
         listed = len(names)
         for number, name in enumerate(names):
             try:
-                with connect(names[0]) as client:
-                    self.folders[name] = Folder(served_config(client, name), is_served=True)
+                self.folders[name] = Folder(served_config(client, name), is_served=True)
             except ServerError as error:
                 if number < listed or error.status != 404:  # A gateway hides the parts of a model.
                     raise
